@@ -1,0 +1,1 @@
+//! The per-node daemon of rankrun: sockets, links, ssh, srun, hwloc and processes.

@@ -1,0 +1,1 @@
+//! Hosts, allocations, mapping, ranking and binding for rankrun.

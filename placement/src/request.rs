@@ -1,0 +1,73 @@
+//! What the mapper is asked, and what it answers.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CpuSet, HostSelection, Policy, Topology};
+
+/// A host as the user or the scheduler names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    /// `None` until the host's topology is known.
+    pub slots: Option<u32>,
+    pub max_slots: Option<u32>,
+}
+
+/// Where the ranks of one program should go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// `None` is one rank per slot.
+    pub count: Option<u32>,
+    pub hosts: HostSelection,
+    pub policy: Policy,
+}
+
+/// A host with a running daemon.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub host: Host,
+    pub topology: Arc<Topology>,
+    /// The launcher runs here, which matters to `NOLOCAL`.
+    pub is_local: bool,
+    /// What running jobs hold.
+    pub used: Usage,
+}
+
+/// Slots, cores and GPUs held on one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {}
+
+/// One node's share of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// In rank order.
+    pub ranks: Vec<Placed>,
+    /// Nobody asked for these cores, so others of the same node would do.
+    pub movable: bool,
+    /// The node has more ranks than slots or cores, so they should yield when idle.
+    pub oversubscribed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub rank: u32,
+    /// `None` when the rank is not bound.
+    pub cpus: Option<CpuSet>,
+    /// Indexes into the topology's GPUs.
+    pub gpus: Vec<u16>,
+}
+
+/// A placed job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Map {
+    /// The number of ranks of each program. A program's ranks are consecutive.
+    pub sizes: Vec<u32>,
+    /// The slots of all hosts that the job could use.
+    pub universe: u32,
+    /// Each node that got ranks, by its index, in the order of their first ranks.
+    pub shares: Vec<(usize, Share)>,
+}
