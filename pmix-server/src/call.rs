@@ -1,0 +1,237 @@
+//! What the server asks of the runtime, and the answers it takes.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{ConnectionId, Event, JobId, Member, ProcId, RequestId, SharedLayout, Value};
+
+/// What the server wants done, in order.
+#[derive(Debug)]
+pub enum Output {
+    Send(ConnectionId, Bytes),
+    /// Close the socket once what was sent has been written.
+    Close(ConnectionId),
+    /// The rank began to speak PMIx or PMI-1. It may do so again after finalizing.
+    Initialized(ProcId),
+    Finalized(ProcId),
+    /// The rank committed data, which a held `Call::Fetch` may be waiting for.
+    Committed(ProcId),
+    /// The rank cannot be served. libpmix would hang or run alone, so its job has to end.
+    Refused(ProcId, String),
+    /// Must be answered exactly once, with `Status::Timeout` when `timeout` has passed.
+    Call {
+        id: RequestId,
+        from: ProcId,
+        timeout: Option<Duration>,
+        call: Call,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// No targets means the caller's whole job. Answer: `Done`.
+    Abort {
+        code: i32,
+        message: String,
+        targets: Vec<Member>,
+    },
+    /// Text for the user. Of those with one key, only the first is shown. Answer: `Done`.
+    Log {
+        channel: Channel,
+        text: Bytes,
+        key: Option<String>,
+    },
+    /// Paths to remove when the caller's job ends. Answer: `Done`.
+    Cleanup(Vec<CleanupPath>),
+    /// Answer: `Done`.
+    Signal { targets: Vec<Member>, signal: i32 },
+    /// The caller has entered a collective. Answer: `Completed`.
+    Enter {
+        collective: Collective,
+        collect: bool,
+    },
+    /// The caller needs what the target committed. Answer: `Data`, which the target's server
+    /// gives as soon as `Server::export` has some.
+    Fetch(Fetch),
+    /// The caller asks about a job that this server was never told of. Answer: `Job`.
+    Describe { namespace: String },
+    /// Answer: `Spawned`.
+    Spawn(Box<Spawn>),
+    /// Answer: `Done`.
+    Publish {
+        entries: Vec<(String, Value)>,
+        range: Range,
+        persistence: Persistence,
+    },
+    /// Held until `wait_for` of the keys exist. Answer: `Found`.
+    Lookup {
+        keys: Vec<String>,
+        range: Range,
+        wait_for: u32,
+    },
+    /// No keys means all that the caller published. Answer: `Done`.
+    Unpublish { keys: Vec<String>, range: Range },
+    /// Hand the event to `Server::deliver` on the nodes of these jobs, or with none named on
+    /// every node. The caller's node is one of them. Answer: `Done`.
+    Notify { event: Event, jobs: Vec<JobId> },
+    /// The running jobs, and the processes of one. Answer: `Census`.
+    Census { procs_of: Option<JobId> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Failed(Status),
+    /// The collective's data has already gone to `Server::absorb`.
+    Completed {
+        context: u64,
+    },
+    Data(Bytes),
+    Job(SharedLayout),
+    Spawned(SharedLayout),
+    Found(Vec<(ProcId, String, Value)>),
+    Census {
+        jobs: Vec<SharedLayout>,
+        procs: Vec<ProcRecord>,
+    },
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    BadParameter,
+    DuplicateKey,
+    FailedToMap,
+    FailedToStart,
+    /// A member of the collective, or the target of the call, has ended.
+    MemberGone,
+    NoPermission,
+    NotFound,
+    NotSupported,
+    OutOfResource,
+    Timeout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CleanupPath {
+    pub path: OsString,
+    pub kind: CleanupKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CleanupKind {
+    File,
+    /// The directory and the files directly in it.
+    Directory,
+    Tree,
+}
+
+/// Calls that are equal belong to one collective.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Collective {
+    pub kind: CollectiveKind,
+    /// Sorted, without repeats, and with a job's ranks folded into one member if all are named.
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum CollectiveKind {
+    Fence,
+    Connect,
+    Disconnect,
+    ConstructGroup(String),
+    DestructGroup(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetch {
+    pub target: ProcId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Range {
+    Process,
+    Node,
+    Job,
+    Run,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Persistence {
+    FirstRead,
+    Process,
+    Job,
+    Run,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub apps: Vec<SpawnApp>,
+    /// `PMIX_SPAWN_CHILD_SEP`, if given.
+    pub separate: Option<bool>,
+    /// The caller is an MPI library, and will wait for the children to initialize.
+    pub is_mpi: bool,
+    /// The caller wants an event when the job ends.
+    pub notify_end: bool,
+    pub preput: Vec<(String, String)>,
+}
+
+/// One program of a spawn. Keys given for the whole job are repeated in each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpawnApp {
+    pub argv: Vec<OsString>,
+    pub count: u32,
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: Option<OsString>,
+    pub search_path: Option<OsString>,
+    pub hosts: Option<String>,
+    pub hostfile: Option<OsString>,
+    pub add_hosts: Option<String>,
+    pub add_hostfile: Option<OsString>,
+    pub map_by: Option<String>,
+    pub rank_by: Option<String>,
+    pub bind_to: Option<String>,
+    pub process_set: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcRecord {
+    pub proc: ProcId,
+    /// 0 until the process has started.
+    pub pid: u32,
+    /// The status as a shell would give it, once the process has ended.
+    pub status: Option<i32>,
+}
+
+/// What the runtime tells clients that registered for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    /// A process failed and its job goes on. The status is as a shell would give it.
+    ProcFailed {
+        proc: ProcId,
+        status: i32,
+        how: Demise,
+    },
+    JobEnded {
+        job: JobId,
+        status: i32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Demise {
+    Aborted,
+    Signaled,
+    /// It exited with a non-zero status, or without finalizing.
+    Exited,
+    NodeLost,
+}

@@ -1,0 +1,169 @@
+//! What the server is told about a job.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, ProcId, Rank};
+
+/// The shape of a job, the same on every node. It grows with nodes, not ranks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub job: JobId,
+    pub namespace: String,
+    pub universe: u32,
+    /// The process that spawned the job.
+    pub parent: Option<ProcId>,
+    /// In rank order: a program's ranks are consecutive.
+    pub apps: Vec<AppLayout>,
+    /// In the order of their first ranks.
+    pub nodes: Vec<NodeLayout>,
+    /// Keys that a PMI-1 parent left for its children.
+    pub preput: Vec<(String, String)>,
+    /// Ranks wait inside `PMIx_Init` until a debugger releases them.
+    pub stop_in_init: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppLayout {
+    pub size: u32,
+    pub argv: Vec<String>,
+    pub directory: String,
+    pub process_sets: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeLayout {
+    /// The node's number in the run, the same in all jobs.
+    pub id: u32,
+    pub name: String,
+    pub ranks: RankSet,
+    /// The job's ranks take consecutive node ranks from here, which no running job has.
+    pub first_node_rank: u16,
+}
+
+/// Ascending ranks, held as evenly spaced runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankSet {
+    runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Run {
+    first: u32,
+    stride: u32,
+    count: u32,
+}
+
+/// What only the node that runs some of a job's ranks knows.
+#[derive(Clone, Debug, Default)]
+pub struct LocalJob {
+    /// The job's scratch directory, inside the run's.
+    pub directory: OsString,
+    /// One for each of this node's ranks, in rank order.
+    pub bindings: Vec<Option<Binding>>,
+    pub oversubscribed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    /// OS cpu indexes, as in `0-3,8`.
+    pub cpus: String,
+    /// As in `SK0:L30:L20:L10:CR0:HT0:NM0`.
+    pub locality: String,
+}
+
+/// The server's surroundings.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    /// The daemons' namespace, in which this server's rank is `node`.
+    pub namespace: String,
+    pub node: u32,
+    pub host: String,
+    pub uid: u32,
+    pub endpoints: Endpoints,
+}
+
+/// Where clients find the server, and the topology that spares them their own discovery.
+#[derive(Clone, Debug, Default)]
+pub struct Endpoints {
+    /// The run's private directory on this node.
+    pub directory: OsString,
+    pub tcp_port: u16,
+    /// Absent when the path would not fit a socket address.
+    pub unix_socket: Option<OsString>,
+    /// hwloc 2 XML, and a file that holds the same.
+    pub topology_xml: Bytes,
+    pub topology_xml_file: Option<OsString>,
+    pub shared_topology: Option<SharedTopology>,
+}
+
+/// An hwloc topology in a file that clients map.
+#[derive(Clone, Debug)]
+pub struct SharedTopology {
+    pub file: OsString,
+    pub address: u64,
+    pub size: u64,
+}
+
+pub type SharedLayout = Arc<Layout>;
+
+impl Layout {
+    pub fn size(&self) -> u32 {
+        self.apps.iter().map(|app| app.size).sum()
+    }
+
+    /// The first rank of each program.
+    pub fn first_ranks(&self) -> impl Iterator<Item = Rank> {
+        self.apps.iter().scan(0, |next, app| {
+            let first = *next;
+            *next += app.size;
+            Some(Rank(first))
+        })
+    }
+
+    pub fn node(&self, id: u32) -> Option<&NodeLayout> {
+        self.nodes.iter().find(|node| node.id == id)
+    }
+}
+
+impl RankSet {
+    pub fn iter(&self) -> impl Iterator<Item = Rank> {
+        self.runs
+            .iter()
+            .flat_map(|run| (0..run.count).map(|step| Rank(run.first + step * run.stride)))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.runs.iter().map(|run| run.count).sum()
+    }
+
+    pub fn contains(&self, Rank(rank): Rank) -> bool {
+        let after = self.runs.partition_point(|run| run.first <= rank);
+        self.runs[..after].last().is_some_and(|run| {
+            let offset = rank - run.first;
+            offset.is_multiple_of(run.stride) && offset / run.stride < run.count
+        })
+    }
+}
+
+/// The ranks must ascend.
+impl FromIterator<Rank> for RankSet {
+    fn from_iter<I: IntoIterator<Item = Rank>>(ranks: I) -> Self {
+        let mut runs: Vec<Run> = Vec::new();
+        for Rank(rank) in ranks {
+            match runs.last_mut() {
+                Some(run) if run.count == 1 => (run.stride, run.count) = (rank - run.first, 2),
+                Some(run) if run.first + run.count * run.stride == rank => run.count += 1,
+                _ => runs.push(Run {
+                    first: rank,
+                    stride: 1,
+                    count: 1,
+                }),
+            }
+        }
+        Self { runs }
+    }
+}
