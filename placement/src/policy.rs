@@ -1,0 +1,144 @@
+//! What `--map-by`, `--rank-by`, `--bind-to` and their relatives ask for.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CpuList, Object, Rankfile};
+
+/// How one program is mapped, ranked and bound. The default asks for nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub mapping: Option<Mapping>,
+    /// `:SPAN`
+    pub span: bool,
+    /// `:ORDERED`
+    pub ordered: bool,
+    /// `:OVERSUBSCRIBE`, `:NOOVERSUBSCRIBE` and the options of those names.
+    pub oversubscribe: Option<bool>,
+    /// `:NOLOCAL`
+    pub no_local: bool,
+    /// `:HWTCPUS` and `--use-hwthread-cpus`, or `:CORECPUS`.
+    pub hwthreads: Option<bool>,
+    /// `:PE=n` and `--cpus-per-proc`.
+    pub cpus_per_rank: Option<u32>,
+    /// `pe-list=` and `--cpu-set`.
+    pub cpu_list: Option<CpuList>,
+    pub rank_by: Option<RankBy>,
+    pub bind_to: Option<BindTo>,
+    pub default_slots: Option<DefaultSlots>,
+    /// `--gpus-per-proc`; 0 leaves GPUs alone.
+    pub gpus_per_rank: u16,
+    /// `:file=F`. The caller reads that file: into `rankfile`, or for `seq` into the request's hosts.
+    pub file: Option<String>,
+    /// Decides the placement, whatever `mapping` says.
+    pub rankfile: Option<Rankfile>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mapping {
+    Slot,
+    Node,
+    Object(Object),
+    /// `ppr:count:object`, where no object means the node.
+    PerResource {
+        count: u32,
+        object: Option<Object>,
+    },
+    /// Hydra's `-ppn`: this many ranks to each host in turn, round and round, whatever its slots.
+    PerHost(u32),
+    /// `seq`: one rank for each line of the hostfile.
+    Sequential,
+    Rankfile,
+}
+
+/// The value of `--map-by`, to be passed to [`Policy::set_map_by`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MapBy(Policy);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RankBy {
+    Slot,
+    Node,
+    Fill,
+    Span,
+    /// Open MPI 4.1's form: ranks are dealt round the objects.
+    Object {
+        object: Object,
+        span: bool,
+        fill: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BindTo {
+    /// `None` is `--bind-to none`.
+    pub object: Option<Object>,
+    /// How many objects a rank gets, as in Hydra's `core:4`.
+    pub count: u32,
+    pub overload_allowed: bool,
+    pub if_supported: bool,
+}
+
+impl BindTo {
+    pub const NONE: Self = Self {
+        object: None,
+        count: 1,
+        overload_allowed: false,
+        if_supported: false,
+    };
+
+    pub const fn to(object: Object) -> Self {
+        Self {
+            object: Some(object),
+            ..Self::NONE
+        }
+    }
+}
+
+/// The slots of a host named without a count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DefaultSlots {
+    Count(u32),
+    Each(Object),
+}
+
+impl Policy {
+    /// Adds what `--map-by` said. Settings that it does not mention stay.
+    pub fn set_map_by(&mut self, MapBy(words): MapBy) {
+        *self = words.or(self);
+    }
+
+    /// Fills what this policy leaves open from `defaults`.
+    pub fn or(self, defaults: &Self) -> Self {
+        Self {
+            mapping: self.mapping.or(defaults.mapping),
+            span: self.span || defaults.span,
+            ordered: self.ordered || defaults.ordered,
+            oversubscribe: self.oversubscribe.or(defaults.oversubscribe),
+            no_local: self.no_local || defaults.no_local,
+            hwthreads: self.hwthreads.or(defaults.hwthreads),
+            cpus_per_rank: self.cpus_per_rank.or(defaults.cpus_per_rank),
+            cpu_list: self.cpu_list.or_else(|| defaults.cpu_list.clone()),
+            rank_by: self.rank_by.or(defaults.rank_by),
+            bind_to: self.bind_to.or(defaults.bind_to),
+            default_slots: self.default_slots.or(defaults.default_slots),
+            gpus_per_rank: if self.gpus_per_rank > 0 {
+                self.gpus_per_rank
+            } else {
+                defaults.gpus_per_rank
+            },
+            file: self.file.or_else(|| defaults.file.clone()),
+            rankfile: self.rankfile.or_else(|| defaults.rankfile.clone()),
+        }
+    }
+
+    /// What a job spawned by this one inherits.
+    pub fn for_child(&self) -> Self {
+        Self {
+            oversubscribe: self.oversubscribe,
+            hwthreads: self.hwthreads,
+            default_slots: self.default_slots,
+            bind_to: self.bind_to.filter(|bind| bind.object.is_none()),
+            ..Self::default()
+        }
+    }
+}
