@@ -3,10 +3,12 @@
 mod call;
 mod ids;
 mod layout;
+mod server;
 
 pub use call::*;
 pub use ids::*;
 pub use layout::*;
+pub use server::{Protocol, Server};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Value;
