@@ -1,0 +1,118 @@
+//! The conversation between a client and the head.
+//!
+//! `mpirun` and `prun` speak it alike. A connection carries one opening request and ends with
+//! `Notice::Finished`. If the client goes away first, its jobs are ended.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use placement::{CpuSet, Host};
+use pmix_server::{Channel, JobId, ProcId, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, Entry, JobSpec, NodeId, RankFailure, Signal, Status};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Opens: run a job, and the jobs that it spawns.
+    Submit(Box<JobSpec>),
+    /// Opens: start a daemon on every host. Finishes when all have reported.
+    StartDaemons { trace: bool },
+    /// Opens: one `Notice::Status`.
+    Status { stacks: bool },
+    /// Opens: end a job and its descendants. Finishes when the job is gone.
+    Kill(JobId),
+    /// Opens: end all jobs and daemons. The connection closes when the head has gone.
+    Shutdown,
+    /// The next bytes of a feed, within its credit. Empty bytes end the feed.
+    Input(Feed, Bytes),
+    /// This many more of the `Notice::Output`s have been dealt with.
+    Consumed(u32),
+    /// Pass a signal on to the client's jobs.
+    Signal(Signal),
+    /// End the client's jobs with a grace period. A second one kills them at once.
+    Stop(Cause),
+}
+
+/// A byte stream from the client to its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Feed {
+    Stdin,
+    /// Files for the job's scratch directory on every node.
+    Staging,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    /// The first notice about each job, spawned ones too.
+    Accepted { job: JobId, namespace: String, parent: Option<ProcId> },
+    /// The job waits for slots, behind this many others.
+    Queued { ahead: usize },
+    /// Daemons are starting. Sent a few times a second, from one second on.
+    Launching { reported: usize, total: usize },
+    /// Someone has to run this command on the host.
+    DaemonCommand { host: String, command: String },
+    /// A line from a daemon's stderr.
+    DaemonLog { host: String, line: String },
+    /// The job is placed. It precedes the job's output.
+    Mapped { job: JobId, size: u32, hosts: Vec<Host> },
+    /// One node's ranks have started. It precedes their output.
+    Started { job: JobId, host: String, ranks: Vec<StartedRank> },
+    /// The client may send this many more bytes of the feed.
+    Credit(Feed, usize),
+    /// Bytes as the rank wrote them, cut anywhere. Empty bytes end a stream that had some.
+    /// Unless the client says `Consumed`, the ranks are held up.
+    Output { proc: ProcId, channel: Channel, bytes: Bytes },
+    /// Whole text that a rank logged through the server, such as Open MPI's error banners.
+    Message { proc: ProcId, channel: Channel, text: Bytes },
+    Warning(Warning),
+    /// A line for `-v`.
+    Remark(String),
+    Log(Vec<Entry>),
+    /// Names a node for the log. Its clock is this many microseconds ahead of the head's.
+    Node { node: NodeId, host: String, pid: u32, clock_offset: i64 },
+    Status(Occasion, Box<Status>),
+    /// A job failed, or was ended. It follows the job's last output.
+    Failed { job: Option<JobId>, cause: Cause },
+    /// The last notice, with the client's exit status.
+    Finished(u8),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartedRank {
+    pub rank: Rank,
+    pub app: usize,
+    pub pid: u32,
+    /// The cpus, and the same as in `package[0][core:L0]`.
+    pub binding: Option<(CpuSet, String)>,
+}
+
+/// Why a status was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occasion {
+    Asked,
+    /// The job's start-up fence has waited this long. Nothing is killed.
+    Stuck(JobId, Duration),
+    /// The job's time is up, and it is ended next.
+    Timeout(JobId),
+}
+
+/// Something that the user should know, and that ends nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Warning {
+    /// These daemons have not reported yet.
+    SlowDaemons { hosts: Vec<String>, waited: Duration },
+    /// The node is reachable, but its daemon is starved or stopped.
+    Unresponsive { host: String, silent_for: Duration },
+    Responsive { host: String },
+    /// The job goes on without the node.
+    NodeLost { host: String, why: String },
+    /// The job goes on without the rank.
+    RankFailed(RankFailure),
+    /// The ranks' background children still held their streams, and were ended.
+    Lingered { host: String, waited: Duration },
+    /// The job was ended without the node's word that its ranks are gone.
+    Unconfirmed { host: String },
+    /// The caller got an error.
+    SpawnFailed { parent: ProcId, cause: Cause },
+}

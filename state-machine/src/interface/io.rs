@@ -1,0 +1,221 @@
+//! What the daemon tells the state machine, and what it is told to do.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use placement::{CpuSet, Host, Topology};
+use pmix_server::{
+    Channel, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ClientId, Ending, Environment, Feed, Frame, Inspection, NodeId, Notice, Request, Signal, Span,
+    StartError, Stdout, WorkingDirectory,
+};
+
+/// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
+pub const PMI_FD: i32 = 23;
+
+#[derive(Debug)]
+pub enum Event {
+    /// `Machine::next_deadline` has come.
+    Tick,
+    Local(LocalEvent),
+    Tree(TreeEvent),
+    Client(ClientId, Request),
+    ClientGone(ClientId),
+    /// Work for the event log.
+    Timed(Span),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Local(LocalEffect),
+    Tree(TreeEffect),
+    Notify(ClientId, Notice),
+    /// The last effect. Write out what was sent, clean up and exit; with a reason, as a failure.
+    Exit(Option<String>),
+}
+
+/// News of this node's own processes, sockets and files.
+#[derive(Debug)]
+pub enum LocalEvent {
+    /// Once, when the topology is loaded and the server's sockets listen.
+    Ready(Box<Surroundings>),
+    /// The node cannot go on: its keeper died, it has no scratch space, or it got a signal.
+    Broken(String),
+    Prepared(JobId, Result<Prepared, String>),
+    /// It precedes all other news of the rank, except the `Accepted` of its PMI-1 socket.
+    Started(ProcId, u32),
+    /// Nothing more is heard of the rank.
+    NotStarted(ProcId, StartError),
+    Exited(ProcId, Ending),
+    /// Never empty, and within the job's credit.
+    Output(ProcId, Channel, Bytes),
+    /// Once for each stream of a rank that started; merged streams are one.
+    OutputEnded(ProcId, Channel),
+    /// This many bytes of the feed were written, or dropped because their readers have gone.
+    Fed(JobId, Feed, usize),
+    /// Nothing of the job is left on this node.
+    Released(JobId),
+    /// A client whose user the kernel has vouched for.
+    Accepted(ConnectionId, Protocol),
+    Received(ConnectionId, Bytes),
+    Closed(ConnectionId),
+    /// One for each pid, in order; `None` if it has gone.
+    Inspected(Errand, Vec<Option<Inspection>>),
+    FileRead(Errand, Result<String, String>),
+}
+
+#[derive(Debug)]
+pub enum LocalEffect {
+    Prepare(JobId, Preparation),
+    Spawn(Box<SpawnBatch>),
+    /// Signal the process groups of these ranks. It also holds for ranks that are being started.
+    Signal(JobId, Vec<Rank>, Signal),
+    /// This many more bytes of the job's output may be read. A job starts with none.
+    Credit(JobId, usize),
+    /// Bytes for every rank that takes stdin, or for staging. Empty bytes end the feed.
+    /// Stdin comes only after `Spawn`.
+    Feed(JobId, Feed, Bytes),
+    /// The ranks have exited. Kill what they left running, and end each stream once it is empty.
+    Sweep(JobId),
+    RegisterCleanup(JobId, Vec<CleanupPath>),
+    /// Kill what is left of the job, remove its files and give up its cores. It may come at any
+    /// time after `Prepare`.
+    Release(JobId),
+    Send(ConnectionId, Bytes),
+    Close(ConnectionId),
+    Inspect { errand: Errand, pids: Vec<u32>, stacks: bool },
+    ReadFile(Errand, OsString),
+}
+
+/// Ties a result to the effect that asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Errand(pub u64);
+
+#[derive(Debug)]
+pub struct Surroundings {
+    /// What the node calls itself.
+    pub hostname: String,
+    /// The daemon's.
+    pub pid: u32,
+    pub uid: u32,
+    /// The daemon's, as the login or the scheduler set it up.
+    pub environment: Environment,
+    pub topology: Arc<Topology>,
+    pub hardware: Hardware,
+    pub endpoints: Endpoints,
+}
+
+/// The devices and kernel modules that MPI libraries probe for. In doubt, one counts as present.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    /// InfiniBand, RoCE, Omni-Path, EFA, Slingshot and their kind.
+    pub fabric: bool,
+    pub gpu: bool,
+    /// xpmem or knem.
+    pub copy_module: bool,
+}
+
+#[derive(Debug)]
+pub struct Preparation {
+    /// The cpus of each local rank.
+    pub bindings: Vec<Option<CpuSet>>,
+    /// Cores that another run holds may be swapped for free ones.
+    pub movable: bool,
+    /// The job is prepared only when its staging feed has been unpacked.
+    pub staging: bool,
+    pub wants_port: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Prepared {
+    pub directory: OsString,
+    /// The cpus that each local rank gets, and their PMIx locality string.
+    pub bindings: Vec<Option<(CpuSet, String)>>,
+    /// A free TCP port, if one was wanted.
+    pub port: Option<u16>,
+}
+
+/// All of a job's ranks on this node.
+#[derive(Debug)]
+pub struct SpawnBatch {
+    pub job: JobId,
+    pub programs: Vec<Program>,
+    pub ranks: Vec<RankStart>,
+    pub stdout: Stdout,
+    pub merge_stderr: bool,
+    /// Give each rank a socket pair, on `PMI_FD`.
+    pub pmi1: bool,
+    /// Leave each rank stopped at its first instruction, ready for a debugger.
+    pub stop_on_exec: bool,
+    /// A `NAME=value` in the ranks' environment that tells their strays from other jobs'.
+    pub mark: OsString,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Program {
+    /// A bare name is looked for in `search_path`, the environment's `PATH`, and the directory.
+    pub argv: Vec<OsString>,
+    pub directory: WorkingDirectory,
+    pub search_path: Vec<OsString>,
+    /// Complete but for the rank's own variables, which it never repeats.
+    pub environment: Environment,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RankStart {
+    pub rank: Rank,
+    /// An index into the batch's programs.
+    pub program: usize,
+    pub environment: Environment,
+    pub cpus: Option<CpuSet>,
+    /// Its stdin is a pipe that takes the feed, not `/dev/null`.
+    pub takes_stdin: bool,
+}
+
+/// How to reach and recognize a daemon. Only the links read it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact(pub Bytes);
+
+/// News of other daemons.
+#[derive(Debug)]
+pub enum TreeEvent {
+    /// Of a daemon that this one was told to start.
+    Starter(NodeId, StarterNews),
+    /// An `Adopt` succeeded.
+    ChildLinked(NodeId),
+    /// An `Adopt` failed. It names each address and port tried.
+    ChildUnreachable(NodeId, String),
+    /// That daemon adopted this one. A link to an earlier parent has been dropped, silently.
+    ParentLinked(NodeId),
+    /// The link closed, or the peer's node has been unreachable for too long.
+    LinkLost(NodeId, String),
+    Frame(NodeId, Frame),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StarterNews {
+    /// This command now runs, or for a manual start should be run. The deadline begins.
+    Launched(String),
+    /// A line of its stderr, at any time.
+    Said(String),
+    Announced(Contact),
+    NotRun(String),
+    /// The command, or the daemon under it, has ended. It follows the last `Said`.
+    Ended(Ending),
+}
+
+#[derive(Debug)]
+pub enum TreeEffect {
+    /// Start daemons. They announce themselves, and wait to be adopted.
+    Start(Vec<(NodeId, Host)>),
+    /// Link to a daemon as its parent: by TCP, or else through the command that started it here.
+    Adopt { node: NodeId, host: String, contact: Contact },
+    Send(NodeId, Frame),
+    /// Drop the link to the daemon, and end its command if that serves no other. No news follows.
+    Abandon(NodeId),
+}

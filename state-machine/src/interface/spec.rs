@@ -1,0 +1,195 @@
+//! What a user asks for: a run, and the jobs in it.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use placement::{Host, LocalNames, Request};
+use pmix_server::Rank;
+use serde::{Deserialize, Serialize};
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+/// What every daemon of a run is told when it joins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// As in `prterun-HOST-PID`. Job 3's namespace is this and `@3`.
+    pub name: String,
+    /// Random, and not secret. Fabrics use it to tell one run's traffic from another's.
+    pub nonce: u64,
+    /// The most children that a daemon has in the tree.
+    pub width: u32,
+    /// How long a daemon that lost its parent waits to be adopted, and how long one may stay
+    /// silent before that is reported.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct HeadConfig {
+    pub run: Run,
+    /// Already normalized against `local`.
+    pub hosts: Vec<Host>,
+    pub local: LocalNames,
+    pub starters: Starters,
+    /// How long a daemon may take to report.
+    pub launch_deadline: Duration,
+    /// Tell clients what the daemons write to their stderr.
+    pub relay_daemon_logs: bool,
+    /// A DVM: jobs wait for free slots, where otherwise they would be refused.
+    pub persistent: bool,
+}
+
+/// Who starts the daemons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Starters {
+    /// Each daemon starts its children. Where that fails, the head tries.
+    Tree,
+    /// The head starts them all.
+    Head,
+    /// Someone else runs the commands that the head gives out.
+    Manual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub apps: Vec<AppSpec>,
+    /// Hosts that join the run for this job and later ones.
+    pub add_hosts: Vec<Host>,
+    /// The launcher's own.
+    pub environment: Environment,
+    pub options: JobOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AppSpec {
+    /// Never empty.
+    pub argv: Vec<OsString>,
+    pub directory: WorkingDirectory,
+    /// Searched before `PATH`.
+    pub search_path: Vec<OsString>,
+    /// From `-x` and parameters. These reach every node, and spawned jobs.
+    pub exports: Environment,
+    /// Already normalized against the launcher's names.
+    pub placement: Request,
+    pub process_set: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WorkingDirectory {
+    /// The launcher's. A node that lacks it uses the home directory.
+    Inherited(OsString),
+    /// Absolute. A node that lacks it fails the job.
+    Required(OsString),
+    /// The job's scratch directory, which holds the staged files.
+    #[default]
+    Scratch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobOptions {
+    pub forward: Forward,
+    pub stdin: Stdin,
+    pub stdout: Stdout,
+    /// Ranks write both streams to one descriptor, which keeps their order.
+    pub merge_stderr: bool,
+    /// Ranks are offered PMI-1 as well as PMIx.
+    pub pmi1: bool,
+    pub on_failure: OnFailure,
+    pub allow_exit_without_finalize: bool,
+    /// Spawned jobs do not decide the exit status.
+    pub report_children_separately: bool,
+    /// Show every copy of a message that many ranks log.
+    pub repeat_messages: bool,
+    pub timeout: Option<Duration>,
+    /// Gather stacks for the report that precedes a timeout.
+    pub stack_traces: bool,
+    /// When a start-up fence has waited this long, say who is missing.
+    pub stuck_after: Duration,
+    /// From TERM to KILL, when the user ends the job.
+    pub grace: Duration,
+    /// From TERM to KILL, after a failure.
+    pub failure_grace: Duration,
+    /// How long the ranks' background children may hold their streams.
+    pub linger: Duration,
+    /// Stands in for the slot total.
+    pub universe: Option<u32>,
+    /// Words that precede every program.
+    pub exec_agent: Vec<OsString>,
+    pub stop_at: Option<StopAt>,
+    /// Set the variables of `torch.distributed`.
+    pub torch: bool,
+    /// Let the MPI library skip probing for hardware that no node has.
+    pub skip_probes: bool,
+    /// The client sends `Feed::Staging` before any rank starts.
+    pub staging: bool,
+    /// Send `Notice::Started`.
+    pub report_ranks: bool,
+    /// Send `Notice::Log`.
+    pub trace: bool,
+}
+
+impl Default for JobOptions {
+    fn default() -> Self {
+        Self {
+            forward: Forward::All,
+            stdin: Stdin::Rank(Rank(0)),
+            stdout: Stdout::Terminal,
+            merge_stderr: false,
+            pmi1: true,
+            on_failure: OnFailure::EndJob,
+            allow_exit_without_finalize: false,
+            report_children_separately: false,
+            repeat_messages: false,
+            timeout: None,
+            stack_traces: false,
+            stuck_after: Duration::from_secs(30),
+            grace: Duration::from_secs(10),
+            failure_grace: Duration::from_secs(1),
+            linger: Duration::from_secs(5),
+            universe: None,
+            exec_agent: Vec::new(),
+            stop_at: None,
+            torch: false,
+            skip_probes: true,
+            staging: false,
+            report_ranks: false,
+            trace: false,
+        }
+    }
+}
+
+/// How much of the launcher's environment reaches ranks on other nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Forward {
+    /// All but what belongs to a node.
+    All,
+    /// Only the exports and the MPI library's parameters.
+    Exports,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdin {
+    None,
+    Rank(Rank),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdout {
+    Terminal,
+    Pipe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnFailure {
+    EndJob,
+    /// A non-zero exit is no failure. Signals, aborts and lost nodes still end the job.
+    IgnoreExitStatus,
+    /// The other ranks are told and run on. Only an abort ends the job.
+    Recover,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopAt {
+    Exec,
+    Init,
+}

@@ -1,0 +1,106 @@
+//! A snapshot of a run: its nodes, its jobs, and who waits for whom.
+
+use std::time::Duration;
+
+use pmix_server::{JobId, ProcId, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::{Ending, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub run: String,
+    pub at: Time,
+    pub nodes: Vec<NodeStatus>,
+    pub jobs: Vec<JobStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub host: String,
+    pub state: NodeState,
+    pub slots: u32,
+    pub used: u32,
+    /// The daemon's.
+    pub pid: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeState {
+    /// No job has needed a daemon there.
+    Unused,
+    Starting,
+    Up,
+    /// It did not answer in time, so its ranks are missing from this status.
+    Unresponsive,
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub job: JobId,
+    pub parent: Option<ProcId>,
+    /// The first program and its arguments.
+    pub command: String,
+    pub state: JobState,
+    pub submitted: Time,
+    pub launched: Option<Time>,
+    /// 0 until the job is placed.
+    pub size: u32,
+    /// In rank order.
+    pub ranks: Vec<RankStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    AwaitingDaemons,
+    Queued,
+    Starting,
+    Running,
+    Stopping,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankStatus {
+    pub rank: Rank,
+    pub host: String,
+    pub pid: Option<u32>,
+    pub state: RankState,
+    /// What it has asked of the runtime and not yet got, and for how long.
+    pub waiting: Option<(Awaited, Duration)>,
+    pub inspection: Option<Inspection>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RankState {
+    NotStarted,
+    /// It runs, and has not called `MPI_Init`.
+    Started,
+    Initialized,
+    Finalized,
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Awaited {
+    /// A fence, or another collective.
+    Fence,
+    /// What that process has not committed yet.
+    Data(ProcId),
+    /// Names that nobody has published yet.
+    Names(Vec<String>),
+    Spawn,
+    /// A short request to the head.
+    Head,
+}
+
+/// What the kernel and a debugger say of a live process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// The letter that `ps` shows: `R`, `S`, `D` or `T`.
+    pub kernel_state: char,
+    pub cpu_time: Duration,
+    pub resident_bytes: u64,
+    /// The main thread's frames, innermost first and without addresses, or why there are none.
+    pub stack: Option<Result<Vec<String>, String>>,
+}
