@@ -1,1 +1,5 @@
 //! The per-node daemon of rankrun: sockets, links, ssh, srun, hwloc and processes.
+
+mod settings;
+
+pub use settings::*;

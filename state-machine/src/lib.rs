@@ -20,9 +20,17 @@ pub struct Frame(pub Vec<u8>);
 pub struct Machine;
 
 impl Machine {
-    pub fn head(_config: HeadConfig) -> Self { Self }
-    pub fn member(_run: Run, _node: NodeId) -> Self { Self }
+    pub fn head(_config: HeadConfig) -> Self {
+        Self
+    }
+    pub fn member(_run: Run, _node: NodeId) -> Self {
+        Self
+    }
     pub fn handle(&mut self, _now: Time, _event: Event) {}
-    pub fn poll(&mut self) -> Option<Effect> { None }
-    pub fn next_deadline(&self) -> Option<Time> { None }
+    pub fn poll(&mut self) -> Option<Effect> {
+        None
+    }
+    pub fn next_deadline(&self) -> Option<Time> {
+        None
+    }
 }

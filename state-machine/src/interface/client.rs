@@ -45,35 +45,74 @@ pub enum Feed {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     /// The first notice about each job, spawned ones too.
-    Accepted { job: JobId, namespace: String, parent: Option<ProcId> },
+    Accepted {
+        job: JobId,
+        namespace: String,
+        parent: Option<ProcId>,
+    },
     /// The job waits for slots, behind this many others.
-    Queued { ahead: usize },
+    Queued {
+        ahead: usize,
+    },
     /// Daemons are starting. Sent a few times a second, from one second on.
-    Launching { reported: usize, total: usize },
+    Launching {
+        reported: usize,
+        total: usize,
+    },
     /// Someone has to run this command on the host.
-    DaemonCommand { host: String, command: String },
+    DaemonCommand {
+        host: String,
+        command: String,
+    },
     /// A line from a daemon's stderr.
-    DaemonLog { host: String, line: String },
+    DaemonLog {
+        host: String,
+        line: String,
+    },
     /// The job is placed. It precedes the job's output.
-    Mapped { job: JobId, size: u32, hosts: Vec<Host> },
+    Mapped {
+        job: JobId,
+        size: u32,
+        hosts: Vec<Host>,
+    },
     /// One node's ranks have started. It precedes their output.
-    Started { job: JobId, host: String, ranks: Vec<StartedRank> },
+    Started {
+        job: JobId,
+        host: String,
+        ranks: Vec<StartedRank>,
+    },
     /// The client may send this many more bytes of the feed.
     Credit(Feed, usize),
     /// Bytes as the rank wrote them, cut anywhere. Empty bytes end a stream that had some.
     /// Unless the client says `Consumed`, the ranks are held up.
-    Output { proc: ProcId, channel: Channel, bytes: Bytes },
+    Output {
+        proc: ProcId,
+        channel: Channel,
+        bytes: Bytes,
+    },
     /// Whole text that a rank logged through the server, such as Open MPI's error banners.
-    Message { proc: ProcId, channel: Channel, text: Bytes },
+    Message {
+        proc: ProcId,
+        channel: Channel,
+        text: Bytes,
+    },
     Warning(Warning),
     /// A line for `-v`.
     Remark(String),
     Log(Vec<Entry>),
     /// Names a node for the log. Its clock is this many microseconds ahead of the head's.
-    Node { node: NodeId, host: String, pid: u32, clock_offset: i64 },
+    Node {
+        node: NodeId,
+        host: String,
+        pid: u32,
+        clock_offset: i64,
+    },
     Status(Occasion, Box<Status>),
     /// A job failed, or was ended. It follows the job's last output.
-    Failed { job: Option<JobId>, cause: Cause },
+    Failed {
+        job: Option<JobId>,
+        cause: Cause,
+    },
     /// The last notice, with the client's exit status.
     Finished(u8),
 }
@@ -101,18 +140,37 @@ pub enum Occasion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Warning {
     /// These daemons have not reported yet.
-    SlowDaemons { hosts: Vec<String>, waited: Duration },
+    SlowDaemons {
+        hosts: Vec<String>,
+        waited: Duration,
+    },
     /// The node is reachable, but its daemon is starved or stopped.
-    Unresponsive { host: String, silent_for: Duration },
-    Responsive { host: String },
+    Unresponsive {
+        host: String,
+        silent_for: Duration,
+    },
+    Responsive {
+        host: String,
+    },
     /// The job goes on without the node.
-    NodeLost { host: String, why: String },
+    NodeLost {
+        host: String,
+        why: String,
+    },
     /// The job goes on without the rank.
     RankFailed(RankFailure),
     /// The ranks' background children still held their streams, and were ended.
-    Lingered { host: String, waited: Duration },
+    Lingered {
+        host: String,
+        waited: Duration,
+    },
     /// The job was ended without the node's word that its ranks are gone.
-    Unconfirmed { host: String },
+    Unconfirmed {
+        host: String,
+    },
     /// The caller got an error.
-    SpawnFailed { parent: ProcId, cause: Cause },
+    SpawnFailed {
+        parent: ProcId,
+        cause: Cause,
+    },
 }

@@ -15,13 +15,22 @@ pub enum Cause {
     Refused(String),
     Daemon(Box<DaemonFailure>),
     /// The node could not make the job's directory or stage its files. No rank started there.
-    Unprepared { host: String, why: String },
-    NodeLost { host: String, why: String },
+    Unprepared {
+        host: String,
+        why: String,
+    },
+    NodeLost {
+        host: String,
+        why: String,
+    },
     Timeout(Duration),
     /// The launcher got this signal.
     Interrupted(Signal),
     /// The client could not write the output or read the input.
-    Client { why: String, status: u8 },
+    Client {
+        why: String,
+        status: u8,
+    },
     ClientGone,
     /// Someone asked for it with `dvm kill`.
     Killed,
@@ -44,8 +53,15 @@ pub struct RankFailure {
 pub enum Fault {
     NotStarted(StartError),
     Exited(u8),
-    Signaled { signal: Signal, core_dumped: bool, out_of_memory: bool },
-    Aborted { code: i32, message: String },
+    Signaled {
+        signal: Signal,
+        core_dumped: bool,
+        out_of_memory: bool,
+    },
+    Aborted {
+        code: i32,
+        message: String,
+    },
     /// It exited with 0 between init and finalize.
     NotFinalized,
     /// It exited with 0 before init, and others wait for it there.
@@ -97,7 +113,11 @@ pub enum DaemonFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ending {
     Exited(u8),
-    Signaled { signal: Signal, core_dumped: bool, out_of_memory: bool },
+    Signaled {
+        signal: Signal,
+        core_dumped: bool,
+        out_of_memory: bool,
+    },
 }
 
 const NO_SUCH_FILE: i32 = 2;
@@ -121,7 +141,11 @@ impl Ending {
 impl Fault {
     pub fn status(&self) -> u8 {
         match self {
-            Self::NotStarted(StartError { step: StartStep::Execute, errno: NO_SUCH_FILE, .. }) => 127,
+            Self::NotStarted(StartError {
+                step: StartStep::Execute,
+                errno: NO_SUCH_FILE,
+                ..
+            }) => 127,
             Self::NotStarted(_) => 126,
             Self::Exited(code) => *code,
             Self::Signaled { signal, .. } => signal.status(),

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
-use pmix_server::{
-    Channel, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank,
-};
+use pmix_server::{Channel, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -88,7 +86,11 @@ pub enum LocalEffect {
     Release(JobId),
     Send(ConnectionId, Bytes),
     Close(ConnectionId),
-    Inspect { errand: Errand, pids: Vec<u32>, stacks: bool },
+    Inspect {
+        errand: Errand,
+        pids: Vec<u32>,
+        stacks: bool,
+    },
     ReadFile(Errand, OsString),
 }
 
@@ -214,7 +216,11 @@ pub enum TreeEffect {
     /// Start daemons. They announce themselves, and wait to be adopted.
     Start(Vec<(NodeId, Host)>),
     /// Link to a daemon as its parent: by TCP, or else through the command that started it here.
-    Adopt { node: NodeId, host: String, contact: Contact },
+    Adopt {
+        node: NodeId,
+        host: String,
+        contact: Contact,
+    },
     Send(NodeId, Frame),
     /// Drop the link to the daemon, and end its command if that serves no other. No news follows.
     Abandon(NodeId),

@@ -118,6 +118,12 @@ impl Entry {
     #[track_caller]
     pub(crate) fn new(at: Time, node: NodeId, step: Step) -> Self {
         let caller = Location::caller();
-        Self { at, node, step, file: caller.file().into(), line: caller.line() }
+        Self {
+            at,
+            node,
+            step,
+            file: caller.file().into(),
+            line: caller.line(),
+        }
     }
 }

@@ -1,0 +1,82 @@
+//! How the daemons of a run are started, linked and housed. The head hands these to each.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub node: NodeSettings,
+    pub start: StartSettings,
+    pub links: LinkSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSettings {
+    /// The root of the scratch directories. Without it, each node's own `TMPDIR`.
+    pub scratch_root: Option<OsString>,
+    /// Discovering devices is slow, so it is done only where a job may ask for GPUs.
+    pub discover_gpus: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartSettings {
+    pub mechanism: Mechanism,
+    /// Programs with their own words, of which the first that exists is used. Without any, the
+    /// mechanism's usual one.
+    pub agents: Vec<Vec<String>>,
+    /// More words for the agent.
+    pub agent_arguments: Vec<String>,
+    /// How many daemons one node starts at once.
+    pub concurrency: usize,
+    /// rankrun's install root on the other hosts.
+    pub prefix: Option<String>,
+    /// Words that stand for the daemon's program.
+    pub launch_agent: Option<String>,
+}
+
+impl Default for StartSettings {
+    fn default() -> Self {
+        Self {
+            mechanism: Mechanism::Ssh,
+            agents: Vec::new(),
+            agent_arguments: Vec::new(),
+            concurrency: 128,
+            prefix: None,
+            launch_agent: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mechanism {
+    Ssh,
+    Srun,
+    Blaunch,
+    Qrsh,
+    Manual,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkSettings {
+    /// Interface names and CIDR blocks. If any are included, only those are used.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// Without any, ephemeral ports.
+    pub ports: Vec<RangeInclusive<u16>>,
+    /// A node that has been unreachable for this long is given up.
+    pub give_up_after: Duration,
+}
+
+impl Default for LinkSettings {
+    fn default() -> Self {
+        Self {
+            include: Vec::new(),
+            exclude: Vec::new(),
+            ports: Vec::new(),
+            give_up_after: Duration::from_secs(30),
+        }
+    }
+}
