@@ -9,6 +9,7 @@ mod control;
 mod node;
 mod reactor;
 mod settings;
+pub mod tree;
 
 pub use clock::now;
 pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
