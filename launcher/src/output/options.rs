@@ -1,0 +1,53 @@
+//! What the user may ask of the ranks' output.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OutputOptions {
+    pub tag: Option<Tag>,
+    pub timestamp: bool,
+    /// One XML document on stdout, which holds both streams.
+    pub xml: bool,
+    pub files: Option<FileOptions>,
+    /// Pass bytes on as they come, without tags and without keeping lines whole.
+    pub raw: bool,
+}
+
+/// What precedes each line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// `[1,0]<stdout>:`
+    Job,
+    /// `[0]<stdout>: `
+    Rank,
+    /// `[1,0][host:pid]<stdout>: `
+    Detailed,
+    /// `[prterun-host-pid@1,0]<stdout>: `
+    FullName,
+    /// `[0] `, as from Hydra's `-l`.
+    Hydra,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileOptions {
+    pub layout: Layout,
+    /// What goes to a file also goes to the launcher's own streams.
+    pub copy: bool,
+}
+
+/// How the files are named.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// `--output-filename D`: `D/1/rank.0/stdout`.
+    ByJob(PathBuf),
+    /// `--output dir=D`: `D/NAMESPACE/rank.0/stdout`.
+    ByNamespace(PathBuf),
+    /// `--output file=F`: `F.NAMESPACE.0.out`.
+    Flat(PathBuf),
+    /// Hydra's, with `%r` for the rank, `%g` for the job and `%h` for the host. A stream without
+    /// a pattern goes to the launcher's own.
+    Patterns {
+        stdout: Option<String>,
+        stderr: Option<String>,
+    },
+}

@@ -1,0 +1,3 @@
+//! The wording of everything that rankrun says about a run.
+
+pub mod map;

@@ -1,0 +1,42 @@
+//! What the user may ask of the client, as opposed to the job.
+
+use std::path::PathBuf;
+
+use state_machine::Signal;
+
+use crate::output::OutputOptions;
+use crate::report::map::Format;
+
+/// `session::run` derives the job's `report_ranks`, `staging` and `trace` from these.
+#[derive(Clone, Debug, Default)]
+pub struct SessionOptions {
+    /// The head's, as in `prterun-HOST-PID`.
+    pub run_name: String,
+    pub output: OutputOptions,
+    pub verbosity: Verbosity,
+    pub display_map: Option<Format>,
+    pub display_allocation: Option<Format>,
+    pub report_bindings: bool,
+    pub proctable: Option<Destination>,
+    /// Passed on to the ranks, besides USR1, USR2, ABRT and ALRM.
+    pub forward_signals: Vec<Signal>,
+    /// Sent to the job's directory on every node.
+    pub staged: Vec<daemon::StagedFile>,
+    pub trace: crate::trace::Options,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    /// No warnings and no progress, and no report of a rank's own exit status or abort.
+    Quiet,
+    #[default]
+    Normal,
+    Verbose,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Stdout,
+    Stderr,
+    File(PathBuf),
+}
