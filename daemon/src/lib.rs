@@ -5,11 +5,12 @@
 
 mod clock;
 mod control;
-#[allow(dead_code, unused_variables)]
+mod keeper;
+mod local;
 mod node;
 mod reactor;
 mod settings;
-pub mod tree;
+mod tree;
 
 pub use clock::now;
 pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
@@ -24,3 +25,10 @@ pub(crate) type Events = tokio::sync::mpsc::UnboundedSender<state_machine::Event
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(crate) String);
+
+/// Locks data that every holder leaves consistent, even one that panics.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,27 +1,222 @@
-#![allow(unused_variables, dead_code)]
-use crate::{Connection, Error, Settings};
-use state_machine::HeadConfig;
-use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+//! The loop that owns the state machine, and the two ways to start it: as the head, on a thread of
+//! the launcher's process, or as a daemon of its own.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use nix::sys::signal::Signal;
+use state_machine::{Effect, Event, HeadConfig, LocalEvent, Machine, Request};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::LocalSet;
+use tokio::time::{Instant, sleep_until};
+
+use crate::control::{Clients, Door};
+use crate::keeper::Keeper;
+use crate::local::Local;
+use crate::tree::Tree;
+use crate::{Connection, Error, Events, Settings, clock, node};
+
+/// The first argument of a daemon, under any name of the binary.
 pub const DAEMON_FLAG: &str = "--daemon";
-pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
-    todo!()
+
+/// How many waiting events the machine gets before its effects are carried out.
+const BATCH: usize = 64;
+
+/// The head of a run, on a thread of this process.
+pub struct Head {
+    door: Door,
+    socket: Arc<OnceLock<Result<PathBuf, Error>>>,
+    thread: JoinHandle<Result<(), Error>>,
 }
-pub struct Head(crate::Events);
+
 impl Head {
+    /// It forks, so call it before any thread starts.
     pub fn start(config: HeadConfig, settings: Settings) -> Result<Self, Error> {
-        todo!()
+        let keeper = prepare_process()?;
+        let runtime = runtime()?;
+        let (events, inbox) = unbounded_channel();
+        let mut clients = Clients::new(events.clone());
+        let door = clients.door();
+        let socket = Arc::new(OnceLock::new());
+        let listening = Arc::clone(&socket);
+        let head = async move {
+            let local = Local::start(keeper, &settings.node, events.clone());
+            listening.get_or_init(|| match local.directory() {
+                Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
+                None => Err(Error("the run has no scratch directory".into())),
+            });
+            let tree = Tree::head(settings, config.run.clone(), events);
+            let reactor = Reactor {
+                machine: Machine::head(config),
+                local,
+                tree,
+                clients,
+            };
+            reactor.run(inbox).await
+        };
+        let thread = thread::Builder::new()
+            .name("head".into())
+            .spawn(move || block_on(runtime, head));
+        Ok(Self {
+            door,
+            socket,
+            thread: thread.map_err(|error| Error(format!("cannot start a thread: {error}")))?,
+        })
     }
+
     pub fn connect(&self) -> Connection {
-        todo!()
+        self.door.connect()
     }
+
+    /// Where other processes of this user reach the head.
     pub fn socket(&self) -> Result<PathBuf, Error> {
-        todo!()
+        self.socket.wait().clone()
     }
+
     /// Waits until the head exits by itself. An error is the reason for which it gave up.
     pub fn wait(self) -> Result<(), Error> {
-        todo!()
+        let outcome = self.thread.join();
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
+
+    /// Ends all jobs and daemons, and waits for that.
     pub fn stop(self) -> Result<(), Error> {
-        todo!()
+        let connection = self.connect();
+        connection.sender().send(Request::Shutdown);
+        self.wait()
+    }
+}
+
+/// Runs a daemon until its run ends. It forks, so call it before any thread starts.
+pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
+    let outcome = prepare_process().and_then(|keeper| block_on(runtime()?, member(keeper, args)));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(why) => {
+            // The ssh that carried stderr may be long gone.
+            let _ = writeln!(io::stderr(), "rankrun daemon: {why}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn member(keeper: Keeper, args: Vec<OsString>) -> Result<(), Error> {
+    let (events, inbox) = unbounded_channel();
+    let mut signalled = Box::pin(ending_signal()?);
+    let (tree, welcome) = tokio::select! {
+        joined = Tree::join(args, events.clone()) => joined.map_err(Error)?,
+        why = &mut signalled => return Err(Error(why)),
+    };
+    let reactor = Reactor {
+        machine: Machine::member(welcome.run, welcome.node),
+        local: Local::start(keeper, &welcome.settings.node, events.clone()),
+        tree,
+        clients: Clients::new(events.clone()),
+    };
+    tokio::task::spawn_local(report_broken(signalled, events));
+    reactor.run(inbox).await
+}
+
+async fn report_broken(why: impl Future<Output = String>, events: Events) {
+    let _ = events.send(Event::Local(LocalEvent::Broken(why.await)));
+}
+
+/// Waits for TERM or INT. From this call on, HUP does nothing.
+fn ending_signal() -> Result<impl Future<Output = String>, Error> {
+    let catch =
+        |kind| signal(kind).map_err(|error| Error(format!("cannot catch signals: {error}")));
+    // Unlike an ignored signal, a caught one is not passed on to children.
+    drop(catch(SignalKind::hangup())?);
+    let mut terminate = catch(SignalKind::terminate())?;
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    Ok(async move {
+        let signal = tokio::select! {
+            _ = terminate.recv() => Signal::SIGTERM,
+            _ = interrupt.recv() => Signal::SIGINT,
+        };
+        format!("the daemon got {signal}")
+    })
+}
+
+/// Does what must be done while the process has one thread.
+fn prepare_process() -> Result<Keeper, Error> {
+    let keeper = Keeper::fork();
+    let keeper = keeper.map_err(|error| Error(format!("cannot start a process: {error}")))?;
+    node::begin_survey();
+    Ok(keeper)
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime.map_err(|error| Error(format!("cannot start the event loop: {error}")))
+}
+
+fn block_on<T>(runtime: tokio::runtime::Runtime, daemon: impl Future<Output = T>) -> T {
+    let outcome = runtime.block_on(LocalSet::new().run_until(daemon));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+struct Reactor {
+    machine: Machine,
+    local: Local,
+    tree: Tree,
+    clients: Clients,
+}
+
+impl Reactor {
+    async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Result<(), Error> {
+        let mut batch = Vec::with_capacity(BATCH);
+        let mut timer = pin!(sleep_until(Instant::now()));
+        let mut armed = None;
+        let outcome = loop {
+            if let Some(outcome) = self.carry_out_effects() {
+                break outcome;
+            }
+            let deadline = self.machine.next_deadline();
+            if let Some(due) = deadline.filter(|_| deadline != armed) {
+                let wait = due.since(clock::now());
+                timer.as_mut().reset(Instant::now() + wait);
+                armed = deadline;
+            }
+            tokio::select! {
+                // The timer comes first, so that a flood of events delays no deadline.
+                biased;
+                () = &mut timer, if deadline.is_some() => {
+                    armed = None;
+                    // What has already arrived arrived in time.
+                    batch.extend((0..inbox.len()).map_while(|_| inbox.try_recv().ok()));
+                    batch.push(Event::Tick);
+                }
+                _ = inbox.recv_many(&mut batch, BATCH) => {}
+            }
+            for event in batch.drain(..) {
+                self.machine.handle(clock::now(), event);
+            }
+        };
+        tokio::join!(self.local.shutdown(), self.tree.shutdown());
+        self.clients.shutdown().await;
+        outcome
+    }
+
+    /// Returns how the daemon ends, once it does.
+    fn carry_out_effects(&mut self) -> Option<Result<(), Error>> {
+        loop {
+            match self.machine.poll()? {
+                Effect::Local(effect) => self.local.apply(effect),
+                Effect::Tree(effect) => self.tree.apply(effect),
+                Effect::Notify(client, notice) => self.clients.notify(client, notice),
+                Effect::Exit(why) => return Some(why.map_or(Ok(()), |why| Err(Error(why)))),
+            }
+        }
     }
 }

@@ -1,73 +1,95 @@
-use crate::{Error, Events, NodeSettings};
+//! What a daemon knows of its node and does with it, apart from running ranks: the topology, the
+//! hardware, cores held against other runs, a look at live processes, and staged files.
+
+mod cores;
+mod gpus;
+mod hardware;
+mod inspection;
+mod sharing;
+mod staging;
+mod topology;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
 use bytes::Bytes;
-use placement::{CpuSet, LocalNames, Topology};
-use state_machine::{Hardware, Inspection, JobId, SharedTopology};
-use std::{
-    ffi::OsString,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use placement::{LocalNames, Topology};
+use state_machine::{Hardware, SharedTopology};
+
+pub(crate) use self::cores::Cores;
+pub(crate) use self::inspection::inspect;
+pub(crate) use self::staging::Unpacker;
+pub use self::staging::{StagedFile, pack};
+pub(crate) use self::topology::Localities;
+use crate::{Error, NodeSettings};
 
 /// What a daemon learns of its node when it starts.
 pub(crate) struct Survey {
     pub hostname: String,
     pub topology: Arc<Topology>,
     pub hardware: Hardware,
+    /// Empty if the ranks are to find the topology themselves.
     pub topology_xml: Bytes,
     pub topology_xml_file: Option<OsString>,
     pub shared_topology: Option<SharedTopology>,
     pub localities: Localities,
 }
-/// Blocks. It leaves the process's environment as it was.
+
+/// The slow part of a survey. It depends on no setting, so it can begin before they are known.
+static DISCOVERED: LazyLock<(Hardware, Result<hwlocality::Topology, String>)> =
+    LazyLock::new(|| {
+        let hardware = hardware::detect(Path::new("/"));
+        // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
+        let with_devices = hardware.fabric || hardware.gpu;
+        (hardware, topology::load(with_devices))
+    });
+
+/// Starts discovery in the background. Call it before any thread starts.
+pub(crate) fn begin_survey() {
+    topology::disable_plugins();
+    let discover = || {
+        LazyLock::force(&DISCOVERED);
+    };
+    // Without the thread, `survey` does the work.
+    let _ = std::thread::Builder::new().spawn(discover);
+}
+
+/// Blocks until the topology is loaded, and writes the ranks' copies into the run's directory.
 pub(crate) fn survey(settings: &NodeSettings, run_directory: &Path) -> Result<Survey, String> {
-    todo!()
+    let (hardware, loaded) = &*DISCOVERED;
+    let loaded = loaded.as_ref()?;
+    let copies = sharing::share(loaded, run_directory);
+    Ok(Survey {
+        hostname: hostname(),
+        topology: Arc::new(topology::for_placement(loaded, settings.discover_gpus)?),
+        hardware: *hardware,
+        topology_xml: copies.xml,
+        topology_xml_file: copies.xml_file,
+        shared_topology: copies.mapped,
+        localities: Localities::new(loaded),
+    })
 }
-pub(crate) struct Localities;
-impl Localities {
-    /// The PMIx locality string of a rank that is bound to these cpus.
-    pub fn of(&self, cpus: &CpuSet) -> String {
-        todo!()
-    }
-}
-/// Cores that a job holds against other runs, until this is dropped.
-pub(crate) struct Cores;
-impl Cores {
-    /// Claims the bindings' cores. If `movable`, it first moves bindings off those of other runs.
-    pub fn claim(topology: &Topology, bindings: &mut [Option<CpuSet>], movable: bool) -> Self {
-        todo!()
-    }
-}
-/// One for each pid. It does not block the thread, so spawn it as a task.
-pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspection>> {
-    todo!()
-}
-/// Writes a job's staging feed into its directory, on a thread of its own.
-pub(crate) struct Unpacker;
-impl Unpacker {
-    /// It sends `LocalEvent::Fed` itself.
-    pub fn start(job: JobId, directory: PathBuf, events: Events) -> Self {
-        todo!()
-    }
-    pub fn feed(&self, bytes: Bytes) {
-        todo!()
-    }
-    /// Ends the feed, and waits until nothing more is written. A feed cut short is an error.
-    pub async fn finish(self) -> Result<(), String> {
-        todo!()
-    }
-}
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StagedFile {
-    pub path: PathBuf,
-    pub unpack: bool,
-}
-pub fn pack(files: Vec<StagedFile>) -> Result<impl Read + Send + 'static, Error> {
-    Ok(std::io::empty())
-}
-pub fn local_names() -> LocalNames {
-    todo!()
-}
+
+/// This node's topology, as placement sees it. Call it before any thread starts.
 pub fn local_topology(discover_gpus: bool) -> Result<Topology, Error> {
-    todo!()
+    topology::disable_plugins();
+    let loaded = topology::load(discover_gpus).map_err(Error)?;
+    topology::for_placement(&loaded, discover_gpus).map_err(Error)
+}
+
+/// The names and addresses that mean this node. No name service is asked.
+pub fn local_names() -> LocalNames {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let addresses = interfaces.filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    });
+    LocalNames::new(hostname(), addresses.collect())
+}
+
+fn hostname() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().into_owned()
 }

@@ -1,0 +1,217 @@
+//! The head's side: who is connected, and the tasks that serve those on the socket.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, mpsc as blocking};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use serde::de::DeserializeOwned;
+use state_machine::{ClientId, Event, Notice, Request};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::{ReadHalf, WriteHalf};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, JoinSet, spawn_local};
+
+use super::wire::{self, Messages, VERSION};
+use super::{Connection, rendezvous};
+use crate::{Error, Events, lock};
+
+/// How long an exiting head waits for clients to take their last notices.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// Out of descriptors, `accept` fails at once, and nothing signals when one is free again.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const CHUNK: usize = 64 << 10;
+
+/// Dropping it closes every connection.
+pub(crate) struct Clients {
+    door: Door,
+    listener: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// Lets clients in, from any thread.
+#[derive(Clone)]
+pub(crate) struct Door {
+    register: Arc<Mutex<Register>>,
+    events: Events,
+}
+
+#[derive(Default)]
+struct Register {
+    last: u64,
+    outboxes: BTreeMap<ClientId, Outbox>,
+    closed: bool,
+}
+
+enum Outbox {
+    InProcess(blocking::Sender<Notice>),
+    Socket(mpsc::UnboundedSender<Notice>),
+}
+
+/// One client's standing with the head. Dropping it says that the client has gone.
+pub(super) struct Ticket {
+    client: ClientId,
+    door: Door,
+}
+
+impl Clients {
+    pub fn new(events: Events) -> Self {
+        let register = Arc::default();
+        Self {
+            door: Door { register, events },
+            listener: None,
+        }
+    }
+
+    pub fn door(&self) -> Door {
+        self.door.clone()
+    }
+
+    /// Opens the socket in the run's directory, and returns its path.
+    pub fn listen(
+        &mut self,
+        directory: &Path,
+        name: &str,
+        persistent: bool,
+    ) -> Result<PathBuf, Error> {
+        let failed = |error| Error(format!("cannot listen in {}: {error}", directory.display()));
+        let (listener, path) = rendezvous::listen(directory, name, persistent).map_err(failed)?;
+        let listener = UnixListener::from_std(listener).map_err(failed)?;
+        let (stop, stopped) = oneshot::channel();
+        self.listener = Some((stop, spawn_local(accept(listener, self.door(), stopped))));
+        Ok(path)
+    }
+
+    pub fn notify(&self, client: ClientId, notice: Notice) {
+        let is_last = matches!(notice, Notice::Finished(_));
+        let outboxes = &mut lock(&self.door.register).outboxes;
+        // A client that has gone is reported by its ticket.
+        match outboxes.get(&client) {
+            Some(Outbox::InProcess(outbox)) => drop(outbox.send(notice)),
+            Some(Outbox::Socket(outbox)) => drop(outbox.send(notice)),
+            None => {}
+        }
+        if is_last {
+            outboxes.remove(&client);
+        }
+    }
+
+    /// Writes out what was sent, and closes every connection.
+    pub async fn shutdown(mut self) {
+        let listener = self.listener.take();
+        drop(self);
+        if let Some((stop, task)) = listener {
+            drop(stop);
+            let _ = tokio::time::timeout(FAREWELL, task).await;
+        }
+    }
+}
+
+impl Drop for Clients {
+    fn drop(&mut self) {
+        let mut register = lock(&self.door.register);
+        register.closed = true;
+        register.outboxes.clear();
+    }
+}
+
+impl Door {
+    pub fn connect(&self) -> Connection {
+        let (outbox, notices) = blocking::channel();
+        Connection::in_process(self.admit(Outbox::InProcess(outbox)), notices)
+    }
+
+    fn admit(&self, outbox: Outbox) -> Ticket {
+        let mut register = lock(&self.register);
+        register.last += 1;
+        let client = ClientId(register.last);
+        if !register.closed {
+            register.outboxes.insert(client, outbox);
+        }
+        Ticket {
+            client,
+            door: self.clone(),
+        }
+    }
+}
+
+impl Ticket {
+    pub fn send(&self, request: Request) {
+        let _ = self.door.events.send(Event::Client(self.client, request));
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.door.register).outboxes.remove(&self.client);
+        let _ = self.door.events.send(Event::ClientGone(self.client));
+    }
+}
+
+async fn accept(listener: UnixListener, door: Door, mut stopped: oneshot::Receiver<()>) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            _ = &mut stopped => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => drop(connections.spawn_local(serve(stream, door.clone()))),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            },
+        }
+    }
+    drop(listener);
+    connections.join_all().await;
+}
+
+async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
+    rendezvous::check_peer(&stream)?;
+    let (outbox, notices) = mpsc::unbounded_channel();
+    let ticket = door.admit(Outbox::Socket(outbox));
+    let (reader, writer) = stream.split();
+    tokio::select! {
+        biased;
+        ended = read_requests(reader, &ticket) => ended,
+        ended = write_notices(writer, notices) => ended,
+    }
+}
+
+async fn read_requests(mut reader: ReadHalf<'_>, ticket: &Ticket) -> io::Result<()> {
+    let mut messages = Messages::new();
+    if read::<String>(&mut reader, &mut messages).await? != VERSION {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    loop {
+        ticket.send(read(&mut reader, &mut messages).await?);
+    }
+}
+
+async fn read<T: DeserializeOwned>(
+    reader: &mut ReadHalf<'_>,
+    messages: &mut Messages,
+) -> io::Result<T> {
+    loop {
+        if let Some(message) = messages.next()? {
+            return Ok(message);
+        }
+        if reader.read_buf(&mut messages.buffer).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+}
+
+async fn write_notices(
+    mut writer: WriteHalf<'_>,
+    mut notices: mpsc::UnboundedReceiver<Notice>,
+) -> io::Result<()> {
+    let mut buffer = BytesMut::new();
+    while let Some(notice) = notices.recv().await {
+        wire::encode(&notice, &mut buffer)?;
+        if notices.is_empty() || buffer.len() >= CHUNK {
+            writer.write_all_buf(&mut buffer).await?;
+        }
+    }
+    Ok(())
+}

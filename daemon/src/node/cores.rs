@@ -1,0 +1,161 @@
+//! Claims on cores, so that runs that know nothing of each other do not all start at core 0.
+//!
+//! A claim is a socket bound to an abstract name. Only one process can bind a name, whoever its
+//! user is, and the kernel frees the name however that process ends.
+
+use std::collections::HashMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, bind, socket};
+use placement::{CpuSet, Object, Topology};
+
+/// Cores that a job holds against other runs, until this is dropped.
+pub(crate) struct Cores {
+    _claims: Vec<OwnedFd>,
+}
+
+impl Cores {
+    /// Claims the bindings' cores. If `movable`, it first moves bindings off those of other runs.
+    pub fn claim(topology: &Topology, bindings: &mut [Option<CpuSet>], movable: bool) -> Self {
+        Self {
+            _claims: settle(topology, bindings, movable, claim_core),
+        }
+    }
+}
+
+fn claim_core(core: &CpuSet) -> Option<OwnedFd> {
+    let name = format!("rankrun/core/{}", core.iter().next()?);
+    let flags = SockFlag::SOCK_CLOEXEC;
+    let claim = socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?;
+    let address = UnixAddr::new_abstract(name.as_bytes()).ok()?;
+    bind(claim.as_raw_fd(), &address).ok().map(|()| claim)
+}
+
+/// Tries each core at most once.
+struct Ledger<'a, Claim, Attempt> {
+    cores: &'a [CpuSet],
+    attempt: Attempt,
+    /// By the core's index; `None` if another run holds it.
+    tried: HashMap<usize, Option<Claim>>,
+}
+
+impl<Claim, Attempt: FnMut(&CpuSet) -> Option<Claim>> Ledger<'_, Claim, Attempt> {
+    /// Whether this job now holds every core of `cpus`.
+    fn take(&mut self, cpus: &CpuSet) -> bool {
+        let mut has_all = true;
+        for (index, core) in self.cores.iter().enumerate() {
+            if core.intersects(cpus) {
+                let claim = self.tried.entry(index);
+                has_all &= claim.or_insert_with(|| (self.attempt)(core)).is_some();
+            }
+        }
+        has_all
+    }
+}
+
+fn settle<Claim>(
+    topology: &Topology,
+    bindings: &mut [Option<CpuSet>],
+    movable: bool,
+    attempt: impl FnMut(&CpuSet) -> Option<Claim>,
+) -> Vec<Claim> {
+    let cores = match topology.objects(Object::Core) {
+        [] => topology.objects(Object::HwThread),
+        cores => cores,
+    };
+    let mut ledger = Ledger {
+        cores,
+        attempt,
+        tried: HashMap::new(),
+    };
+    let mut pinned: Vec<_> = bindings.iter_mut().flatten().collect();
+    pinned.retain(|cpus| !floats(topology, cores, cpus));
+    let mut held = (pinned.iter()).fold(CpuSet::default(), |all, cpus| all.union(cpus));
+    pinned.retain(|cpus| !ledger.take(cpus));
+
+    // Ranks that were to share a binding move together.
+    let mut moves = HashMap::new();
+    for cpus in pinned.into_iter().filter(|_| movable) {
+        let moved = moves.entry(cpus.clone()).or_insert_with(|| {
+            let mut places = alternatives(cores, cpus);
+            let place = places.find(|place| !place.intersects(&held) && ledger.take(place))?;
+            held = held.union(&place);
+            Some(place)
+        });
+        if let Some(place) = moved {
+            *cpus = place.clone();
+        }
+    }
+    let used = (ledger.tried.into_iter()).filter(|(index, _)| cores[*index].intersects(&held));
+    used.filter_map(|(_, claim)| claim).collect()
+}
+
+/// Whether the rank has a whole region of several cores, in which the kernel finds it a free one.
+fn floats(topology: &Topology, cores: &[CpuSet], cpus: &CpuSet) -> bool {
+    let regions = [Object::Package, Object::Numa, Object::L3Cache];
+    let is_region = |region| topology.objects(region).contains(cpus);
+    regions.into_iter().any(is_region) && !cores.iter().any(|core| cpus.is_subset(core))
+}
+
+/// Every binding that has as many cores as `cpus`, and as many of their threads.
+fn alternatives(cores: &[CpuSet], cpus: &CpuSet) -> impl Iterator<Item = CpuSet> {
+    let touched = || cores.iter().filter(|core| core.intersects(cpus));
+    let width = touched().count().max(1);
+    let threads = match touched().all(|core| core.is_subset(cpus)) {
+        true => usize::MAX,
+        false => cpus.len(),
+    };
+    let groups = cores.chunks_exact(width);
+    groups.map(move |group| group.iter().flat_map(CpuSet::iter).take(threads).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sets(lists: &[&str]) -> Vec<CpuSet> {
+        lists.iter().map(|list| list.parse().unwrap()).collect()
+    }
+
+    /// The bindings and the claimed cores, on four cores of two threads of which some are busy.
+    fn settled(plan: &[&str], busy: &[&str], movable: bool) -> [Vec<CpuSet>; 2] {
+        let threads = (0..8).map(|cpu| [cpu].into_iter().collect()).collect();
+        let levels = [
+            (Object::Package, sets(&["0-7"])),
+            (Object::Core, sets(&["0-1", "2-3", "4-5", "6-7"])),
+            (Object::HwThread, threads),
+        ];
+        let topology = Topology::new(levels, Vec::new());
+        let mut bindings: Vec<_> = sets(plan).into_iter().map(Some).collect();
+        let attempt = |core: &CpuSet| (!sets(busy).contains(core)).then(|| core.clone());
+        let mut claimed = settle(&topology, &mut bindings, movable, attempt);
+        claimed.sort_by_key(CpuSet::to_string);
+        [bindings.into_iter().flatten().collect(), claimed]
+    }
+
+    #[test]
+    fn only_bindings_on_busy_cores_move() {
+        let expected = [sets(&["4-5", "2-3"]), sets(&["2-3", "4-5"])];
+        assert_eq!(settled(&["0-1", "2-3"], &["0-1"], true), expected);
+    }
+
+    #[test]
+    fn a_moved_binding_keeps_its_shape() {
+        assert_eq!(settled(&["0"], &["0-1"], true)[0], sets(&["2"]));
+        let expected = [sets(&["4-7"]), sets(&["4-5", "6-7"])];
+        assert_eq!(settled(&["0-3"], &["0-1"], true), expected);
+    }
+
+    #[test]
+    fn the_plan_stands_when_no_core_is_free_or_the_user_chose_it() {
+        let unmoved = [sets(&["0-1"]), Vec::new()];
+        let all = ["0-1", "2-3", "4-5", "6-7"];
+        assert_eq!(settled(&["0-1"], &all, true), unmoved);
+        assert_eq!(settled(&["0-1"], &["0-1"], false), unmoved);
+    }
+
+    #[test]
+    fn ranks_that_float_in_a_package_claim_nothing() {
+        assert_eq!(settled(&["0-7"], &[], true), [sets(&["0-7"]), Vec::new()]);
+    }
+}

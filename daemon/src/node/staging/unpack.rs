@@ -1,0 +1,149 @@
+//! Writes a feed into a job's directory, and nowhere else.
+
+use std::error::Error;
+use std::io::{self, BufReader, Read};
+use std::path::{Component, Path, PathBuf};
+use std::sync::mpsc;
+
+use bytes::{Buf, Bytes};
+use state_machine::{Event, Feed, JobId, LocalEvent};
+use tar::{Archive, Entry};
+use tokio::task::JoinHandle;
+
+use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
+use crate::Events;
+
+/// Writes a job's staging feed into its directory, on a thread of its own.
+pub(crate) struct Unpacker {
+    chunks: mpsc::Sender<Bytes>,
+    outcome: JoinHandle<Result<(), String>>,
+}
+
+impl Unpacker {
+    /// It sends `LocalEvent::Fed` itself.
+    pub fn start(job: JobId, directory: PathBuf, events: Events) -> Self {
+        let (chunks, queue) = mpsc::channel();
+        let taken = move |length| {
+            let _ = events.send(Event::Local(LocalEvent::Fed(job, Feed::Staging, length)));
+        };
+        let outcome = tokio::task::spawn_blocking(move || {
+            let mut feed = Chunks {
+                queue: queue.into_iter().inspect(|c: &Bytes| taken(c.len())),
+                current: Bytes::new(),
+            };
+            let outcome = unpack_feed(&mut feed, &directory);
+            // The sender needs its credit back to reach the end of the feed.
+            feed.queue.for_each(drop);
+            outcome
+        });
+        Self { chunks, outcome }
+    }
+
+    pub fn feed(&self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            let _ = self.chunks.send(bytes);
+        }
+    }
+
+    /// Ends the feed, and waits until nothing more is written. A feed cut short is an error.
+    pub async fn finish(self) -> Result<(), String> {
+        drop(self.chunks);
+        let outcome = self.outcome.await;
+        outcome.map_err(|error| format!("cannot stage files: {error}"))?
+    }
+}
+
+struct Chunks<Queue> {
+    queue: Queue,
+    current: Bytes,
+}
+
+impl<Queue: Iterator<Item = Bytes>> Read for Chunks<Queue> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.is_empty() {
+            self.current = self.queue.next().unwrap_or_default();
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
+
+pub(super) fn unpack_feed(feed: &mut dyn Read, directory: &Path) -> Result<(), String> {
+    match unpack_tar(feed, directory, Origin::Feed) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err("the staged files did not all arrive".into()),
+        Err(why) => Err(format!("cannot stage {why}")),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Feed,
+    /// A user's archive, in which our own entry types mean nothing.
+    User,
+}
+
+/// Returns whether it met the feed's end mark.
+fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result<bool, String> {
+    let unreadable = |error: io::Error| format!("its contents: {}", root_cause(&error));
+    let mut archive = Archive::new(stream);
+    let mut directories = Vec::new();
+    let mut is_whole = false;
+    for entry in archive.entries().map_err(unreadable)? {
+        let mut entry = entry.map_err(unreadable)?;
+        let kind = entry.header().entry_type();
+        match (origin, kind.as_byte()) {
+            (Origin::Feed, END_ENTRY) => is_whole = true,
+            (Origin::Feed, ARCHIVE_ENTRY) => {
+                let name = entry.path().map_err(unreadable)?.into_owned();
+                unpack_archive(&mut entry, &name, directory)
+                    .map_err(|why| format!("{}: {why}", name.display()))?;
+            }
+            _ if kind.is_dir() => directories.push(entry),
+            _ => place(&mut entry, directory)?,
+        }
+    }
+    // A directory gets its mode last, since that may forbid writing to it.
+    directories.sort_by(|one, other| other.path_bytes().cmp(&one.path_bytes()));
+    for mut entry in directories {
+        place(&mut entry, directory)?;
+    }
+    Ok(is_whole)
+}
+
+fn place(entry: &mut Entry<impl Read>, directory: &Path) -> Result<(), String> {
+    let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+    let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if !Path::new(&name).components().all(is_inside) {
+        return Err(format!("{name}: it lies outside the job's directory"));
+    }
+    // `unpack_in` refuses to write through a link that leads outside.
+    let placed = entry.unpack_in(directory).map(drop);
+    placed.map_err(|error| format!("{name}: {}", root_cause(&error)))
+}
+
+fn unpack_archive(contents: &mut dyn Read, name: &Path, directory: &Path) -> Result<(), String> {
+    let mut contents = BufReader::with_capacity(64 << 10, contents);
+    let mut stream: Box<dyn Read> = match Format::of(name).ok_or("it is no archive")? {
+        Format::Tar => Box::new(contents),
+        Format::TarGzip => Box::new(flate2::bufread::MultiGzDecoder::new(contents)),
+        Format::TarBzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(contents)),
+        Format::TarXz => Box::new(lzma_rust2::XzReader::new(contents, true)),
+        Format::Zip => return unzip(&mut contents, directory).map_err(|why| root_cause(&why)),
+    };
+    unpack_tar(&mut stream, directory, Origin::User)?;
+    // The checksum lies past the tar's last entry.
+    let rest = io::copy(&mut stream, &mut io::sink());
+    rest.map(drop).map_err(|error| root_cause(&error))
+}
+
+/// A zip's index is at its end, so it cannot be unpacked as it arrives.
+fn unzip(contents: &mut dyn Read, directory: &Path) -> zip::result::ZipResult<()> {
+    let mut copy = tempfile::tempfile_in(directory)?;
+    io::copy(contents, &mut copy)?;
+    zip::ZipArchive::new(BufReader::new(copy))?.extract(directory)
+}
+
+/// The libraries wrap an error such as a full disk in words that say only where it happened.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,172 @@
+//! Loads the hwloc topology, and turns it into what placement and PMIx need.
+
+use std::env;
+use std::error::Error;
+use std::fmt::Write;
+use std::path::Path;
+
+use hwlocality::Topology as Hwloc;
+use hwlocality::object::TopologyObject;
+use hwlocality::object::types::ObjectType;
+use hwlocality::topology::builder::{TopologyBuilder, TypeFilter};
+use nix::sched::sched_getaffinity;
+use nix::unistd::getpid;
+use placement::{CpuSet, Object, Topology};
+
+use super::gpus;
+
+/// Each level as hwloc, placement and a PMIx locality string name it, in that string's order.
+const LEVELS: [(ObjectType, Object, &str); 7] = [
+    (ObjectType::Package, Object::Package, "SK"),
+    (ObjectType::L3Cache, Object::L3Cache, "L3"),
+    (ObjectType::L2Cache, Object::L2Cache, "L2"),
+    (ObjectType::L1Cache, Object::L1Cache, "L1"),
+    (ObjectType::Core, Object::Core, "CR"),
+    (ObjectType::PU, Object::HwThread, "HT"),
+    (ObjectType::NUMANode, Object::Numa, "NM"),
+];
+
+/// Spares every later load hwloc's plugins, which triple its time. Call it before any thread
+/// starts.
+#[allow(unsafe_code)]
+pub(super) fn disable_plugins() {
+    const PATH: &str = "HWLOC_PLUGINS_PATH";
+    if env::var_os(PATH).is_some() {
+        return;
+    }
+    // SAFETY: no other thread exists that could read the environment.
+    unsafe { env::set_var(PATH, "") };
+    // hwloc looks for plugins only when it has no topology yet, so this one is never freed.
+    std::mem::forget(Hwloc::builder());
+    // SAFETY: as above. hwloc starts no thread.
+    unsafe { env::remove_var(PATH) };
+}
+
+pub(super) fn load(with_devices: bool) -> Result<Hwloc, String> {
+    let given = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    // Left to itself, hwloc would pass over a faulty variable and describe this machine.
+    let (source, loaded) = if let Some(description) = given("HWLOC_SYNTHETIC") {
+        let source = format!("HWLOC_SYNTHETIC={description}");
+        (source, from_synthetic(&description))
+    } else if let Some(file) = given("HWLOC_XMLFILE") {
+        (format!("HWLOC_XMLFILE={file}"), from_xml_file(&file))
+    } else {
+        ("this node".into(), discover(with_devices))
+    };
+    loaded.map_err(|error| format!("cannot load the topology of {source}: {error}"))
+}
+
+type Loaded = Result<Hwloc, Box<dyn Error>>;
+
+fn from_synthetic(description: &str) -> Loaded {
+    build(Hwloc::builder().from_synthetic(description)?, false)
+}
+
+pub(super) fn from_xml_file(file: impl AsRef<Path>) -> Loaded {
+    let xml = std::fs::read_to_string(file)?;
+    let loaded = build(Hwloc::builder().from_xml(&xml)?, true);
+    loaded.map_err(|_| "it is not XML that this hwloc can read".into())
+}
+
+fn discover(with_devices: bool) -> Loaded {
+    // The x86 backend visits every cpu in turn, to learn what Linux already says.
+    #[cfg(target_arch = "x86_64")]
+    let builder = Hwloc::builder().without_component("x86")?;
+    #[cfg(not(target_arch = "x86_64"))]
+    let builder = Hwloc::builder();
+    build(builder, with_devices)
+}
+
+fn build(mut builder: TopologyBuilder, with_devices: bool) -> Loaded {
+    if with_devices {
+        builder = builder.with_io_type_filter(TypeFilter::KeepImportant)?;
+    }
+    Ok(builder.build()?)
+}
+
+/// The part of the node that this process may use.
+pub(super) fn for_placement(loaded: &Hwloc, discover_gpus: bool) -> Result<Topology, String> {
+    let mut usable = cpu_set(&loaded.allowed_cpuset());
+    // hwloc knows of cgroups, but not of `taskset`.
+    if loaded.is_this_system()
+        && let Ok(affinity) = sched_getaffinity(getpid())
+    {
+        let is_set = |&cpu: &u32| affinity.is_set(cpu as usize).unwrap_or(false);
+        usable = usable.iter().filter(is_set).collect();
+    }
+    if usable.is_empty() {
+        return Err("the topology has no cpu that this process may use".into());
+    }
+    let levels = LEVELS.map(|(kind, object, _)| {
+        let objects = loaded.objects_with_type(kind).map(cpus_of);
+        let objects = objects.map(|cpus| cpus.intersection(&usable));
+        (object, objects.filter(|cpus| !cpus.is_empty()).collect())
+    });
+    let gpus = match discover_gpus {
+        true => gpus::visible(loaded, &usable, Path::new("/"), |name| env::var(name).ok()),
+        false => Vec::new(),
+    };
+    Ok(Topology::new(levels, gpus))
+}
+
+pub(super) fn cpus_of(object: &TopologyObject) -> CpuSet {
+    let cpus = object.cpuset();
+    cpus.map(|cpus| cpu_set(&cpus)).unwrap_or_default()
+}
+
+fn cpu_set(cpus: &hwlocality::cpu::cpuset::CpuSet) -> CpuSet {
+    cpus.iter_set().map(|cpu| usize::from(cpu) as u32).collect()
+}
+
+/// The objects of the whole topology, which is the one that ranks see.
+pub(crate) struct Localities([(&'static str, Vec<CpuSet>); LEVELS.len()]);
+
+impl Localities {
+    pub(super) fn new(loaded: &Hwloc) -> Self {
+        let objects = |kind| loaded.objects_with_type(kind).map(cpus_of).collect();
+        Self(LEVELS.map(|(kind, _, tag)| (tag, objects(kind))))
+    }
+
+    /// The PMIx locality string of a rank that is bound to these cpus, as in `SK0:CR2-3:HT4-7:NM0`.
+    pub fn of(&self, cpus: &CpuSet) -> String {
+        let mut locality = String::new();
+        for (tag, objects) in &self.0 {
+            let touched = (0..).zip(objects).filter(|(_, own)| own.intersects(cpus));
+            let indexes: CpuSet = touched.map(|(index, _)| index).collect();
+            if !indexes.is_empty() {
+                let separator = if locality.is_empty() { "" } else { ":" };
+                let _ = write!(locality, "{separator}{tag}{indexes}");
+            }
+        }
+        locality
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TWO_PACKAGES: &str = "package:2 [numa] l3:1 core:4 pu:2";
+
+    #[test]
+    fn a_synthetic_topology_is_not_cut_down_to_this_process() {
+        let topology = for_placement(&from_synthetic(TWO_PACKAGES).unwrap(), true).unwrap();
+        assert_eq!(topology.cpus().len(), 16);
+        assert_eq!(topology.objects(Object::Numa).len(), 2);
+        assert_eq!(topology.objects(Object::Core)[5].to_string(), "10-11");
+    }
+
+    #[test]
+    fn a_locality_names_every_object_that_the_cpus_touch() {
+        let localities = Localities::new(&from_synthetic(TWO_PACKAGES).unwrap());
+        let of = |cpus: &[u32]| localities.of(&cpus.iter().copied().collect());
+        assert_eq!(of(&[10, 11]), "SK1:L31:CR5:HT10-11:NM1");
+        assert_eq!(of(&[0, 8]), "SK0-1:L30-1:CR0,4:HT0,8:NM0-1");
+    }
+
+    #[test]
+    fn a_faulty_description_is_an_error() {
+        assert!(from_synthetic("cores, lots").is_err());
+        assert!(from_xml_file("/dev/null").is_err());
+    }
+}
