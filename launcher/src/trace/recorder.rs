@@ -1,10 +1,14 @@
 //! Follows a run's notices, and prints state lines or keeps the log for a trace file.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use state_machine::{Entry, Notice};
+use state_machine::Notice;
+
+use super::state_lines::Printer;
+use super::timeline::Timeline;
+use super::{EventLog, chrome};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
@@ -29,36 +33,57 @@ pub struct Error {
 }
 
 pub struct Recorder {
-    file: Option<(PathBuf, File)>,
-    entries: Vec<Entry>,
+    printer: Option<Printer>,
+    recording: Option<Recording>,
+}
+
+struct Recording {
+    path: PathBuf,
+    file: File,
+    log: EventLog,
 }
 
 impl Recorder {
     /// Opens the file now, so that a bad path fails before the job starts.
-    pub fn new(options: &Options, _run_name: &str) -> Result<Self, Error> {
+    pub fn new(options: &Options, run_name: &str) -> Result<Self, Error> {
         let open = |path: PathBuf| match File::create(&path) {
-            Ok(file) => Ok((path, file)),
+            Ok(file) => Ok(Recording {
+                path,
+                file,
+                log: EventLog::new(run_name),
+            }),
             Err(source) => Err(Error { path, source }),
         };
         Ok(Self {
-            file: options.file.clone().map(open).transpose()?,
-            entries: Vec::new(),
+            printer: options.state_lines.then(|| Printer::new(run_name)),
+            recording: options.file.clone().map(open).transpose()?,
         })
     }
 
     pub fn note(&mut self, notice: &Notice) {
-        if let (Some(_), Notice::Log(entries)) = (&self.file, notice) {
-            self.entries.extend_from_slice(entries);
+        if let Some(printer) = &mut self.printer {
+            print(&printer.lines(notice));
+        }
+        if let Some(recording) = &mut self.recording {
+            recording.log.note(notice);
         }
     }
 
     pub fn finish(self) -> Result<(), Error> {
-        let Some((path, file)) = self.file else {
+        if let Some(printer) = self.printer {
+            print(&printer.last_lines());
+        }
+        let Some(Recording { path, file, log }) = self.recording else {
             return Ok(());
         };
-        serde_json::to_writer(io::BufWriter::new(file), &self.entries).map_err(|error| Error {
-            path,
-            source: error.into(),
-        })
+        let mut writer = BufWriter::with_capacity(1 << 16, file);
+        chrome::write(&Timeline::from(log), &mut writer)
+            .and_then(|()| writer.flush())
+            .map_err(|source| Error { path, source })
     }
+}
+
+/// A closed stderr is no reason to end a job.
+fn print(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
 }
