@@ -1,5 +1,258 @@
 //! The ranks' output, on its way to the launcher's streams and to files.
+//!
+//! `Output` routes and labels, and never blocks. The `lanes` each have a `writer` thread, which
+//! keeps `lines` whole and writes them in a `style`.
 
+mod files;
+mod lanes;
+mod lines;
+mod names;
 mod options;
+mod style;
+mod writer;
+pub mod xml;
 
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use state_machine::{Cause, Channel, JobId, Notice, ProcId, Rank};
+
+pub use files::wait_for;
+pub use lanes::Written;
 pub use options::{FileOptions, Layout, OutputOptions, Tag};
+
+use lanes::Lanes;
+use lines::{Chunk, LINE_LIMIT, Policy, Source};
+use names::Names;
+use style::Style;
+use writer::{Target, Task, WriteError};
+
+/// How long lines wait for the end of a prompt, where someone watches and where nobody does.
+const TERMINAL_PATIENCE: Duration = Duration::from_millis(500);
+const FILE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The status of a program that SIGPIPE has ended.
+pub const READER_GONE: u8 = 141;
+
+pub struct Output {
+    options: OutputOptions,
+    names: Names,
+    lanes: Lanes,
+    /// stdout and stderr are one file, so their lines have to be kept apart too.
+    joined: bool,
+    shows_progress: bool,
+}
+
+impl Output {
+    /// `notify` is called from other threads, and its argument belongs to `written`.
+    pub fn new(
+        options: &OutputOptions,
+        notify: impl Fn(Written) + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        for pattern in options.patterns() {
+            names::expand(pattern, 0, 0, "")?;
+        }
+        let mut output = Self {
+            options: options.clone(),
+            names: Names::default(),
+            lanes: Lanes::new(Arc::new(notify)),
+            joined: files::streams_are_joined(),
+            shows_progress: false,
+        };
+        if options.xml {
+            output.give(Target::Stdout, |to| Task::Verbatim(to, "<mpirun>\n"));
+        }
+        Ok(output)
+    }
+
+    /// Takes every notice, since labels and file names depend on several kinds.
+    pub fn note(&mut self, notice: &Notice) {
+        self.names.note(notice);
+        match notice {
+            Notice::Mapped { job, size, .. } => self.create_files(*job, *size),
+            Notice::Output {
+                proc,
+                channel,
+                bytes,
+            } => {
+                self.route(*proc, *channel, bytes);
+                self.lanes.mark_notice();
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes the launcher's own lines.
+    pub fn say(&mut self, channel: Channel, text: impl Into<Bytes>) {
+        let mut bytes = text.into();
+        if bytes.is_empty() {
+            return;
+        }
+        if !bytes.ends_with(b"\n") {
+            bytes = [&bytes[..], b"\n"].concat().into();
+        }
+        let chunk = Chunk {
+            source: Source::Launcher,
+            label: Bytes::new(),
+            bytes,
+        };
+        self.give(self.stream(channel), |to| Task::Write(to, chunk));
+    }
+
+    /// Replaces the progress line, if stderr is a terminal. Empty text removes it.
+    pub fn show_progress(&mut self, text: String) {
+        let wanted = !text.is_empty() && crate::report::terminal::can_redraw();
+        if std::mem::replace(&mut self.shows_progress, wanted) || wanted {
+            self.give(self.stream(Channel::Stderr), |to| Task::Progress(to, text));
+        }
+    }
+
+    /// The user has typed a line, and the terminal has echoed it.
+    pub fn newline_echoed(&mut self) {
+        for channel in [Channel::Stdout, Channel::Stderr] {
+            let target = self.stream(channel);
+            if is_terminal(&target) {
+                self.give(target, Task::NewlineEchoed);
+            }
+        }
+    }
+
+    /// Lets go of what is held back. It has been written once `is_idle`.
+    pub fn finish(&mut self) {
+        self.lanes.flush();
+        if self.options.xml {
+            self.give(Target::Stdout, |to| Task::Verbatim(to, "</mpirun>\n"));
+        }
+    }
+
+    /// An error is the cause for which the job has to end.
+    pub fn written(&mut self, written: Written) -> Result<(), Cause> {
+        self.lanes.written(written).map_err(cause)
+    }
+
+    /// The count for the next `Request::Consumed`.
+    pub fn take_consumed(&mut self) -> u32 {
+        self.lanes.take_consumed()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_idle()
+    }
+
+    /// From now on drops the output for any stream, or for the files, that has not moved for that
+    /// long. Returns whether there was one, and when to call again.
+    pub fn give_up_stalled(
+        &mut self,
+        since: Instant,
+        streams: Duration,
+        files: Duration,
+    ) -> (bool, Option<Instant>) {
+        self.lanes
+            .give_up_stalled(Instant::now(), since, streams, files)
+    }
+
+    /// Scripts expect both files of every rank, also of one that wrote nothing.
+    fn create_files(&mut self, job: JobId, size: u32) {
+        if self.options.files.is_none() || self.options.patterns().next().is_some() {
+            return;
+        }
+        for rank in (0..size).map(Rank) {
+            for channel in [Channel::Stdout, Channel::Stderr] {
+                if let Some(file) = self.file(ProcId { job, rank }, channel) {
+                    self.give(file, |to| Task::Verbatim(to, ""));
+                }
+            }
+        }
+    }
+
+    fn route(&mut self, proc: ProcId, channel: Channel, bytes: &Bytes) {
+        let OutputOptions { tag, xml, .. } = self.options;
+        let now = || chrono::Local::now().format("%a %b %e %T %Y").to_string();
+        let time = self.options.timestamp.then(now);
+        let chunk = |label: String| Chunk {
+            source: Source::Rank(proc, channel),
+            label: label.into(),
+            bytes: bytes.clone(),
+        };
+        if let Some(file) = self.file(proc, channel) {
+            let chunk = chunk(self.names.label(proc, channel, tag, time.as_deref()));
+            self.give(file, |to| Task::Write(to, chunk));
+            if !self.options.files.as_ref().is_some_and(|files| files.copy) {
+                return;
+            }
+        }
+        let (target, label) = if xml {
+            let attributes = self.names.xml_attributes(proc, tag, time.as_deref());
+            (Target::Stdout, attributes)
+        } else {
+            let label = self.names.label(proc, channel, tag, time.as_deref());
+            (self.stream(channel), label)
+        };
+        self.give(target, |to| Task::Write(to, chunk(label)));
+    }
+
+    fn file(&self, proc: ProcId, channel: Channel) -> Option<Target> {
+        let layout = &self.options.files.as_ref()?.layout;
+        self.names.path(layout, proc, channel).map(Target::File)
+    }
+
+    fn stream(&self, channel: Channel) -> Target {
+        match channel {
+            Channel::Stderr if !self.joined => Target::Stderr,
+            _ => Target::Stdout,
+        }
+    }
+
+    fn give(&mut self, target: Target, task: impl FnOnce(Target) -> Task) {
+        self.lanes
+            .give(target, task, |target| manner(&self.options, target));
+    }
+}
+
+fn is_terminal(target: &Target) -> bool {
+    match target {
+        Target::Stdout => io::stdout().is_terminal(),
+        Target::Stderr => io::stderr().is_terminal(),
+        Target::File(_) => false,
+    }
+}
+
+fn manner(options: &OutputOptions, target: &Target) -> (Style, Policy) {
+    let style = if options.xml && *target == Target::Stdout {
+        Style::Xml
+    } else if options.tag.is_some() || options.timestamp {
+        Style::Labelled
+    } else {
+        Style::Plain
+    };
+    let unshared = matches!(target, Target::File(_)) && options.patterns().next().is_none();
+    let policy = Policy {
+        line_limit: if options.raw || unshared {
+            0
+        } else {
+            LINE_LIMIT
+        },
+        patience: if is_terminal(target) {
+            TERMINAL_PATIENCE
+        } else {
+            FILE_PATIENCE
+        },
+        labelled: style != Style::Plain,
+    };
+    (style, policy)
+}
+
+fn cause(WriteError { target, error }: WriteError) -> Cause {
+    let (name, is_stream) = match &target {
+        Target::Stdout => ("stdout".into(), true),
+        Target::Stderr => ("stderr".into(), true),
+        Target::File(path) => (path.to_string_lossy(), false),
+    };
+    let reader_gone = is_stream && error.kind() == io::ErrorKind::BrokenPipe;
+    Cause::Client {
+        why: format!("cannot write to {name}: {error}"),
+        status: if reader_gone { READER_GONE } else { 1 },
+    }
+}

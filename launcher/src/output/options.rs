@@ -9,7 +9,7 @@ pub struct OutputOptions {
     /// One XML document on stdout, which holds both streams.
     pub xml: bool,
     pub files: Option<FileOptions>,
-    /// Pass bytes on as they come, without tags and without keeping lines whole.
+    /// Pass bytes on as they come, without keeping lines whole.
     pub raw: bool,
 }
 
@@ -50,4 +50,20 @@ pub enum Layout {
         stdout: Option<String>,
         stderr: Option<String>,
     },
+}
+
+impl OutputOptions {
+    /// Hydra's file patterns, if those are the layout.
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+        let patterns = match self.files.as_ref().map(|files| &files.layout) {
+            Some(Layout::Patterns { stdout, stderr }) => [stdout.as_deref(), stderr.as_deref()],
+            _ => [None, None],
+        };
+        patterns.into_iter().flatten()
+    }
+
+    /// Whether labels or file names need each rank's host and pid.
+    pub fn needs_processes(&self) -> bool {
+        self.tag == Some(Tag::Detailed) || self.patterns().any(|pattern| pattern.contains("%h"))
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use state_machine::Signal;
+use state_machine::{JobOptions, Signal};
 
 use crate::output::OutputOptions;
 use crate::report::map::Format;
@@ -23,6 +23,18 @@ pub struct SessionOptions {
     /// Sent to the job's directory on every node.
     pub staged: Vec<daemon::StagedFile>,
     pub trace: crate::trace::Options,
+}
+
+impl SessionOptions {
+    /// Makes the job send and expect what this client needs.
+    pub(super) fn ask_of(&self, job: &mut JobOptions) {
+        job.report_ranks |= self.display_map.is_some()
+            || self.report_bindings
+            || self.proctable.is_some()
+            || self.output.needs_processes();
+        job.staging = !self.staged.is_empty();
+        job.trace |= self.trace.is_on();
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

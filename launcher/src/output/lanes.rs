@@ -1,0 +1,181 @@
+//! The writers' threads, and the account of what they have yet to write.
+//!
+//! stdout, stderr and the named files each have a lane, so a stalled stdout does not keep a report
+//! from stderr. A lane's thread starts with its first task.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use super::lines::Policy;
+use super::style::Style;
+use super::writer::{Target, Task, WriteError, Writer};
+
+const COUNT: usize = 3;
+
+/// News from a writer's thread, for `Output::written`.
+#[derive(Debug)]
+pub struct Written {
+    lane: usize,
+    tasks: Result<u64, WriteError>,
+}
+
+pub type Notify = Arc<dyn Fn(Written) + Send + Sync>;
+
+enum State {
+    Unused,
+    Open(mpsc::Sender<Task>),
+    /// It failed or was given up. Its tasks are dropped.
+    Closed,
+}
+
+struct Lane {
+    state: State,
+    given: u64,
+    done: u64,
+    /// When it last finished a task, or got one while it had none.
+    moved: Instant,
+}
+
+pub struct Lanes {
+    lanes: [Lane; COUNT],
+    /// For each notice that is not yet consumed, the tasks that each lane had by then.
+    unconsumed: VecDeque<[u64; COUNT]>,
+    working: Arc<AtomicUsize>,
+    notify: Notify,
+}
+
+fn index(target: &Target) -> usize {
+    match target {
+        Target::Stdout => 0,
+        Target::Stderr => 1,
+        Target::File(_) => 2,
+    }
+}
+
+impl Lane {
+    fn has_done(&self, tasks: u64) -> bool {
+        self.done >= tasks || matches!(self.state, State::Closed)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.has_done(self.given)
+    }
+
+    fn give(&mut self, task: Task) {
+        if let State::Open(tasks) = &self.state {
+            if self.is_idle() {
+                self.moved = Instant::now();
+            }
+            self.given += 1;
+            // A writer that has gone has said why.
+            let _ = tasks.send(task);
+        }
+    }
+}
+
+impl Lanes {
+    pub fn new(notify: Notify) -> Self {
+        Self {
+            lanes: std::array::from_fn(|_| Lane {
+                state: State::Unused,
+                given: 0,
+                done: 0,
+                moved: Instant::now(),
+            }),
+            unconsumed: VecDeque::new(),
+            working: Arc::default(),
+            notify,
+        }
+    }
+
+    /// `manner` is asked only when the target's lane starts.
+    pub fn give(
+        &mut self,
+        target: Target,
+        task: impl FnOnce(Target) -> Task,
+        manner: impl FnOnce(&Target) -> (Style, Policy),
+    ) {
+        let lane = index(&target);
+        if matches!(self.lanes[lane].state, State::Unused) {
+            let (style, policy) = manner(&target);
+            self.start(&target, Writer::new(style, policy, self.working.clone()));
+        }
+        self.lanes[lane].give(task(target));
+    }
+
+    fn start(&mut self, target: &Target, writer: Writer) {
+        let (sender, tasks) = mpsc::channel();
+        let (lane, notify) = (index(target), self.notify.clone());
+        let started = std::thread::Builder::new().spawn(move || {
+            let tell = |tasks| notify(Written { lane, tasks });
+            if let Err(error) = writer.run(&tasks, |count| tell(Ok(count))) {
+                tell(Err(error));
+            }
+        });
+        self.lanes[lane].state = State::Open(sender);
+        if let Err(error) = started {
+            let target = target.clone();
+            let tasks = Err(WriteError { target, error });
+            (self.notify)(Written { lane, tasks });
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.lanes.iter_mut().for_each(|it| it.give(Task::Flush));
+    }
+
+    pub fn written(&mut self, written: Written) -> Result<(), WriteError> {
+        let lane = &mut self.lanes[written.lane];
+        lane.moved = Instant::now();
+        lane.done += written.tasks.inspect_err(|_| lane.state = State::Closed)?;
+        Ok(())
+    }
+
+    /// A notice counts as consumed when all tasks given so far are done.
+    pub fn mark_notice(&mut self) {
+        self.unconsumed
+            .push_back(self.lanes.each_ref().map(|lane| lane.given));
+    }
+
+    /// The notices that were consumed since the last call. They are counted in order, because the
+    /// head takes each for the oldest.
+    pub fn take_consumed(&mut self) -> u32 {
+        let done = |marks: &&[u64; COUNT]| {
+            std::iter::zip(&self.lanes, *marks).all(|(lane, &tasks)| lane.has_done(tasks))
+        };
+        let count = self.unconsumed.iter().take_while(done).count();
+        self.unconsumed.drain(..count);
+        count as u32
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.lanes.iter().all(Lane::is_idle)
+    }
+
+    /// Gives up each lane that has not moved for its patience, counted from `since` at the
+    /// earliest. Returns whether there was one, and when to look again.
+    pub fn give_up_stalled(
+        &mut self,
+        now: Instant,
+        since: Instant,
+        streams: Duration,
+        files: Duration,
+    ) -> (bool, Option<Instant>) {
+        let (mut gave_up, mut next) = (false, None);
+        for (lane, patience) in self.lanes.iter_mut().zip([streams, streams, files]) {
+            if lane.is_idle() {
+                continue;
+            }
+            let deadline = lane.moved.max(since) + patience;
+            if deadline <= now {
+                lane.state = State::Closed;
+                gave_up = true;
+            } else {
+                next = Some(next.map_or(deadline, |other| deadline.min(other)));
+            }
+        }
+        (gave_up, next)
+    }
+}

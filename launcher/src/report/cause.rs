@@ -1,0 +1,275 @@
+//! Why a job ended: where, of what, and what to try.
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal as Named;
+use state_machine::{
+    Cause, DaemonFailure, DaemonFault, Ending, Fault, JobId, RankFailure, Signal, StartError,
+    StartStep,
+};
+
+use super::{Report, words};
+
+/// The report on `job`. `own` is the job that the user submitted.
+pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
+    let the_job = match job {
+        Some(job) if Some(job) != own => format!("job {job}"),
+        _ => "the job".to_owned(),
+    };
+    match cause {
+        Cause::Ranks(failures) => ranks(failures, own),
+        Cause::Refused(why) => Report::error(why),
+        Cause::Daemon(failure) => daemon(failure),
+        Cause::Unprepared { host, why } => {
+            Report::error(format!("the program never started on {host}: {why}")).advice(format!(
+                "check the space and permissions on {host}, or choose another --tmpdir"
+            ))
+        }
+        Cause::NodeLost { host, why } => Report::error(format!(
+            "{the_job} was ended, because {host} was lost: {why}"
+        ))
+        .advice(format!(
+            "check that {host} is up, and its kernel log; --debug-daemons shows its daemon's log"
+        )),
+        Cause::Timeout(limit) => Report::error(format!(
+            "{the_job} was ended at its time limit of {}",
+            words::duration(*limit)
+        )),
+        Cause::Interrupted(signal) => {
+            Report::note(format!("{the_job} was ended on {}", words::signal(*signal)))
+        }
+        Cause::Client { why, .. } => Report::error(why),
+        Cause::ClientGone => {
+            Report::error(format!("{the_job} was ended, because its client went away"))
+        }
+        Cause::Killed => Report::error(format!("{the_job} was ended by `rankrun dvm kill`")),
+        Cause::Shutdown => {
+            Report::error(format!("{the_job} was ended, because the DVM was stopped"))
+        }
+        Cause::Relative(relative) => {
+            Report::note(format!("{the_job} was ended along with job {relative}"))
+        }
+    }
+}
+
+/// Whether the ranks chose this ending, and so have had their say.
+pub fn is_deliberate(cause: &Cause) -> bool {
+    let chosen = |it: &RankFailure| matches!(it.fault, Fault::Exited(_) | Fault::Aborted { .. });
+    match cause {
+        Cause::Ranks(failures) => failures.iter().all(chosen),
+        Cause::Interrupted(_) | Cause::Relative(_) => true,
+        _ => false,
+    }
+}
+
+pub fn head_lost(run: &str) -> Report {
+    Report::error(format!("lost the connection to the head of {run}"))
+        .detail("The head was killed or has failed. Its daemons end the ranks by themselves.")
+}
+
+/// The first failure leads, with those equal to it. Other kinds get a line each.
+pub fn ranks(failures: &[RankFailure], own: Option<JobId>) -> Report {
+    let groups = words::grouped(failures, |it| (it.proc.job, &it.program, what(it)));
+    let mut groups = groups.iter();
+    let Some(leading) = groups.next() else {
+        return Report::error("a rank failed");
+    };
+    let first = leading[0];
+    let mut report = Report::error(sentence(leading, own));
+    if leading.len() > 1 && first.pid != 0 {
+        let (rank, host, pid) = (first.proc.rank, &first.host, first.pid);
+        report = report.detail(format!("the first was rank {rank} on {host} (pid {pid})"));
+    }
+    if let Fault::Aborted { message, .. } = &first.fault
+        && !matches!(message.trim(), "" | "N/A")
+    {
+        report = report.detail(format!("it said: {}", message.trim()));
+    }
+    let others = groups.by_ref().take(5);
+    report = report.details(others.map(|group| format!("also, {}", sentence(group, own))));
+    let more: usize = groups.map(Vec::len).sum();
+    report = report.details((more > 0).then(|| format!("and {more} more failed otherwise")));
+    match advice(first) {
+        Some(advice) => report.advice(advice),
+        None => report,
+    }
+}
+
+/// As in `rank 3 on node1 (pid 4711, ./solver) exited with status 2`.
+pub fn sentence(equal: &[&RankFailure], own: Option<JobId>) -> String {
+    let first = equal[0];
+    let ranks = words::ranks(equal.iter().map(|it| it.proc.rank));
+    let job = words::of_job(first.proc.job, own);
+    let hosts = words::hosts(equal.iter().map(|it| it.host.as_str()));
+    let process = match (equal.len(), first.pid) {
+        (_, 0) => String::new(),
+        (1, pid) => format!(" (pid {pid}, {})", first.program),
+        _ => format!(" ({})", first.program),
+    };
+    format!("{ranks}{job} on {hosts}{process} {}", what(first))
+}
+
+fn what(failure: &RankFailure) -> String {
+    match &failure.fault {
+        Fault::NotStarted(error) => {
+            let action = match error.step {
+                StartStep::Create => "create a process for",
+                StartStep::EnterDirectory => "enter the directory",
+                StartStep::Bind => "bind to cpus",
+                StartStep::Execute => "execute",
+            };
+            let reason = Errno::from_raw(error.errno).desc();
+            format!("never started: cannot {action} {}: {reason}", error.subject)
+        }
+        Fault::Exited(status) => words::ending(Ending::Exited(*status)),
+        &Fault::Signaled {
+            signal,
+            core_dumped,
+            out_of_memory,
+        } => words::ending(Ending::Signaled {
+            signal,
+            core_dumped,
+            out_of_memory,
+        }),
+        Fault::Aborted { code, .. } => format!("called MPI_Abort with code {code}"),
+        Fault::NotFinalized => "exited without calling MPI_Finalize".to_owned(),
+        Fault::NotInitialized => {
+            "exited without calling MPI_Init, where other ranks wait".to_owned()
+        }
+        Fault::Refused(why) => format!("could not be served: {why}"),
+    }
+}
+
+fn advice(failure: &RankFailure) -> Option<String> {
+    let host = &failure.host;
+    Some(match &failure.fault {
+        Fault::NotStarted(error) => return start_advice(error, host),
+        Fault::Exited(127) => {
+            format!("127 often means that a command or shared library is missing on {host}")
+        }
+        Fault::Exited(_) | Fault::Aborted { .. } => {
+            "look for the rank's own message above; --tag-output shows who wrote each line".into()
+        }
+        Fault::Signaled {
+            out_of_memory: true,
+            ..
+        } => "put fewer ranks on each node (-N), or ask the scheduler for more memory".into(),
+        Fault::Signaled { signal, .. } => return signal_advice(*signal, host),
+        Fault::NotFinalized => {
+            "call MPI_Finalize on every path, or pass --mca orte_allowed_exit_without_sync 1".into()
+        }
+        Fault::NotInitialized => "make every rank call MPI_Init, or none".into(),
+        Fault::Refused(_) => return None,
+    })
+}
+
+fn start_advice(error: &StartError, host: &str) -> Option<String> {
+    let subject = &error.subject;
+    Some(match (error.step, Errno::from_raw(error.errno)) {
+        (StartStep::Execute, Errno::ENOENT) if subject.contains('/') => format!(
+            "check that the file, and any interpreter it names, exists on {host}; --preload-binary sends it there"
+        ),
+        (StartStep::Execute, Errno::ENOENT) => {
+            format!("check the spelling and the PATH on {host}, or give the full path")
+        }
+        (StartStep::Execute, Errno::EACCES) => {
+            format!("check that {subject} is a file that you may execute (chmod +x)")
+        }
+        (StartStep::Execute, Errno::ENOEXEC) => {
+            format!("build it for {host}'s processor, or start a script with a #! line")
+        }
+        (StartStep::Execute, _) => return None,
+        (StartStep::EnterDirectory, _) => format!("give --wdir a directory that exists on {host}"),
+        (StartStep::Bind, _) => "--bind-to none".into(),
+        (StartStep::Create, _) => {
+            format!("run fewer ranks on {host}, or raise its limits (ulimit -n, ulimit -u)")
+        }
+    })
+}
+
+fn signal_advice(Signal(number): Signal, host: &str) -> Option<String> {
+    Some(match Named::try_from(number).ok()? {
+        Named::SIGSEGV | Named::SIGFPE | Named::SIGABRT => {
+            "allow core files (ulimit -c unlimited) and open the rank's in gdb".into()
+        }
+        Named::SIGBUS => format!("check that /dev/shm on {host} is not full"),
+        Named::SIGILL => format!("build the program for {host}'s processor"),
+        Named::SIGKILL => {
+            format!(
+                "look in the kernel's and the scheduler's log on {host} for a memory or time limit"
+            )
+        }
+        Named::SIGXCPU | Named::SIGXFSZ => {
+            format!("raise the limits on {host} (ulimit -t, ulimit -f)")
+        }
+        _ => return None,
+    })
+}
+
+fn daemon(failure: &DaemonFailure) -> Report {
+    let DaemonFailure { host, from, .. } = failure;
+    let agent = failure.command.split_whitespace().next().unwrap_or("it");
+    let agent = agent.rsplit('/').next().unwrap_or(agent);
+    let headline = match &failure.fault {
+        DaemonFault::NotRun(why) => format!("cannot start a daemon on {host}: {why}"),
+        DaemonFault::Ended(ending) => format!(
+            "cannot start a daemon on {host}: {agent} {} before the daemon reported",
+            words::ending(*ending)
+        ),
+        DaemonFault::Silent(waited) => {
+            format!(
+                "no daemon reported from {host} within {}",
+                words::duration(*waited)
+            )
+        }
+        DaemonFault::Unreachable(tried) => {
+            format!("the daemon on {host} runs, but {from} cannot reach it: {tried}")
+        }
+    };
+    let command = (!failure.command.is_empty())
+        .then(|| format!("command on {from}: {}", shortened(&failure.command)));
+    Report::error(headline)
+        .details(command)
+        .details(failure.stderr.iter().map(|line| format!("it said: {line}")))
+        .advice(daemon_advice(failure, agent))
+}
+
+/// The script that finds or installs the daemon on the other side would fill the screen.
+fn shortened(command: &str) -> String {
+    match command.char_indices().nth(200) {
+        Some((at, _)) => format!("{} ...", &command[..at]),
+        None => command.to_owned(),
+    }
+}
+
+fn daemon_advice(failure: &DaemonFailure, agent: &str) -> String {
+    let DaemonFailure { host, from, .. } = failure;
+    let said = |text: &str| failure.stderr.iter().any(|line| line.contains(text));
+    let probe = match agent {
+        "srun" => format!("srun -N 1 -w {host} true"),
+        "qrsh" => format!("qrsh -inherit {host} true"),
+        _ => format!("{agent} {host} true"),
+    };
+    match failure.fault {
+        DaemonFault::NotRun(_) => {
+            format!("install {agent} on {from}, or name another program with --mca plm_rsh_agent")
+        }
+        DaemonFault::Unreachable(_) => "choose a network with --mca oob_tcp_if_include, or ports \
+            that the firewall allows with --mca oob_tcp_dynamic_ipv4_ports"
+            .into(),
+        _ if failure.command.is_empty() => {
+            format!("run the daemon's command on {host}, and read its stderr")
+        }
+        _ if said("Could not resolve") => {
+            format!("check the spelling of {host}, and that {from} can look it up")
+        }
+        _ if said("Host key verification failed") => {
+            format!("`{probe}` on {from}, and check the host's key")
+        }
+        _ if said("Permission denied (") => {
+            format!(
+                "set up a key (ssh-copy-id {host}), so that `{probe}` on {from} needs no password"
+            )
+        }
+        _ => format!("`{probe}` on {from}, or `rankrun doctor -H {host}`"),
+    }
+}

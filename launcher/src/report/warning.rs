@@ -1,0 +1,44 @@
+//! What the user should know about a job that goes on.
+
+use state_machine::{JobId, Warning};
+
+use super::{Report, cause, words};
+
+/// `own` is the job that the user submitted.
+pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
+    match warning {
+        Warning::SlowDaemons { hosts, waited } => Report::warning(format!(
+            "after {}, no daemon has reported from {}",
+            words::duration(*waited),
+            words::list(hosts)
+        )),
+        Warning::Unresponsive { host, silent_for } => Report::warning(format!(
+            "the daemon on {host} has not answered for {}",
+            words::duration(*silent_for)
+        ))
+        .detail("The host can be reached, so it is overloaded or the daemon is stopped."),
+        Warning::Responsive { host } => Report::note(format!("the daemon on {host} answers again")),
+        Warning::NodeLost { host, why } => {
+            Report::warning(format!("{host} was lost, and the job goes on: {why}"))
+        }
+        Warning::RankFailed(failure) => Report::warning(format!(
+            "{}; the job goes on",
+            cause::sentence(&[failure], own)
+        )),
+        Warning::Lingered { host, waited } => Report::warning(format!(
+            "background processes on {host} still held the ranks' output after {}, and were ended",
+            words::duration(*waited)
+        ))
+        .advice("make the rank wait for them"),
+        Warning::Unconfirmed { host } => {
+            Report::warning(format!("{host} has not confirmed that its ranks are gone"))
+                .advice(format!("look for them on {host} once it answers"))
+        }
+        Warning::SpawnFailed { parent, cause } => Report::warning(format!(
+            "rank {}{} could not spawn a job: {}",
+            parent.rank,
+            words::of_job(parent.job, own),
+            cause::report(cause, None, own).headline()
+        )),
+    }
+}

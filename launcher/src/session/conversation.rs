@@ -1,0 +1,250 @@
+//! The loop of a session. It never blocks on anything but its next event.
+
+use std::io::Read;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use daemon::Sender;
+use nix::sys::signal::Signal as Named;
+use state_machine::{Cause, Feed, JobOptions, Notice, Occasion, Request, Signal};
+
+use super::ending::Ending;
+use super::feed::Feeder;
+use super::narrator::Narrator;
+use super::signals::{self, Caught};
+use super::{Event, Events, SessionOptions, Verbosity};
+use crate::output::Output;
+use crate::report::{Report, cause, words};
+use crate::trace::Recorder;
+
+/// How long Ctrl-Z waits for word that the ranks have stopped.
+const SUSPEND_PATIENCE: Duration = Duration::from_secs(1);
+/// Ranks that outlast a signal for this long are worth a line.
+const GRACE_NOTED_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Conversation<'a> {
+    options: &'a SessionOptions,
+    head: Sender,
+    events: Events,
+    output: Output,
+    narrator: Narrator<'a>,
+    recorder: Option<Recorder>,
+    stdin: Feeder,
+    staging: Option<Feeder>,
+    ending: Ending,
+    grace: Option<Duration>,
+    /// When to stop ourselves at the latest.
+    suspending: Option<Instant>,
+    /// The job's status, once there is nothing more to hear.
+    finished: Option<u8>,
+    /// The status of our own first failure, for a job that ended well.
+    own_failure: Option<u8>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(
+        head: Sender,
+        opening: &Request,
+        options: &'a SessionOptions,
+        events: Events,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let (job, apps) = match opening {
+            Request::Submit(spec) => (&spec.options, &spec.apps[..]),
+            _ => (&JobOptions::default(), &[][..]),
+        };
+        let programs = apps.iter().filter_map(|app| app.argv.first());
+        let programs = programs.map(|it| it.to_string_lossy().into_owned());
+        let pack = || daemon::pack(options.staged.clone());
+        let packed = job.staging.then(pack).transpose()?;
+        let recorder = Recorder::new(&options.trace, &options.run_name)?;
+        let writers = events.clone();
+        Ok(Self {
+            options,
+            head,
+            output: Output::new(&options.output, move |it| writers.send(Event::Written(it)))?,
+            narrator: Narrator::new(options, programs.collect()),
+            recorder: Some(recorder),
+            stdin: Feeder::stdin(events.clone()),
+            staging: packed
+                .map(|it| Feeder::Unasked(Feed::Staging, Box::new(it) as Box<dyn Read + Send>)),
+            events,
+            ending: Ending::new(job.grace, job.timeout),
+            grace: Some(job.grace),
+            suspending: None,
+            finished: None,
+            own_failure: None,
+        })
+    }
+
+    pub fn run(mut self, events: &Receiver<Event>) -> u8 {
+        loop {
+            let deadline = self.keep_deadlines();
+            match (self.finished, self.output.take_consumed()) {
+                (Some(0), _) if self.output.is_idle() => return self.own_failure.unwrap_or(0),
+                (Some(status), _) if self.output.is_idle() => return status,
+                (Some(_), _) | (None, 0) => {}
+                (None, count) => self.head.send(Request::Consumed(count)),
+            }
+            let first = match deadline {
+                Some(at) => events
+                    .recv_timeout(at.saturating_duration_since(Instant::now()))
+                    .ok(),
+                None => events.recv().ok(),
+            };
+            // Bounded, so that a flood cannot put off the deadlines.
+            for event in first.into_iter().chain(events.try_iter().take(256)) {
+                self.handle(event);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Notice(_) | Event::HeadLost if self.finished.is_some() => {}
+            Event::Notice(notice) => self.hear(&notice),
+            Event::HeadLost => {
+                self.say(Verbosity::Quiet, &cause::head_lost(&self.options.run_name));
+                self.finish(1);
+            }
+            Event::Signal(caught) => self.catch(caught),
+            Event::Written(written) => {
+                if let Err(cause) = self.output.written(written) {
+                    self.fail(cause);
+                }
+            }
+            Event::NewlineEchoed => self.output.newline_echoed(),
+            Event::Failed(cause) => self.fail(cause),
+        }
+    }
+
+    fn hear(&mut self, notice: &Notice) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.note(notice);
+        }
+        self.output.note(notice);
+        if let Err(cause) = self.narrator.tell(notice, &mut self.output) {
+            self.fail(cause);
+        }
+        match *notice {
+            Notice::Credit(Feed::Stdin, credit) => {
+                self.stdin.grant(credit, &self.head, &self.events);
+            }
+            Notice::Credit(Feed::Staging, credit) => {
+                if let Some(staging) = &mut self.staging {
+                    staging.grant(credit, &self.head, &self.events);
+                }
+            }
+            Notice::Mapped { .. } => self.ending.launched(Instant::now()),
+            Notice::Status(Occasion::Timeout(_), _) => self.ending.timed_out(Instant::now()),
+            Notice::Status(Occasion::Asked, _) => self.suspend(),
+            Notice::Finished(status) => self.finish(status),
+            _ => {}
+        }
+    }
+
+    fn catch(&mut self, caught: Caught) {
+        let now = Instant::now();
+        match caught {
+            Caught::End(signal) => {
+                if self.ending.signaled(signal, now) {
+                    self.head.send(Request::Stop(Cause::Interrupted(signal)));
+                }
+            }
+            Caught::Forward(signal) => self.head.send(Request::Signal(signal)),
+            Caught::Suspend => {
+                // Ranks have no shell, and the kernel drops TSTP for such process groups.
+                self.head
+                    .send(Request::Signal(Signal(Named::SIGSTOP as i32)));
+                // The head may stop with us. A status comes back only after the signal has
+                // reached every node.
+                self.head.send(Request::Status { stacks: false });
+                self.suspending = Some(now + SUSPEND_PATIENCE);
+            }
+            Caught::Resume => {
+                self.suspending = None;
+                self.head.send(Request::Signal(Signal::CONT));
+            }
+        }
+    }
+
+    fn suspend(&mut self) {
+        if self.suspending.take().is_some() {
+            signals::act_by_default(Caught::Suspend);
+        }
+    }
+
+    fn fail(&mut self, cause: Cause) {
+        self.own_failure.get_or_insert(cause.status());
+        self.narrator.failed(None, &cause, &mut self.output);
+        if self.finished.is_none() && self.ending.failed() {
+            self.head.send(Request::Stop(cause));
+        }
+    }
+
+    fn finish(&mut self, status: u8) {
+        self.finished = Some(status);
+        if let Some(Err(error)) = self.recorder.take().map(Recorder::finish) {
+            let why = error.to_string();
+            self.fail(Cause::Client { why, status: 1 });
+        }
+        self.output.finish();
+    }
+
+    fn say(&mut self, from: Verbosity, report: &Report) {
+        self.narrator.say(from, report, &mut self.output);
+    }
+
+    /// Does what is due, and returns when the next thing will be.
+    fn keep_deadlines(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        if self.suspending.is_some_and(|at| at <= now) {
+            self.suspend();
+        }
+        let for_the_job = self.await_job(now);
+        let for_readers = self.await_readers();
+        [self.suspending, for_the_job, for_readers]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn await_job(&mut self, now: Instant) -> Option<Instant> {
+        let (signal, since) = self
+            .ending
+            .interrupted()
+            .filter(|_| self.finished.is_none())?;
+        if now < since + GRACE_NOTED_AFTER {
+            return Some(since + GRACE_NOTED_AFTER);
+        }
+        if let Some(grace) = self.grace.take() {
+            let note = format!(
+                "the ranks have {} to end; another Ctrl-C kills them at once",
+                words::duration(grace)
+            );
+            self.say(Verbosity::Normal, &Report::note(note));
+        }
+        let deadline = self.ending.head_deadline()?;
+        if now < deadline {
+            return Some(deadline);
+        }
+        let report = Report::error("the head has not confirmed that the job has ended");
+        self.say(Verbosity::Quiet, &report);
+        self.finish(Cause::Interrupted(signal).status());
+        None
+    }
+
+    fn await_readers(&mut self) -> Option<Instant> {
+        let hurry = self.ending.hurry()?;
+        loop {
+            let (gave_up, next) =
+                self.output
+                    .give_up_stalled(hurry.since, hurry.streams, hurry.files);
+            if !gave_up {
+                return next;
+            }
+            self.own_failure.get_or_insert(hurry.cause.status());
+            let report = Report::warning("output was dropped, because nothing was reading it");
+            self.say(Verbosity::Quiet, &report);
+        }
+    }
+}

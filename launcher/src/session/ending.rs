@@ -1,0 +1,169 @@
+//! When to stop the job, and how long to wait for it and for the readers. No I/O and no clock.
+//!
+//! As a rule we wait as long as a reader takes. Once the user or the time limit has asked for the
+//! end, every wait has a bound.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal as Named;
+use state_machine::{Cause, Signal};
+
+/// How long a stream or the files may stand still once the end was asked for.
+const STREAM_PATIENCE: Duration = Duration::from_secs(1);
+const FILE_PATIENCE: Duration = Duration::from_secs(30);
+/// Both, once it was asked for twice.
+const FORCED_PATIENCE: Duration = Duration::from_millis(200);
+/// How long the head may take beyond the grace period.
+const HEAD_PATIENCE: Duration = Duration::from_secs(15);
+const FORCED_HEAD_PATIENCE: Duration = Duration::from_secs(3);
+/// `timeout` and some schedulers send TERM both to a process and to its group.
+const ECHO: Duration = Duration::from_millis(100);
+
+pub struct Ending {
+    grace: Duration,
+    timeout: Option<Duration>,
+    time_up: Option<Instant>,
+    /// The head takes a second `Stop` for an order to kill.
+    stop_sent: bool,
+    interrupted: Option<(Signal, Instant)>,
+    forced: Option<Instant>,
+}
+
+/// From `since` on, output that stands still for this long is dropped.
+pub struct Hurry {
+    pub since: Instant,
+    pub streams: Duration,
+    pub files: Duration,
+    pub cause: Cause,
+}
+
+impl Ending {
+    pub fn new(grace: Duration, timeout: Option<Duration>) -> Self {
+        Self {
+            grace,
+            timeout,
+            time_up: None,
+            stop_sent: false,
+            interrupted: None,
+            forced: None,
+        }
+    }
+
+    /// The job has left the queue, so its time runs.
+    pub fn launched(&mut self, now: Instant) {
+        let limit = self.timeout.and_then(|timeout| now.checked_add(timeout));
+        self.time_up = self.time_up.or(limit);
+    }
+
+    pub fn timed_out(&mut self, now: Instant) {
+        self.time_up = Some(self.time_up.map_or(now, |at| at.min(now)));
+    }
+
+    /// The client cannot go on. Returns whether to send `Stop`.
+    pub fn failed(&mut self) -> bool {
+        !std::mem::replace(&mut self.stop_sent, true)
+    }
+
+    /// Returns whether to send `Stop`.
+    pub fn signaled(&mut self, signal: Signal, now: Instant) -> bool {
+        let Some((_, first)) = self.interrupted else {
+            self.interrupted = Some((signal, now));
+            return self.failed();
+        };
+        // A terminal that closes sends HUP through both the shell and the kernel.
+        let insists = match Named::try_from(signal.0) {
+            Ok(Named::SIGHUP) => false,
+            Ok(Named::SIGTERM) => now >= first + ECHO,
+            _ => true,
+        };
+        if insists {
+            self.forced.get_or_insert(now);
+        }
+        insists
+    }
+
+    /// The signal with which the user first asked for the end, and when.
+    pub fn interrupted(&self) -> Option<(Signal, Instant)> {
+        self.interrupted
+    }
+
+    pub fn hurry(&self) -> Option<Hurry> {
+        let (since, cause) = match self.interrupted {
+            Some((signal, at)) => (at, Cause::Interrupted(signal)),
+            None => (
+                self.time_up?,
+                Cause::Timeout(self.timeout.unwrap_or_default()),
+            ),
+        };
+        let patience = |usual| self.forced.map_or(usual, |_| FORCED_PATIENCE);
+        Some(Hurry {
+            since,
+            streams: patience(STREAM_PATIENCE),
+            files: patience(FILE_PATIENCE),
+            cause,
+        })
+    }
+
+    /// When to leave without the head's last word.
+    pub fn head_deadline(&self) -> Option<Instant> {
+        let (_, interrupted) = self.interrupted?;
+        match self.forced {
+            Some(forced) => Some(forced + FORCED_HEAD_PATIENCE),
+            None => interrupted.checked_add(self.grace.saturating_add(HEAD_PATIENCE)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HUP: Signal = Signal(1);
+    const INT: Signal = Signal(2);
+
+    fn ending() -> (Ending, Instant) {
+        let timeout = Some(Duration::from_secs(60));
+        (
+            Ending::new(Duration::from_secs(10), timeout),
+            Instant::now(),
+        )
+    }
+
+    #[test]
+    fn a_second_interrupt_kills_and_shortens_the_waits() {
+        let (mut ending, now) = ending();
+        assert!(ending.signaled(INT, now));
+        let patient = ending.head_deadline();
+        assert!(ending.signaled(INT, now));
+        assert!(ending.head_deadline() < patient);
+        assert_eq!(ending.hurry().unwrap().files, FORCED_PATIENCE);
+    }
+
+    #[test]
+    fn a_signal_that_arrives_twice_leaves_the_grace_period_alone() {
+        let (mut ending, now) = ending();
+        assert!(ending.signaled(Signal::TERM, now));
+        assert!(!ending.signaled(Signal::TERM, now + ECHO / 2));
+        assert!(!ending.signaled(HUP, now + ECHO));
+        assert!(ending.signaled(Signal::TERM, now + ECHO));
+    }
+
+    #[test]
+    fn ctrl_c_that_also_ends_the_reader_is_one_request_in_either_order() {
+        let (mut reader_first, now) = ending();
+        assert!(reader_first.failed());
+        assert!(!reader_first.signaled(INT, now));
+        let (mut signal_first, now) = ending();
+        assert!(signal_first.signaled(INT, now));
+        assert!(!signal_first.failed());
+    }
+
+    #[test]
+    fn the_time_limit_runs_from_the_first_launch() {
+        let (mut ending, now) = ending();
+        assert!(ending.hurry().is_none());
+        ending.launched(now);
+        ending.launched(now + ECHO);
+        assert_eq!(ending.hurry().unwrap().since, now + Duration::from_secs(60));
+    }
+}
