@@ -17,11 +17,11 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockop
 use nix::unistd::geteuid;
 
 use super::wire::VERSION;
+use crate::local::{directory_prefix, scratch_roots};
 
 const SOCKET: &str = "head.socket";
 /// Lines of text: the version, the pid, whether the head is persistent, and the run's name.
 const CARD: &str = "head.card";
-const RUN_DIRECTORY_PREFIX: &str = "rankrun";
 
 /// A head that runs on this node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +32,9 @@ pub struct HeadInfo {
     pub persistent: bool,
 }
 
-/// This user's live heads, by pid. Without a root, those under `TMPDIR` and `/tmp`.
+/// This user's live heads, by pid. Without a root, those under `TMPDIR` and its fallbacks.
 pub fn running_heads(scratch_root: Option<&OsStr>) -> Vec<HeadInfo> {
-    let roots = match scratch_root {
-        Some(root) => vec![root.into()],
-        None => vec![std::env::temp_dir(), "/tmp".into()],
-    };
+    let roots = scratch_roots(scratch_root);
     let roots: BTreeSet<_> = roots.iter().flat_map(fs::canonicalize).collect();
     let entries = roots.iter().flat_map(fs::read_dir).flatten().flatten();
     let mut heads: Vec<_> = entries
@@ -54,7 +51,7 @@ fn is_own_run_directory(entry: &fs::DirEntry) -> bool {
         found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0
     };
     name.as_encoded_bytes()
-        .starts_with(RUN_DIRECTORY_PREFIX.as_bytes())
+        .starts_with(directory_prefix().as_bytes())
         && entry.metadata().is_ok_and(is_private)
 }
 

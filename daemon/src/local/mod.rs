@@ -1,29 +1,225 @@
 //! This node's ranks, with their streams, sockets and files.
+//!
+//! It carries out the state machine's `LocalEffect`s and sends it `LocalEvent`s. The processes
+//! themselves belong to the keeper, which passes their streams to the daemon.
 
+mod connections;
+mod jobs;
+mod keeper_link;
+mod listeners;
+mod output;
+mod peer;
+mod ranks;
+mod scratch;
+mod socket;
+mod stdin;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::OsString;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs, process};
 
-use state_machine::{Event, LocalEffect};
-use tokio::sync::mpsc::UnboundedSender;
+use nix::unistd::geteuid;
+use placement::Topology;
+use state_machine::{
+    Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, Span, Surroundings,
+};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
+use tokio::time::timeout;
 
-use crate::NodeSettings;
+use self::connections::Connections;
+use self::jobs::Jobs;
+use self::keeper_link::KeeperLink;
+pub(crate) use self::scratch::{directory_prefix, scratch_roots};
 use crate::keeper::Keeper;
+use crate::keeper::protocol::Order;
+use crate::node::{self, Localities};
+use crate::{Events, NodeSettings, clock};
 
-pub(crate) struct Local {
-    directory: Option<PathBuf>,
+/// The most that `ReadFile` reads.
+const LARGEST_FILE: u64 = 16 << 20;
+/// How long a shutdown waits for the threads that write to the run's directory.
+const WRITERS_LIMIT: Duration = Duration::from_secs(2);
+
+/// Without its parts it has sent `Broken`, and does nothing.
+pub(crate) struct Local(Option<Rc<Parts>>);
+
+/// What the tasks of this module share.
+struct Parts {
+    news: News,
+    keeper: KeeperLink,
+    connections: Rc<Connections>,
+    directory: OnceCell<PathBuf>,
+    layout: OnceCell<(Arc<Topology>, Localities)>,
+    jobs: RefCell<Jobs>,
+    /// It writes into the run's directory.
+    survey: Cell<Option<JoinHandle<()>>>,
+}
+
+#[derive(Clone)]
+struct News(Events);
+
+impl News {
+    fn send(&self, event: LocalEvent) {
+        // Nobody listens once the daemon is on its way out.
+        let _ = self.0.send(Event::Local(event));
+    }
 }
 
 impl Local {
     /// Call it inside a `LocalSet`.
-    pub(crate) fn start(_: Keeper, _: &NodeSettings, _: UnboundedSender<Event>) -> Self {
-        Self { directory: None }
+    pub(crate) fn start(keeper: Keeper, settings: &NodeSettings, events: Events) -> Self {
+        let news = News(events);
+        match Parts::new(keeper, news.clone()) {
+            Ok(parts) => {
+                spawn_local(Rc::clone(&parts).follow_keeper());
+                if let Err(why) = parts.set_up(settings) {
+                    news.send(LocalEvent::Broken(why));
+                }
+                Self(Some(parts))
+            }
+            Err(error) => {
+                let why = format!("cannot watch the keeper process: {error}");
+                news.send(LocalEvent::Broken(why));
+                Self(None)
+            }
+        }
     }
 
     /// The run's private directory. Without one, `Broken` has been sent.
     pub(crate) fn directory(&self) -> Option<&Path> {
-        self.directory.as_deref()
+        self.0.as_ref()?.directory.get().map(PathBuf::as_path)
     }
 
-    pub(crate) fn apply(&mut self, _: LocalEffect) {}
+    pub(crate) fn apply(&mut self, effect: LocalEffect) {
+        let Some(parts) = &self.0 else { return };
+        match effect {
+            LocalEffect::Prepare(job, preparation) => parts.prepare(job, preparation),
+            LocalEffect::Spawn(batch) => parts.spawn(batch),
+            LocalEffect::Signal(job, ranks, signal) => {
+                parts.keeper.order(&Order::Signal(job, ranks, signal));
+            }
+            LocalEffect::Credit(job, bytes) => parts.credit(job, bytes),
+            LocalEffect::Feed(job, feed, bytes) => parts.feed(job, feed, bytes),
+            LocalEffect::Sweep(job) => parts.sweep(job),
+            LocalEffect::RegisterCleanup(job, paths) => parts.register(job, paths),
+            LocalEffect::Release(job) => parts.release(job),
+            LocalEffect::Send(connection, bytes) => parts.connections.send(connection, bytes),
+            LocalEffect::Close(connection) => parts.connections.close(connection),
+            LocalEffect::Inspect {
+                errand,
+                pids,
+                stacks,
+            } => inspect(parts.news.clone(), errand, pids, stacks),
+            LocalEffect::ReadFile(errand, path) => read_file(parts.news.clone(), errand, path),
+        }
+    }
 
-    pub(crate) async fn shutdown(self) {}
+    /// Afterwards no process or file of the run is left on this node.
+    pub(crate) async fn shutdown(self) {
+        let Some(parts) = self.0 else { return };
+        // What is written to the run's directory while it is being removed would stay.
+        let writers = async {
+            if let Some(survey) = parts.survey.take() {
+                let _ = survey.await;
+            }
+            parts.stop_all_staging().await;
+        };
+        let _ = timeout(WRITERS_LIMIT, writers).await;
+        if !parts.keeper.dismiss().await {
+            parts.clean_up_for_keeper();
+        }
+    }
+}
+
+impl Parts {
+    fn new(keeper: Keeper, news: News) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self {
+            connections: Connections::new(news.clone(), keeper.descriptor_limit),
+            keeper: KeeperLink::new(keeper)?,
+            news,
+            directory: OnceCell::new(),
+            layout: OnceCell::new(),
+            jobs: RefCell::default(),
+            survey: Cell::new(None),
+        }))
+    }
+
+    fn set_up(self: &Rc<Self>, settings: &NodeSettings) -> Result<(), String> {
+        let own =
+            |directory: Option<&Path>| self.keeper.order(&Order::Own(directory.map(Into::into)));
+        let directory = scratch::make_run_directory(settings.scratch_root.as_deref(), own)?;
+        let directory = self.directory.get_or_init(|| directory);
+
+        let endpoints = listeners::listen(directory, &self.connections)?;
+
+        let began = clock::now();
+        let (settings, place) = (settings.clone(), directory.clone());
+        let survey = spawn_blocking(move || node::survey(&settings, &place));
+        let parts = Rc::clone(self);
+        let task = spawn_local(async move {
+            match survey.await.unwrap_or_else(|error| Err(error.to_string())) {
+                Ok(survey) => {
+                    let activity = Activity::Topology;
+                    let _ = parts.news.0.send(Event::Timed(Span { activity, began }));
+                    parts.announce(survey, endpoints);
+                }
+                Err(why) => parts.news.send(LocalEvent::Broken(why)),
+            }
+        });
+        self.survey.set(Some(task));
+        Ok(())
+    }
+
+    fn announce(&self, survey: node::Survey, endpoints: Endpoints) {
+        let layout = (Arc::clone(&survey.topology), survey.localities);
+        self.layout.get_or_init(|| layout);
+        self.news.send(LocalEvent::Ready(Box::new(Surroundings {
+            hostname: survey.hostname,
+            pid: process::id(),
+            uid: geteuid().as_raw(),
+            environment: env::vars_os().collect(),
+            topology: survey.topology,
+            hardware: survey.hardware,
+            endpoints: Endpoints {
+                topology_xml: survey.topology_xml,
+                topology_xml_file: survey.topology_xml_file,
+                shared_topology: survey.shared_topology,
+                ..endpoints
+            },
+        })));
+    }
+}
+
+fn inspect(news: News, errand: Errand, pids: Vec<u32>, stacks: bool) {
+    spawn_local(async move {
+        let inspections = node::inspect(pids, stacks).await;
+        news.send(LocalEvent::Inspected(errand, inspections));
+    });
+}
+
+fn read_file(news: News, errand: Errand, path: OsString) {
+    spawn_blocking(move || {
+        let path = Path::new(&path);
+        let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
+        news.send(LocalEvent::FileRead(errand, text));
+    });
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    // Opening a FIFO could wait for ever.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    let mut file = fs::File::open(path)?.take(LARGEST_FILE + 1);
+    if file.read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
+        let limit = LARGEST_FILE >> 20;
+        return Err(io::Error::other(format!("larger than {limit} MiB")));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

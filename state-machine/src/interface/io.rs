@@ -143,7 +143,7 @@ pub struct Prepared {
 }
 
 /// All of a job's ranks on this node.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct SpawnBatch {
     pub job: JobId,
     pub programs: Vec<Program>,

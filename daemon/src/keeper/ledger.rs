@@ -1,0 +1,290 @@
+//! The keeper's record of its jobs and their ranks: signalling, reaping and clearing them.
+//!
+//! Children are reaped only here, under the ledger's lock. A pid in the ledger has not been reaped,
+//! so it cannot have been reused.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::sys::signal::{Signal::SIGCHLD, kill};
+use nix::unistd::Pid;
+use state_machine::{Ending, JobId, ProcId, Rank, Signal, SpawnBatch};
+
+use super::out_of_memory::KillCounter;
+use super::processes;
+use super::protocol::Report;
+use super::strays::{Claim, Strays};
+
+/// How long killed processes may take to go. One that waits for a dead file server never does.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Ledger {
+    reports: Arc<OwnedFd>,
+    jobs: BTreeMap<JobId, Job>,
+    running: HashMap<Pid, ProcId>,
+    starting: Vec<Starting>,
+    strays: Strays,
+    kill_counter: KillCounter,
+    jobs_begun: u64,
+}
+
+struct Job {
+    /// Its place in the order of spawning.
+    sequence: u64,
+    mark: OsString,
+    /// The ranks that have not ended.
+    ranks: HashMap<Rank, State>,
+    /// The process groups of all its ranks, ended ones too.
+    groups: HashSet<Pid>,
+    /// The ranks that the keeper has sent `KILL`.
+    killed: HashSet<Rank>,
+    memory_kills_before: Option<u64>,
+    /// Set once the job is being cleared.
+    give_up_at: Option<Instant>,
+}
+
+enum State {
+    /// With the signals that it is owed.
+    Unstarted(Vec<Signal>),
+    Running(Pid),
+}
+
+/// A rank that a spawner is busy with. It may end before the spawner has reported its start.
+struct Starting {
+    proc: ProcId,
+    /// The kernel fills it in before the child runs.
+    pid: Arc<AtomicI32>,
+    ended: Option<ExitStatus>,
+}
+
+impl Ledger {
+    pub fn new(reports: Arc<OwnedFd>) -> Self {
+        Self {
+            reports,
+            jobs: BTreeMap::new(),
+            running: HashMap::new(),
+            starting: Vec::new(),
+            strays: Strays::default(),
+            kill_counter: KillCounter::find(),
+            jobs_begun: 0,
+        }
+    }
+
+    pub fn add_job(&mut self, batch: &SpawnBatch) {
+        self.jobs_begun += 1;
+        let unstarted = |rank| (rank, State::Unstarted(Vec::new()));
+        let job = Job {
+            sequence: self.jobs_begun,
+            mark: batch.mark.clone(),
+            ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
+            groups: HashSet::new(),
+            killed: HashSet::new(),
+            memory_kills_before: None,
+            give_up_at: None,
+        };
+        self.jobs.insert(batch.job, job);
+    }
+
+    /// Notes the kernel's count of out-of-memory kills, to compare with when a rank is killed.
+    pub fn count_memory_kills(&mut self, job: JobId, read: Option<u64>) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            job.memory_kills_before = read;
+        }
+    }
+
+    pub fn kill_counter(&self) -> KillCounter {
+        self.kill_counter.clone()
+    }
+
+    /// Where the kernel is to put the rank's pid, or `None` if the rank is no longer wanted.
+    pub fn begin_start(&mut self, proc: ProcId) -> Option<Arc<AtomicI32>> {
+        self.jobs
+            .get(&proc.job)
+            .filter(|job| job.give_up_at.is_none())?;
+        let pid = Arc::new(AtomicI32::new(0));
+        self.starting.push(Starting {
+            proc,
+            pid: Arc::clone(&pid),
+            ended: None,
+        });
+        Some(pid)
+    }
+
+    /// Call it once the daemon has been told whether the rank started.
+    pub fn finish_start(&mut self, proc: ProcId, pid: Option<Pid>) {
+        let position = self.starting.iter().position(|it| it.proc == proc);
+        let ended = position.and_then(|position| self.starting.swap_remove(position).ended);
+        let Some(job) = self.jobs.get_mut(&proc.job) else {
+            return;
+        };
+        job.groups.extend(pid);
+        match (pid, ended) {
+            (Some(pid), None) => {
+                self.running.insert(pid, proc);
+                let before = job.ranks.insert(proc.rank, State::Running(pid));
+                if let Some(State::Unstarted(owed)) = before {
+                    owed.into_iter().for_each(|it| job.signal(proc.rank, it));
+                }
+                return;
+            }
+            (Some(_), Some(status)) => self.rank_ended(proc, status),
+            (None, _) => drop(job.ranks.remove(&proc.rank)),
+        }
+        if self.jobs[&proc.job].ranks.is_empty() {
+            // This is a spawner's thread, and only the main one settles.
+            let _ = kill(Pid::this(), SIGCHLD);
+        }
+    }
+
+    /// Kills a rank that is still being started, whose `exec` may be stuck on a file server.
+    pub fn kill_starting(&self, proc: ProcId) {
+        let unreaped = |it: &&Starting| it.proc == proc && it.ended.is_none();
+        if let Some(pid) = self.starting.iter().find(unreaped).and_then(Starting::pid) {
+            processes::signal_with_group(pid, Signal::KILL);
+        }
+    }
+
+    pub fn signal(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
+        for &rank in ranks {
+            if let Some(job) = self.jobs.get_mut(&id) {
+                job.signal(rank, signal);
+            }
+            if signal == Signal::KILL {
+                self.kill_starting(ProcId { job: id, rank });
+            }
+        }
+    }
+
+    pub fn clear(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.give_up_at.get_or_insert(Instant::now() + PATIENCE);
+            let ranks: Vec<_> = job.ranks.keys().copied().collect();
+            self.signal(id, &ranks, Signal::KILL);
+        }
+    }
+
+    pub fn clear_all(&mut self) {
+        let ids: Vec<_> = self.jobs.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.clear(id));
+    }
+
+    /// Reaps, kills the strays that are due, and reports the jobs of which nothing is left. While
+    /// a job is being cleared, it returns the time by which it must be called again.
+    pub fn settle(&mut self) -> Option<Instant> {
+        let childless = self.reap();
+        let is_over = |job: &Job| job.ranks.is_empty() || job.give_up_at.is_some();
+        if !self.jobs.values().any(is_over) {
+            return None;
+        }
+        let haunted = if childless {
+            HashSet::new()
+        } else {
+            self.sweep()
+        };
+        let now = Instant::now();
+        self.jobs.retain(|id, job| {
+            let gone = job.ranks.is_empty() && !haunted.contains(id);
+            let cleared = gone || job.give_up_at.is_some_and(|limit| limit <= now);
+            if cleared {
+                let _ = Report::Cleared(*id).send(&self.reports, &[]);
+            }
+            !cleared
+        });
+        self.jobs.values().filter_map(|job| job.give_up_at).min()
+    }
+
+    /// Kills the strays that are due, and returns the jobs that have to wait for some.
+    fn sweep(&mut self) -> HashSet<JobId> {
+        let mut orphans = processes::adopted_children();
+        orphans.retain(|pid| {
+            !self.running.contains_key(pid) && !self.starting.iter().any(|it| it.is(*pid))
+        });
+        let claims = self.jobs.iter().map(|(id, job)| Claim {
+            job: *id,
+            sequence: job.sequence,
+            mark: &job.mark,
+            groups: &job.groups,
+            clearing: job.give_up_at.is_some(),
+        });
+        self.strays.sweep(&orphans, &claims.collect::<Vec<_>>())
+    }
+
+    /// True if the keeper has no child left.
+    fn reap(&mut self) -> bool {
+        loop {
+            let mut status = 0;
+            // SAFETY: `status` is valid for the write. nix's wrapper rejects real-time signals.
+            let pid = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+                0 => return false,
+                ..0 => return true,
+                pid => Pid::from_raw(pid),
+            };
+            let status = ExitStatus::from_raw(status);
+            if let Some(proc) = self.running.remove(&pid) {
+                self.rank_ended(proc, status);
+            } else if let Some(starting) = self.starting.iter_mut().find(|it| it.is(pid)) {
+                starting.ended = Some(status);
+            } else {
+                self.strays.forget(pid);
+            }
+        }
+    }
+
+    fn rank_ended(&mut self, proc: ProcId, status: ExitStatus) {
+        let Some(job) = self.jobs.get_mut(&proc.job) else {
+            return;
+        };
+        job.ranks.remove(&proc.rank);
+        let ending = match status.signal().map(Signal) {
+            Some(signal) => Ending::Signaled {
+                signal,
+                core_dumped: status.core_dumped(),
+                out_of_memory: signal == Signal::KILL
+                    && !job.killed.contains(&proc.rank)
+                    && (job.memory_kills_before)
+                        .is_some_and(|before| self.kill_counter.read() > Some(before)),
+            },
+            None => Ending::Exited(status.code().unwrap_or_default() as u8),
+        };
+        let _ = Report::Exited(proc, ending).send(&self.reports, &[]);
+    }
+}
+
+impl Job {
+    fn signal(&mut self, rank: Rank, signal: Signal) {
+        if signal == Signal::KILL {
+            self.killed.insert(rank);
+        }
+        match self.ranks.get_mut(&rank) {
+            Some(State::Unstarted(owed)) => owed.push(signal),
+            Some(State::Running(pid)) => processes::signal_with_group(*pid, unblockable(signal)),
+            None => {}
+        }
+    }
+}
+
+/// A rank that ignored a request to stop would spin while its peers are stopped.
+fn unblockable(signal: Signal) -> Signal {
+    match signal.0 {
+        libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => Signal(libc::SIGSTOP),
+        _ => signal,
+    }
+}
+
+impl Starting {
+    fn pid(&self) -> Option<Pid> {
+        let pid = self.pid.load(Ordering::Relaxed);
+        (pid > 0).then(|| Pid::from_raw(pid))
+    }
+
+    fn is(&self, pid: Pid) -> bool {
+        self.ended.is_none() && self.pid() == Some(pid)
+    }
+}

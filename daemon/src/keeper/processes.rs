@@ -1,0 +1,117 @@
+//! Finding processes through `/proc`, and signalling them.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{Signal::SIGKILL, Signal::SIGSTOP, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::{Pid, getpgid};
+use state_machine::Signal;
+
+use super::setup;
+
+/// The variables with which a process was started.
+pub(super) struct Environment(Vec<u8>);
+
+impl Environment {
+    pub fn of(pid: Pid) -> Self {
+        Self(fs::read(format!("/proc/{pid}/environ")).unwrap_or_default())
+    }
+
+    pub fn has(&self, entry: &OsStr) -> bool {
+        !entry.is_empty() && (self.0.split(|byte| *byte == 0)).any(|it| it == entry.as_bytes())
+    }
+}
+
+struct Lineage {
+    pid: Pid,
+    parent: Pid,
+    session: Pid,
+}
+
+impl Lineage {
+    fn of(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before these fields may hold any byte.
+        let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let field = |index| fields.split_whitespace().nth(index).and_then(parse_pid);
+        Some(Self {
+            pid,
+            parent: field(1)?,
+            session: field(3)?,
+        })
+    }
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    text.parse().ok().map(Pid::from_raw)
+}
+
+fn all_processes() -> impl Iterator<Item = Lineage> {
+    (fs::read_dir("/proc").into_iter().flatten())
+        .filter_map(|entry| Lineage::of(parse_pid(entry.ok()?.file_name().to_str()?)?))
+}
+
+/// The orphans that have passed to this process, and perhaps its other children too.
+pub(super) fn adopted_children() -> Vec<Pid> {
+    let this = Pid::this();
+    // The kernel gives orphans to the main thread. Ranks are the children of other threads.
+    let mut children: Vec<_> = match fs::read_to_string(format!("/proc/self/task/{this}/children"))
+    {
+        Ok(list) => list.split_whitespace().filter_map(parse_pid).collect(),
+        Err(_) => (all_processes().filter(|it| it.parent == this))
+            .map(|it| it.pid)
+            .collect(),
+    };
+    // `/proc` may belong to another pid namespace, in which the numbers mean other processes.
+    let look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    children.retain(|pid| waitid(Id::Pid(*pid), look) != Err(Errno::ECHILD));
+    children
+}
+
+pub(super) fn is_keeper(pid: Pid) -> bool {
+    fs::read(format!("/proc/{pid}/comm"))
+        .is_ok_and(|name| name.trim_ascii_end() == setup::NAME.to_bytes())
+}
+
+/// Signals the group that an unreaped child founded, and the child even if it has left that.
+pub(super) fn signal_with_group(child: Pid, signal: Signal) {
+    // SAFETY: `kill` takes no pointer. nix's wrapper rejects real-time signals.
+    let send = |target| unsafe { libc::kill(target, signal.0) };
+    if getpgid(Some(child)) != Ok(child) {
+        send(child.as_raw());
+    }
+    send(-child.as_raw());
+}
+
+/// Kills what a dead, unreaped keeper left: the members of its session, the bearers of a mark,
+/// and the descendants of both.
+pub(crate) fn kill_survivors(keeper: Pid, marks: &[&OsStr]) {
+    let is_marked = |pid| {
+        let environment = Environment::of(pid);
+        marks.iter().any(|mark| environment.has(mark))
+    };
+    // They are stopped first, so that none forks, or exits and orphans its children, unseen.
+    let mut found = HashSet::new();
+    loop {
+        let before = found.len();
+        for it in all_processes().filter(|it| it.pid != Pid::this()) {
+            let is_survivor = !found.contains(&it.pid)
+                && (it.session == keeper || found.contains(&it.parent) || is_marked(it.pid))
+                && !is_keeper(it.pid);
+            if is_survivor && kill(it.pid, SIGSTOP).is_ok() {
+                found.insert(it.pid);
+            }
+        }
+        if found.len() == before {
+            break;
+        }
+    }
+    for pid in found {
+        let _ = kill(pid, SIGKILL);
+    }
+}

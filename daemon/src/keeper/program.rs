@@ -1,0 +1,118 @@
+//! Finds a program and its working directory, once for all its ranks.
+
+use std::env;
+use std::ffi::{CString, OsStr};
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+use state_machine::{Program, StartError, StartStep, WorkingDirectory};
+
+use super::protocol::SUBJECT_LENGTH;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// A program in the form that `execve` takes.
+pub(super) struct Image {
+    pub file: CString,
+    pub directory: CString,
+    pub arguments: Vec<CString>,
+    pub environment: Vec<CString>,
+}
+
+pub(super) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Errno) -> StartError {
+    let subject = subject.as_ref().to_string_lossy();
+    StartError {
+        step,
+        subject: subject.chars().take(SUBJECT_LENGTH).collect(),
+        errno: errno as i32,
+    }
+}
+
+pub(super) fn assignment(name: &OsStr, value: &OsStr) -> Result<CString, Errno> {
+    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).map_err(|_| Errno::EINVAL)
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Errno> {
+    CString::new(text.as_ref().as_bytes()).map_err(|_| Errno::EINVAL)
+}
+
+impl Image {
+    pub fn find(program: &Program, scratch: &OsStr) -> Result<Self, StartError> {
+        let directory = working_directory(program, scratch)?;
+        let name = program.argv.first().map_or(OsStr::new(""), |name| name);
+        Self::build(program, name, &directory)
+            .map_err(|errno| start_error(StartStep::Execute, name, errno))
+    }
+
+    fn build(program: &Program, name: &OsStr, directory: &Path) -> Result<Self, Errno> {
+        let pwd = (OsStr::new("PWD"), logical_directory(program, directory));
+        let environment = (program.environment.iter())
+            .map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+            .filter(|(name, _)| *name != pwd.0)
+            .chain([pwd])
+            .map(|(name, value)| assignment(name, value));
+        Ok(Self {
+            file: c_string(search(program, name, directory)?)?,
+            directory: c_string(directory)?,
+            arguments: (program.argv.iter().map(c_string)).collect::<Result<_, _>>()?,
+            environment: environment.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
+    let found = program.environment.iter().find(|(name, _)| name == wanted);
+    found.map(|(_, value)| value.as_os_str())
+}
+
+fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
+    // The final dot makes a file fail as "not a directory".
+    let enterable = |path: &OsStr| access(&Path::new(path).join("."), AccessFlags::X_OK);
+    match &program.directory {
+        WorkingDirectory::Scratch => Ok(scratch.into()),
+        WorkingDirectory::Required(path) => enterable(path)
+            .map(|()| path.into())
+            .map_err(|errno| start_error(StartStep::EnterDirectory, path, errno)),
+        WorkingDirectory::Inherited(path) => {
+            let home = env::var_os("HOME");
+            let choices = [Some(&**path), variable(program, "HOME"), home.as_deref()];
+            let usable = |path: &&OsStr| Path::new(path).is_absolute() && enterable(path).is_ok();
+            let choice = choices.into_iter().flatten().find(usable);
+            Ok(choice.unwrap_or(OsStr::new("/")).into())
+        }
+    }
+}
+
+/// The inherited `PWD` if it leads to the directory, since it keeps the links that the user took.
+fn logical_directory<'a>(program: &'a Program, directory: &'a Path) -> &'a OsStr {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let leads_there = |pwd: &&Path| {
+        *pwd == directory || pwd.is_absolute() && identity(pwd) == identity(directory)
+    };
+    let inherited = variable(program, "PWD").map(Path::new).filter(leads_there);
+    inherited.unwrap_or(directory).as_os_str()
+}
+
+fn search(program: &Program, name: &OsStr, directory: &Path) -> Result<PathBuf, Errno> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let path = variable(program, "PATH").unwrap_or(OsStr::new(DEFAULT_PATH));
+    let places = (program.search_path.iter().map(PathBuf::from))
+        .chain(env::split_paths(path))
+        .chain([PathBuf::new()]);
+    let mut failure = Errno::ENOENT;
+    for file in places.map(|place| directory.join(place).join(name)) {
+        if fs::metadata(&file).as_ref().is_ok_and(Metadata::is_file) {
+            match access(&file, AccessFlags::X_OK) {
+                Ok(()) => return Ok(file),
+                Err(errno) => failure = errno,
+            }
+        }
+    }
+    Err(failure)
+}

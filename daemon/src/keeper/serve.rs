@@ -1,0 +1,115 @@
+//! The keeper's main thread: it takes orders and reaps, and at the end leaves nothing behind.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::BytesMut;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use state_machine::{CleanupPath, JobId};
+use tokio_util::codec::Decoder;
+
+use super::protocol::{Order, order_codec};
+use super::spawner::Spawners;
+use super::{removal, setup};
+
+const READ_SIZE: usize = 32 * 1024;
+
+struct Server {
+    spawners: Arc<Spawners>,
+    child_signals: SignalFd,
+    directory: Option<PathBuf>,
+    registered: BTreeMap<JobId, Vec<CleanupPath>>,
+}
+
+/// The keeper's whole life.
+pub(super) fn run(
+    orders: OwnedFd,
+    reports: OwnedFd,
+    users_limit: Option<libc::rlimit>,
+) -> io::Result<()> {
+    setup::detach([&orders, &reports])?;
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let mut server = Server {
+        child_signals: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?,
+        spawners: Spawners::start(reports, users_limit),
+        directory: None,
+        registered: BTreeMap::new(),
+    };
+    let served = server.serve(orders.into());
+    server.leave_nothing();
+    served
+}
+
+impl Server {
+    fn serve(&mut self, mut orders: UnixStream) -> io::Result<()> {
+        let mut codec = order_codec();
+        let mut unread = BytesMut::new();
+        let mut piece = vec![0; READ_SIZE];
+        let mut deadline = None;
+        loop {
+            if self.wait(Some(&orders), deadline)? {
+                match orders.read(&mut piece)? {
+                    0 => return Ok(()),
+                    count => unread.extend_from_slice(&piece[..count]),
+                }
+                while let Some(frame) = codec.decode(&mut unread)? {
+                    self.obey(postcard::from_bytes(&frame).map_err(io::Error::other)?);
+                }
+            }
+            deadline = self.spawners.ledger().settle();
+        }
+    }
+
+    /// Waits for an order, a child's end or the deadline. True if there are orders to read.
+    fn wait(&self, orders: Option<&UnixStream>, deadline: Option<Instant>) -> io::Result<bool> {
+        let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
+            let left = deadline.saturating_duration_since(Instant::now());
+            PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)
+        });
+        let sources = [Some(self.child_signals.as_fd()), orders.map(AsFd::as_fd)];
+        let mut watched: Vec<_> = (sources.into_iter().flatten())
+            .map(|source| PollFd::new(source, PollFlags::POLLIN))
+            .collect();
+        poll(&mut watched, timeout)?;
+        let ready = |index: usize| watched.get(index).and_then(PollFd::any) == Some(true);
+        if ready(0) {
+            self.child_signals.read_signal()?;
+        }
+        Ok(ready(1))
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Own(directory) => self.directory = directory,
+            Order::Spawn { batch, scratch } => self.spawners.enqueue(*batch, scratch),
+            Order::Signal(job, ranks, signal) => self.spawners.ledger().signal(job, &ranks, signal),
+            Order::Clear(job) => self.spawners.ledger().clear(job),
+            Order::Register(job, paths) => self.registered.entry(job).or_default().extend(paths),
+            Order::Unregister(job) => drop(self.registered.remove(&job)),
+        }
+    }
+
+    fn leave_nothing(self) {
+        self.spawners.ledger().clear_all();
+        loop {
+            let deadline = self.spawners.ledger().settle();
+            if deadline.is_none() || self.wait(None, deadline).is_err() {
+                break;
+            }
+        }
+        for paths in self.registered.values() {
+            removal::remove_registered(paths);
+        }
+        if let Some(directory) = &self.directory {
+            removal::remove_tree(directory);
+        }
+    }
+}

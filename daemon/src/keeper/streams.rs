@@ -1,0 +1,98 @@
+//! The pipes, terminal and socket between a rank and the daemon.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::libc::{STDERR_FILENO, STDIN_FILENO, STDOUT_FILENO};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+use nix::sys::stat::Mode;
+use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use nix::unistd::pipe2;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use state_machine::{PMI_FD, SpawnBatch, Stdout};
+
+use super::protocol::Role;
+
+pub(super) struct Streams {
+    /// `Role::Pmi1` is last, so that nothing on `PMI_FD` is overwritten before it has been moved.
+    pairs: Vec<(Role, Pair)>,
+    merge_stderr: bool,
+}
+
+struct Pair {
+    daemons: OwnedFd,
+    ranks: OwnedFd,
+}
+
+impl Streams {
+    pub fn open(batch: &SpawnBatch, takes_stdin: bool) -> io::Result<Self> {
+        let stdout = match batch.stdout {
+            Stdout::Terminal => Pair::terminal().or_else(|_| Pair::output_pipe())?,
+            Stdout::Pipe => Pair::output_pipe()?,
+        };
+        let mut pairs = vec![(Role::Stdout, stdout)];
+        if !batch.merge_stderr {
+            pairs.push((Role::Stderr, Pair::output_pipe()?));
+        }
+        if takes_stdin {
+            let (ranks, daemons) = pipe2(OFlag::O_CLOEXEC)?;
+            pairs.push((Role::Stdin, Pair::of_pipe(daemons, ranks)?));
+        }
+        if batch.pmi1 {
+            let (family, kind) = (AddressFamily::Unix, SockType::Stream);
+            let (daemons, ranks) = socketpair(family, kind, None, SockFlag::SOCK_CLOEXEC)?;
+            pairs.push((Role::Pmi1, Pair { daemons, ranks }));
+        }
+        Ok(Self {
+            pairs,
+            merge_stderr: batch.merge_stderr,
+        })
+    }
+
+    /// Each of the rank's ends, with the number on which the rank expects it.
+    pub fn redirections(&self) -> Vec<(RawFd, RawFd)> {
+        let mut redirections = Vec::new();
+        for (role, pair) in &self.pairs {
+            let targets: &[RawFd] = match role {
+                Role::Stdin => &[STDIN_FILENO],
+                Role::Stdout if self.merge_stderr => &[STDOUT_FILENO, STDERR_FILENO],
+                Role::Stdout => &[STDOUT_FILENO],
+                Role::Stderr => &[STDERR_FILENO],
+                Role::Pmi1 => &[PMI_FD],
+            };
+            redirections.extend(targets.iter().map(|to| (pair.ranks.as_raw_fd(), *to)));
+        }
+        redirections
+    }
+
+    pub fn into_daemons_ends(self) -> Vec<(Role, OwnedFd)> {
+        let pairs = self.pairs.into_iter();
+        pairs.map(|(role, pair)| (role, pair.daemons)).collect()
+    }
+}
+
+impl Pair {
+    /// Raw, so that bytes pass unchanged. It does not become anyone's controlling terminal.
+    fn terminal() -> io::Result<Self> {
+        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
+        let daemons = open(c"/dev/ptmx", flags, Mode::empty())?;
+        unlockpt(&daemons)?;
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let ranks = ioctl_tiocgptpeer(&daemons, flags)?;
+        let mut modes = tcgetattr(&ranks)?;
+        cfmakeraw(&mut modes);
+        tcsetattr(&ranks, SetArg::TCSANOW, &modes)?;
+        Ok(Self { daemons, ranks })
+    }
+
+    fn output_pipe() -> io::Result<Self> {
+        let (daemons, ranks) = pipe2(OFlag::O_CLOEXEC)?;
+        Self::of_pipe(daemons, ranks)
+    }
+
+    fn of_pipe(daemons: OwnedFd, ranks: OwnedFd) -> io::Result<Self> {
+        fcntl(&daemons, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { daemons, ranks })
+    }
+}

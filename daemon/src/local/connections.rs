@@ -1,0 +1,213 @@
+//! The sockets of the PMIx and PMI-1 clients.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustix::io::Errno;
+use rustix::net::sockopt::set_tcp_quickack;
+use rustix::net::{RecvFlags, recv};
+use state_machine::{ConnectionId, LocalEvent, ProcId, Protocol};
+use tokio::task::{AbortHandle, spawn_local, yield_now};
+use tokio::time::timeout;
+
+use super::News;
+use super::socket::Socket;
+
+/// A client that dials and then says nothing for this long is dropped.
+const FIRST_WORD_LIMIT: Duration = Duration::from_secs(30);
+/// Beyond this many such clients, or a quarter of the descriptors, the oldest is dropped.
+const MOST_SILENT: usize = 1024;
+/// A client with this much left to read is not heard until it has caught up.
+const PAUSING_BACKLOG: usize = 4 << 20;
+/// One that is this far behind when yet more is sent to it is dropped.
+const FATAL_BACKLOG: usize = 256 << 20;
+/// How long a client that is being closed has to read what it was sent.
+const LAST_WORD_LIMIT: Duration = Duration::from_secs(5);
+const READ_SIZE: usize = 64 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Transport {
+    Tcp,
+    Unix,
+    Inherited,
+}
+
+pub(super) struct Connections {
+    news: News,
+    open: RefCell<HashMap<ConnectionId, Connection>>,
+    silent: RefCell<BTreeSet<ConnectionId>>,
+    most_silent: usize,
+    dialled: Cell<usize>,
+    last_id: Cell<u64>,
+    buffer: RefCell<Vec<u8>>,
+}
+
+struct Connection {
+    socket: Rc<Socket>,
+    transport: Transport,
+    reader: AbortHandle,
+}
+
+#[derive(PartialEq, Eq)]
+enum Heard {
+    Something,
+    Nothing,
+    End,
+}
+
+impl Connections {
+    pub fn new(news: News, descriptor_limit: u64) -> Rc<Self> {
+        Rc::new(Self {
+            news,
+            open: RefCell::default(),
+            silent: RefCell::default(),
+            most_silent: MOST_SILENT.min(descriptor_limit as usize / 4),
+            dialled: Cell::new(0),
+            last_id: Cell::new(0),
+            buffer: RefCell::default(),
+        })
+    }
+
+    /// How many of the open connections came through a listener.
+    pub fn dialled(&self) -> usize {
+        self.dialled.get()
+    }
+
+    pub fn add_pmi1(self: &Rc<Self>, proc: ProcId, socket: OwnedFd) -> Option<ConnectionId> {
+        self.add(socket, Transport::Inherited, Protocol::Pmi1(proc))
+    }
+
+    pub fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport) {
+        let Some(id) = self.add(socket, transport, Protocol::Pmix) else {
+            return;
+        };
+        self.dialled.update(|count| count + 1);
+        self.silent.borrow_mut().insert(id);
+        self.catch_up(id);
+        let crowded = self.silent.borrow().len() > self.most_silent;
+        let oldest = self.silent.borrow().first().copied();
+        if let Some(oldest) = oldest.filter(|_| crowded) {
+            self.drop_if_silent(oldest);
+        }
+    }
+
+    fn add(
+        self: &Rc<Self>,
+        socket: OwnedFd,
+        transport: Transport,
+        protocol: Protocol,
+    ) -> Option<ConnectionId> {
+        let socket = Socket::new(socket).ok()?;
+        self.last_id.update(|last| last + 1);
+        let id = ConnectionId(self.last_id.get());
+        let reading = Rc::clone(self).listen_to(id, Rc::clone(&socket), transport);
+        let connection = Connection {
+            socket,
+            transport,
+            reader: spawn_local(reading).abort_handle(),
+        };
+        self.open.borrow_mut().insert(id, connection);
+        self.news.send(LocalEvent::Accepted(id, protocol));
+        Some(id)
+    }
+
+    pub fn send(&self, id: ConnectionId, bytes: Bytes) {
+        match self.find(id) {
+            Some((socket, _)) if socket.backlog() > FATAL_BACKLOG => self.lose(id),
+            Some((socket, _)) => socket.send(bytes),
+            None => {}
+        }
+    }
+
+    /// No news of the connection follows.
+    pub fn close(&self, id: ConnectionId) {
+        if let Some(socket) = self.remove(id).filter(|socket| socket.backlog() > 0) {
+            spawn_local(async move {
+                let _ = timeout(LAST_WORD_LIMIT, socket.backlog_at_most(0)).await;
+                socket.hang_up();
+            });
+        }
+    }
+
+    /// Passes on what has arrived, without waiting for the runtime to notice it.
+    pub fn catch_up(&self, id: ConnectionId) {
+        if let Some((socket, transport)) = self.find(id) {
+            self.hear(id, &socket, transport);
+        }
+    }
+
+    async fn listen_to(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
+        if self.silent.borrow().contains(&id) {
+            let _ = timeout(FIRST_WORD_LIMIT, socket.descriptor.readable()).await;
+            self.drop_if_silent(id);
+        }
+        while let Ok(mut readiness) = socket.descriptor.readable().await {
+            match self.hear(id, &socket, transport) {
+                // The state machine takes each piece before the next is read, so none pile up.
+                Heard::Something => yield_now().await,
+                Heard::Nothing => readiness.clear_ready(),
+                Heard::End => break,
+            }
+            socket.backlog_at_most(PAUSING_BACKLOG).await;
+        }
+    }
+
+    fn hear(&self, id: ConnectionId, socket: &Socket, transport: Transport) -> Heard {
+        let mut buffer = self.buffer.borrow_mut();
+        if buffer.is_empty() {
+            *buffer = vec![0; READ_SIZE];
+        }
+        match recv(&socket.descriptor, &mut buffer[..], RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => Heard::Nothing,
+            Ok((0, _)) | Err(_) => {
+                self.lose(id);
+                Heard::End
+            }
+            Ok((count, _)) => {
+                // libpmix leaves Nagle's algorithm on, so after a message that gets no answer its
+                // next one would wait 40 ms for a delayed ACK. The kernel keeps resetting this.
+                if transport == Transport::Tcp {
+                    let _ = set_tcp_quickack(&socket.descriptor, true);
+                }
+                self.silent.borrow_mut().remove(&id);
+                let bytes = Bytes::copy_from_slice(&buffer[..count]);
+                self.news.send(LocalEvent::Received(id, bytes));
+                Heard::Something
+            }
+        }
+    }
+
+    fn drop_if_silent(&self, id: ConnectionId) {
+        self.catch_up(id);
+        if self.silent.borrow().contains(&id) {
+            self.lose(id);
+        }
+    }
+
+    fn find(&self, id: ConnectionId) -> Option<(Rc<Socket>, Transport)> {
+        let open = self.open.borrow();
+        open.get(&id)
+            .map(|it| (Rc::clone(&it.socket), it.transport))
+    }
+
+    fn lose(&self, id: ConnectionId) {
+        if let Some(socket) = self.remove(id) {
+            socket.hang_up();
+            self.news.send(LocalEvent::Closed(id));
+        }
+    }
+
+    fn remove(&self, id: ConnectionId) -> Option<Rc<Socket>> {
+        let connection = self.open.borrow_mut().remove(&id)?;
+        connection.reader.abort();
+        self.silent.borrow_mut().remove(&id);
+        if connection.transport != Transport::Inherited {
+            self.dialled.update(|count| count - 1);
+        }
+        Some(connection.socket)
+    }
+}

@@ -1,0 +1,250 @@
+//! What a job holds on this node, from `Prepare` to `Released`: its directory, cores and files.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{fs, mem};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
+
+use super::output::Gate;
+use super::ranks::Ranks;
+use super::{Parts, scratch};
+use crate::keeper::protocol::Order;
+use crate::keeper::{processes, removal};
+use crate::node::{Cores, Unpacker};
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    pub by_id: HashMap<JobId, Job>,
+    /// Of all jobs together.
+    pub running_ranks: usize,
+    registered: HashMap<JobId, Vec<CleanupPath>>,
+}
+
+pub(super) struct Job {
+    pub directory: PathBuf,
+    pub gate: Rc<Gate>,
+    /// From `Spawn` on.
+    pub ranks: Option<Ranks>,
+    staging: Staging,
+    releasing: bool,
+    _cores: Cores,
+}
+
+#[derive(Default)]
+enum Staging {
+    #[default]
+    None,
+    /// With the answer that is due when the files are there.
+    Feeding(Unpacker, Prepared),
+    Finishing(JoinHandle<()>),
+}
+
+impl Staging {
+    async fn stop(self) {
+        match self {
+            Self::None => {}
+            Self::Feeding(unpacker, _) => drop(unpacker.finish().await),
+            Self::Finishing(task) => drop(task.await),
+        }
+    }
+}
+
+impl Parts {
+    pub(super) fn prepare(&self, id: JobId, preparation: Preparation) {
+        let staging = preparation.staging;
+        let answer = match self.make_job(id, preparation) {
+            Ok((mut job, prepared)) => {
+                let answer = if staging {
+                    let unpacker = Unpacker::start(id, job.directory.clone(), self.news.0.clone());
+                    job.staging = Staging::Feeding(unpacker, prepared);
+                    None
+                } else {
+                    Some(Ok(prepared))
+                };
+                self.jobs.borrow_mut().by_id.insert(id, job);
+                answer
+            }
+            Err(why) => Some(Err(why)),
+        };
+        if let Some(answer) = answer {
+            self.news.send(LocalEvent::Prepared(id, answer));
+        }
+    }
+
+    fn make_job(&self, id: JobId, wish: Preparation) -> Result<(Job, Prepared), String> {
+        let (Some(run), Some((topology, localities))) = (self.directory.get(), self.layout.get())
+        else {
+            return Err("the node is not ready".into());
+        };
+        let port = (wish.wants_port.then(free_port).transpose())
+            .map_err(|error| format!("cannot find a free port: {error}"))?;
+        let directory = run.join(id.to_string());
+        scratch::make_private_directory(&directory)
+            .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
+
+        let mut bindings = wish.bindings;
+        let cores = Cores::claim(topology, &mut bindings, wish.movable);
+        let located = |cpus| {
+            let locality = localities.of(&cpus);
+            (cpus, locality)
+        };
+        let prepared = Prepared {
+            directory: directory.clone().into(),
+            bindings: bindings.into_iter().map(|it| it.map(located)).collect(),
+            port,
+        };
+        let job = Job {
+            directory,
+            gate: Gate::new(self.news.clone()),
+            ranks: None,
+            staging: Staging::None,
+            releasing: false,
+            _cores: cores,
+        };
+        Ok((job, prepared))
+    }
+
+    pub(super) fn credit(&self, id: JobId, bytes: usize) {
+        if let Some(job) = self.jobs.borrow().by_id.get(&id) {
+            job.gate.credit(bytes);
+        }
+    }
+
+    pub(super) fn feed(&self, id: JobId, feed: Feed, bytes: Bytes) {
+        let mut jobs = self.jobs.borrow_mut();
+        let size = bytes.len();
+        let taken = jobs.by_id.get_mut(&id).is_some_and(|job| match feed {
+            Feed::Stdin => job.ranks.as_ref().is_some_and(|it| it.feed(bytes)),
+            Feed::Staging => self.stage(id, job, bytes),
+        });
+        if !taken && size > 0 {
+            self.news.send(LocalEvent::Fed(id, feed, size));
+        }
+    }
+
+    /// False if nothing takes the bytes.
+    fn stage(&self, id: JobId, job: &mut Job, bytes: Bytes) -> bool {
+        match mem::take(&mut job.staging) {
+            Staging::Feeding(unpacker, prepared) if bytes.is_empty() => {
+                let news = self.news.clone();
+                job.staging = Staging::Finishing(spawn_local(async move {
+                    let answer = unpacker.finish().await.map(|()| prepared);
+                    news.send(LocalEvent::Prepared(id, answer));
+                }));
+            }
+            Staging::Feeding(unpacker, prepared) => {
+                unpacker.feed(bytes);
+                job.staging = Staging::Feeding(unpacker, prepared);
+            }
+            other => {
+                job.staging = other;
+                return false;
+            }
+        }
+        true
+    }
+
+    pub(super) async fn stop_all_staging(&self) {
+        let stopping: Vec<_> = (self.jobs.borrow_mut().by_id.values_mut())
+            .map(|job| mem::take(&mut job.staging).stop())
+            .collect();
+        join_all(stopping).await;
+    }
+
+    pub(super) fn sweep(&self, id: JobId) {
+        if let Some(job) = self.jobs.borrow().by_id.get(&id) {
+            job.gate.drain();
+            self.clear(id, job);
+        }
+    }
+
+    fn clear(&self, id: JobId, job: &Job) {
+        if job.ranks.as_ref().is_some_and(|it| !it.is_cleared()) {
+            self.keeper.order(&Order::Clear(id));
+        }
+    }
+
+    pub(super) fn register(&self, id: JobId, paths: Vec<CleanupPath>) {
+        // Other jobs live in the run's directory too.
+        let holds_run = |path: &Path| self.directory.get().is_some_and(|it| it.starts_with(path));
+        let resolved = |CleanupPath { path, kind }| {
+            let given = Path::new(&path);
+            let path = removal::resolve(given).filter(|it| !holds_run(it) && !holds_run(given))?;
+            let path = path.into();
+            Some(CleanupPath { path, kind })
+        };
+        let paths: Vec<_> = paths.into_iter().filter_map(resolved).collect();
+        self.keeper.order(&Order::Register(id, paths.clone()));
+        let mut jobs = self.jobs.borrow_mut();
+        jobs.registered.entry(id).or_default().extend(paths);
+    }
+
+    pub(super) fn release(self: &Rc<Self>, id: JobId) {
+        let mut jobs = self.jobs.borrow_mut();
+        let (mut staging, mut cleared) = (Staging::None, None);
+        if let Some(job) = jobs.by_id.get_mut(&id) {
+            if mem::replace(&mut job.releasing, true) {
+                return;
+            }
+            job.gate.close();
+            self.clear(id, job);
+            staging = mem::take(&mut job.staging);
+            cleared = job.ranks.as_ref().map(Ranks::cleared);
+        }
+        let parts = Rc::clone(self);
+        spawn_local(async move {
+            if let Some(cleared) = cleared {
+                cleared.await;
+            }
+            staging.stop().await;
+            parts.remove_job(id).await;
+            parts.news.send(LocalEvent::Released(id));
+        });
+    }
+
+    async fn remove_job(&self, id: JobId) {
+        let job = self.jobs.borrow_mut().by_id.remove(&id);
+        let registered = self.jobs.borrow_mut().registered.remove(&id);
+        // Most jobs leave their directory empty, and need no thread.
+        let directory = job.map(|job| job.directory);
+        let directory = directory.filter(|directory| fs::remove_dir(directory).is_err());
+        if directory.is_none() && registered.is_none() {
+            return;
+        }
+        let removing = spawn_blocking(move || {
+            removal::remove_registered(&registered.unwrap_or_default());
+            directory.iter().for_each(|it| removal::remove_tree(it));
+        });
+        let _ = removing.await;
+        self.keeper.order(&Order::Unregister(id));
+    }
+
+    /// Kills what the keeper would have, had it lived.
+    pub(super) fn kill_for_keeper(&self) {
+        let jobs = self.jobs.borrow();
+        let spawned = jobs.by_id.values().filter_map(|job| job.ranks.as_ref());
+        let marks: Vec<_> = spawned.map(Ranks::mark).collect();
+        processes::kill_survivors(self.keeper.pid, &marks);
+    }
+
+    pub(super) fn clean_up_for_keeper(&self) {
+        self.kill_for_keeper();
+        for paths in self.jobs.borrow().registered.values() {
+            removal::remove_registered(paths);
+        }
+        if let Some(directory) = self.directory.get() {
+            removal::remove_tree(directory);
+        }
+    }
+}
+
+fn free_port() -> std::io::Result<u16> {
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    Ok(listener.local_addr()?.port())
+}

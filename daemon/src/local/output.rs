@@ -1,0 +1,219 @@
+//! Reads the ranks' output, within their job's credit.
+//!
+//! Streams that have something to say take turns in the order in which they asked. An idle stream
+//! holds no buffer, and a waiting one holds a single byte: it reads that much ahead to tell output,
+//! which needs credit, from the stream's end, which does not.
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Mutex;
+
+use bytes::Bytes;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::unistd::read;
+use state_machine::{Channel, LocalEvent, ProcId};
+use tokio::io::Interest;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
+
+use super::News;
+use super::socket::watch;
+use crate::lock;
+
+/// The most that one event carries, and the size to which a busy pipe is grown.
+const PIECE: usize = 256 * 1024;
+/// What a pipe holds at first. A smaller piece is copied out, so that it pins no large buffer.
+const FULL_PIPE: usize = 64 * 1024;
+/// A terminal yields 4 KiB a read at best, and a line at worst.
+const READS_PER_TURN: usize = 32;
+/// The most that a pipe can be grown to hold. More after a sweep comes from a stray.
+const LARGEST_PIPE: usize = 1024 * 1024;
+const MOST_SPARE_BUFFERS: usize = 16;
+
+static SPARE_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+/// What all the streams of a job share.
+pub(super) struct Gate {
+    news: News,
+    credit: Cell<usize>,
+    credited: Notify,
+    turn: tokio::sync::Mutex<()>,
+    draining: CancellationToken,
+    closed: CancellationToken,
+}
+
+impl Gate {
+    pub fn new(news: News) -> Rc<Self> {
+        Rc::new(Self {
+            news,
+            credit: Cell::new(0),
+            credited: Notify::new(),
+            turn: tokio::sync::Mutex::new(()),
+            draining: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    pub fn credit(&self, bytes: usize) {
+        self.credit.update(|credit| credit.saturating_add(bytes));
+        self.credited.notify_waiters();
+    }
+
+    /// From now on a stream ends as soon as it is empty.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Ends every stream, whatever is left in it.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// Reads a non-blocking pipe or terminal to its end.
+    pub fn read(self: &Rc<Self>, proc: ProcId, channel: Channel, source: OwnedFd) {
+        let gate = Rc::clone(self);
+        spawn_local(async move {
+            let stream = Stream {
+                gate: &gate,
+                proc,
+                channel,
+                grown: false,
+            };
+            if let Some(Err(error)) = gate.closed.run_until_cancelled(stream.pump(source)).await {
+                let why = format!("cannot watch the output of rank {}: {error}", proc.rank);
+                gate.news.send(LocalEvent::Broken(why));
+            }
+            gate.news.send(LocalEvent::OutputEnded(proc, channel));
+        });
+    }
+}
+
+struct Stream<'a> {
+    gate: &'a Gate,
+    proc: ProcId,
+    channel: Channel,
+    grown: bool,
+}
+
+/// How a stream was left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Left {
+    Unfinished,
+    Empty,
+    Ended,
+}
+
+impl Stream<'_> {
+    async fn pump(mut self, source: OwnedFd) -> io::Result<()> {
+        let source = watch(source, Interest::READABLE)?;
+        let draining = &self.gate.draining;
+        while let Some(readiness) = draining.run_until_cancelled(source.readable()).await {
+            let mut readiness = readiness?;
+            match self.take_turn(source.get_ref()).await.1 {
+                Left::Unfinished => {}
+                Left::Empty if !readiness.ready().is_read_closed() => readiness.clear_ready(),
+                Left::Empty | Left::Ended => return Ok(()),
+            }
+        }
+        let mut drained = 0;
+        while drained <= LARGEST_PIPE {
+            match self.take_turn(source.get_ref()).await {
+                (count, Left::Unfinished) => drained += count,
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes on one piece, and returns its size.
+    async fn take_turn(&mut self, source: &OwnedFd) -> (usize, Left) {
+        let gate = self.gate;
+        let mut first = [0];
+        if let Err(left) = read_some(source, &mut first) {
+            return (0, left);
+        }
+        let _turn = gate.turn.lock().await;
+        while gate.credit.get() == 0 {
+            gate.credited.notified().await;
+        }
+
+        let mut buffer = Buffer::take();
+        buffer.memory[0] = first[0];
+        let room = &mut buffer.memory[1..gate.credit.get().min(PIECE)];
+        let (count, left) = fill(source, room);
+        let count = count + 1;
+        gate.credit.update(|credit| credit - count);
+        if count >= FULL_PIPE && !self.grown {
+            self.grown = true;
+            let _ = fcntl(source, FcntlArg::F_SETPIPE_SZ(PIECE as i32));
+        }
+        let output = LocalEvent::Output(self.proc, self.channel, buffer.into_bytes(count));
+        gate.news.send(output);
+        (count, left)
+    }
+}
+
+fn fill(source: &OwnedFd, room: &mut [u8]) -> (usize, Left) {
+    let mut filled = 0;
+    for _ in 0..READS_PER_TURN {
+        if filled == room.len() {
+            break;
+        }
+        match read_some(source, &mut room[filled..]) {
+            Ok(count) => filled += count,
+            Err(left) => return (filled, left),
+        }
+    }
+    (filled, Left::Unfinished)
+}
+
+fn read_some(source: &OwnedFd, room: &mut [u8]) -> Result<usize, Left> {
+    match read(source, room) {
+        Err(Errno::EAGAIN) => Err(Left::Empty),
+        // A terminal ends with `EIO`, once all that was written to it has been read.
+        Ok(0) | Err(_) => Err(Left::Ended),
+        Ok(count) => Ok(count),
+    }
+}
+
+/// Memory that is used again once its bytes have been delivered, since fresh pages cost more than
+/// the read that fills them.
+struct Buffer {
+    memory: Vec<u8>,
+}
+
+impl Buffer {
+    fn take() -> Self {
+        let spare = lock(&SPARE_BUFFERS).pop();
+        Self {
+            memory: spare.unwrap_or_else(|| vec![0; PIECE]),
+        }
+    }
+
+    fn into_bytes(self, count: usize) -> Bytes {
+        if count < FULL_PIPE {
+            Bytes::copy_from_slice(&self.memory[..count])
+        } else {
+            Bytes::from_owner(self).slice(..count)
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let mut spare = lock(&SPARE_BUFFERS);
+        if spare.len() < MOST_SPARE_BUFFERS {
+            spare.push(std::mem::take(&mut self.memory));
+        }
+    }
+}

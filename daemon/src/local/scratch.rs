@@ -1,0 +1,78 @@
+//! Where a run keeps its files on this node.
+
+use std::ffi::OsStr;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use nix::sys::statvfs::statvfs;
+use nix::unistd::geteuid;
+
+const FALLBACK_ROOTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// MPI libraries add their own names to it, in buffers of a fixed size.
+const LONGEST_ROOT: usize = 512;
+const RANDOM_CHARACTERS: usize = 8;
+/// MPI libraries crash on a full disk rather than report it.
+const LEAST_FREE_BYTES: u64 = 512 << 10;
+
+/// What the names of this user's run directories begin with.
+pub(crate) fn directory_prefix() -> String {
+    format!("rankrun-{}-", geteuid())
+}
+
+/// The places for a run's directory, best first. A chosen one is the only one.
+pub(crate) fn scratch_roots(chosen: Option<&OsStr>) -> Vec<PathBuf> {
+    if let Some(root) = chosen {
+        return vec![std::path::absolute(root).unwrap_or_else(|_| root.into())];
+    }
+    let mut roots = Vec::from(FALLBACK_ROOTS.map(PathBuf::from));
+    let preferred = env::var_os("TMPDIR").and_then(|root| std::path::absolute(root).ok());
+    if let Some(preferred) = preferred {
+        roots.retain(|root| *root != preferred);
+        let is_short = preferred.as_os_str().len() <= LONGEST_ROOT;
+        roots.insert(if is_short { 0 } else { roots.len() }, preferred);
+    }
+    roots
+}
+
+pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
+}
+
+/// `own` hears of each directory before it is made, so that no moment's crash can leave it behind,
+/// and hears `None` if it was not made after all.
+pub(super) fn make_run_directory(
+    chosen_root: Option<&OsStr>,
+    own: impl Fn(Option<&Path>),
+) -> Result<PathBuf, String> {
+    let mut failures = Vec::new();
+    for root in scratch_roots(chosen_root) {
+        match make_in(&root, &own) {
+            Ok(directory) => return Ok(directory),
+            Err(error) => failures.push(format!("{}: {error}", root.display())),
+        }
+    }
+    let failures = failures.join("; ");
+    Err(format!("cannot make a scratch directory in {failures}"))
+}
+
+fn make_in(root: &Path, own: impl Fn(Option<&Path>)) -> io::Result<PathBuf> {
+    let space = statvfs(root)?;
+    let free_bytes = space
+        .blocks_available()
+        .saturating_mul(space.fragment_size());
+    // A file system without a size, such as ramfs, has no blocks at all.
+    if space.blocks() > 0 && free_bytes < LEAST_FREE_BYTES {
+        return Err(nix::errno::Errno::ENOSPC.into());
+    }
+    let made = tempfile::Builder::new()
+        .prefix(&directory_prefix())
+        .rand_bytes(RANDOM_CHARACTERS)
+        .disable_cleanup(true)
+        .make_in(root, |path| {
+            own(Some(path));
+            make_private_directory(path).inspect_err(|_| own(None))
+        })?;
+    Ok(made.path().into())
+}

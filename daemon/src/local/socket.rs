@@ -1,0 +1,96 @@
+//! A stream socket that takes what is sent at once, and writes it out as the peer reads.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use bytes::{Buf, Bytes};
+use rustix::io::Errno;
+use rustix::net::{SendFlags, Shutdown, send, shutdown};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+
+/// Has the runtime watch a descriptor.
+#[allow(unsafe_code)]
+pub(super) fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays the same open descriptor, and nothing here swaps it for another.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
+}
+
+pub(super) struct Socket {
+    pub descriptor: AsyncFd<OwnedFd>,
+    /// While it is not empty, a task is writing it out.
+    backlog: RefCell<VecDeque<Bytes>>,
+    backlog_bytes: Cell<usize>,
+    progress: Notify,
+}
+
+impl Socket {
+    pub fn new(descriptor: OwnedFd) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self {
+            descriptor: watch(descriptor, Interest::READABLE | Interest::WRITABLE)?,
+            backlog: RefCell::default(),
+            backlog_bytes: Cell::new(0),
+            progress: Notify::new(),
+        }))
+    }
+
+    /// What a peer that has gone would have got is dropped. The reader notices that it has gone.
+    pub fn send(self: &Rc<Self>, bytes: Bytes) {
+        let was_idle = self.backlog.borrow().is_empty();
+        self.backlog_bytes.update(|total| total + bytes.len());
+        self.backlog.borrow_mut().push_back(bytes);
+        if was_idle && !self.write_backlog() {
+            spawn_local(Rc::clone(self).flush());
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.backlog_bytes.get()
+    }
+
+    pub async fn backlog_at_most(&self, bytes: usize) {
+        while self.backlog() > bytes {
+            self.progress.notified().await;
+        }
+    }
+
+    /// The peer reads the end of the stream, and the backlog is dropped.
+    pub fn hang_up(&self) {
+        let _ = shutdown(&self.descriptor, Shutdown::Both);
+    }
+
+    async fn flush(self: Rc<Self>) {
+        while let Ok(mut readiness) = self.descriptor.writable().await {
+            let done = self.write_backlog();
+            self.progress.notify_waiters();
+            if done {
+                break;
+            }
+            readiness.clear_ready();
+        }
+    }
+
+    /// True if nothing is left.
+    fn write_backlog(&self) -> bool {
+        let mut backlog = self.backlog.borrow_mut();
+        while let Some(bytes) = backlog.front_mut() {
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            let gone = match send(&self.descriptor, bytes, flags) {
+                Ok(written) => written,
+                Err(Errno::AGAIN) => return false,
+                Err(_) => bytes.len(),
+            };
+            bytes.advance(gone);
+            self.backlog_bytes.update(|total| total - gone);
+            if bytes.is_empty() {
+                backlog.pop_front();
+            }
+        }
+        true
+    }
+}
