@@ -45,7 +45,7 @@ impl Head {
         let door = clients.door();
         let socket = Arc::new(OnceLock::new());
         let listening = Arc::clone(&socket);
-        let head = async move {
+        let head = async move || {
             let local = Local::start(keeper, &settings.node, events.clone());
             listening.get_or_init(|| match local.directory() {
                 Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
@@ -62,7 +62,7 @@ impl Head {
         };
         let thread = thread::Builder::new()
             .name("head".into())
-            .spawn(move || block_on(runtime, head));
+            .spawn(move || block_on(runtime, head()));
         Ok(Self {
             door,
             socket,
