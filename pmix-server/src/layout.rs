@@ -124,6 +124,11 @@ impl Layout {
         })
     }
 
+    /// The index of the rank's program.
+    pub fn app_of(&self, rank: Rank) -> usize {
+        self.first_ranks().skip(1).take_while(|&first| first <= rank).count()
+    }
+
     pub fn node(&self, id: u32) -> Option<&NodeLayout> {
         self.nodes.iter().find(|node| node.id == id)
     }

@@ -1,6 +1,15 @@
 //! The job, process and daemon-tree logic of rankrun, without I/O or a clock.
+//!
+//! Each daemon drives one [`Machine`]. Its `node` runs the local ranks and owns the PMIx server,
+//! its `tree` carries messages, and on the launcher's daemon its `head` decides for the whole run.
 
+mod head;
 mod interface;
+mod machine;
+mod node;
+mod timers;
+mod tree;
+mod variables;
 
 pub use interface::client::*;
 pub use interface::failure::*;
@@ -9,28 +18,9 @@ pub use interface::log::*;
 pub use interface::spec::*;
 pub use interface::status::*;
 pub use interface::{ClientId, NodeId, Signal, Time};
+pub use machine::Machine;
 pub use pmix_server::{
     Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank,
     SharedTopology,
 };
-
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct Frame(pub Vec<u8>);
-
-pub struct Machine;
-
-impl Machine {
-    pub fn head(_config: HeadConfig) -> Self {
-        Self
-    }
-    pub fn member(_run: Run, _node: NodeId) -> Self {
-        Self
-    }
-    pub fn handle(&mut self, _now: Time, _event: Event) {}
-    pub fn poll(&mut self) -> Option<Effect> {
-        None
-    }
-    pub fn next_deadline(&self) -> Option<Time> {
-        None
-    }
-}
+pub use tree::Frame;

@@ -1,10 +1,10 @@
 //! What a user asks for: a run, and the jobs in it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use placement::{Host, LocalNames, Request};
-use pmix_server::Rank;
+use pmix_server::{JobId, Rank};
 use serde::{Deserialize, Serialize};
 
 pub type Environment = Vec<(OsString, OsString)>;
@@ -21,6 +21,12 @@ pub struct Run {
     /// How long a daemon that lost its parent waits to be adopted, and how long one may stay
     /// silent before that is reported.
     pub patience: Duration,
+}
+
+impl Run {
+    pub fn namespace(&self, job: JobId) -> String {
+        format!("{}@{job}", self.name)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +88,15 @@ pub enum WorkingDirectory {
     /// The job's scratch directory, which holds the staged files.
     #[default]
     Scratch,
+}
+
+impl WorkingDirectory {
+    pub fn path(&self) -> Option<&OsStr> {
+        match self {
+            Self::Inherited(path) | Self::Required(path) => Some(path),
+            Self::Scratch => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

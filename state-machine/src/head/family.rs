@@ -1,0 +1,212 @@
+//! Which jobs an ending takes along.
+//!
+//! | The job | Its children | Jobs connected to it |
+//! |---|---|---|
+//! | ends normally | run on, unless spawned to end with it | run on |
+//! | fails or is killed | end, unless spawned as separate | end, except its separate children |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
+
+use crate::JobId;
+
+/// How a spawned job depends on its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bond {
+    Usual,
+    Separate,
+    EndsWithParent,
+}
+
+#[derive(Default)]
+pub struct Families {
+    relatives: BTreeMap<JobId, Relatives>,
+}
+
+#[derive(Default)]
+struct Relatives {
+    /// The nearest ancestor that has not ended.
+    elder: Option<JobId>,
+    children: BTreeMap<JobId, Bond>,
+    /// How many connections it has to each job. A spawn counts as one until the first real one.
+    connections: BTreeMap<JobId, u32>,
+}
+
+impl Families {
+    pub fn adopt(&mut self, parent: JobId, child: JobId, bond: Bond) {
+        self.of(parent).children.insert(child, bond);
+        self.of(child).elder = Some(parent);
+        if bond != Bond::Separate {
+            self.of(parent).connections.insert(child, 0);
+            self.of(child).connections.insert(parent, 0);
+        }
+    }
+
+    fn of(&mut self, job: JobId) -> &mut Relatives {
+        self.relatives.entry(job).or_default()
+    }
+
+    pub fn ancestors(&self, job: JobId) -> impl Iterator<Item = JobId> {
+        successors(Some(job), |job| self.relatives.get(job)?.elder).skip(1)
+    }
+
+    pub fn connected_to(&self, job: JobId) -> impl Iterator<Item = JobId> {
+        self.relatives
+            .get(&job)
+            .into_iter()
+            .flat_map(|relatives| relatives.connections.keys().copied())
+    }
+
+    pub fn connect(&mut self, jobs: &BTreeSet<JobId>) {
+        for (one, other) in pairs(jobs) {
+            *self.of(one).connections.entry(other).or_default() += 1;
+        }
+    }
+
+    pub fn disconnect(&mut self, jobs: &BTreeSet<JobId>) {
+        for (one, other) in pairs(jobs) {
+            let connections = &mut self.of(one).connections;
+            match connections.get_mut(&other) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(connections.remove(&other)),
+            }
+        }
+    }
+
+    /// The children that the job's failure takes along.
+    pub fn dependants(&self, job: JobId) -> Vec<JobId> {
+        self.children(job, |bond| bond != Bond::Separate)
+    }
+
+    /// The other jobs that would be left waiting for it.
+    pub fn peers(&self, job: JobId) -> Vec<JobId> {
+        let is_child = |other| {
+            self.relatives
+                .get(&job)
+                .is_some_and(|relatives| relatives.children.contains_key(&other))
+        };
+        self.connected_to(job)
+            .filter(|&other| !is_child(other))
+            .collect()
+    }
+
+    /// The children that even its normal end takes along.
+    pub fn followers(&self, job: JobId) -> Vec<JobId> {
+        self.children(job, |bond| bond == Bond::EndsWithParent)
+    }
+
+    fn children(&self, job: JobId, wanted: impl Fn(Bond) -> bool) -> Vec<JobId> {
+        let children = self
+            .relatives
+            .get(&job)
+            .into_iter()
+            .flat_map(|relatives| &relatives.children);
+        children
+            .filter(|&(_, &bond)| wanted(bond))
+            .map(|(&child, _)| child)
+            .collect()
+    }
+
+    /// The job has ended. Its children remain descendants of its ancestors.
+    pub fn remove(&mut self, job: JobId) {
+        let Some(Relatives {
+            elder,
+            children,
+            connections,
+        }) = self.relatives.remove(&job)
+        else {
+            return;
+        };
+        for other in connections.into_keys() {
+            self.of(other).connections.remove(&job);
+        }
+        let own_bond = elder.and_then(|elder| self.of(elder).children.remove(&job));
+        for (child, bond) in children {
+            self.of(child).elder = elder;
+            if let Some(elder) = elder {
+                let is_separate = bond == Bond::Separate || own_bond == Some(Bond::Separate);
+                self.of(elder).children.insert(
+                    child,
+                    if is_separate {
+                        Bond::Separate
+                    } else {
+                        Bond::Usual
+                    },
+                );
+            }
+        }
+    }
+}
+
+fn pairs(jobs: &BTreeSet<JobId>) -> impl Iterator<Item = (JobId, JobId)> {
+    jobs.iter().flat_map(|&one| {
+        jobs.iter()
+            .filter(move |&&other| other != one)
+            .map(move |&other| (one, other))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROOT: JobId = JobId(1);
+    const CHILD: JobId = JobId(2);
+    const GRANDCHILD: JobId = JobId(3);
+
+    fn line(first: Bond, second: Bond) -> Families {
+        let mut families = Families::default();
+        families.adopt(ROOT, CHILD, first);
+        families.adopt(CHILD, GRANDCHILD, second);
+        families
+    }
+
+    #[test]
+    fn a_failure_reaches_past_a_child_that_has_ended() {
+        let mut families = line(Bond::Usual, Bond::Usual);
+        families.remove(CHILD);
+        assert_eq!(families.dependants(ROOT), [GRANDCHILD]);
+        assert_eq!(families.peers(GRANDCHILD), []);
+    }
+
+    #[test]
+    fn a_separate_child_shelters_its_descendants() {
+        let mut families = line(Bond::Separate, Bond::Usual);
+        families.remove(CHILD);
+        assert_eq!(families.dependants(ROOT), []);
+    }
+
+    #[test]
+    fn a_separate_child_survives_its_parent_even_when_connected() {
+        let mut families = line(Bond::Separate, Bond::Usual);
+        families.connect(&[ROOT, CHILD].into());
+        assert_eq!(
+            (families.dependants(ROOT), families.peers(ROOT)),
+            (vec![], vec![])
+        );
+        assert_eq!(families.peers(CHILD), [ROOT]);
+    }
+
+    #[test]
+    fn a_child_endangers_its_parent_until_their_last_connection_is_gone() {
+        let mut families = line(Bond::Usual, Bond::Usual);
+        let both = [ROOT, CHILD].into();
+        assert_eq!(families.peers(CHILD), [ROOT]);
+        families.connect(&both);
+        families.connect(&both);
+        families.disconnect(&both);
+        assert_eq!(families.peers(CHILD), [ROOT]);
+        families.disconnect(&both);
+        assert_eq!(families.peers(CHILD), []);
+    }
+
+    #[test]
+    fn nothing_is_kept_of_jobs_that_have_ended() {
+        let mut families = line(Bond::Usual, Bond::EndsWithParent);
+        assert_eq!(families.followers(CHILD), [GRANDCHILD]);
+        [CHILD, ROOT, GRANDCHILD]
+            .into_iter()
+            .for_each(|job| families.remove(job));
+        assert!(families.relatives.is_empty());
+    }
+}

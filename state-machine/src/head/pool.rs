@@ -1,0 +1,173 @@
+//! The run's hosts, and what running jobs hold on each.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use placement::{Host, LocalNames, Map, MapError, Node, Request, Share, Topology, Usage};
+
+use crate::{JobId, NodeId};
+
+/// Hosts are known by their index, which never changes.
+pub struct Pool {
+    local_name: String,
+    hosts: Vec<Host>,
+    by_name: HashMap<String, usize>,
+    nodes: Vec<Node>,
+    tenancies: Vec<Tenancy>,
+    /// A cluster has few kinds of node, so each topology is kept once.
+    topologies: HashSet<Arc<Topology>>,
+    /// The head's, for hosts whose daemon has not reported.
+    stand_in: Arc<Topology>,
+}
+
+#[derive(Default)]
+struct Tenancy {
+    daemon: Option<NodeId>,
+    lost: bool,
+    /// Each job's share, and the first of its node ranks.
+    held: BTreeMap<JobId, (Arc<Share>, u16)>,
+}
+
+impl Pool {
+    pub fn new(hosts: Vec<Host>, local: &LocalNames) -> Self {
+        let mut pool = Self {
+            local_name: local.name().into(),
+            hosts: Vec::new(),
+            by_name: HashMap::new(),
+            nodes: Vec::new(),
+            tenancies: Vec::new(),
+            topologies: HashSet::new(),
+            stand_in: Arc::default(),
+        };
+        hosts.into_iter().for_each(|host| pool.add(host));
+        pool
+    }
+
+    /// A host that is already here stays as it is, unless it was lost: then it gets another try.
+    pub fn add(&mut self, host: Host) {
+        let is_local = host.name == self.local_name;
+        let node = Node {
+            host: host.clone(),
+            topology: self.stand_in.clone(),
+            is_local,
+            used: Usage::default(),
+        };
+        let tenancy = Tenancy {
+            daemon: is_local.then_some(NodeId::HEAD),
+            ..Tenancy::default()
+        };
+        match self.by_name.get(&host.name) {
+            Some(&index) if self.tenancies[index].lost => {
+                (self.hosts[index], self.nodes[index], self.tenancies[index]) =
+                    (host, node, tenancy);
+            }
+            Some(_) => {}
+            None => {
+                self.by_name.insert(host.name.clone(), self.hosts.len());
+                self.hosts.push(host);
+                self.nodes.push(node);
+                self.tenancies.push(tenancy);
+            }
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
+    pub fn host_of_head(&self) -> Option<usize> {
+        self.by_name.get(&self.local_name).copied()
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn daemon(&self, host: usize) -> Option<NodeId> {
+        self.tenancies[host].daemon
+    }
+
+    pub fn is_lost(&self, host: usize) -> bool {
+        self.tenancies[host].lost
+    }
+
+    pub fn set_daemon(&mut self, host: usize, daemon: NodeId) {
+        self.tenancies[host].daemon = Some(daemon);
+    }
+
+    /// The hosts that need a daemon before these requests can be mapped; with none, all hosts.
+    pub fn wanted(&self, requests: &[Request]) -> Result<Vec<usize>, MapError> {
+        let mut hosts = match requests {
+            [] => (0..self.hosts.len()).collect(),
+            _ => placement::wanted(requests, &self.hosts)?,
+        };
+        hosts.retain(|&host| !self.is_lost(host));
+        Ok(hosts)
+    }
+
+    pub fn map(&self, requests: &[Request]) -> Result<Map, MapError> {
+        placement::map(requests, &self.nodes)
+    }
+
+    pub fn set_stand_in(&mut self, topology: &Arc<Topology>) {
+        for node in self
+            .nodes
+            .iter_mut()
+            .filter(|node| Arc::ptr_eq(&node.topology, &self.stand_in))
+        {
+            node.topology = topology.clone();
+        }
+        self.stand_in = topology.clone();
+    }
+
+    pub fn set_topology(&mut self, host: usize, topology: Arc<Topology>) {
+        self.nodes[host].topology = self.topologies.get(&topology).cloned().unwrap_or_else(|| {
+            self.topologies.insert(topology.clone());
+            topology
+        });
+    }
+
+    pub fn lose(&mut self, host: usize) {
+        self.tenancies[host] = Tenancy {
+            lost: true,
+            ..Tenancy::default()
+        };
+        (self.hosts[host].slots, self.hosts[host].max_slots) = (Some(0), Some(0));
+        self.nodes[host].host = self.hosts[host].clone();
+        self.nodes[host].used = Usage::default();
+    }
+
+    /// Returns the first of the node ranks that the job gets.
+    pub fn take(&mut self, host: usize, job: JobId, share: Arc<Share>) -> u16 {
+        self.nodes[host].used.take(&share);
+        let held = &mut self.tenancies[host].held;
+        let mut taken: Vec<_> = held
+            .values()
+            .map(|(share, first)| (usize::from(*first), share.ranks.len()))
+            .collect();
+        taken.sort_unstable();
+        let mut first = 0;
+        for (start, count) in taken {
+            if first + share.ranks.len() <= start {
+                break;
+            }
+            first = start + count;
+        }
+        let first = u16::try_from(first + share.ranks.len()).map_or(0, |_| first as u16);
+        held.insert(job, (share, first));
+        first
+    }
+
+    pub fn share(&self, host: usize, job: JobId) -> Option<Arc<Share>> {
+        self.tenancies[host]
+            .held
+            .get(&job)
+            .map(|(share, _)| share.clone())
+    }
+
+    pub fn give_back(&mut self, host: usize, job: JobId) {
+        if let Some((share, _)) = self.tenancies[host].held.remove(&job) {
+            self.nodes[host].used.give_back(&share);
+        }
+    }
+}

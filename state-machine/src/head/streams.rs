@@ -1,0 +1,219 @@
+//! Flow control. Output and input move only against credit, so a slow reader slows the writer
+//! and nothing piles up between them.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use bytes::Bytes;
+
+use super::Head;
+use super::job::{Job, Launched};
+use crate::tree::JobOrder;
+use crate::{Channel, ClientId, Feed, JobId, NodeId, Notice, ProcId};
+
+/// The output that one job may have under way, shared among its nodes.
+const OUTPUT_BUDGET: usize = 8 << 20;
+const SMALLEST_WINDOW: usize = 4 << 10;
+const LARGEST_WINDOW: usize = 2 << 20;
+const INPUT_WINDOW: usize = 1 << 20;
+
+pub fn output_window(nodes: usize) -> usize {
+    (OUTPUT_BUDGET / nodes.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)
+}
+
+/// A feed on its way to some nodes. The slowest sets the pace.
+pub struct Inflow {
+    /// How much each node has passed on.
+    fed: BTreeMap<NodeId, usize>,
+    /// How many nodes stand at each of those counts.
+    counts: BTreeMap<usize, usize>,
+    credit: usize,
+    granted: usize,
+}
+
+impl Inflow {
+    pub fn to(nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        let fed: BTreeMap<_, _> = nodes.into_iter().map(|node| (node, 0)).collect();
+        let counts = Some((0, fed.len()))
+            .filter(|_| !fed.is_empty())
+            .into_iter()
+            .collect();
+        Self {
+            fed,
+            counts,
+            credit: 0,
+            granted: 0,
+        }
+    }
+
+    fn remove(&mut self, node: NodeId) -> Option<usize> {
+        let fed = self.fed.remove(&node)?;
+        match self.counts.get_mut(&fed) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.counts.remove(&fed)),
+        }
+        Some(fed)
+    }
+
+    fn advance(&mut self, node: NodeId, bytes: usize) {
+        if let Some(before) = self.remove(node) {
+            self.fed.insert(node, before + bytes);
+            *self.counts.entry(before + bytes).or_default() += 1;
+        }
+    }
+
+    /// The credit that the client has newly earned.
+    fn grant(&mut self) -> Option<usize> {
+        let (slowest, _) = self.counts.first_key_value()?;
+        let earned = (slowest + INPUT_WINDOW).saturating_sub(self.granted);
+        (earned >= INPUT_WINDOW / 4).then(|| {
+            self.granted += earned;
+            self.credit += earned;
+            earned
+        })
+    }
+}
+
+impl Launched {
+    fn inflow(&mut self, feed: Feed) -> &mut Inflow {
+        match feed {
+            Feed::Stdin => &mut self.stdin,
+            Feed::Staging => &mut self.staging,
+        }
+    }
+}
+
+impl Head {
+    pub(super) fn output(&mut self, node: NodeId, proc: ProcId, channel: Channel, bytes: Bytes) {
+        let Some(job) = self.jobs.get_mut(&proc.job) else {
+            return;
+        };
+        let (id, length) = (job.client, bytes.len());
+        job.open_part(node)
+            .into_iter()
+            .for_each(|part| part.unconsumed += length);
+        if let Some(client) = self.clients.get_mut(&id) {
+            client.unconsumed.push_back((proc.job, node, length));
+            client.backlog += length;
+            self.out.notify(
+                id,
+                Notice::Output {
+                    proc,
+                    channel,
+                    bytes,
+                },
+            );
+        } else {
+            self.repay(proc.job, node, length);
+        }
+    }
+
+    pub(super) fn consumed(&mut self, id: ClientId, pieces: u32) {
+        let Some(client) = self.clients.get_mut(&id) else {
+            return;
+        };
+        let pieces = client.unconsumed.len().min(pieces as usize);
+        let consumed: Vec<_> = client.unconsumed.drain(..pieces).collect();
+        client.backlog -= consumed.iter().map(|&(_, _, length)| length).sum::<usize>();
+        let unmuted = if client.backlog < OUTPUT_BUDGET {
+            take(&mut client.muted)
+        } else {
+            Vec::new()
+        };
+        consumed
+            .into_iter()
+            .for_each(|(job, node, length)| self.repay(job, node, length));
+        for job in unmuted.iter().filter_map(|job| self.jobs.get(job)) {
+            job.order(
+                JobOrder::Credit(job.launched().map_or(0, |launched| launched.window)),
+                &mut self.out,
+            );
+        }
+    }
+
+    fn repay(&mut self, id: JobId, node: NodeId, length: usize) {
+        let Some(launched) = self.jobs.get_mut(&id).and_then(Job::launched_mut) else {
+            return;
+        };
+        let Some(part) = launched.parts.get_mut(&node).filter(|part| !part.closed) else {
+            return;
+        };
+        part.unconsumed -= length;
+        part.owed += length;
+        part.active = true;
+        if part.owed >= launched.window / 4 {
+            self.out
+                .order_job([node], id, JobOrder::Credit(take(&mut part.owed)));
+        }
+    }
+
+    /// Each job has a window of its own, so a long line of spawns could outrun a stalled client.
+    pub(super) fn mute_if_backlogged(&mut self, id: JobId) -> bool {
+        let client = self
+            .jobs
+            .get(&id)
+            .and_then(|job| self.clients.get_mut(&job.client));
+        client
+            .filter(|client| client.backlog >= OUTPUT_BUDGET)
+            .map(|client| client.muted.push(id))
+            .is_some()
+    }
+
+    pub(super) fn open_feed(&mut self, id: JobId, feed: Feed) {
+        self.with_inflow(id, feed, |_| true);
+    }
+
+    pub(super) fn fed(&mut self, node: NodeId, id: JobId, feed: Feed, bytes: usize) {
+        self.with_inflow(id, feed, |inflow| {
+            inflow.advance(node, bytes);
+            true
+        });
+    }
+
+    pub(super) fn stop_feeding(&mut self, node: NodeId, id: JobId) {
+        for feed in [Feed::Stdin, Feed::Staging] {
+            self.with_inflow(id, feed, |inflow| {
+                inflow.remove(node).is_some() && inflow.granted > 0
+            });
+        }
+    }
+
+    /// `change` says whether the client may have earned credit.
+    fn with_inflow(&mut self, id: JobId, feed: Feed, change: impl FnOnce(&mut Inflow) -> bool) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let client = job.client;
+        let Some(inflow) = job.launched_mut().map(|launched| launched.inflow(feed)) else {
+            return;
+        };
+        if let Some(earned) = change(inflow).then(|| inflow.grant()).flatten() {
+            self.out.notify(client, Notice::Credit(feed, earned));
+        }
+    }
+
+    pub(super) fn input(&mut self, client: ClientId, feed: Feed, bytes: Bytes) {
+        let Some(id) = self.clients.get(&client).map(|client| client.root) else {
+            return;
+        };
+        let Some(launched) = self.jobs.get_mut(&id).and_then(Job::launched_mut) else {
+            return;
+        };
+        let inflow = launched.inflow(feed);
+        match inflow
+            .credit
+            .checked_sub(bytes.len())
+            .filter(|_| inflow.granted > 0)
+        {
+            Some(left) => {
+                inflow.credit = left;
+                self.out
+                    .order_job(inflow.fed.keys().copied(), id, JobOrder::Feed(feed, bytes));
+            }
+            None => self.fail(
+                id,
+                crate::Cause::Refused("the client sent input that was not asked for".into()),
+            ),
+        }
+    }
+}

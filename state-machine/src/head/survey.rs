@@ -1,0 +1,216 @@
+//! Taking a status: asking the nodes about their ranks, and not waiting long for any.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::daemons::Link;
+use super::ending::Haste;
+use super::job::Job;
+use super::{Head, Timer};
+use crate::tree::NodeOrder;
+use crate::{
+    Cause, ClientId, Errand, JobId, JobStatus, NodeId, NodeState, NodeStatus, Notice, Occasion,
+    RankStatus, Status,
+};
+
+const AWAIT_NODES: Duration = Duration::from_secs(2);
+const AWAIT_STACKS: Duration = Duration::from_secs(30);
+
+pub struct Survey {
+    client: ClientId,
+    occasion: Occasion,
+    /// The jobs to describe; `None` for all.
+    jobs: Option<Vec<JobId>>,
+    awaited: BTreeSet<NodeId>,
+    ranks: BTreeMap<JobId, Vec<RankStatus>>,
+}
+
+impl Head {
+    pub(super) fn survey_run(&mut self, client: ClientId, stacks: bool) {
+        self.open_survey(client, Occasion::Asked, None, stacks);
+    }
+
+    pub(super) fn survey_job(&mut self, id: JobId, occasion: Occasion) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        self.open_survey(
+            job.client,
+            occasion,
+            Some(vec![id]),
+            job.spec.options.stack_traces,
+        );
+    }
+
+    /// The time limit is the whole family's, even if the job that was submitted has ended.
+    pub(super) fn time_is_up(&mut self, id: ClientId) {
+        let jobs = self.jobs_of(id);
+        let Some(job) = jobs.first().and_then(|job| self.jobs.get(job)) else {
+            return;
+        };
+        self.open_survey(
+            id,
+            Occasion::Timeout(job.id),
+            Some(jobs),
+            job.spec.options.stack_traces,
+        );
+    }
+
+    fn open_survey(
+        &mut self,
+        client: ClientId,
+        occasion: Occasion,
+        jobs: Option<Vec<JobId>>,
+        stacks: bool,
+    ) {
+        self.last_survey.0 += 1;
+        let errand = self.last_survey;
+        let awaited: BTreeSet<_> = self
+            .chosen(jobs.as_deref())
+            .flat_map(Job::open_nodes)
+            .collect();
+        self.out.order(
+            awaited.iter().copied(),
+            NodeOrder::Survey {
+                errand,
+                jobs: jobs.clone(),
+                stacks,
+            },
+        );
+        self.out.timers.set(
+            Timer::Survey(errand),
+            self.out.now + if stacks { AWAIT_STACKS } else { AWAIT_NODES },
+        );
+        self.surveys.insert(
+            errand,
+            Survey {
+                client,
+                occasion,
+                jobs,
+                awaited,
+                ranks: BTreeMap::new(),
+            },
+        );
+        self.close_survey_if_complete(errand);
+    }
+
+    fn chosen(&self, jobs: Option<&[JobId]>) -> impl Iterator<Item = &Job> {
+        let is_chosen = move |job: &&Job| {
+            job.id != JobId::DAEMONS && jobs.is_none_or(|jobs| jobs.contains(&job.id))
+        };
+        self.jobs.values().filter(is_chosen)
+    }
+
+    pub(super) fn surveyed(
+        &mut self,
+        node: NodeId,
+        errand: Errand,
+        ranks: Vec<(JobId, RankStatus)>,
+    ) {
+        let Some(survey) = self.surveys.get_mut(&errand) else {
+            return;
+        };
+        survey.awaited.remove(&node);
+        ranks
+            .into_iter()
+            .for_each(|(job, rank)| survey.ranks.entry(job).or_default().push(rank));
+        self.close_survey_if_complete(errand);
+    }
+
+    fn close_survey_if_complete(&mut self, errand: Errand) {
+        if self
+            .surveys
+            .get(&errand)
+            .is_some_and(|survey| survey.awaited.is_empty())
+        {
+            self.close_survey(errand);
+        }
+    }
+
+    pub(super) fn stop_awaiting_survey(&mut self, lost: NodeId) {
+        for errand in self.surveys.keys().copied().collect::<Vec<_>>() {
+            self.surveyed(lost, errand, Vec::new());
+        }
+    }
+
+    pub(super) fn close_survey(&mut self, errand: Errand) {
+        let Some(mut survey) = self.surveys.remove(&errand) else {
+            return;
+        };
+        self.out.timers.cancel(Timer::Survey(errand));
+        let jobs = self
+            .chosen(survey.jobs.as_deref())
+            .map(|job| job_status(job, survey.ranks.remove(&job.id).unwrap_or_default()));
+        let status = Status {
+            run: self.config.run.name.clone(),
+            at: self.out.now,
+            jobs: jobs.collect(),
+            nodes: (0..self.pool.nodes().len())
+                .map(|host| self.node_status(host, &survey.awaited))
+                .collect(),
+        };
+        let (client, limit) = (
+            survey.client,
+            self.clients
+                .get(&survey.client)
+                .and_then(|client| client.time_limit),
+        );
+        if survey.occasion == Occasion::Asked || self.clients.contains_key(&client) {
+            self.out
+                .notify(client, Notice::Status(survey.occasion, Box::new(status)));
+        }
+        match (survey.occasion, limit) {
+            (Occasion::Asked, _) => self.out.notify(client, Notice::Finished(0)),
+            (Occasion::Timeout(_), Some(limit)) => {
+                self.stop_client(client, &Cause::Timeout(limit), Haste::Gently)
+            }
+            _ => {}
+        }
+    }
+
+    fn node_status(&self, host: usize, unanswered: &BTreeSet<NodeId>) -> NodeStatus {
+        let (node, daemon) = (&self.pool.nodes()[host], self.pool.daemon(host));
+        let state = match daemon.map(|id| (id, self.daemon(id))) {
+            None if self.pool.is_lost(host) => NodeState::Lost,
+            None => NodeState::Unused,
+            Some((_, daemon)) if daemon.pid.is_none() => NodeState::Starting,
+            Some((id, daemon))
+                if daemon.silent
+                    || unanswered.contains(&id)
+                    || !matches!(daemon.link, Link::Linked(_)) =>
+            {
+                NodeState::Unresponsive
+            }
+            Some(_) => NodeState::Up,
+        };
+        let pid = daemon.and_then(|id| self.daemon(id).pid);
+        NodeStatus {
+            host: node.host.name.clone(),
+            state,
+            slots: node.slots(),
+            used: node.used.slots(),
+            pid,
+        }
+    }
+}
+
+fn job_status(job: &Job, mut ranks: Vec<RankStatus>) -> JobStatus {
+    ranks.sort_by_key(|status| status.rank);
+    let words = job
+        .spec
+        .apps
+        .iter()
+        .take(1)
+        .flat_map(|app| &app.argv)
+        .map(|word| word.to_string_lossy());
+    JobStatus {
+        job: job.id,
+        parent: job.origin.as_ref().map(|origin| origin.parent),
+        command: words.collect::<Vec<_>>().join(" "),
+        state: job.summary(),
+        submitted: job.submitted,
+        launched: job.launched().map(|launched| launched.at),
+        size: job.launched().map_or(0, |launched| launched.layout.size()),
+        ranks,
+    }
+}

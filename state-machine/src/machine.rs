@@ -1,0 +1,170 @@
+//! One daemon's whole state: its node, its place in the tree, and on the head the run.
+
+use std::collections::VecDeque;
+
+use crate::head::{Command, Head};
+use crate::node::Node;
+use crate::tree::{Arrival, DaemonReport, Order, Report, Router};
+use crate::{
+    Effect, Entry, Event, HeadConfig, LocalEvent, NodeId, Run, Step, Time, TreeEffect, TreeEvent,
+};
+
+/// To drive it: give [`handle`](Self::handle) each event, carry out what [`poll`](Self::poll)
+/// yields until it has nothing, and give it `Event::Tick` at [`next_deadline`](Self::next_deadline).
+pub struct Machine {
+    id: NodeId,
+    router: Router,
+    node: Node,
+    head: Option<Head>,
+    effects: VecDeque<Effect>,
+    life: Life,
+}
+
+enum Life {
+    Running,
+    Leaving(Option<String>),
+    Gone,
+}
+
+impl Machine {
+    pub fn head(config: HeadConfig) -> Self {
+        let member = Self::member(config.run.clone(), NodeId::HEAD);
+        Self {
+            head: Some(Head::new(config)),
+            ..member
+        }
+    }
+
+    pub fn member(run: Run, id: NodeId) -> Self {
+        Self {
+            id,
+            router: Router::new(&run, id),
+            node: Node::new(run, id),
+            head: None,
+            effects: VecDeque::new(),
+            life: Life::Running,
+        }
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) {
+        if !matches!(self.life, Life::Running) {
+            return;
+        }
+        self.router.set_time(now);
+        self.node.set_time(now);
+        if let Some(head) = &mut self.head {
+            head.set_time(now);
+        }
+        match (event, &mut self.head) {
+            (Event::Tick, head) => {
+                self.router.tick();
+                self.node.tick();
+                head.iter_mut().for_each(Head::tick);
+            }
+            (Event::Local(LocalEvent::Broken(why)), None) => {
+                self.router.report(Report::Broken(why.clone()));
+                self.life = Life::Leaving(Some(why));
+            }
+            (Event::Local(event), _) => self.node.handle(event),
+            (Event::Tree(event), _) => self.handle_tree(event),
+            (Event::Timed(span), _) => {
+                self.router
+                    .report(Report::Timed(Entry::new(now, self.id, Step::Span(span))));
+            }
+            (Event::Client(client, request), Some(head)) => head.request(client, request),
+            (Event::ClientGone(client), Some(head)) => head.client_gone(client),
+            (Event::Client(..) | Event::ClientGone(_), None) => {}
+        }
+        while self.step(now) {}
+    }
+
+    pub fn poll(&mut self) -> Option<Effect> {
+        if self.effects.is_empty() {
+            self.router.flush(&mut self.effects);
+            if let Life::Leaving(why) = &mut self.life {
+                self.effects.push_back(Effect::Exit(why.take()));
+                self.life = Life::Gone;
+            }
+        }
+        self.effects.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let head = self.head.as_ref().and_then(Head::next_deadline);
+        let deadlines = [self.router.next_deadline(), self.node.next_deadline(), head];
+        deadlines
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| matches!(self.life, Life::Running))
+    }
+
+    fn handle_tree(&mut self, event: TreeEvent) {
+        match event {
+            TreeEvent::Starter(node, news) => {
+                self.router
+                    .report(Report::Daemon(node, DaemonReport::Starter(news)));
+            }
+            TreeEvent::ChildUnreachable(node, why) => {
+                self.router
+                    .report(Report::Daemon(node, DaemonReport::Unreachable(why)));
+            }
+            TreeEvent::ChildLinked(node) => self.router.child_linked(node),
+            TreeEvent::ParentLinked(node) => self.router.parent_linked(node),
+            TreeEvent::LinkLost(node, why) => self.router.link_lost(node, why),
+            TreeEvent::Frame(node, frame) => self.router.receive(node, frame),
+        }
+    }
+
+    /// Moves one message between the parts. False when they have all come to rest.
+    fn step(&mut self, now: Time) -> bool {
+        if let Some(report) = self.node.next_report(&mut self.effects) {
+            self.router.report(report);
+        } else if let Some(command) = self.head.as_mut().and_then(Head::next_command) {
+            match command {
+                Command::Order(nodes, order) => self.router.order(&nodes, order),
+                Command::Resume(nodes) => self.router.resume(&nodes),
+                Command::Forget(node) => self.router.forget(node),
+                Command::Notify(client, notice) => {
+                    self.effects.push_back(Effect::Notify(client, notice));
+                }
+                Command::Exit(why) => self.life = Life::Leaving(why),
+            }
+        } else {
+            match (self.router.next_arrival(), &mut self.head) {
+                (None, _) => return false,
+                (Some(Arrival::Order(order)), _) => self.obey(now, order),
+                (Some(Arrival::Report(node, report)), Some(head)) => head.report(node, report),
+                (Some(Arrival::Report(..)), None) => {}
+                (Some(Arrival::Orphaned(why)), _) => {
+                    self.router.bid_farewell(&mut self.effects);
+                    self.life = Life::Leaving(Some(format!("lost the launcher: {why}")));
+                }
+            }
+        }
+        true
+    }
+
+    fn obey(&mut self, now: Time, order: Order) {
+        let effect = match order {
+            Order::StartDaemons(daemons) => TreeEffect::Start(daemons),
+            Order::Adopt {
+                node,
+                host,
+                contact,
+            } => TreeEffect::Adopt {
+                node,
+                host,
+                contact,
+            },
+            Order::Abandon(node) => {
+                self.router.drop_child(node);
+                TreeEffect::Abandon(node)
+            }
+            Order::TellTime(asked) => return self.router.report(Report::Time { asked, now }),
+            Order::Exit => return self.life = Life::Leaving(None),
+            Order::Node(order) => return self.node.obey(order),
+        };
+        self.effects.push_back(Effect::Tree(effect));
+    }
+}

@@ -1,0 +1,252 @@
+//! The command and environment of each rank.
+//!
+//! Later layers win: the node's login, the launcher's environment, the user's exports, and what
+//! the runtime itself has to say.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use placement::{Placed, Share};
+
+use crate::tree::Launch;
+use crate::variables::{is_node_own, is_parameter, is_runtime_own, is_slurm_task_own};
+use crate::{
+    AppSpec, Environment, Forward, NodeId, PMI_FD, Prepared, Program, Rank, RankStart, Run,
+    SpawnBatch, Stdin, StopAt, Surroundings,
+};
+
+type Variables = BTreeMap<OsString, OsString>;
+
+pub struct Setting<'a> {
+    pub run: &'a Run,
+    pub node: NodeId,
+    pub here: &'a Surroundings,
+    pub launch: &'a Launch,
+    pub share: &'a Share,
+    pub prepared: &'a Prepared,
+    pub master_port: Option<u16>,
+    /// How clients find the server.
+    pub server: Environment,
+}
+
+fn variable(name: &str, value: impl ToString) -> (OsString, OsString) {
+    (name.into(), value.to_string().into())
+}
+
+fn words(numbers: impl Iterator<Item = u32>) -> String {
+    numbers
+        .map(|number| number.to_string())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+impl Setting<'_> {
+    pub fn batch(&self) -> SpawnBatch {
+        let (spec, layout) = (&self.launch.spec, &self.launch.layout);
+        let inherited = self.inherited();
+        let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
+        let of_job = self.of_job(in_slurm);
+        let first_node_rank = layout
+            .node(self.node.0)
+            .map_or(0, |node| node.first_node_rank);
+        let first_ranks: Vec<_> = layout.first_ranks().collect();
+        let (mut programs, mut ranks, mut last_app) = (Vec::new(), Vec::new(), None);
+        for (index, (placed, bound)) in self
+            .share
+            .ranks
+            .iter()
+            .zip(&self.prepared.bindings)
+            .enumerate()
+        {
+            let rank = Rank(placed.rank);
+            let app = first_ranks.partition_point(|&first| first <= rank) - 1;
+            let environment = self.of_rank(placed, index, first_node_rank, in_slurm);
+            if last_app.replace(app) != Some(app) {
+                programs.push(self.program(&spec.apps[app], &inherited, &of_job, &environment));
+            }
+            ranks.push(RankStart {
+                rank,
+                program: programs.len() - 1,
+                environment,
+                cpus: bound.as_ref().map(|(cpus, _)| cpus.clone()),
+                takes_stdin: [Stdin::All, Stdin::Rank(rank)].contains(&spec.options.stdin),
+            });
+        }
+        SpawnBatch {
+            job: layout.job,
+            programs,
+            ranks,
+            stdout: spec.options.stdout,
+            merge_stderr: spec.options.merge_stderr,
+            pmi1: spec.options.pmi1,
+            stop_on_exec: spec.options.stop_at == Some(StopAt::Exec),
+            mark: format!("PMIX_NAMESPACE={}", layout.namespace).into(),
+        }
+    }
+
+    fn inherited(&self) -> Variables {
+        let spec = &self.launch.spec;
+        let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
+        let is_remote = self.node != NodeId::HEAD;
+        // The daemon's own Slurm variables describe the daemons' step, not the allocation.
+        let login = self.here.environment.iter();
+        let login = login.filter(|(name, _)| is_remote && (!is_slurm(name) || is_node_own(name)));
+        let launcher = spec
+            .environment
+            .iter()
+            .filter(|(name, _)| match spec.options.forward {
+                _ if !is_remote => true,
+                _ if is_node_own(name) => false,
+                Forward::All => true,
+                Forward::Exports => is_parameter(name) || is_slurm(name),
+            });
+        let is_true_here = |name: &OsStr| !is_runtime_own(name) && !is_slurm_task_own(name);
+        login
+            .chain(launcher)
+            .filter(|(name, _)| is_true_here(name))
+            .cloned()
+            .collect()
+    }
+
+    fn program(
+        &self,
+        app: &AppSpec,
+        inherited: &Variables,
+        of_job: &Environment,
+        of_rank: &Environment,
+    ) -> Program {
+        let mut variables = inherited.clone();
+        variables.extend(app.exports.iter().cloned());
+        variables.extend(of_job.iter().cloned());
+        if self.share.oversubscribed {
+            variables
+                .entry("OMPI_MCA_mpi_oversubscribe".into())
+                .or_insert_with(|| "1".into());
+        }
+        let (program, arguments) = app
+            .argv
+            .split_first()
+            .map_or((OsStr::new(""), &[][..]), |(first, rest)| (first, rest));
+        let command = Path::new(program).file_name().unwrap_or(program);
+        let directory = app.directory.path().unwrap_or(&self.prepared.directory);
+        variables.insert("OMPI_COMMAND".into(), command.into());
+        variables.insert("OMPI_MCA_initial_wdir".into(), directory.into());
+        // The kernel refuses any one string past 128 KiB, and the arguments may add up to more.
+        let arguments = arguments.join(OsStr::new(" "));
+        if (1..100_000).contains(&arguments.len()) {
+            variables.insert("OMPI_ARGV".into(), arguments);
+        }
+        for (name, _) in of_rank {
+            variables.remove(name);
+        }
+        Program {
+            argv: self
+                .launch
+                .spec
+                .options
+                .exec_agent
+                .iter()
+                .chain(&app.argv)
+                .cloned()
+                .collect(),
+            directory: app.directory.clone(),
+            search_path: app.search_path.clone(),
+            environment: variables.into_iter().collect(),
+        }
+    }
+
+    fn of_job(&self, in_slurm: bool) -> Environment {
+        let (layout, options) = (&self.launch.layout, &self.launch.spec.options);
+        let (size, local_size) = (layout.size(), self.share.ranks.len());
+        let mut variables = self.server.clone();
+        variables.push(("OMPI_FILE_LOCATION".into(), self.prepared.directory.clone()));
+        variables.extend([
+            variable("OMPI_COMM_WORLD_SIZE", size),
+            variable("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
+            variable("OMPI_WORLD_SIZE", size),
+            variable("OMPI_WORLD_LOCAL_SIZE", local_size),
+            variable("OMPI_MCA_num_procs", size),
+            variable("OMPI_MCA_cpu_type", std::env::consts::ARCH),
+            variable("OMPI_UNIVERSE_SIZE", layout.universe),
+            variable("OMPI_NUM_APP_CTX", layout.apps.len()),
+            variable(
+                "OMPI_APP_CTX_NUM_PROCS",
+                words(layout.apps.iter().map(|app| app.size)),
+            ),
+            variable(
+                "OMPI_FIRST_RANKS",
+                words(layout.first_ranks().map(|Rank(rank)| rank)),
+            ),
+            variable("PRTE_LAUNCHED", 1),
+            // Jobs that may talk to each other over PSM need the same key.
+            variable(
+                "OMPI_MCA_orte_precondition_transports",
+                format!("{0:016x}-{0:016x}", self.run.nonce),
+            ),
+        ]);
+        if options.pmi1 {
+            variables.extend([
+                variable("PMI_FD", PMI_FD),
+                variable("PMI_SIZE", size),
+                variable("MPI_LOCALNRANKS", local_size),
+            ]);
+            variables.extend(layout.parent.map(|_| variable("PMI_SPAWNED", 1)));
+        }
+        if let Some((port, first)) = self.master_port.zip(layout.nodes.first()) {
+            variables.extend([
+                variable("WORLD_SIZE", size),
+                variable("LOCAL_WORLD_SIZE", local_size),
+                variable("MASTER_ADDR", &first.name),
+                variable("MASTER_PORT", port),
+            ]);
+        }
+        if in_slurm {
+            let index = layout.nodes.iter().position(|node| node.id == self.node.0);
+            variables.extend([
+                variable("SLURM_NTASKS", size),
+                variable("SLURM_NPROCS", size),
+                variable("SLURM_NODEID", index.unwrap_or(0)),
+            ]);
+        }
+        variables
+    }
+
+    fn of_rank(
+        &self,
+        placed: &Placed,
+        local_rank: usize,
+        first_node_rank: u16,
+        in_slurm: bool,
+    ) -> Environment {
+        let options = &self.launch.spec.options;
+        let names = [
+            (true, "PMIX_RANK", None),
+            (
+                true,
+                "OMPI_COMM_WORLD_RANK",
+                Some("OMPI_COMM_WORLD_LOCAL_RANK"),
+            ),
+            (options.pmi1, "PMI_RANK", Some("MPI_LOCALRANKID")),
+            (options.torch, "RANK", Some("LOCAL_RANK")),
+            (in_slurm, "SLURM_PROCID", Some("SLURM_LOCALID")),
+        ];
+        let node_rank = usize::from(first_node_rank) + local_rank;
+        let mut variables = vec![variable("OMPI_COMM_WORLD_NODE_RANK", node_rank)];
+        for (_, global, local) in names.into_iter().filter(|&(wanted, ..)| wanted) {
+            variables.push(variable(global, placed.rank));
+            variables.extend(local.map(|local| variable(local, local_rank)));
+        }
+        let gpus = self.here.topology.gpus();
+        let gpus: Vec<_> = placed
+            .gpus
+            .iter()
+            .filter_map(|&index| gpus.get(usize::from(index)))
+            .collect();
+        if let Some(first) = gpus.first() {
+            let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
+            variables.push(variable(first.vendor.variable(), devices.join(",")));
+        }
+        variables
+    }
+}

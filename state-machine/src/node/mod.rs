@@ -1,0 +1,321 @@
+//! What one node decides about its own ranks and their calls. The head's node is one like any.
+
+mod calls;
+mod collectives;
+mod environment;
+mod job;
+mod proc;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use placement::Share;
+use pmix_server::{JobId, Output, RequestId, Server, Site};
+
+use self::calls::Calls;
+use self::collectives::Collectives;
+use self::job::Job;
+use crate::timers::Timers;
+use crate::tree::{JobReport, NodeOrder, Report};
+use crate::{
+    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, ProcId, RankStatus, Run, Surroundings,
+    Time,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Call(RequestId),
+    /// The rank has exited, and its socket is still open.
+    LastWords(ProcId),
+    Job(JobId, JobTimer),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum JobTimer {
+    /// Send the exits and log entries that have gathered.
+    Report,
+    Stuck,
+    Kill,
+    Linger,
+}
+
+/// The node's queues and clock, apart from its state so that a job can borrow them.
+struct Outbox {
+    node: NodeId,
+    now: Time,
+    timers: Timers<Timer>,
+    effects: Vec<LocalEffect>,
+    reports: VecDeque<Report>,
+}
+
+impl Outbox {
+    fn report_job(&mut self, job: JobId, report: JobReport) {
+        self.reports.push_back(Report::Job(job, report));
+    }
+}
+
+pub struct Node {
+    run: Run,
+    /// The head orders nothing of a node before it has these.
+    surroundings: Option<Box<Surroundings>>,
+    server: Server,
+    assigned: BTreeMap<JobId, Arc<Share>>,
+    jobs: BTreeMap<JobId, Job>,
+    /// Ranks that have exited and whose sockets are still open.
+    last_words: BTreeSet<ProcId>,
+    calls: Calls,
+    collectives: Collectives,
+    surveys: BTreeMap<Errand, Vec<(JobId, RankStatus)>>,
+    out: Outbox,
+}
+
+impl Node {
+    pub fn new(run: Run, node: NodeId) -> Self {
+        Self {
+            run,
+            surroundings: None,
+            server: Server::new(Site::default()),
+            assigned: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            last_words: BTreeSet::new(),
+            calls: Calls::default(),
+            collectives: Collectives::default(),
+            surveys: BTreeMap::new(),
+            out: Outbox {
+                node,
+                now: Time::default(),
+                timers: Timers::default(),
+                effects: Vec::new(),
+                reports: VecDeque::new(),
+            },
+        }
+    }
+
+    pub fn set_time(&mut self, now: Time) {
+        self.out.now = now;
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.out.timers.next()
+    }
+
+    pub fn next_report(&mut self, effects: &mut VecDeque<Effect>) -> Option<Report> {
+        self.serve();
+        effects.extend(self.out.effects.drain(..).map(Effect::Local));
+        self.out.reports.pop_front()
+    }
+
+    pub fn tick(&mut self) {
+        while let Some(timer) = self.out.timers.pop_due(self.out.now) {
+            match timer {
+                Timer::Call(request) => self.time_out(request),
+                Timer::LastWords(proc) => self.judge(proc),
+                Timer::Job(job, timer) => self.with_job(job, |job, out| job.tick(timer, out)),
+            }
+        }
+    }
+
+    pub fn handle(&mut self, event: LocalEvent) {
+        match event {
+            LocalEvent::Ready(surroundings) => self.ready(surroundings),
+            LocalEvent::Broken(why) => self.out.reports.push_back(Report::Broken(why)),
+            LocalEvent::Prepared(job, result) => {
+                self.with_job(job, |job, out| job.prepared(result, out));
+                self.advance(job);
+            }
+            LocalEvent::Started(proc, pid) => {
+                self.with_job(proc.job, |job, out| job.started(proc.rank, pid, out));
+            }
+            LocalEvent::NotStarted(proc, error) => {
+                self.with_job(proc.job, |job, out| job.not_started(proc.rank, error, out));
+                self.bury(proc);
+            }
+            LocalEvent::Exited(proc, ending) => {
+                self.with_job(proc.job, |job, out| job.exited(proc.rank, ending, out));
+                self.exited(proc);
+            }
+            LocalEvent::Output(proc, channel, bytes) => {
+                self.with_job(proc.job, |job, out| {
+                    job.output(proc.rank, channel, bytes, out)
+                });
+            }
+            LocalEvent::OutputEnded(proc, channel) => {
+                self.with_job(proc.job, |job, out| {
+                    job.output_ended(proc.rank, channel, out)
+                });
+            }
+            LocalEvent::Fed(job, feed, bytes) => {
+                self.out.report_job(job, JobReport::Fed(feed, bytes))
+            }
+            LocalEvent::Released(job) => self.released(job),
+            LocalEvent::Accepted(connection, protocol) => self.server.accept(connection, protocol),
+            LocalEvent::Received(connection, bytes) => self.server.receive(connection, &bytes),
+            LocalEvent::Closed(connection) => {
+                self.server.closed(connection);
+                self.judge_the_silent();
+            }
+            LocalEvent::Inspected(errand, inspections) => self.inspected(errand, inspections),
+            LocalEvent::FileRead(errand, text) => self.file_read(errand, text),
+        }
+    }
+
+    pub fn obey(&mut self, order: NodeOrder) {
+        match order {
+            NodeOrder::Assign(job, share) => drop(self.assigned.insert(job, share)),
+            NodeOrder::Launch(launch) => {
+                let id = launch.layout.job;
+                if let Some((share, here)) =
+                    self.assigned.remove(&id).zip(self.surroundings.as_ref())
+                {
+                    let job = Job::new(launch, share, here.topology.clone(), &mut self.out);
+                    self.jobs.insert(id, job);
+                }
+            }
+            NodeOrder::Job(job, order) => {
+                self.with_job(job, |job, out| job.obey(order, out));
+                self.advance(job);
+            }
+            NodeOrder::Forget(job) => self.forget(job),
+            NodeOrder::Answer(request, answer) => self.answer(request, answer),
+            NodeOrder::Complete(completion) => self.complete(*completion),
+            NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
+            NodeOrder::Export(asker, fetch) => self.export(asker, fetch),
+            NodeOrder::Deliver(event) => self.server.deliver(&event),
+            NodeOrder::Announce(news, audience) => self.server.announce(news, &audience),
+            NodeOrder::Survey {
+                errand,
+                jobs,
+                stacks,
+            } => self.survey(errand, jobs.as_deref(), stacks),
+        }
+    }
+
+    fn with_job(&mut self, job: JobId, act: impl FnOnce(&mut Job, &mut Outbox)) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            act(job, &mut self.out);
+        }
+    }
+
+    fn ready(&mut self, here: Box<Surroundings>) {
+        self.server = Server::new(Site {
+            namespace: self.run.namespace(JobId::DAEMONS),
+            node: self.out.node.0,
+            host: here.hostname.clone(),
+            uid: here.uid,
+            endpoints: here.endpoints.clone(),
+        });
+        let topology = here.topology.clone();
+        self.out.reports.push_back(Report::Ready {
+            pid: here.pid,
+            topology,
+        });
+        self.surroundings = Some(here);
+    }
+
+    /// Starts the job's ranks if all is ready for them; buries them if they never will start.
+    fn advance(&mut self, id: JobId) {
+        let (Some(job), Some(here)) = (self.jobs.get_mut(&id), &self.surroundings) else {
+            return;
+        };
+        job.spawn_if_ready(&self.run, here, &mut self.server, &mut self.out);
+        if job.is_aborted_before_spawn() {
+            self.bury_all(id);
+        }
+    }
+
+    fn serve(&mut self) {
+        while let Some(output) = self.server.poll() {
+            match output {
+                Output::Send(to, bytes) => self.out.effects.push(LocalEffect::Send(to, bytes)),
+                Output::Close(connection) => self.out.effects.push(LocalEffect::Close(connection)),
+                Output::Initialized(proc) => {
+                    self.with_job(proc.job, |job, out| job.initialized(proc.rank, out));
+                }
+                Output::Finalized(proc) => {
+                    self.with_job(proc.job, |job, out| job.finalized(proc.rank, out));
+                }
+                Output::Committed(proc) => self.retry_fetches(proc),
+                Output::Refused(proc, why) => {
+                    self.with_job(proc.job, |job, out| {
+                        job.blame(proc.rank, Fault::Refused(why), out)
+                    });
+                }
+                Output::Call {
+                    id,
+                    from,
+                    timeout,
+                    call,
+                } => self.call(id, from, timeout, call),
+            }
+        }
+    }
+
+    /// An abort or a finalize may still be on its way through the rank's socket, and it decides
+    /// what the exit means.
+    fn exited(&mut self, proc: ProcId) {
+        if self.server.is_connected(proc) {
+            self.out
+                .timers
+                .set(Timer::LastWords(proc), self.out.now + proc::LAST_WORDS);
+            self.last_words.insert(proc);
+        } else {
+            self.judge(proc);
+        }
+    }
+
+    fn judge_the_silent(&mut self) {
+        self.serve();
+        let exited = self.last_words.iter().copied();
+        for proc in exited
+            .filter(|&proc| !self.server.is_connected(proc))
+            .collect::<Vec<_>>()
+        {
+            self.judge(proc);
+        }
+    }
+
+    fn judge(&mut self, proc: ProcId) {
+        self.out.timers.cancel(Timer::LastWords(proc));
+        self.last_words.remove(&proc);
+        self.with_job(proc.job, |job, out| job.judge(proc.rank, out));
+        self.bury(proc);
+    }
+
+    /// Nothing may go on waiting for a rank that has ended.
+    fn bury(&mut self, proc: ProcId) {
+        self.leave_collectives(proc);
+        self.drop_calls(proc);
+        self.retry_fetches(proc);
+    }
+
+    fn bury_all(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        for rank in job.abandon(&mut self.out) {
+            self.bury(ProcId { job: id, rank });
+        }
+    }
+
+    fn released(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        job.released(&mut self.out);
+        if job.forgotten {
+            self.forget(id);
+        }
+    }
+
+    /// What the ranks committed is kept until now, for those on other nodes.
+    fn forget(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.is_released()) {
+            // The head gave up waiting for this node.
+            job.forgotten = true;
+            return self.bury_all(id);
+        }
+        self.jobs.remove(&id);
+        self.server.forget_job(id);
+    }
+}

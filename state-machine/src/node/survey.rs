@@ -1,0 +1,79 @@
+//! This node's part of a status: what each rank is doing and waiting for.
+
+use std::collections::BTreeMap;
+
+use super::Node;
+use super::calls::On;
+use crate::tree::Report;
+use crate::{Awaited, Errand, Inspection, JobId, LocalEffect, ProcId, RankState, RankStatus};
+
+impl Node {
+    pub(super) fn survey(&mut self, errand: Errand, only: Option<&[JobId]>, stacks: bool) {
+        let mut waits = BTreeMap::new();
+        for waiting in self.calls.waiting.values() {
+            let awaited = match &waiting.on {
+                On::Head(awaited) => awaited.clone(),
+                On::LocalData(target) => Awaited::Data(*target),
+                On::Collective(_) => Awaited::Fence,
+                On::Files { .. } => Awaited::Spawn,
+            };
+            waits
+                .entry(waiting.from)
+                .or_insert((awaited, self.out.now.since(waiting.since)));
+        }
+        let mut ranks = Vec::new();
+        for job in self
+            .jobs
+            .values()
+            .filter(|job| only.is_none_or(|only| only.contains(&job.id)))
+        {
+            let host = job
+                .launch
+                .layout
+                .node(self.out.node.0)
+                .map(|node| node.name.clone());
+            ranks.extend(job.procs.iter().map(|proc| {
+                let status = RankStatus {
+                    rank: proc.rank,
+                    host: host.clone().unwrap_or_default(),
+                    pid: proc.pid,
+                    state: proc.state(),
+                    waiting: waits.remove(&ProcId {
+                        job: job.id,
+                        rank: proc.rank,
+                    }),
+                    inspection: None,
+                };
+                (job.id, status)
+            }));
+        }
+        let pids = ranks
+            .iter()
+            .filter_map(|(_, status)| live_pid(status))
+            .collect();
+        self.out.effects.push(LocalEffect::Inspect {
+            errand,
+            pids,
+            stacks,
+        });
+        self.surveys.insert(errand, ranks);
+    }
+
+    pub(super) fn inspected(&mut self, errand: Errand, inspections: Vec<Option<Inspection>>) {
+        let Some(mut ranks) = self.surveys.remove(&errand) else {
+            return;
+        };
+        let live = ranks
+            .iter_mut()
+            .filter(|(_, status)| live_pid(status).is_some());
+        live.zip(inspections)
+            .for_each(|((_, status), inspection)| status.inspection = inspection);
+        self.out.reports.push_back(Report::Survey(errand, ranks));
+    }
+}
+
+fn live_pid(status: &RankStatus) -> Option<u32> {
+    status
+        .pid
+        .filter(|_| !matches!(status.state, RankState::Ended(_)))
+}

@@ -1,0 +1,212 @@
+//! What the head orders, and what nodes report.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use placement::{Host, Share, Topology};
+use pmix_server::{
+    Answer, Call, Channel, Collective, Fetch, JobId, Member, News, ProcId, Rank, RequestId,
+    SharedLayout, Spawn,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Contact, Entry, Errand, Fault, Feed, JobSpec, NodeId, RankStatus, Signal, StartedRank,
+    StarterNews, Time,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    StartDaemons(Vec<(NodeId, Host)>),
+    Adopt {
+        node: NodeId,
+        host: String,
+        contact: Contact,
+    },
+    Abandon(NodeId),
+    TellTime(Time),
+    Exit,
+    Node(NodeOrder),
+}
+
+/// An order about ranks and their server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NodeOrder {
+    /// The node's own part of the `Launch` that follows.
+    Assign(JobId, Arc<Share>),
+    Launch(Arc<Launch>),
+    Job(JobId, JobOrder),
+    /// Nobody will ask about the job again.
+    Forget(JobId),
+    Answer(RequestId, Answer),
+    Complete(Box<Completion>),
+    /// The node's entry into the collective no longer counts.
+    Withdrawn(Collective),
+    Export(Asker, Fetch),
+    Deliver(pmix_server::Event),
+    Announce(News, Vec<Member>),
+    Survey {
+        errand: Errand,
+        jobs: Option<Vec<JobId>>,
+        stacks: bool,
+    },
+}
+
+impl From<NodeOrder> for Order {
+    fn from(order: NodeOrder) -> Self {
+        Self::Node(order)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobOrder {
+    MasterPort(u16),
+    Credit(usize),
+    Feed(Feed, Bytes),
+    /// With no ranks named, all of them.
+    Signal(Option<Vec<Rank>>, Signal),
+    /// Kill these ranks, and take their ending for no failure.
+    EndRanks(Vec<Rank>),
+    Stop {
+        grace: Duration,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub spec: Arc<JobSpec>,
+    pub layout: SharedLayout,
+    /// The output that each node may have under way.
+    pub window: usize,
+    /// The client is far behind, so the window opens only with a later `Credit`.
+    pub muted: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Completion {
+    pub collective: Collective,
+    pub answer: Answer,
+    pub data: Vec<Bytes>,
+    /// The members' jobs, if there are several.
+    pub jobs: Vec<SharedLayout>,
+}
+
+/// A call, named so that it is unique in the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Asker {
+    pub node: NodeId,
+    pub request: RequestId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    Ready {
+        pid: u32,
+        topology: Arc<Topology>,
+    },
+    /// The node's last report.
+    Broken(String),
+    Time {
+        asked: Time,
+        now: Time,
+    },
+    /// About a daemon that this node starts or is the parent of.
+    Daemon(NodeId, DaemonReport),
+    Timed(Entry),
+    Job(JobId, JobReport),
+    Call(RequestId, ProcId, Call),
+    /// A spawn, with the text of each hostfile that it names or why one cannot be read.
+    Spawn(
+        RequestId,
+        ProcId,
+        Box<Spawn>,
+        Result<Vec<(OsString, String)>, String>,
+    ),
+    /// The caller has been told that the call timed out.
+    Cancel(RequestId),
+    /// All of the node's live members have entered.
+    Enter(Collective, Bytes),
+    Withdraw(Collective),
+    Exported(Asker, Option<Bytes>),
+    Survey(Errand, Vec<(JobId, RankStatus)>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum DaemonReport {
+    Starter(StarterNews),
+    Linked,
+    Unreachable(String),
+    Lost(String),
+    Silent(Duration),
+    Heard,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobReport {
+    Unprepared(String),
+    MasterPort(u16),
+    /// Every local rank has started or failed to. Those that started are listed.
+    Started(Vec<StartedRank>),
+    /// Every local rank has initialized.
+    Registered,
+    /// The start-up fence has waited too long.
+    Stuck,
+    Output(Rank, Channel, Bytes),
+    Fed(Feed, usize),
+    Failed {
+        rank: Rank,
+        pid: u32,
+        fault: Fault,
+    },
+    /// More ranks have ended, and the node has more to say.
+    Ended(Vec<EndedRank>),
+    Lingered,
+    Log(Vec<Entry>),
+    /// The last ranks have ended, all output is sent, and nothing of the job is left.
+    Done(Vec<EndedRank>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct EndedRank {
+    pub rank: Rank,
+    pub status: u8,
+    pub initialized: bool,
+}
+
+/// How long a daemon may hold a report, to send it along with others.
+pub enum Pace {
+    Now,
+    Soon,
+    /// Until every node of the job below it has reported as much.
+    Gather(JobId, Milestone),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Milestone {
+    Started,
+    Registered,
+    Fence,
+    Done,
+}
+
+impl Report {
+    pub fn pace(&self) -> Pace {
+        match self {
+            Self::Job(job, JobReport::Started(_)) => Pace::Gather(*job, Milestone::Started),
+            Self::Job(job, JobReport::Registered) => Pace::Gather(*job, Milestone::Registered),
+            Self::Job(job, JobReport::Done(_)) => Pace::Gather(*job, Milestone::Done),
+            Self::Enter(collective, _) => match collective.members[..] {
+                [Member { job, rank: None }] => Pace::Gather(job, Milestone::Fence),
+                _ => Pace::Soon,
+            },
+            Self::Job(_, JobReport::Ended(_) | JobReport::Log(_) | JobReport::Stuck)
+            | Self::Daemon(_, DaemonReport::Starter(_) | DaemonReport::Linked)
+            | Self::Ready { .. }
+            | Self::Timed(_)
+            | Self::Survey(..) => Pace::Soon,
+            _ => Pace::Now,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Which environment variables hold only where they were set. A trailing `*` marks a prefix.
+
+use std::ffi::OsStr;
+
+/// A node's login or scheduler sets these, and the launcher's values would be wrong there.
+#[rustfmt::skip]
+const NODE_OWN: &[&str] = &[
+    "HOST", "HOSTNAME", "SSH_*", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY",
+    "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "XDG_SESSION_*", "KRB5CCNAME",
+    "TMPDIR", "TMP", "TEMP",
+    "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
+    "SLURMD_*", "SLURM_CONF", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS",
+    "SLURM_TOPOLOGY_ADDR*", "SLURM_TMPDIR",
+    "PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "LSF_PM_TASKID",
+];
+
+/// These describe the Slurm task that the launcher or a daemon runs as, which no rank is.
+#[rustfmt::skip]
+const SLURM_TASK_OWN: &[&str] = &[
+    "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_TASK_PID",
+    "SLURM_STEP*", "SLURM_CPU_BIND*", "SLURM_MEM_BIND*", "SLURM_SRUN_COMM_*",
+    "SLURM_LAUNCH_NODE_IPADDR", "SLURM_PTY_*", "SLURM_PMIX*", "SLURM_MPI_TYPE",
+];
+
+/// A runtime sets these for its own ranks. They are inherited when one run starts another.
+#[rustfmt::skip]
+const RUNTIME_OWN: &[&str] = &[
+    "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_ID", "PMIX_SERVER_*", "PMIX_SYSTEM_TMPDIR", "PMIX_HOSTNAME",
+    "PMIX_VERSION", "PMIX_GDS_MODULE", "PMIX_PTL_MODULE", "PMIX_SECURITY_MODE",
+    "PMIX_BFROP_BUFFER_TYPE", "PMIX_DSTORE_*",
+    "PMI_*", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "HYDI_CONTROL_FD",
+    "OMPI_COMM_WORLD_*", "OMPI_ARGV", "OMPI_PARENT_PORT", "OMPI_MCA_ess*", "OMPI_MCA_schizo",
+    "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_local_daemon_uri",
+    "OMPI_MCA_orte_launch", "OMPI_MCA_orte_app_num", "OMPI_MCA_orte_num_nodes",
+    "OMPI_MCA_orte_top_session_dir", "OMPI_MCA_orte_jobfam_session_dir",
+    "OMPI_MCA_orte_bound_at_launch",
+];
+
+/// What Open MPI forwards unasked.
+const PARAMETERS: &[&str] = &["OMPI_*", "PMIX_MCA_*"];
+
+fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
+    let name = name.as_encoded_bytes();
+    patterns.iter().any(|pattern| match pattern.as_bytes() {
+        [prefix @ .., b'*'] => name.starts_with(prefix),
+        whole => name == whole,
+    })
+}
+
+pub fn is_node_own(name: &OsStr) -> bool {
+    is_among(name, NODE_OWN)
+}
+
+pub fn is_slurm_task_own(name: &OsStr) -> bool {
+    is_among(name, SLURM_TASK_OWN)
+}
+
+pub fn is_runtime_own(name: &OsStr) -> bool {
+    is_among(name, RUNTIME_OWN)
+}
+
+pub fn is_parameter(name: &OsStr) -> bool {
+    is_among(name, PARAMETERS)
+}
