@@ -1,10 +1,15 @@
 //! The command line, terminal and tool commands of rankrun.
+//!
+//! A launch passes through the modules in this order: [`commands`] picks the command, [`cli`] plans
+//! the run, and [`session`] follows it, through [`output`], [`report`] and [`trace`].
 
+pub mod cli;
+pub mod commands;
 pub mod output;
 pub mod report;
 pub mod session;
 pub mod trace;
 
 pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+    commands::run(std::env::args_os())
 }

@@ -1,0 +1,25 @@
+//! The one definition of the options. Help, manual pages and completions come from it.
+//!
+//! A command flattens the groups that it takes into a struct of its own, as [`Mpirun`] does.
+
+mod job;
+mod output;
+mod program;
+mod run;
+
+pub use job::{JobArguments, LimitArguments};
+pub use output::{OutputArguments, ReportArguments};
+pub use program::{
+    ExportArguments, HostArguments, ParameterArguments, PlacementArguments, ProgramArguments,
+};
+pub use run::{Launcher, RunArguments};
+
+// Everything that `mpirun` takes besides each program's own options.
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub struct Mpirun {
+    #[command(flatten)]
+    pub job: JobArguments,
+    #[command(flatten)]
+    pub run: RunArguments,
+}

@@ -1,0 +1,110 @@
+//! All that a plan depends on besides the command line.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use placement::LocalNames;
+
+use super::Error;
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+type Reader = dyn Fn(&Path) -> io::Result<Vec<u8>>;
+
+pub struct Context {
+    pub environment: BTreeMap<OsString, OsString>,
+    /// The working directory, which is absolute.
+    pub directory: PathBuf,
+    pub local: LocalNames,
+    pub pid: u32,
+    pub nonce: u64,
+    /// The command was called by one of Hydra's names, such as `mpiexec.hydra`.
+    pub called_as_hydra: bool,
+    pub read: Box<Reader>,
+    pub is_file: fn(&Path) -> bool,
+}
+
+impl Context {
+    pub fn of_this_process() -> Result<Self, Error> {
+        let pid = std::process::id();
+        Ok(Self {
+            environment: std::env::vars_os().collect(),
+            directory: working_directory().map_err(Error::NoDirectory)?,
+            local: daemon::local_names(),
+            pid,
+            nonce: RandomState::new().hash_one(pid),
+            called_as_hydra: false,
+            read: Box::new(read_limited),
+            is_file: Path::is_file,
+        })
+    }
+
+    /// A variable that is set and not empty.
+    pub(super) fn variable_os(&self, name: &str) -> Option<&OsStr> {
+        let value = self.environment.get(OsStr::new(name))?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.variable_os(name)?.to_str()
+    }
+
+    /// This process is a rank of another run.
+    pub(super) fn is_nested(&self) -> bool {
+        ["OMPI_COMM_WORLD_RANK", "PMIX_RANK"]
+            .iter()
+            .any(|name| self.variable_os(name).is_some())
+    }
+
+    pub(super) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+        std::env::split_paths(self.variable_os("PATH").unwrap_or_default())
+    }
+
+    pub(super) fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.directory.join(path).components().collect()
+    }
+
+    /// A file's text without its byte-order mark, and with `\n` for every kind of line end.
+    pub(super) fn text(&self, path: &Path) -> io::Result<String> {
+        let bytes = (self.read)(path)?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    }
+
+    /// The text of a file that the user named as a `kind`, such as "hostfile".
+    pub fn named_file(&self, kind: &'static str, path: &Path) -> Result<String, Error> {
+        self.text(path).map_err(|source| Error::Unreadable {
+            kind,
+            path: path.to_owned(),
+            source,
+        })
+    }
+}
+
+/// The shell's name for it where that is right: other hosts are likelier to have an automounted
+/// directory under that name than under the resolved one.
+fn working_directory() -> io::Result<PathBuf> {
+    let identity = |path: &Path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+    let resolved = std::env::current_dir()?;
+    let typed = std::env::var_os("PWD").map(PathBuf::from).filter(|typed| {
+        typed.is_absolute() && (*typed == resolved || identity(typed) == identity(&resolved))
+    });
+    Ok(typed.unwrap_or(resolved))
+}
+
+fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let length = File::open(path)?
+        .take(LARGEST_FILE + 1)
+        .read_to_end(&mut bytes)?;
+    if length as u64 > LARGEST_FILE {
+        let limit = LARGEST_FILE >> 20;
+        return Err(io::Error::other(format!("it is larger than {limit} MiB")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,102 @@
+//! Parameter files and tune files: lines of `name = value`, or of `--mca` and `-x` options.
+
+use super::Audience;
+use crate::cli::{Error, values};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry {
+    Parameter {
+        /// `None` leaves it to the kind of file.
+        audience: Option<Audience>,
+        name: String,
+        value: String,
+    },
+    /// What follows `-x`.
+    Export(String),
+}
+
+pub fn parse_line(line: &str) -> Result<Vec<Entry>, Error> {
+    let line = line.trim();
+    if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
+        Ok(Vec::new())
+    } else if line.starts_with('-') {
+        options(line)
+    } else {
+        assignment(line).map(|entry| vec![entry])
+    }
+}
+
+fn assignment(line: &str) -> Result<Entry, Error> {
+    let (name, value) = line
+        .split_once('=')
+        .ok_or(Error::Syntax("expected NAME = VALUE"))?;
+    Ok(Entry::Parameter {
+        audience: None,
+        name: name.trim_end().to_owned(),
+        value: unquoted(without_comment(value).trim()).to_owned(),
+    })
+}
+
+/// A comment starts at a `#` that follows a space and is outside quotes.
+fn without_comment(value: &str) -> &str {
+    let mut quote = None;
+    let mut after_space = false;
+    for (index, character) in value.char_indices() {
+        match (character, quote) {
+            ('#', None) if after_space => return &value[..index],
+            ('"' | '\'', None) => quote = Some(character),
+            (_, Some(open)) if open == character => quote = None,
+            _ => {}
+        }
+        after_space = character.is_whitespace();
+    }
+    value
+}
+
+fn unquoted(value: &str) -> &str {
+    let inside = |quote| {
+        let inside = value.strip_prefix(quote)?.strip_suffix(quote)?;
+        (!inside.contains(quote)).then_some(inside)
+    };
+    inside('"').or_else(|| inside('\'')).unwrap_or(value)
+}
+
+fn options(line: &str) -> Result<Vec<Entry>, Error> {
+    let mut words = values::words(line)
+        .map_err(Error::Syntax)?
+        .into_iter()
+        .peekable();
+    let mut entries = Vec::new();
+    while let Some(option) = words.next() {
+        let missing = |values: &str| Error::MissingValue {
+            option: option.clone(),
+            values: values.to_owned(),
+        };
+        let audience = match option
+            .strip_prefix('-')
+            .map(|name| name.trim_start_matches('-'))
+        {
+            Some("mca" | "gmca" | "omca" | "gomca") => Audience::Any,
+            Some("prtemca") => Audience::Runtime,
+            Some("pmixmca" | "gpmixmca") => Audience::Pmix,
+            Some("x") => {
+                let mut export = words.next().ok_or_else(|| missing("NAME"))?;
+                // Open MPI's tune files allow `-x NAME = VALUE`.
+                if words.next_if_eq("=").is_some() {
+                    export = format!("{export}={}", words.next().unwrap_or_default());
+                }
+                entries.push(Entry::Export(export));
+                continue;
+            }
+            _ => return Err(Error::Unexpected(option)),
+        };
+        let (name, value) =
+            (words.next().zip(words.next())).ok_or_else(|| missing("NAME and VALUE"))?;
+        entries.push(Entry::Parameter {
+            audience: Some(audience),
+            name,
+            value,
+        });
+    }
+    Ok(entries)
+}

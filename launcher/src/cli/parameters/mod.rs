@@ -1,0 +1,123 @@
+//! MCA parameters. Each is one that rankrun acts on, one of another runtime that draws a warning,
+//! or one of the ranks' libraries that is exported to them.
+
+mod file;
+mod names;
+mod sources;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+
+pub(super) use names::{Parameter, SUBSYSTEMS};
+pub(super) use sources::is_meant_for_this_run;
+
+use super::{Error, values};
+
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    runtime: BTreeMap<Parameter, Setting>,
+    /// The libraries' parameters, as variables.
+    pub(super) exports: BTreeMap<OsString, OsString>,
+    /// The `-x` options of files.
+    pub(super) export_requests: Vec<OsString>,
+    /// Where each parameter that has no effect was last set, by its name.
+    ignored: BTreeMap<String, String>,
+    complaints: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+struct Setting {
+    value: String,
+    /// The option, variable or line that set it.
+    origin: String,
+}
+
+/// Whom a parameter was addressed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Audience {
+    /// The MPI library, unless the name is a runtime's.
+    Any,
+    Runtime,
+    Pmix,
+}
+
+impl Audience {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Any => "OMPI_MCA_",
+            Self::Runtime => "PRTE_MCA_",
+            Self::Pmix => "PMIX_MCA_",
+        }
+    }
+
+    fn is_runtime(self, name: &str) -> bool {
+        self == Self::Runtime || (self == Self::Any && names::is_runtime(name))
+    }
+}
+
+impl Parameters {
+    fn set(&mut self, audience: Audience, name: &str, value: &OsStr, origin: String) {
+        let parameter = Parameter::named(name).filter(|_| audience != Audience::Pmix);
+        if let Some(parameter) = parameter.filter(|parameter| has_effect(*parameter, value)) {
+            let value = value.to_string_lossy().trim().to_owned();
+            self.runtime.insert(parameter, Setting { value, origin });
+        } else if !audience.is_runtime(name) {
+            let variable = format!("{}{name}", audience.prefix());
+            self.exports.insert(variable.into(), value.to_owned());
+        } else if !names::is_dialect(name) {
+            self.ignored.insert(name.to_owned(), origin);
+        }
+    }
+
+    /// One for each parameter that has no effect, and for each bad line of a site's file.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let ignored =
+            (self.ignored.values()).map(|origin| format!("{origin} has no effect in rankrun"));
+        self.complaints.iter().cloned().chain(ignored)
+    }
+
+    /// An empty value takes a weaker source's back.
+    pub(super) fn text(&self, parameter: Parameter) -> Option<&str> {
+        let value = self.runtime.get(&parameter)?.value.as_str();
+        (!value.is_empty()).then_some(value)
+    }
+
+    pub(super) fn parse<T, E: Display>(
+        &self,
+        parameter: Parameter,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Error> {
+        let parse = |text| {
+            parse(text).map_err(|why| Error::value(&self.runtime[&parameter].origin, text, why))
+        };
+        self.text(parameter).map(parse).transpose()
+    }
+
+    /// The option's value if it was given, and otherwise the parameter's.
+    pub(super) fn unless<T, E: Display>(
+        &self,
+        option: Option<T>,
+        parameter: Parameter,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Error> {
+        option.map_or_else(|| self.parse(parameter, parse), |value| Ok(Some(value)))
+    }
+
+    pub(super) fn is_on(&self, parameter: Parameter) -> Result<bool, Error> {
+        Ok(self.parse(parameter, values::switch)? == Some(true))
+    }
+
+    pub(super) fn is_off(&self, parameter: Parameter) -> Result<bool, Error> {
+        Ok(self.parse(parameter, values::switch)? == Some(false))
+    }
+}
+
+/// Two parameters have values that ask for what rankrun never does.
+fn has_effect(parameter: Parameter, value: &OsStr) -> bool {
+    match parameter {
+        Parameter::KeepDottedNames => values::switch(&value.to_string_lossy()) != Ok(false),
+        Parameter::Routing => value == "direct" || value == "radix",
+        _ => true,
+    }
+}

@@ -1,0 +1,150 @@
+//! The variables that reach ranks on every node: `-x` and its relatives, and parameters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use state_machine::Environment;
+
+use crate::cli::arguments::{ExportArguments, JobArguments, ProgramArguments};
+use crate::cli::parameters::Parameter;
+use crate::cli::words::split_at_equals;
+use crate::cli::{Context, Error, Parameters};
+
+type Variables = BTreeMap<OsString, OsString>;
+
+pub struct Exports<'a> {
+    of_job: Variables,
+    /// Names that were asked for and are not set.
+    unset: BTreeSet<OsString>,
+    context: &'a Context,
+}
+
+impl<'a> Exports<'a> {
+    pub fn of_job(
+        job: &JobArguments,
+        shared: &ExportArguments,
+        parameters: &Parameters,
+        context: &'a Context,
+    ) -> Result<Self, Error> {
+        let mut exports = Self {
+            of_job: Variables::new(),
+            unset: BTreeSet::new(),
+            context,
+        };
+        let mut variables = parameters.exports.clone();
+        let delimiter = parameters
+            .text(Parameter::ExportListDelimiter)
+            .unwrap_or(";");
+        let listed = (parameters.text(Parameter::ExportList).unwrap_or_default())
+            .split(delimiter)
+            .map(str::trim_start)
+            .filter(|request| !request.is_empty())
+            .map(OsStr::new);
+        let others = parameters.export_requests.iter().chain(&job.genvlist);
+        for request in listed.chain(others.map(OsString::as_os_str)) {
+            exports.add(request, &mut variables)?;
+        }
+        add_pairs(&job.genv, &mut variables)?;
+        exports.add_options(shared, &mut variables)?;
+        variables.extend(library_options(job));
+        exports.of_job = variables;
+        Ok(exports)
+    }
+
+    pub fn of_program(&mut self, own: &ProgramArguments) -> Result<Environment, Error> {
+        let mut variables = self.of_job.clone();
+        self.add_options(&own.exports, &mut variables)?;
+        let mut parameters = Parameters::default();
+        parameters.read_options(&own.parameters)?;
+        variables.extend(parameters.exports);
+        Ok(variables.into_iter().collect())
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        (self.unset.iter())
+            .map(|name| format!("{} is not set, so it is not exported", name.display()))
+    }
+
+    fn add_options(
+        &mut self,
+        given: &ExportArguments,
+        variables: &mut Variables,
+    ) -> Result<(), Error> {
+        for request in given.envlist.iter().chain(&given.export) {
+            self.add(request, variables)?;
+        }
+        add_pairs(&given.env, variables)
+    }
+
+    /// `NAME=VALUE`, `NAME` or `PREFIX*`.
+    fn add(&mut self, request: &OsStr, variables: &mut Variables) -> Result<(), Error> {
+        let (name, value) = split_at_equals(request);
+        if let Some(value) = value {
+            return set(name, value, variables);
+        }
+        check_name(name)?;
+        let prefix = name.as_bytes().strip_suffix(b"*");
+        let first = OsStr::from_bytes(prefix.unwrap_or(name.as_bytes())).to_owned();
+        let mut matching = (self.context.environment.range(first..))
+            .take_while(|(other, _)| match prefix {
+                Some(prefix) => other.as_bytes().starts_with(prefix),
+                None => *other == name,
+            })
+            .peekable();
+        if matching.peek().is_none() && prefix.is_none() && !variables.contains_key(name) {
+            self.unset.insert(name.to_owned());
+        }
+        // Horovod names every variable that it finds, which must not undo a value that was given.
+        for (name, value) in matching {
+            variables
+                .entry(name.clone())
+                .or_insert_with(|| value.clone());
+        }
+        Ok(())
+    }
+}
+
+fn add_pairs(words: &[OsString], variables: &mut Variables) -> Result<(), Error> {
+    (words.as_chunks().0.iter()).try_for_each(|[name, value]| set(name, value, variables))
+}
+
+fn set(name: &OsStr, value: &OsStr, variables: &mut Variables) -> Result<(), Error> {
+    check_name(name)?;
+    variables.insert(name.to_owned(), value.to_owned());
+    Ok(())
+}
+
+fn check_name(name: &OsStr) -> Result<(), Error> {
+    if name.is_empty() {
+        return Err(Error::Syntax("a variable to export has no name"));
+    }
+    Ok(())
+}
+
+/// Options that are only other names for parameters of Open MPI.
+fn library_options(job: &JobArguments) -> impl Iterator<Item = (OsString, OsString)> {
+    let display_comm = match (job.display_comm, job.display_comm_finalize) {
+        (true, true) => Some("mpi_init,mpi_finalize"),
+        (true, false) => Some("mpi_init"),
+        (false, true) => Some("mpi_finalize"),
+        (false, false) => None,
+    };
+    [
+        (
+            "OMPI_MCA_mpi_ft_enable",
+            (job.limits.with_ft == Some(true)).then_some("1"),
+        ),
+        (
+            "OMPI_MCA_mpi_initial_errhandler",
+            job.initial_errhandler.as_deref(),
+        ),
+        ("OMPI_MCA_ompi_display_comm", display_comm),
+        (
+            "OMPI_MCA_ompi_stream_buffering",
+            job.stream_buffering.as_deref(),
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(name, value)| Some((name.into(), value?.into())))
+}

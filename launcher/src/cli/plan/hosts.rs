@@ -1,0 +1,204 @@
+//! The hosts that options, files and the scheduler name.
+
+use std::path::{Path, PathBuf};
+
+use placement::{Allocation, Host, HostSelection, Mapping, Request, Scheduler};
+
+use crate::cli::arguments::{HostArguments, RunArguments};
+use crate::cli::parameters::Parameter;
+use crate::cli::{Context, Error, Parameters, values};
+
+pub const HYDRA_HOSTFILE: &str = "HYDRA_HOST_FILE";
+
+/// The hosts of a command that runs no program, as a request for [`plan_run`](super::plan_run).
+pub fn plan_hosts(arguments: &HostArguments, context: &Context) -> Result<Request, Error> {
+    let mut request = Request {
+        hosts: Named::read(arguments, context)?.or(&Named::default()),
+        ..Request::default()
+    };
+    request.normalize(&context.local);
+    Ok(request)
+}
+
+/// What one program's options name.
+#[derive(Default)]
+pub struct Named {
+    listed: HostSelection,
+    in_files: HostSelection,
+}
+
+impl Named {
+    pub fn read(arguments: &HostArguments, context: &Context) -> Result<Self, Error> {
+        let mut named = Self {
+            listed: listed(&arguments.host, "--host")?,
+            in_files: in_files(&arguments.hostfile, context)?,
+        };
+        if !arguments.hydra_hosts.is_empty() {
+            (named.listed).extend(listed(&arguments.hydra_hosts, "-hosts")?.hydra());
+        }
+        if !arguments.hydra_hostfile.is_empty() {
+            (named.in_files).extend(in_files(&arguments.hydra_hostfile, context)?.hydra());
+        }
+        Ok(named)
+    }
+
+    /// A list selects from a file, the program's own or else the shared one.
+    pub fn or(self, shared: &Self) -> HostSelection {
+        let (listed, in_files) = match (self.listed.is_empty(), self.in_files.is_empty()) {
+            (true, true) => (shared.listed.clone(), shared.in_files.clone()),
+            (false, true) => (self.listed, shared.in_files.clone()),
+            (_, false) => (self.listed, self.in_files),
+        };
+        match (listed.is_empty(), in_files.is_empty()) {
+            (true, _) => in_files,
+            (_, true) => listed,
+            _ => listed.within(in_files),
+        }
+    }
+}
+
+pub fn listed(lists: &[String], option: &str) -> Result<HostSelection, Error> {
+    let mut all = HostSelection::default();
+    for list in lists {
+        // `-H "$HOSTS"` with nothing in the variable must not run everything here.
+        if values::items(list).next().is_none() {
+            return Err(Error::value(option, list, "it names no host"));
+        }
+        all.extend(HostSelection::from_list(list)?);
+    }
+    Ok(all)
+}
+
+pub fn in_files(paths: &[PathBuf], context: &Context) -> Result<HostSelection, Error> {
+    let mut all = HostSelection::default();
+    for path in paths {
+        let text = context.named_file("hostfile", path)?;
+        let hosts = HostSelection::from_file(&path.to_string_lossy(), &text)?;
+        if hosts.is_empty() {
+            return Err(Error::value(
+                "the hostfile",
+                path.display(),
+                "it names no host",
+            ));
+        }
+        all.extend(hosts);
+    }
+    Ok(all)
+}
+
+/// The run's hosts, and the scheduler that gave them. Default hosts may enter the requests.
+pub fn pool(
+    arguments: &RunArguments,
+    requests: &mut [Request],
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<(Vec<Host>, Option<Scheduler>), Error> {
+    let allocation = allocation(arguments, parameters, context)?;
+    let scheduler = allocation.as_ref().map(|allocation| allocation.scheduler);
+    let mut given = allocation.map(|allocation| allocation.hosts);
+    if let Some(mut defaults) = default_hosts(arguments, parameters, context)? {
+        defaults.normalize(&context.local);
+        apply_defaults(&defaults, requests, &mut given);
+    }
+    let mut hosts = placement::pool(requests, given, &context.local)?;
+    if let Some(most) = arguments.max_vm_size {
+        hosts.truncate(most as usize);
+    }
+    for host in &hosts {
+        match host.slots {
+            Some(slots) => tracing::debug!(target: "ras", "{} has {slots} slots", host.name),
+            None => tracing::debug!(target: "ras", "{} will report its slots", host.name),
+        }
+    }
+    Ok((hosts, scheduler))
+}
+
+/// Default hosts stand in for an allocation, or narrow one. They yield to hosts outside them.
+fn apply_defaults(
+    defaults: &HostSelection,
+    requests: &mut [Request],
+    given: &mut Option<Vec<Host>>,
+) {
+    for request in requests
+        .iter_mut()
+        .filter(|request| request.hosts.is_empty())
+    {
+        if given.is_some() || request.policy.mapping == Some(Mapping::Sequential) {
+            request.hosts = defaults.clone();
+        }
+    }
+    if given.is_some() {
+        return;
+    }
+    let hosts = defaults.hosts();
+    let known: std::collections::HashSet<_> = hosts.iter().map(|host| &host.name).collect();
+    let is_within =
+        |request: &Request| (request.hosts.hosts().iter()).all(|host| known.contains(&host.name));
+    if requests.iter().all(is_within) {
+        *given = Some(hosts);
+    }
+}
+
+fn default_hosts(
+    arguments: &RunArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Option<HostSelection>, Error> {
+    let path = (arguments.default_hostfile.as_deref())
+        .or_else(|| parameters.text(Parameter::DefaultHostfile).map(Path::new));
+    let hosts = if let Some(path) = path.filter(|path| *path != Path::new("none")) {
+        let text = context.named_file("default hostfile", path)?;
+        HostSelection::from_file(&path.to_string_lossy(), &text)?
+    } else if let Some(list) =
+        parameters.parse(Parameter::DefaultHosts, HostSelection::from_list)?
+    {
+        list
+    } else if let Some(path) = context.variable_os(HYDRA_HOSTFILE) {
+        in_files(&[path.into()], context)?.hydra()
+    } else {
+        return Ok(None);
+    };
+    // The default hostfile that Open MPI installs holds only comments.
+    Ok(Some(hosts).filter(|hosts| !hosts.is_empty()))
+}
+
+fn allocation(
+    arguments: &RunArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Option<Allocation>, Error> {
+    let allowed = match &arguments.rmk {
+        Some(name) => Some(schedulers(name).map_err(|why| Error::value("-rmk", name, why))?),
+        None => parameters.parse(Parameter::Schedulers, schedulers)?,
+    };
+    let allocation = Allocation::detect(
+        |name| context.variable(name).map(str::to_owned),
+        |path| context.text(Path::new(path)),
+        |scheduler| {
+            allowed
+                .as_ref()
+                .is_none_or(|allowed| allowed.contains(&scheduler))
+        },
+    )?;
+    match &allocation {
+        Some(Allocation { scheduler, hosts }) => {
+            tracing::debug!(target: "ras", "{scheduler:?} allocated {} hosts", hosts.len());
+        }
+        None => tracing::debug!(target: "ras", "no scheduler's allocation is in use"),
+    }
+    Ok(allocation)
+}
+
+fn schedulers(list: &str) -> Result<Vec<Scheduler>, values::Why> {
+    const NAMES: &[(&str, Option<Scheduler>)] = &[
+        ("slurm", Some(Scheduler::Slurm)),
+        ("pbs", Some(Scheduler::Pbs)),
+        ("tm", Some(Scheduler::Pbs)),
+        ("lsf", Some(Scheduler::Lsf)),
+        ("gridengine", Some(Scheduler::GridEngine)),
+        ("sge", Some(Scheduler::GridEngine)),
+        ("user", None),
+    ];
+    let chosen = values::components(list, NAMES).ok_or("expected slurm, pbs, lsf or gridengine")?;
+    Ok(chosen.into_iter().flatten().collect())
+}

@@ -1,0 +1,154 @@
+//! The job: its programs, and what its client shows of it.
+
+use std::env::split_paths;
+
+use placement::{HostSelection, Mapping, Policy, Request};
+use state_machine::{AppSpec, JobSpec, WorkingDirectory};
+
+use super::exports::Exports;
+use super::lists::{Displays, with_runtime_options};
+use super::{hosts, options, policy, session, staging};
+use crate::cli::arguments::{JobArguments, ProgramArguments};
+use crate::cli::parameters::is_meant_for_this_run;
+use crate::cli::{CommandLine, Context, Error, Parameters, Program};
+use crate::session::SessionOptions;
+
+#[derive(Clone, Debug)]
+pub struct JobPlan {
+    pub spec: JobSpec,
+    /// Its `run_name` is left for the caller, who knows the head.
+    pub session: SessionOptions,
+    /// `--do-not-launch`.
+    pub is_dry_run: bool,
+    /// `--display topo`.
+    pub display_topology: bool,
+    /// `--display cpus`.
+    pub display_cpus: bool,
+    /// To be shown once, unless the session is quiet. The parameters' own are among them.
+    pub warnings: Vec<String>,
+}
+
+impl JobPlan {
+    pub fn requests(&self) -> Vec<Request> {
+        (self.spec.apps.iter().map(|app| app.placement.clone())).collect()
+    }
+}
+
+/// `job` is the part of `line.options` that all commands which run a job share.
+pub fn plan_job<T>(
+    line: &CommandLine<T>,
+    job: &JobArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<JobPlan, Error> {
+    let job = &with_runtime_options(job)?;
+    let displays = Displays::of(&job.reports, parameters)?;
+    let (output, merge_stderr) = session::output(&job.output, parameters)?;
+    let mut exports = Exports::of_job(job, &line.shared.exports, parameters, context)?;
+    let mut apps = apps(line, job, &mut exports, parameters, context)?;
+    let staged = staging::stage(job, &mut apps, context)?;
+
+    let mut warnings: Vec<_> = parameters.warnings().chain(exports.warnings()).collect();
+    if job.reports.print_all_exitcodes {
+        warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
+    }
+    let is_nested = context.is_nested();
+    let environment = (context.environment.iter())
+        .filter(|(name, _)| is_meant_for_this_run(name, is_nested))
+        .map(|(name, value)| (name.clone(), value.clone()));
+    let mut added = hosts::listed(&job.add_host, "--add-host")?;
+    added.extend(hosts::in_files(&job.add_hostfile, context)?);
+    added.normalize(&context.local);
+    Ok(JobPlan {
+        spec: JobSpec {
+            apps,
+            add_hosts: added.hosts(),
+            environment: environment.collect(),
+            options: options::job_options(line, job, merge_stderr, parameters, context)?,
+        },
+        session: SessionOptions {
+            output,
+            staged,
+            ..session::reports(job, &displays, parameters)?
+        },
+        is_dry_run: job.reports.do_not_launch,
+        display_topology: displays.topology,
+        display_cpus: displays.cpus,
+        warnings,
+    })
+}
+
+fn apps<T>(
+    line: &CommandLine<T>,
+    job: &JobArguments,
+    exports: &mut Exports,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Vec<AppSpec>, Error> {
+    let is_hydra = is_written_for_hydra(line, job, context);
+    let policies = policy::of_programs(line, is_hydra, parameters, context)?;
+    let shared = &line.shared;
+    let shared_hosts = hosts::Named::read(&shared.hosts, context)?;
+    let app = |(program, policy): (&Program, Policy)| {
+        let own = &program.arguments;
+        let hosts = hosts::Named::read(&own.hosts, context)?.or(&shared_hosts);
+        let count = own.count.or(shared.count).filter(|count| *count > 0);
+        let search_path = (own.path.iter().chain(&shared.path))
+            .flat_map(split_paths)
+            .map(|directory| context.absolute(directory).into());
+        Ok(AppSpec {
+            argv: program.argv.clone(),
+            directory: directory(own, shared, context),
+            search_path: search_path.collect(),
+            exports: exports.of_program(own)?,
+            placement: request(count, hosts, policy, context)?,
+            process_set: own.pset.clone().or_else(|| shared.pset.clone()),
+        })
+    };
+    line.programs.iter().zip(policies).map(app).collect()
+}
+
+fn request(
+    count: Option<u32>,
+    mut hosts: HostSelection,
+    policy: Policy,
+    context: &Context,
+) -> Result<Request, Error> {
+    if let (Some(Mapping::Sequential), Some(file)) = (policy.mapping, &policy.file) {
+        hosts = hosts::in_files(&[file.into()], context)?;
+    }
+    let mut request = Request {
+        count,
+        hosts,
+        policy,
+    };
+    request.normalize(&context.local);
+    Ok(request)
+}
+
+fn directory(
+    own: &ProgramArguments,
+    shared: &ProgramArguments,
+    context: &Context,
+) -> WorkingDirectory {
+    match own.wdir.as_ref().or(shared.wdir.as_ref()) {
+        Some(directory) => WorkingDirectory::Required(context.absolute(directory).into()),
+        None => WorkingDirectory::Inherited(context.directory.clone().into()),
+    }
+}
+
+/// The name of the command, or a spelling that only Hydra has, shows what the author ran it with.
+fn is_written_for_hydra<T>(line: &CommandLine<T>, job: &JobArguments, context: &Context) -> bool {
+    let is_hydras = |part: &ProgramArguments| {
+        !(part.hosts.hydra_hosts.is_empty()
+            && part.hosts.hydra_hostfile.is_empty()
+            && part.exports.env.is_empty()
+            && part.exports.envlist.is_empty()
+            && part.placement.ppn.is_none())
+    };
+    context.called_as_hydra
+        || context.variable_os(hosts::HYDRA_HOSTFILE).is_some()
+        || job.output.prepend_rank
+        || !(job.genv.is_empty() && job.genvlist.is_empty())
+        || line.parts().any(is_hydras)
+}

@@ -1,0 +1,127 @@
+//! How the state machine treats the job: its streams, its limits and its failures.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use state_machine::{Forward, JobOptions, OnFailure, StopAt};
+
+use crate::cli::arguments::{JobArguments, LimitArguments};
+use crate::cli::parameters::Parameter;
+use crate::cli::values::{self, duration, positive_duration};
+use crate::cli::{CommandLine, Context, Error, Parameters};
+
+pub fn job_options<T>(
+    line: &CommandLine<T>,
+    job: &JobArguments,
+    merge_stderr: bool,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<JobOptions, Error> {
+    let usual = JobOptions::default();
+    let (limits, output) = (&job.limits, &job.output);
+    let time = |option, parameter| parameters.unless(option, parameter, duration);
+    // Open MPI 4.1 has one pause for every way in which a job ends.
+    let pause = time(None, Parameter::KillTimeout)?;
+    let stuck_after =
+        parameters.unless(limits.stuck_after, Parameter::StuckAfter, positive_duration)?;
+    Ok(JobOptions {
+        forward: forward(line, job, parameters)?,
+        stdin: output.stdin.unwrap_or(usual.stdin),
+        stdout: (parameters.unless(output.stdout, Parameter::Stdout, values::stdout)?)
+            .unwrap_or(usual.stdout),
+        merge_stderr,
+        pmi1: (parameters.unless(job.pmi, Parameter::Pmi, values::pmi)?).unwrap_or(usual.pmi1),
+        on_failure: on_failure(limits, parameters)?,
+        allow_exit_without_finalize: parameters.is_on(Parameter::ExitWithoutFinalize)?,
+        report_children_separately: limits.report_child_jobs_separately
+            || parameters.is_on(Parameter::ChildrenSeparately)?,
+        repeat_messages: output.no_aggregate_help || parameters.is_off(Parameter::AggregateHelp)?,
+        timeout: timeout(limits, parameters, context)?,
+        stack_traces: limits.get_stack_traces,
+        stuck_after: stuck_after.unwrap_or(usual.stuck_after),
+        grace: (time(limits.grace, Parameter::Grace)?.or(pause)).unwrap_or(usual.grace),
+        failure_grace: (time(limits.failure_grace, Parameter::FailureGrace)?.or(pause))
+            .unwrap_or(usual.failure_grace),
+        linger: time(limits.linger, Parameter::Linger)?.unwrap_or(usual.linger),
+        universe: universe(job, context)?,
+        exec_agent: exec_agent(job, parameters)?,
+        stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))
+            .or(job.reports.stop_in_init.then_some(StopAt::Init)),
+        torch: job.torch || parameters.is_on(Parameter::Torch)?,
+        skip_probes: !(job.full_probe || parameters.is_on(Parameter::FullProbe)?),
+        ..usual
+    })
+}
+
+/// The choice is the job's, so Hydra's options for one program count only if all programs agree.
+fn forward<T>(
+    line: &CommandLine<T>,
+    job: &JobArguments,
+    parameters: &Parameters,
+) -> Result<Forward, Error> {
+    let mut restricts =
+        (line.parts()).map(|part| part.exports.envnone || !part.exports.envlist.is_empty());
+    let is_restricted = restricts.next() == Some(true) || restricts.all(|restricts| restricts);
+    let all = if let Some(all) = job.fwd_environment {
+        all
+    } else if line.parts().any(|part| part.exports.envall) {
+        true
+    } else {
+        job.genvlist.is_empty()
+            && !(is_restricted || job.export_only || parameters.is_on(Parameter::ExportOnly)?)
+    };
+    Ok(if all { Forward::All } else { Forward::Exports })
+}
+
+fn on_failure(limits: &LimitArguments, parameters: &Parameters) -> Result<OnFailure, Error> {
+    let recovers = limits.with_ft == Some(true)
+        || limits.enable_recovery
+        || parameters.is_on(Parameter::Recovery)?;
+    let is_error = parameters.unless(
+        limits.error_nonzero_status,
+        Parameter::AbortOnNonzero,
+        values::switch,
+    )?;
+    Ok(if recovers && !limits.disable_recovery {
+        OnFailure::Recover
+    } else if is_error == Some(false) {
+        OnFailure::IgnoreExitStatus
+    } else {
+        OnFailure::EndJob
+    })
+}
+
+/// 0 is no limit, and so is Hydra's -1.
+fn timeout(
+    limits: &LimitArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Option<Duration>, Error> {
+    const VARIABLE: &str = "MPIEXEC_TIMEOUT";
+    let given = parameters.unless(limits.timeout, Parameter::Timeout, duration)?;
+    let timeout = match (given, context.variable(VARIABLE)) {
+        (None, Some(text)) if text != "-1" => {
+            Some(duration(text).map_err(|why| Error::value(VARIABLE, text, why))?)
+        }
+        _ => given,
+    };
+    Ok(timeout.filter(|timeout| !timeout.is_zero()))
+}
+
+fn universe(job: &JobArguments, context: &Context) -> Result<Option<u32>, Error> {
+    const VARIABLE: &str = "MPIEXEC_UNIVERSE_SIZE";
+    let (origin, text) = match (&job.universe, context.variable(VARIABLE)) {
+        (Some(text), _) => ("-usize", text.as_str()),
+        (None, Some(text)) => (VARIABLE, text),
+        (None, None) => return Ok(None),
+    };
+    values::universe(text).map_err(|why| Error::value(origin, text, why))
+}
+
+fn exec_agent(job: &JobArguments, parameters: &Parameters) -> Result<Vec<OsString>, Error> {
+    let words = match &job.exec_agent {
+        Some(text) => values::words(text).map_err(|why| Error::value("--exec-agent", text, why))?,
+        None => (parameters.parse(Parameter::ExecAgent, values::words)?).unwrap_or_default(),
+    };
+    Ok(words.into_iter().map(OsString::from).collect())
+}

@@ -1,0 +1,203 @@
+//! The many spellings of mapping, ranking and binding become one policy for each program.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use placement::{BindTo, MapBy, Mapping, Object, Policy, RankBy, Rankfile};
+
+use crate::cli::arguments::PlacementArguments;
+use crate::cli::parameters::Parameter;
+use crate::cli::{CommandLine, Context, Error, Parameters, values};
+
+/// In Open MPI these options hold for the job wherever they stand. So what a program leaves open
+/// comes from the first that says it, and then from the parameters.
+pub fn of_programs<T>(
+    line: &CommandLine<T>,
+    is_hydra: bool,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Vec<Policy>, Error> {
+    let policies: Vec<_> = (line.parts())
+        .map(|part| of_options(&part.placement, context))
+        .collect::<Result<_, _>>()?;
+    let mut defaults = of_parameters(parameters, context)?;
+    // Hydra runs any number of ranks, and binds them only when asked.
+    if is_hydra {
+        defaults.oversubscribe.get_or_insert(true);
+    }
+    let of_job = (policies.iter()).fold(Policy::default(), inherit);
+    let of_job = inherit(of_job, &defaults);
+    let gpus = |arguments: &PlacementArguments| arguments.gpus_per_proc;
+    let gpus_of_job = line.parts().find_map(|part| gpus(&part.placement));
+    let gpus_of_job = parameters.unless(gpus_of_job, Parameter::GpusPerProc, values::count)?;
+    let own = line.programs.iter().zip(policies.into_iter().skip(1));
+    Ok(own
+        .map(|(program, policy)| Policy {
+            gpus_per_rank: gpus(&program.arguments.placement)
+                .or(gpus_of_job)
+                .unwrap_or(0),
+            ..inherit(policy, &of_job)
+        })
+        .collect())
+}
+
+/// A mapping replaces the default one together with the qualifiers that shape it.
+fn inherit(own: Policy, defaults: &Policy) -> Policy {
+    if own.mapping.is_none() || defaults.mapping.is_none() {
+        return own.or(defaults);
+    }
+    own.or(&Policy {
+        oversubscribe: defaults.oversubscribe,
+        no_local: defaults.no_local,
+        hwthreads: defaults.hwthreads,
+        cpu_list: defaults.cpu_list.clone(),
+        rank_by: defaults.rank_by,
+        bind_to: defaults.bind_to,
+        default_slots: defaults.default_slots,
+        ..Policy::default()
+    })
+}
+
+fn of_options(given: &PlacementArguments, context: &Context) -> Result<Policy, Error> {
+    let mut policy = Policy {
+        rank_by: given.rank_by,
+        ..Policy::default()
+    };
+    if let Some(map_by) = &given.map_by {
+        policy.set_map_by(map_by.clone());
+    }
+    set_mapping(&mut policy, given)?;
+    policy.no_local |= given.nolocal;
+    policy.oversubscribe = agreed([
+        ("--map-by", policy.oversubscribe),
+        ("--oversubscribe", given.oversubscribe.then_some(true)),
+        ("--nooversubscribe", given.nooversubscribe.then_some(false)),
+    ])?;
+    policy.hwthreads = agreed([
+        ("--map-by", policy.hwthreads),
+        (
+            "--use-hwthread-cpus",
+            given.use_hwthread_cpus.then_some(true),
+        ),
+    ])?;
+    policy.cpus_per_rank = agreed([
+        ("--map-by", policy.cpus_per_rank),
+        ("--cpus-per-proc", given.cpus_per_proc),
+    ])?;
+    policy.cpu_list = agreed([
+        ("--map-by", policy.cpu_list),
+        ("--cpu-set", given.cpu_set.clone()),
+    ])?;
+    policy.bind_to = agreed([
+        ("--bind-to", given.bind_to),
+        (
+            "--bind-to-core",
+            given.bind_to_core.then_some(BindTo::to(Object::Core)),
+        ),
+        (
+            "--bind-to-socket",
+            given.bind_to_socket.then_some(BindTo::to(Object::Package)),
+        ),
+        ("--bind-to-none", given.bind_to_none.then_some(BindTo::NONE)),
+    ])?;
+    with_rankfile(policy, given.rankfile.as_deref(), context)
+}
+
+fn set_mapping(policy: &mut Policy, given: &PlacementArguments) -> Result<(), Error> {
+    let per = |object| move |count| Mapping::PerResource { count, object };
+    let ppr = |words: &String| {
+        let map_by = MapBy::from_str(&format!("ppr:{words}"));
+        map_by.map_err(|why| Error::value("--ppr", words, why))
+    };
+    let by = agreed([
+        ("--map-by", policy.mapping),
+        ("--bynode", given.bynode.then_some(Mapping::Node)),
+        ("--byslot", given.byslot.then_some(Mapping::Slot)),
+        (
+            "--bycore",
+            given.bycore.then_some(Mapping::Object(Object::Core)),
+        ),
+        (
+            "--bysocket",
+            given.bysocket.then_some(Mapping::Object(Object::Package)),
+        ),
+    ])?;
+    let ppr = given.ppr.as_ref().map(ppr).transpose()?.and_then(|map_by| {
+        policy.set_map_by(map_by);
+        policy.mapping
+    });
+    // Beside a count for each node, `slot` and `node` can only mean the order of the ranks.
+    let is_order = matches!(by, Some(Mapping::Slot | Mapping::Node));
+    let counted = agreed([
+        ("--map-by", by.filter(|_| !is_order)),
+        ("-N", given.npernode.map(per(None))),
+        ("--pernode", given.pernode.then_some(1).map(per(None))),
+        (
+            "--npersocket",
+            given.npersocket.map(per(Some(Object::Package))),
+        ),
+        ("--ppr", ppr),
+        ("-ppn", given.ppn.map(Mapping::PerHost)),
+    ])?;
+    if counted.is_some() && by == Some(Mapping::Node) {
+        policy.rank_by.get_or_insert(RankBy::Node);
+    }
+    policy.mapping = counted.or(by);
+    Ok(())
+}
+
+/// The one value that all the options which were given ask for.
+fn agreed<T: PartialEq, const N: usize>(
+    options: [(&str, Option<T>); N],
+) -> Result<Option<T>, Error> {
+    let mut given = options
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let Some((first, value)) = given.next() else {
+        return Ok(None);
+    };
+    match given.find(|(_, other)| *other != value) {
+        Some((other, _)) => Err(Error::contradiction(other, first)),
+        None => Ok(Some(value)),
+    }
+}
+
+fn of_parameters(parameters: &Parameters, context: &Context) -> Result<Policy, Error> {
+    let forbidden = parameters
+        .is_on(Parameter::NoOversubscribe)?
+        .then_some(false);
+    let allowed = parameters.is_on(Parameter::Oversubscribe)?.then_some(true);
+    let mut policy = Policy {
+        oversubscribe: allowed.or(forbidden),
+        no_local: parameters.is_on(Parameter::NoLocal)?,
+        hwthreads: parameters.is_on(Parameter::HwThreads)?.then_some(true),
+        cpu_list: parameters.parse(Parameter::CpuList, str::parse)?,
+        rank_by: parameters.parse(Parameter::RankBy, str::parse)?,
+        bind_to: parameters.parse(Parameter::BindTo, str::parse)?,
+        default_slots: parameters.parse(Parameter::DefaultSlots, str::parse)?,
+        ..Policy::default()
+    };
+    if let Some(map_by) = parameters.parse(Parameter::MapBy, str::parse)? {
+        policy.set_map_by(map_by);
+    }
+    with_rankfile(
+        policy,
+        parameters.text(Parameter::Rankfile).map(Path::new),
+        context,
+    )
+}
+
+fn with_rankfile(
+    mut policy: Policy,
+    path: Option<&Path>,
+    context: &Context,
+) -> Result<Policy, Error> {
+    let qualifier =
+        (policy.file.as_deref()).filter(|_| policy.mapping != Some(Mapping::Sequential));
+    if let Some(path) = path.or(qualifier.map(Path::new)) {
+        let text = context.named_file("rankfile", path)?;
+        policy.rankfile = Some(Rankfile::parse(&path.to_string_lossy(), &text)?);
+        policy.mapping = Some(Mapping::Rankfile);
+    }
+    Ok(policy)
+}

@@ -1,0 +1,211 @@
+//! The pass before clap, for what clap cannot read: `:` between programs, long options with one
+//! dash, and options that end at the program. It knows options only from clap's own table.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use clap::error::ContextKind;
+use clap::{Arg, Command};
+
+use super::{Error, unsupported};
+
+/// The options of a command, in two tables.
+pub struct Tables {
+    /// The name and description, without any option.
+    pub described: Command,
+    /// Those that hold for the whole command line.
+    pub whole: Command,
+    /// Those that each program has for itself.
+    pub program: Command,
+}
+
+/// The words between two colons. Its options are spelled as clap reads them.
+#[derive(Default)]
+pub struct Part {
+    pub whole: Vec<OsString>,
+    pub own: Vec<OsString>,
+    pub argv: Vec<OsString>,
+    /// The last option, as typed.
+    pub last_option: Option<String>,
+}
+
+pub enum Split {
+    Parts(Vec<Part>),
+    Help { all: bool },
+    Version,
+}
+
+/// An option that a word named.
+struct Named<'a> {
+    option: &'a Arg,
+    is_own: bool,
+    /// What followed the name in the same word.
+    attached: Option<&'a OsStr>,
+}
+
+impl Tables {
+    /// Parts without any word are left out: scripts that join programs in a loop end with a `:`.
+    pub fn split(&self, words: impl IntoIterator<Item = OsString>) -> Result<Split, Error> {
+        let mut words = words.into_iter();
+        let mut parts = Vec::new();
+        let mut part = Part::default();
+        let mut in_program = false;
+        while let Some(word) = words.next() {
+            match word.as_bytes() {
+                b":" => {
+                    parts.push(std::mem::take(&mut part));
+                    in_program = false;
+                }
+                _ if in_program => part.argv.push(word),
+                b"--" => in_program = true,
+                b"-h" | b"-help" | b"--help" => {
+                    let all = words.next().is_some();
+                    return Ok(Split::Help { all });
+                }
+                b"--help=all" => return Ok(Split::Help { all: true }),
+                b"-V" | b"-version" | b"--version" | b"-info" | b"--info" => {
+                    return Ok(Split::Version);
+                }
+                [b'-', _, ..] => self.take_option(&word, &mut words, &mut part)?,
+                _ => {
+                    in_program = true;
+                    part.argv.push(word);
+                }
+            }
+        }
+        parts.push(part);
+        parts.retain(|part| part.last_option.is_some() || !part.argv.is_empty());
+        Ok(Split::Parts(parts))
+    }
+
+    fn take_option(
+        &self,
+        word: &OsStr,
+        words: &mut impl Iterator<Item = OsString>,
+        part: &mut Part,
+    ) -> Result<(), Error> {
+        let typed = split_at_equals(word).0.to_string_lossy().into_owned();
+        let named = self.find(word).ok_or_else(|| self.unknown(&typed))?;
+        let values = values_of(&named, words).ok_or_else(|| Error::MissingValue {
+            option: typed.clone(),
+            values: value_names(named.option).join(" and "),
+        })?;
+        let spelled = if named.is_own {
+            &mut part.own
+        } else {
+            &mut part.whole
+        };
+        let mut name = OsString::from(spelling(named.option));
+        // Joined by `=`, a value cannot be taken for an option.
+        if let [value] = values.as_slice() {
+            name.extend([OsStr::new("="), value]);
+            spelled.push(name);
+        } else {
+            spelled.push(name);
+            spelled.extend(values);
+        }
+        part.last_option = Some(typed);
+        Ok(())
+    }
+
+    fn find<'a>(&'a self, word: &'a OsStr) -> Option<Named<'a>> {
+        let (name, attached) = split_at_equals(word);
+        let long = name.to_str().map(without_dashes).and_then(|name| {
+            self.first(attached, |option| {
+                option.get_long() == Some(name)
+                    || option
+                        .get_all_aliases()
+                        .is_some_and(|all| all.contains(&name))
+            })
+        });
+        long.or_else(|| self.find_short(word))
+    }
+
+    /// `-n`, and also `-n4`, `-n=4` and `-xNAME`. A lower-case letter after the first makes a
+    /// long option that we do not know.
+    fn find_short<'a>(&'a self, word: &'a OsStr) -> Option<Named<'a>> {
+        let (letter, attached) = match word.as_bytes() {
+            [b'-', letter] | [b'-', b'-', letter] => (letter, None),
+            [b'-', _, next, ..] if next.is_ascii_lowercase() => return None,
+            [b'-', letter, b'=', value @ ..] | [b'-', letter, value @ ..] => (letter, Some(value)),
+            _ => return None,
+        };
+        let letter = char::from(*letter);
+        self.first(attached.map(OsStr::from_bytes), |option| {
+            option.get_short() == Some(letter)
+                || (option.get_all_short_aliases()).is_some_and(|all| all.contains(&letter))
+        })
+    }
+
+    fn first<'a>(
+        &'a self,
+        attached: Option<&'a OsStr>,
+        wanted: impl Fn(&Arg) -> bool,
+    ) -> Option<Named<'a>> {
+        [(&self.program, true), (&self.whole, false)]
+            .into_iter()
+            .find_map(|(table, is_own)| {
+                let option = table.get_arguments().find(|option| wanted(option))?;
+                Some(Named {
+                    option,
+                    is_own,
+                    attached,
+                })
+            })
+    }
+
+    fn unknown(&self, typed: &str) -> Error {
+        let name = without_dashes(typed);
+        unsupported::refusal(name, typed).unwrap_or_else(|| Error::UnknownOption {
+            typed: typed.to_owned(),
+            similar: (self
+                .joined()
+                .try_get_matches_from(["", &format!("--{name}")])
+                .err())
+            .and_then(|error| Some(error.get(ContextKind::SuggestedArg)?.to_string())),
+        })
+    }
+}
+
+fn without_dashes(name: &str) -> &str {
+    let name = name.strip_prefix('-').unwrap_or(name);
+    name.strip_prefix('-').unwrap_or(name)
+}
+
+fn spelling(option: &Arg) -> String {
+    match (option.get_long(), option.get_short()) {
+        (Some(long), _) => format!("--{long}"),
+        (None, short) => format!("-{}", short.unwrap_or_default()),
+    }
+}
+
+fn value_names(option: &Arg) -> Vec<&str> {
+    let names = option.get_value_names().unwrap_or_default();
+    names.iter().map(|name| name.as_str()).collect()
+}
+
+/// `None` if the words run out.
+fn values_of(named: &Named, words: &mut impl Iterator<Item = OsString>) -> Option<Vec<OsString>> {
+    let wanted = match named.option.get_num_args() {
+        Some(range) => range.min_values(),
+        None => named.option.get_action().takes_values().into(),
+    };
+    let mut values = Vec::from_iter(named.attached.map(OsStr::to_owned));
+    if values.is_empty() && wanted > 0 {
+        values.push(words.next()?);
+    }
+    if wanted == 2 {
+        // Hydra also takes `-genv NAME=VALUE`, and no name has a `=` in it.
+        match split_at_equals(&values[0]) {
+            (name, Some(value)) => values = vec![name.to_owned(), value.to_owned()],
+            (_, None) => values.push(words.next()?),
+        }
+    }
+    Some(values)
+}
+
+/// Splits at the first `=`.
+pub fn split_at_equals(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
+    let mut pieces = (word.as_bytes().splitn(2, |byte| *byte == b'=')).map(OsStr::from_bytes);
+    (pieces.next().unwrap_or_default(), pieces.next())
+}

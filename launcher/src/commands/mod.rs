@@ -1,0 +1,130 @@
+//! One module for each command, and the choice among them by the binary's name and first word.
+
+mod dry_run;
+mod links;
+pub mod mpirun;
+mod version;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use crate::cli::{self, Context, Parsed};
+
+/// The names that the binary answers to, besides its own.
+const NAMES: [&str; 8] = [
+    "mpirun", "mpiexec", "prterun", "orterun", "oshrun", "prte", "prun", "pterm",
+];
+
+/// Why a command ended before its work was done.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    CommandLine(#[from] cli::Error),
+    #[error(transparent)]
+    Daemon(#[from] daemon::Error),
+    #[error(transparent)]
+    Map(#[from] placement::MapError),
+    #[error("cannot {action} {}: {source}", path.display())]
+    File {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+}
+
+/// How a command was called.
+pub struct Invocation {
+    /// One of [`NAMES`], or `rankrun`.
+    pub name: &'static str,
+    /// The words after the name, and after a subcommand.
+    pub words: Vec<OsString>,
+    pub context: Context,
+}
+
+/// `arguments` begin with the binary's name.
+pub fn run(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    let binary = arguments.next().unwrap_or_default();
+    let mut words: Vec<_> = arguments.collect();
+    if words
+        .first()
+        .is_some_and(|word| word == daemon::DAEMON_FLAG)
+    {
+        return daemon::run_daemon(words.split_off(1));
+    }
+    match invocation(&binary, words).and_then(dispatch) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            say(&error.to_string());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Distributions add a suffix to the name, as in `mpirun.openmpi` and `mpiexec-mpich-mp`.
+fn invocation(binary: &OsStr, words: Vec<OsString>) -> Result<Invocation, Error> {
+    let file = Path::new(binary)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let mut pieces = file.split(['.', '-']);
+    let mut context = Context::of_this_process()?;
+    // Open MPI 5's `mpirun` may run us under any name, and says which was typed.
+    let typed = context.environment.get(OsStr::new("OMPI_TOOL_NAME"));
+    let stem = pieces.next();
+    let known = |name: &str| NAMES.into_iter().find(|known| *known == name);
+    let name = match stem.and_then(known) {
+        name @ (None | Some("prterun")) => typed.and_then(|typed| known(typed.to_str()?)).or(name),
+        name => name,
+    };
+    context.called_as_hydra = pieces.any(|piece| piece == "hydra" || piece == "mpich");
+    Ok(Invocation {
+        name: name.unwrap_or("rankrun"),
+        words,
+        context,
+    })
+}
+
+fn dispatch(mut call: Invocation) -> Result<u8, Error> {
+    type Command = fn(Invocation) -> Result<u8, Error>;
+    let subcommand: Option<Command> = match call.words.first().and_then(|word| word.to_str()) {
+        _ if call.name != "rankrun" => None,
+        Some("links") => Some(links::run),
+        _ => None,
+    };
+    if let Some(subcommand) = subcommand {
+        call.words.remove(0);
+        return subcommand(call);
+    }
+    mpirun::run(call)
+}
+
+/// The command to carry out. `None` if help or the version was asked for, and has been printed.
+fn unless_answered<T>(parsed: Parsed<T>, name: &str) -> Result<Option<T>, Error> {
+    match parsed {
+        Parsed::Command(command) => return Ok(Some(command)),
+        Parsed::Help(text) => print(&text)?,
+        Parsed::Version => print(&version::text(name))?,
+    }
+    Ok(None)
+}
+
+/// Writes to stdout. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), Error> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Output(error)),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a message of our own to stderr. If that fails, there is nowhere to say so.
+fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("rankrun: {message}\n").as_bytes());
+}

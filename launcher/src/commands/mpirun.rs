@@ -1,0 +1,97 @@
+//! `mpirun`: plans a run for one job, starts its head in this process, and is that head's client.
+
+use std::fs;
+use std::io::{self, Write};
+
+use clap::Command;
+use daemon::Head;
+use state_machine::Request;
+
+use super::{Error, Invocation, dry_run, print, say, unless_answered};
+use crate::cli::arguments::Mpirun;
+use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
+use crate::session::{self, Destination, Verbosity};
+
+pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
+    let about = "Run an MPI program on this host, on those named, or in a scheduler's allocation";
+    Grammar::with_programs(Command::new(name).about(about))
+}
+
+pub(super) fn run(
+    Invocation {
+        name,
+        words,
+        context,
+    }: Invocation,
+) -> Result<u8, Error> {
+    let Some(line) = unless_answered(grammar(name).parse(words, &context)?, name)? else {
+        return Ok(0);
+    };
+    let parameters = Parameters::gather(&line.parameters(), &context)?;
+    parameters.show_subsystems(&context)?;
+    let (job, run) = plan(&line, &parameters, &context)?;
+    warn(&job);
+    if let Some(destination) = &line.options.run.report_pid {
+        report(destination, &format!("{}\n", context.pid))?;
+    }
+    dry_run::show_hardware(&job, &run)?;
+    if job.is_dry_run {
+        return dry_run::run(&job, &run);
+    }
+    let head = Head::start(run.head, run.settings)?;
+    let submit = Request::Submit(Box::new(job.spec));
+    let status = session::run(head.connect(), submit, &job.session);
+    match head.stop() {
+        Ok(()) => Ok(status),
+        Err(error) => {
+            say(&error.to_string());
+            Ok(status.max(1))
+        }
+    }
+}
+
+/// All that a command line asks for. Nothing is started.
+pub fn plan(
+    line: &CommandLine<Mpirun>,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<(JobPlan, RunPlan), cli::Error> {
+    let mut job = cli::plan_job(line, &line.options.job, parameters, context)?;
+    let mut requests = job.requests();
+    let run = cli::plan_run(
+        RunKind::OneJob,
+        &line.options.run,
+        &mut requests,
+        parameters,
+        context,
+    )?;
+    for (app, request) in job.spec.apps.iter_mut().zip(requests) {
+        tracing::debug!(target: "rmaps", count = request.count, policy = ?request.policy, "placing {}", app.argv[0].display());
+        app.placement = request;
+    }
+    job.session.run_name.clone_from(&run.head.run.name);
+    Ok((job, run))
+}
+
+pub(super) fn warn(job: &JobPlan) {
+    if job.session.verbosity > Verbosity::Quiet {
+        for warning in &job.warnings {
+            say(&format!("warning: {warning}"));
+        }
+    }
+}
+
+/// Writes what `--report-pid` and its like ask for.
+pub(super) fn report(destination: &Destination, text: &str) -> Result<(), Error> {
+    match destination {
+        Destination::Stdout => print(text),
+        Destination::Stderr => io::stderr()
+            .write_all(text.as_bytes())
+            .map_err(Error::Output),
+        Destination::File(path) => fs::write(path, text).map_err(|source| Error::File {
+            action: "write",
+            path: path.clone(),
+            source,
+        }),
+    }
+}
