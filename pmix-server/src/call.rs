@@ -1,6 +1,7 @@
 //! What the server asks of the runtime, and the answers it takes.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -155,6 +156,19 @@ pub enum CollectiveKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fetch {
     pub target: ProcId,
+    /// There is nothing to export until the target has committed this key.
+    pub key: Option<Bytes>,
+    pub extent: Extent,
+}
+
+/// How much a fetch brings back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Extent {
+    /// The asker shares the target's server, and only waits.
+    Nothing,
+    Target,
+    /// The target's data, and the keys of its neighbours that never change.
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -191,6 +205,8 @@ pub struct SpawnApp {
     pub argv: Vec<OsString>,
     pub count: u32,
     pub environment: Vec<(OsString, OsString)>,
+    /// Changes to make, in order, once `environment` is laid over what the children inherit.
+    pub edits: Vec<(OsString, VariableEdit)>,
     pub directory: Option<OsString>,
     pub search_path: Option<OsString>,
     pub hosts: Option<String>,
@@ -201,6 +217,38 @@ pub struct SpawnApp {
     pub rank_by: Option<String>,
     pub bind_to: Option<String>,
     pub process_set: Option<String>,
+}
+
+/// The byte separates the text from the variable's old value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VariableEdit {
+    Set(OsString),
+    SetIfAbsent(OsString),
+    Prepend(OsString, u8),
+    Append(OsString, u8),
+    Unset,
+}
+
+impl VariableEdit {
+    /// The variable's new value, if it has one.
+    pub fn apply(&self, old: Option<&OsStr>) -> Option<OsString> {
+        let join = |first: &OsStr, separator, second: &OsStr| {
+            OsString::from_vec([first.as_bytes(), second.as_bytes()].join(&separator))
+        };
+        Some(match (self, old) {
+            (Self::Unset, _) => return None,
+            (Self::SetIfAbsent(_), Some(old)) => old.into(),
+            (Self::Prepend(text, separator), Some(old)) => join(text, *separator, old),
+            (Self::Append(text, separator), Some(old)) => join(old, *separator, text),
+            (
+                Self::Set(text)
+                | Self::SetIfAbsent(text)
+                | Self::Prepend(text, _)
+                | Self::Append(text, _),
+                _,
+            ) => text.clone(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

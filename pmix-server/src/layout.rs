@@ -126,7 +126,10 @@ impl Layout {
 
     /// The index of the rank's program.
     pub fn app_of(&self, rank: Rank) -> usize {
-        self.first_ranks().skip(1).take_while(|&first| first <= rank).count()
+        self.first_ranks()
+            .skip(1)
+            .take_while(|&first| first <= rank)
+            .count()
     }
 
     pub fn node(&self, id: u32) -> Option<&NodeLayout> {
@@ -151,6 +154,13 @@ impl RankSet {
             let offset = rank - run.first;
             offset.is_multiple_of(run.stride) && offset / run.stride < run.count
         })
+    }
+
+    /// How many of the set's ranks are lower than this one.
+    pub(crate) fn count_below(&self, Rank(rank): Rank) -> u32 {
+        let runs = self.runs.iter().take_while(|run| run.first < rank);
+        runs.map(|run| run.count.min((rank - run.first).div_ceil(run.stride)))
+            .sum()
     }
 }
 

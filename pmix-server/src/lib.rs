@@ -1,16 +1,24 @@
-//! The PMIx and PMI-1 server of rankrun, without I/O.
+//! The PMIx and PMI-1 server of rankrun, without I/O and without a clock.
+//!
+//! A node has one [`Server`]. Feed it what clients send, and drain [`Server::poll`] after each
+//! input. Whatever it cannot answer at once becomes an [`Output::Call`], so that all waiting and
+//! every deadline is the caller's. `docs/pmix.md` describes what clients see.
 
 mod call;
+mod environment;
 mod ids;
+mod job;
 mod layout;
+mod limits;
+mod pmi1;
+mod pmix;
 mod server;
+mod store;
+mod wire;
 
 pub use call::*;
 pub use ids::*;
 pub use layout::*;
+pub use pmix::Event;
 pub use server::{Protocol, Server};
-
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Value;
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Event;
+pub use wire::Value;

@@ -1,13 +1,15 @@
 //! The server of one node: its connections, its jobs and the calls that await answers.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
+use crate::job::{Job, LocalRank};
+use crate::wire::Info;
 use crate::{
-    Answer, Collective, ConnectionId, Event, Fetch, JobId, LocalJob, Member, News, Output, ProcId,
-    RequestId, SharedLayout, Site,
+    Answer, Call, ConnectionId, JobId, LocalJob, Output, ProcId, RequestId, SharedLayout, Site,
+    Status, limits, pmi1, pmix,
 };
 
 /// What a connection speaks.
@@ -18,40 +20,258 @@ pub enum Protocol {
     Pmi1(ProcId),
 }
 
+/// Serves the ranks of one node. Call [`Server::poll`] until it is empty after every other method.
 pub struct Server {
-    outputs: VecDeque<Output>,
+    pub(crate) site: Site,
+    pub(crate) jobs: BTreeMap<JobId, Job>,
+    pub(crate) namespaces: BTreeMap<String, JobId>,
+    pub(crate) connections: BTreeMap<ConnectionId, Connection>,
+    pub(crate) pending: BTreeMap<RequestId, Pending>,
+    pub(crate) outputs: VecDeque<Output>,
+    pub(crate) recent_events: VecDeque<pmix::RecentEvent>,
+    /// From the last collective. Its context id comes only with the answers that follow.
+    pub(crate) arrived_group_info: Vec<(ProcId, Vec<Info>)>,
+    last_request: u64,
+}
+
+pub struct Connection {
+    /// Bytes that do not yet make a whole message.
+    pub inbox: BytesMut,
+    pub peer: Peer,
+    open_calls: usize,
+}
+
+pub enum Peer {
+    /// A PMIx connection before its handshake.
+    Stranger,
+    /// It is told so in the reply to its first request.
+    Unwelcome(pmix::Framing),
+    Pmix(Box<pmix::Client>),
+    Pmi1(pmi1::Client),
+}
+
+pub struct Pending {
+    connection: ConnectionId,
+    pub proc: ProcId,
+    pub sequel: Sequel,
+}
+
+/// What to do with a call's answer.
+pub enum Sequel {
+    Pmix(pmix::Caller, pmix::Sequel),
+    Pmi1(pmi1::Sequel),
 }
 
 impl Server {
-    pub fn new(_site: Site) -> Self {
+    pub fn new(site: Site) -> Self {
         Self {
+            site,
+            jobs: BTreeMap::new(),
+            namespaces: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            pending: BTreeMap::new(),
             outputs: VecDeque::new(),
+            recent_events: VecDeque::new(),
+            arrived_group_info: Vec::new(),
+            last_request: 0,
         }
     }
+
     pub fn poll(&mut self) -> Option<Output> {
         self.outputs.pop_front()
     }
-    pub fn accept(&mut self, _connection: ConnectionId, _protocol: Protocol) {}
-    pub fn receive(&mut self, _connection: ConnectionId, _bytes: &[u8]) {}
-    pub fn closed(&mut self, _connection: ConnectionId) {}
-    pub fn is_connected(&self, _proc: ProcId) -> bool {
-        false
+
+    /// The caller has checked with the kernel that the peer is this user.
+    pub fn accept(&mut self, id: ConnectionId, protocol: Protocol) {
+        let peer = match protocol {
+            Protocol::Pmix => Peer::Stranger,
+            Protocol::Pmi1(proc) => Peer::Pmi1(pmi1::Client::new(proc)),
+        };
+        self.connections.insert(
+            id,
+            Connection {
+                inbox: BytesMut::new(),
+                peer,
+                open_calls: 0,
+            },
+        );
     }
-    pub fn add_job(&mut self, _layout: SharedLayout, _local: LocalJob) {}
-    pub fn learn_job(&mut self, _layout: SharedLayout) {}
-    pub fn forget_job(&mut self, _job: JobId) {}
-    pub fn job_environment(&self, _job: JobId, _pmi1: bool) -> Vec<(OsString, OsString)> {
-        Vec::new()
+
+    /// Takes any bytes, split in any way.
+    pub fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
+        let Some(connection) = self.connections.get_mut(&id) else {
+            return;
+        };
+        connection.inbox.extend_from_slice(bytes);
+        match connection.peer {
+            Peer::Pmi1(_) => while self.serve_line(id).is_some() {},
+            _ => while self.serve_message(id).is_some() {},
+        }
+        // Or one large message would keep its room for as long as the rank runs.
+        if let Some(idle) = self
+            .connections
+            .get_mut(&id)
+            .filter(|next| next.inbox.is_empty())
+        {
+            idle.inbox = BytesMut::new();
+        }
     }
-    pub fn answer(&mut self, _id: RequestId, _answer: Answer) {}
-    pub fn contribution(&mut self, _entered: &[RequestId], _collect: bool) -> Bytes {
-        Bytes::new()
+
+    pub fn closed(&mut self, id: ConnectionId) {
+        match self
+            .connections
+            .remove(&id)
+            .map(|connection| connection.peer)
+        {
+            Some(Peer::Pmix(client)) if !client.finalized => {
+                if let Some(rank) = self.local_rank(client.proc) {
+                    rank.speaks_pmix = false;
+                }
+            }
+            Some(Peer::Pmi1(client)) => {
+                if let Some(rank) = self.local_rank(client.proc) {
+                    rank.speaks_pmi1 = false;
+                }
+            }
+            _ => {}
+        }
     }
-    pub fn absorb(&mut self, _collective: &Collective, _contributions: &[Bytes]) {}
-    pub fn export(&self, _fetch: &Fetch) -> Option<Bytes> {
-        None
+
+    /// Whether the rank has initialized, and not finalized, on a socket that is still open.
+    pub fn is_connected(&self, proc: ProcId) -> bool {
+        let rank = self
+            .jobs
+            .get(&proc.job)
+            .and_then(|job| job.ranks.get(&proc.rank));
+        rank.is_some_and(LocalRank::is_connected)
     }
-    pub fn deliver(&mut self, _event: &Event) {}
-    pub fn announce(&mut self, _news: News, _to: &[Member]) {}
-    pub fn release(&mut self, _job: JobId) {}
+
+    /// Lets a job's ranks on this node connect.
+    pub fn add_job(&mut self, layout: SharedLayout, local: LocalJob) {
+        let job = self.job_for(layout);
+        job.local = Some(local);
+        job.packed.clear();
+    }
+
+    /// Makes known a job that local ranks have to do with.
+    pub fn learn_job(&mut self, layout: SharedLayout) {
+        self.job_for(layout);
+    }
+
+    fn job_for(&mut self, layout: SharedLayout) -> &mut Job {
+        self.jobs.entry(layout.job).or_insert_with(|| {
+            self.namespaces.insert(layout.namespace.clone(), layout.job);
+            Job::new(layout, self.site.node)
+        })
+    }
+
+    /// Frees all that belongs to the job, and closes its connections.
+    pub fn forget_job(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.remove(&id) {
+            self.namespaces.remove(&job.layout.namespace);
+        }
+        self.connections
+            .retain(|&connection, Connection { peer, .. }| {
+                let belongs = peer.proc().is_some_and(|proc| proc.job == id);
+                if belongs {
+                    self.outputs.push_back(Output::Close(connection));
+                }
+                !belongs
+            });
+        self.pending.retain(|_, pending| pending.proc.job != id);
+        self.recent_events.retain(|recent| !recent.ends_with(id));
+    }
+
+    /// Answers an `Output::Call`. An id that is unknown by now is ignored.
+    pub fn answer(&mut self, id: RequestId, answer: Answer) {
+        let Some(pending) = self.pending.remove(&id) else {
+            return;
+        };
+        if let Some(connection) = self.connections.get_mut(&pending.connection) {
+            connection.open_calls -= 1;
+            self.resume(pending, answer);
+        }
+    }
+
+    fn resume(&mut self, pending: Pending, answer: Answer) {
+        match pending.sequel {
+            Sequel::Pmix(caller, sequel) => self.resume_pmix(caller, sequel, answer),
+            Sequel::Pmi1(sequel) => self.resume_pmi1(pending.connection, sequel, answer),
+        }
+    }
+
+    pub(crate) fn ask(
+        &mut self,
+        connection: ConnectionId,
+        call: Call,
+        timeout: Option<Duration>,
+        sequel: Sequel,
+    ) {
+        let Some(Connection {
+            peer, open_calls, ..
+        }) = self.connections.get_mut(&connection)
+        else {
+            return;
+        };
+        let Some(proc) = peer.proc() else { return };
+        let pending = Pending {
+            connection,
+            proc,
+            sequel,
+        };
+        if *open_calls >= limits::OPEN_CALLS {
+            return self.resume(pending, Answer::Failed(Status::OutOfResource));
+        }
+        *open_calls += 1;
+        self.last_request += 1;
+        let id = RequestId(self.last_request);
+        self.pending.insert(id, pending);
+        self.outputs.push_back(Output::Call {
+            id,
+            from: proc,
+            timeout,
+            call,
+        });
+    }
+
+    pub(crate) fn send(&mut self, connection: ConnectionId, bytes: impl Into<Bytes>) {
+        self.outputs
+            .push_back(Output::Send(connection, bytes.into()));
+    }
+
+    pub(crate) fn close(&mut self, connection: ConnectionId) {
+        self.closed(connection);
+        self.outputs.push_back(Output::Close(connection));
+    }
+
+    /// The state of a rank that runs here.
+    pub(crate) fn local_rank(&mut self, proc: ProcId) -> Option<&mut LocalRank> {
+        let job = self.jobs.get_mut(&proc.job)?;
+        job.is_local(proc.rank)
+            .then(|| job.ranks.entry(proc.rank).or_default())
+    }
+
+    /// Reports a rank's first initialization and its last finalization, as it may use both protocols.
+    pub(crate) fn change_presence(&mut self, proc: ProcId, change: impl FnOnce(&mut LocalRank)) {
+        let Some(rank) = self.local_rank(proc) else {
+            return;
+        };
+        let before = rank.is_connected();
+        change(rank);
+        match (before, rank.is_connected()) {
+            (false, true) => self.outputs.push_back(Output::Initialized(proc)),
+            (true, false) => self.outputs.push_back(Output::Finalized(proc)),
+            _ => {}
+        }
+    }
+}
+
+impl Peer {
+    fn proc(&self) -> Option<ProcId> {
+        match self {
+            Self::Stranger | Self::Unwelcome(_) => None,
+            Self::Pmix(client) => Some(client.proc),
+            Self::Pmi1(client) => Some(client.proc),
+        }
+    }
 }

@@ -1,0 +1,108 @@
+//! What the server holds for one job. Forgetting the job drops all of it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::pmi1::KeySpace;
+use crate::pmix::View;
+use crate::store::{Committed, Pair};
+use crate::wire::{Dialect, Info, Name};
+use crate::{LocalJob, NodeLayout, Rank, SharedLayout};
+
+pub struct Job {
+    pub layout: SharedLayout,
+    pub size: u32,
+    /// This node's place in `layout.nodes`.
+    here: Option<usize>,
+    /// Present once the job's ranks on this node may connect.
+    pub local: Option<LocalJob>,
+    /// Only ranks that have spoken.
+    pub ranks: BTreeMap<Rank, LocalRank>,
+    /// Copies of what ranks on other nodes committed.
+    pub remote: BTreeMap<Rank, Vec<Pair>>,
+    /// What a rank brought to the group with this context id. It outlives the group, since
+    /// Open MPI destructs a group at once and asks later.
+    pub group_info: BTreeMap<(u64, Rank), Vec<Info>>,
+    pub key_space: KeySpace,
+    /// Job information, packed when first asked for.
+    pub packed: BTreeMap<(Dialect, View), Bytes>,
+    pub released: bool,
+}
+
+#[derive(Default)]
+pub struct LocalRank {
+    /// Between initialization and finalization, on a socket that is open.
+    pub speaks_pmix: bool,
+    pub speaks_pmi1: bool,
+    /// Present once the rank has committed, or gone past the point where it would have.
+    pub committed: Option<Committed>,
+    pub put_bytes: usize,
+}
+
+impl Job {
+    pub fn new(layout: SharedLayout, node: u32) -> Self {
+        Self {
+            size: layout.size(),
+            here: layout.nodes.iter().position(|next| next.id == node),
+            layout,
+            local: None,
+            ranks: BTreeMap::new(),
+            remote: BTreeMap::new(),
+            group_info: BTreeMap::new(),
+            key_space: KeySpace::default(),
+            packed: BTreeMap::new(),
+            released: false,
+        }
+    }
+
+    pub fn here(&self) -> Option<&NodeLayout> {
+        self.layout.nodes.get(self.here?)
+    }
+
+    pub fn local_ranks(&self) -> impl Iterator<Item = Rank> {
+        self.here().into_iter().flat_map(|node| node.ranks.iter())
+    }
+
+    pub fn is_local(&self, rank: Rank) -> bool {
+        self.here().is_some_and(|node| node.ranks.contains(rank))
+    }
+
+    pub fn node_of(&self, rank: Rank) -> Option<&NodeLayout> {
+        let nodes = &self.layout.nodes;
+        // With ranks in blocks, the last node that starts at or below the rank is the one.
+        let after = nodes.partition_point(|node| node.ranks.iter().next() <= Some(rank));
+        nodes[..after]
+            .iter()
+            .rfind(|node| node.ranks.contains(rank))
+    }
+
+    /// The number of the rank's program, and that program's first rank.
+    pub fn app_of(&self, rank: Rank) -> (usize, Rank) {
+        let started = self.layout.first_ranks().take_while(|&first| first <= rank);
+        started.enumerate().last().unwrap_or((0, Rank(0)))
+    }
+
+    pub fn name(&self, rank: Option<Rank>) -> Name {
+        Name::new(
+            &self.layout.namespace,
+            rank.map_or(Name::WILDCARD, |rank| rank.0),
+        )
+    }
+
+    pub fn committed(&self, rank: Rank) -> Option<&Committed> {
+        self.ranks.get(&rank)?.committed.as_ref()
+    }
+}
+
+impl LocalRank {
+    pub fn is_connected(&self) -> bool {
+        self.speaks_pmix || self.speaks_pmi1
+    }
+}
+
+/// As in `0,1,2`.
+pub fn comma_separated<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(",")
+}

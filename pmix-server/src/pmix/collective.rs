@@ -1,0 +1,189 @@
+//! Fences, connects and groups. The runtime counts who has entered; this only names the members.
+
+use super::members::jobs_of;
+use super::{Caller, Code, Outcome, Sequel, View};
+use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
+use crate::{Call, Collective, CollectiveKind, JobId, Member, Server, Value};
+
+/// A group that waits for its other members.
+pub struct Construct {
+    name: String,
+    members: Vec<Member>,
+    /// As the caller listed them.
+    names: Vec<Name>,
+    /// What the caller tells the others, such as Open MPI's local communicator id.
+    pub info: Vec<Info>,
+}
+
+impl Server {
+    pub(super) fn fence(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let (members, directives) = self.participants(caller, request)?;
+        // Open MPI's `MPI_Comm_disconnect` is a fence. All members must name the same collective,
+        // so nothing but the members may decide this.
+        let kind = match jobs_of(&members).len() {
+            1 => CollectiveKind::Fence,
+            _ => CollectiveKind::Disconnect,
+        };
+        self.enter(
+            caller,
+            Collective { kind, members },
+            &directives,
+            Sequel::Acknowledge,
+        )
+    }
+
+    pub(super) fn connect(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let (members, directives) = self.participants(caller, request)?;
+        let sequel = Sequel::Connect(jobs_of(&members));
+        self.enter(
+            caller,
+            Collective {
+                kind: CollectiveKind::Connect,
+                members,
+            },
+            &directives,
+            sequel,
+        )
+    }
+
+    pub(super) fn reply_connected(&mut self, caller: Caller, jobs: &[JobId]) {
+        let others = jobs.iter().filter(|&&job| job != caller.proc.job);
+        let described: Vec<_> = others
+            .filter_map(|&job| self.packed_job_info(caller, job, View::Foreign))
+            .collect();
+        self.reply(caller, |reply| {
+            reply.each(&described, |reply, job| reply.one().blob(job))
+        });
+    }
+
+    pub(super) fn disconnect(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let (members, directives) = self.participants(caller, request)?;
+        let collective = Collective {
+            kind: CollectiveKind::Disconnect,
+            members,
+        };
+        self.enter(caller, collective, &directives, Sequel::Acknowledge)
+    }
+
+    pub(super) fn construct_group(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let name = request.one()?.string()?;
+        let names = request.names()?;
+        let directives = request.infos()?;
+        if names.is_empty()
+            || ["pmix.grp.add", "pmix.grp.btstrp"]
+                .iter()
+                .any(|key| directives.get(key).is_some())
+        {
+            return Err(Code::NOT_SUPPORTED.into());
+        }
+        let members = self.members(caller, &names)?;
+        let mut info = directives
+            .get("pmix.grp.info")
+            .and_then(Value::as_infos)
+            .unwrap_or_default();
+        info.retain(|info| info.key != "pmix.procid");
+        let collective = Collective {
+            kind: CollectiveKind::ConstructGroup(name.clone()),
+            members: members.clone(),
+        };
+        self.enter(
+            caller,
+            collective,
+            &directives,
+            Sequel::Construct(Construct {
+                name,
+                members,
+                names,
+                info,
+            }),
+        )
+    }
+
+    pub(super) fn reply_constructed(&mut self, caller: Caller, group: Construct, context: u64) {
+        let own = (!group.info.is_empty()).then_some((caller.proc, group.info));
+        for (proc, info) in self.arrived_group_info.drain(..).chain(own) {
+            if let Some(job) = self.jobs.get_mut(&proc.job) {
+                job.group_info.insert((context, proc.rank), info);
+            }
+        }
+        if let Ok(client) = self.client(caller) {
+            client.groups.insert(group.name, group.members);
+        }
+        let version = caller.speech.version;
+        self.reply(caller, |reply| {
+            if version >= [5, 0, 0] {
+                reply.list(&group.names, Writer::name);
+            }
+            if version >= [6, 0, 0] {
+                reply.one().int(Int::U8, true);
+            }
+            reply.one().int(Int::Size, context)
+        });
+    }
+
+    pub(super) fn destruct_group(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let name = request.one()?.string()?;
+        if caller.speech.version >= [5, 0, 0] {
+            request.names()?;
+        }
+        let directives = request.infos()?;
+        let members = self
+            .client(caller)?
+            .groups
+            .remove(&name)
+            .ok_or(Code::NOT_FOUND)?;
+        let collective = Collective {
+            kind: CollectiveKind::DestructGroup(name),
+            members,
+        };
+        self.enter(caller, collective, &directives, Sequel::Acknowledge)
+    }
+
+    /// No names means the caller's job.
+    fn participants(&self, caller: Caller, request: &mut Reader) -> Outcome<(Vec<Member>, Infos)> {
+        let members = match &request.names()?[..] {
+            [] => vec![Member::all_of(caller.proc.job)],
+            names => self.members(caller, names)?,
+        };
+        Ok((members, request.infos()?))
+    }
+
+    fn enter(
+        &mut self,
+        caller: Caller,
+        collective: Collective,
+        directives: &Infos,
+        sequel: Sequel,
+    ) -> Outcome {
+        if !collective
+            .members
+            .iter()
+            .any(|member| member.includes(caller.proc))
+        {
+            return Err(Code::BAD_PARAMETER.into());
+        }
+        self.settle(caller.proc);
+        let collect = directives.is_set("pmix.collect");
+        self.call(
+            caller,
+            Call::Enter {
+                collective,
+                collect,
+            },
+            directives.timeout(),
+            sequel,
+        );
+        Ok(())
+    }
+}
+
+/// A member's datum as a get with the group's context id finds it.
+pub fn qualified(datum: &Info, context: u64) -> Value {
+    let qualifier = Info {
+        flags: Info::QUALIFIER,
+        ..Info::new(CONTEXT_ID, Value::number(Kind::SIZE, context))
+    };
+    Value::infos(&[datum.clone(), qualifier])
+}
+
+pub const CONTEXT_ID: &str = "pmix.grp.ctxid";

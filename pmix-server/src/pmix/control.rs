@@ -1,0 +1,122 @@
+//! Requests that act on the job or its surroundings: abort, log, clean-up and signals.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::{Caller, Code, Framing, Outcome, Sequel};
+use crate::wire::{Infos, Int, Reader};
+use crate::{Call, Channel, CleanupKind, CleanupPath, Member, Server};
+
+/// With Linux's numbers for SIGKILL, SIGTERM, SIGSTOP and SIGCONT.
+const SIGNAL_DIRECTIVES: [(&str, i32); 4] = [
+    ("pmix.jctrl.kill", 9),
+    ("pmix.jctrl.term", 15),
+    ("pmix.jctrl.pause", 19),
+    ("pmix.jctrl.resume", 18),
+];
+
+impl Server {
+    pub(super) fn abort(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let code = request.one()?.int(Int::I32)?;
+        let message = request.one()?.string()?;
+        let targets = self.members(caller, &request.names()?)?;
+        self.call(
+            caller,
+            Call::Abort {
+                code,
+                message,
+                targets,
+            },
+            None,
+            Sequel::Acknowledge,
+        );
+        Ok(())
+    }
+
+    pub(super) fn log(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        // On the Unix socket the client takes the server for one that predates timestamps.
+        if caller.speech.framing == Framing::Network {
+            let _timestamp: u64 = request.one()?.int(Int::U64)?;
+        }
+        let (data, directives) = (request.infos()?, request.infos()?);
+        let topic = directives
+            .string("pmix.log.key")
+            .zip(directives.string("pmix.log.val"));
+        let key = topic
+            .filter(|_| directives.is_set("pmix.log.agg"))
+            .map(|(file, topic)| format!("{file} / {topic}"));
+        let mut texts = data.0.iter().filter_map(|info| match &*info.key {
+            "pmix.log.stdout" => Some((Channel::Stdout, info.value.as_text()?)),
+            "pmix.log.stderr" => Some((Channel::Stderr, info.value.as_text()?)),
+            _ => None,
+        });
+        let last = texts.next_back().ok_or(Code::NOT_SUPPORTED)?;
+        let sequels = std::iter::repeat_with(|| Sequel::Nothing);
+        for ((channel, text), sequel) in texts.zip(sequels).chain([(last, Sequel::Acknowledge)]) {
+            self.call(
+                caller,
+                Call::Log {
+                    channel,
+                    text,
+                    key: key.clone(),
+                },
+                None,
+                sequel,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn control(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let (names, directives) = (request.names()?, request.infos()?);
+        let paths = cleanup_paths(&directives)?;
+        let named_signal = SIGNAL_DIRECTIVES
+            .iter()
+            .find(|(key, _)| directives.is_set(key))
+            .map(|&(_, signal)| signal);
+        let call = match directives.number("pmix.jctrl.sig").or(named_signal) {
+            None if !paths.is_empty() => Call::Cleanup(paths),
+            Some(signal) if paths.is_empty() && names.is_empty() => Call::Signal {
+                targets: vec![Member::all_of(caller.proc.job)],
+                signal,
+            },
+            Some(signal) if paths.is_empty() => Call::Signal {
+                targets: self.members(caller, &names)?,
+                signal,
+            },
+            _ => return Err(Code::NOT_SUPPORTED.into()),
+        };
+        self.call(caller, call, directives.timeout(), Sequel::Control);
+        Ok(())
+    }
+}
+
+fn cleanup_paths(directives: &Infos) -> Outcome<Vec<CleanupPath>> {
+    // Overlooking one of these would remove what the client wants kept.
+    if directives.get("pmix.clnup.ignore").is_some()
+        || directives.is_set("pmix.clnup.empty")
+        || directives.is_set("pmix.clnup.lvtop")
+    {
+        return Err(Code::NOT_SUPPORTED.into());
+    }
+    let mut paths = Vec::new();
+    for info in &directives.0 {
+        let kind = match &*info.key {
+            "pmix.reg.cleanup" => CleanupKind::File,
+            "pmix.reg.cleanupdir" if directives.is_set("pmix.clnup.recurse") => CleanupKind::Tree,
+            "pmix.reg.cleanupdir" => CleanupKind::Directory,
+            _ => continue,
+        };
+        let list = info.value.as_text().ok_or(Code::BAD_PARAMETER)?;
+        for path in list.split(|&byte| byte == b',') {
+            if !path.starts_with(b"/") || paths.len() >= crate::limits::LIST_ITEMS {
+                return Err(Code::BAD_PARAMETER.into());
+            }
+            paths.push(CleanupPath {
+                path: OsStr::from_bytes(path).into(),
+                kind,
+            });
+        }
+    }
+    Ok(paths)
+}

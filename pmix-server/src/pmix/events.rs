@@ -1,0 +1,300 @@
+//! Events: who has registered for which, and their delivery, also to those who register late.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::frame::EVENT_TAG;
+use super::members::jobs_of;
+use super::{Caller, Client, Code, Halt, Outcome, Sequel, Speech};
+use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
+use crate::{Call, Demise, JobId, Member, News, ProcId, Server, Value, limits};
+
+/// The command that carries an event, in both directions.
+pub const NOTIFY: u8 = 12;
+const NOT_FOR_DEFAULT_HANDLERS: &str = "pmix.evnondef";
+const AFFECTED: &str = "pmix.evproc";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    code: Code,
+    source: Name,
+    /// Its library has already run its handlers.
+    sender: Option<ProcId>,
+    /// The job that spawned the sender's.
+    sender_parent: Option<JobId>,
+    audience: Audience,
+    infos: Infos,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Audience {
+    Everyone,
+    Node(u32),
+    Members(Vec<Member>),
+}
+
+/// The codes that a client has handlers for.
+pub type Interest = BTreeSet<Code>;
+
+pub struct RecentEvent {
+    event: Event,
+    heard_by: BTreeSet<ProcId>,
+}
+
+impl RecentEvent {
+    /// Whether the event means nothing once this job is gone.
+    pub fn ends_with(&self, job: JobId) -> bool {
+        match &self.event.audience {
+            Audience::Members(members) => members.iter().all(|member| member.job == job),
+            _ => self.event.sender.is_some_and(|sender| sender.job == job),
+        }
+    }
+}
+
+impl Event {
+    fn message(&self, speech: Speech) -> Bytes {
+        speech.message(EVENT_TAG, |message| {
+            message
+                .one()
+                .int(Int::U8, NOTIFY)
+                .one()
+                .int(Int::I32, self.code.0);
+            message
+                .one()
+                .name(&self.source)
+                .list(&self.infos.0, Writer::info)
+        })
+    }
+
+    fn may_be_kept(&self) -> bool {
+        let bytes: usize = self
+            .infos
+            .0
+            .iter()
+            .map(|info| info.key.len() + info.value.packed_size())
+            .sum();
+        bytes <= limits::CACHED_EVENT_BYTES && !self.infos.is_set("pmix.evnocache")
+    }
+}
+
+impl Server {
+    /// Sends an event to the clients here that it is meant for.
+    pub fn deliver(&mut self, event: &Event) {
+        let heard_by = self.send_event(event);
+        if event.may_be_kept() {
+            if self.recent_events.len() == limits::CACHED_EVENTS {
+                self.recent_events.pop_front();
+            }
+            self.recent_events.push_back(RecentEvent {
+                event: event.clone(),
+                heard_by,
+            });
+        }
+    }
+
+    /// Tells these ranks of a failure or an ending, in a job that this server still knows.
+    pub fn announce(&mut self, news: News, to: &[Member]) {
+        let (code, subject, status) = match news {
+            News::ProcFailed {
+                proc,
+                status,
+                how: Demise::Aborted,
+            } => (Code::PROC_ABORTED, proc.into(), status),
+            News::ProcFailed {
+                proc,
+                status,
+                how: Demise::Signaled,
+            } => (Code::PROC_SIGNALED, proc.into(), status),
+            News::ProcFailed { proc, status, .. } => {
+                (Code::PROC_ENDED_UNFINALIZED, proc.into(), status)
+            }
+            News::JobEnded { job, status } => (Code::JOB_ENDED, Member::all_of(job), status),
+        };
+        let Some(job) = self.jobs.get_mut(&subject.job) else {
+            return;
+        };
+        // Open MPI takes every value of type process for a failed one, so there is only this.
+        let mut infos = vec![
+            Info::new(AFFECTED, Value::name(&job.name(subject.rank))),
+            Info::new("pmix.exit.code", Value::number(Kind::INT, status)),
+        ];
+        match subject.rank {
+            Some(rank) => job.key_space.bury(rank),
+            None => {
+                let ending = if status == 0 {
+                    Code::SUCCESS
+                } else {
+                    Code::JOB_FAILED
+                };
+                infos.push(Info::new(
+                    "pmix.job.term.status",
+                    Value::number(Kind::STATUS, ending.0),
+                ));
+            }
+        }
+        self.deliver(&self.own_event(code, to.to_vec(), infos));
+    }
+
+    /// Lets the job's ranks return from `PMIx_Init`, also those that have not got there yet.
+    pub fn release(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.released = true;
+            self.send_event(&self.own_event(
+                Code::DEBUGGER_RELEASE,
+                vec![Member::all_of(id)],
+                Vec::new(),
+            ));
+        }
+    }
+
+    /// Open MPI's handler of last resort aborts the rank, so the runtime's events pass it by.
+    fn own_event(&self, code: Code, to: Vec<Member>, mut infos: Vec<Info>) -> Event {
+        infos.push(Info::new(NOT_FOR_DEFAULT_HANDLERS, Value::yes()));
+        Event {
+            code,
+            source: Name::new(&self.site.namespace, self.site.node),
+            sender: None,
+            sender_parent: None,
+            audience: Audience::Members(to),
+            infos: Infos(infos),
+        }
+    }
+
+    fn send_event(&mut self, event: &Event) -> BTreeSet<ProcId> {
+        let hearers = self
+            .clients()
+            .filter(|(_, client)| self.hears(client, event));
+        let hearers: Vec<_> = hearers
+            .map(|(id, client)| (id, client.proc, client.speech))
+            .collect();
+        for &(id, _, speech) in &hearers {
+            self.send(id, event.message(speech));
+        }
+        hearers.into_iter().map(|(_, proc, _)| proc).collect()
+    }
+
+    fn hears(&self, client: &Client, event: &Event) -> bool {
+        let proc = client.proc;
+        let (in_range, is_named) = match &event.audience {
+            Audience::Everyone => (true, false),
+            Audience::Node(node) => (*node == self.site.node, false),
+            Audience::Members(members) => {
+                (members.iter().any(|member| member.includes(proc)), true)
+            }
+        };
+        // A stranger's broadcast must not reach the handler on which Open MPI aborts.
+        let parent = self
+            .jobs
+            .get(&proc.job)
+            .and_then(|job| job.layout.parent)
+            .map(|parent| parent.job);
+        let is_kin = event.sender_parent == Some(proc.job)
+            || event
+                .sender
+                .is_some_and(|sender| sender.job == proc.job || Some(sender.job) == parent);
+        let by_default = (is_named || is_kin)
+            && client.interest.contains(&Code::ANY_EVENT)
+            && !event.infos.is_set(NOT_FOR_DEFAULT_HANDLERS);
+        in_range
+            && event.sender != Some(proc)
+            && (by_default || client.interest.contains(&event.code))
+    }
+
+    pub(super) fn notify(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let code = Code(request.one()?.int(Int::I32)?);
+        let range: u8 = request.one()?.int(Int::U8)?;
+        let infos = request.infos()?;
+        let audience = match range {
+            0 | 4 | 5 => Audience::Everyone,
+            2 => Audience::Node(self.site.node),
+            3 => Audience::Members(vec![Member::all_of(caller.proc.job)]),
+            6 => Audience::Members(self.addressees(caller, &infos)?),
+            // For the resource manager, or for the sender alone.
+            _ => Audience::Members(Vec::new()),
+        };
+        let job = self.job(caller.proc.job)?;
+        let event = Event {
+            code,
+            source: job.name(Some(caller.proc.rank)),
+            sender: Some(caller.proc),
+            sender_parent: job.layout.parent.map(|parent| parent.job),
+            audience,
+            infos,
+        };
+        let jobs = match &event.audience {
+            Audience::Everyone => Some(Vec::new()),
+            Audience::Members(members) => Some(jobs_of(members)).filter(|jobs| !jobs.is_empty()),
+            Audience::Node(_) => {
+                self.deliver(&event);
+                None
+            }
+        };
+        match jobs {
+            Some(jobs) => self.call(
+                caller,
+                Call::Notify { event, jobs },
+                None,
+                Sequel::Acknowledge,
+            ),
+            None => self.reply_status(caller, Code::SUCCESS),
+        }
+        Ok(())
+    }
+
+    fn addressees(&self, caller: Caller, infos: &Infos) -> Outcome<Vec<Member>> {
+        let names = infos.get("pmix.evrange").and_then(Value::as_names);
+        let mut names = names.ok_or(Halt::Fail(Code::BAD_PARAMETER))?;
+        names.retain(|name| name.namespace != self.site.namespace);
+        match infos.get("pmix.brkpnt") {
+            // libpmix 6 tells its server that it waits for a debugger, but garbles the address.
+            Some(_) => Ok(self.members(caller, &names).unwrap_or_default()),
+            None => self.members(caller, &names),
+        }
+    }
+
+    pub(super) fn register_events(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let mut codes = request.list(limits::EVENT_CODES, |code| code.int(Int::I32).map(Code))?;
+        if codes.is_empty() {
+            codes.push(Code::ANY_EVENT);
+        }
+        let interest = &mut self.client(caller)?.interest;
+        if interest.len() >= limits::EVENT_CODES {
+            return Err(Code::OUT_OF_RESOURCE.into());
+        }
+        interest.extend(&codes);
+        self.reply_status(caller, Code::SUCCESS);
+        if codes.contains(&Code::DEBUGGER_RELEASE) && self.job(caller.proc.job)?.released {
+            self.send_event(&self.own_event(
+                Code::DEBUGGER_RELEASE,
+                vec![caller.proc.into()],
+                Vec::new(),
+            ));
+        }
+        self.catch_up(caller);
+        Ok(())
+    }
+
+    fn catch_up(&mut self, caller: Caller) {
+        let mut recent_events = std::mem::take(&mut self.recent_events);
+        for recent in &mut recent_events {
+            let hears = self
+                .client_at(caller.connection)
+                .is_some_and(|client| self.hears(client, &recent.event));
+            if hears && recent.heard_by.insert(caller.proc) {
+                self.send(caller.connection, recent.event.message(caller.speech));
+            }
+        }
+        self.recent_events = recent_events;
+    }
+
+    /// The client expects no reply.
+    pub(super) fn deregister_events(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let interest = &mut self.client(caller)?.interest;
+        while let Ok(code) = request.one().and_then(|code| code.int(Int::I32)) {
+            interest.remove(&Code(code));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,313 @@
+//! What a client is told about a job: facts of the job, its programs, its nodes and its ranks.
+//!
+//! Each client unpacks and indexes all of it during `PMIx_Init`, so it holds what libraries read
+//! without asking the server. The rest is given in answer to gets.
+
+use std::os::unix::ffi::OsStrExt;
+
+use bytes::Bytes;
+
+use super::{Caller, Code, Outcome};
+use crate::job::{Job, comma_separated};
+use crate::wire::{Dialect, Info, Int, Kind, Writer};
+use crate::{JobId, NodeLayout, Rank, Server, Value};
+
+/// Up to this size, a job's information covers every rank and node, not only the local ones.
+const LISTED_RANKS: u32 = 1024;
+
+pub type Fact = (&'static str, Value);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum View {
+    Own,
+    Foreign,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    /// What libpmix looks for only in its own cache.
+    Whereabouts,
+    /// Also what MPI libraries read of themselves and their neighbours.
+    Locality,
+    Everything,
+}
+
+fn uint32(number: u32) -> Value {
+    Value::number(Kind::UINT32, number)
+}
+
+fn rank_value(rank: u32) -> Value {
+    Value::number(Kind::RANK, rank)
+}
+
+fn array(facts: Vec<Fact>) -> Value {
+    let infos: Vec<_> = facts
+        .into_iter()
+        .map(|(key, value)| Info::new(key, value))
+        .collect();
+    Value::infos(&infos)
+}
+
+impl Job {
+    /// Open MPI finds a process set's members by looking at every rank.
+    pub(super) fn lists_everything(&self) -> bool {
+        self.size <= LISTED_RANKS || self.has_process_sets()
+    }
+
+    fn has_process_sets(&self) -> bool {
+        self.layout
+            .apps
+            .iter()
+            .any(|app| !app.process_sets.is_empty())
+    }
+
+    fn listed_nodes(&self) -> &[NodeLayout] {
+        match self.here() {
+            _ if self.lists_everything() => &self.layout.nodes,
+            Some(here) => std::slice::from_ref(here),
+            None => &[],
+        }
+    }
+
+    pub(super) fn node_list(&self) -> Fact {
+        (
+            "pmix.nlist",
+            Value::text(comma_separated(
+                self.layout.nodes.iter().map(|node| &node.name),
+            )),
+        )
+    }
+
+    pub(super) fn node_fact(&self, node: &NodeLayout) -> Fact {
+        let mut facts = vec![
+            ("pmix.nodeid", uint32(node.id)),
+            ("pmix.hname", Value::text(&node.name)),
+            (
+                "pmix.lpeers",
+                Value::text(comma_separated(node.ranks.iter())),
+            ),
+            ("pmix.local.size", uint32(node.ranks.count())),
+            ("pmix.node.size", uint32(node.ranks.count())),
+        ];
+        facts.extend(
+            node.ranks
+                .iter()
+                .next()
+                .map(|leader| ("pmix.lldr", rank_value(leader.0))),
+        );
+        // Open MPI looks at the key's presence, not its value.
+        let is_here = self.here().is_some_and(|here| here.id == node.id);
+        if is_here
+            && self
+                .local
+                .as_ref()
+                .is_some_and(|local| local.oversubscribed)
+        {
+            facts.push(("pmix.ndosub", Value::yes()));
+        }
+        ("pmix.node.arr", array(facts))
+    }
+
+    fn app_facts(&self) -> impl Iterator<Item = Fact> {
+        let has_process_sets = self.has_process_sets();
+        (0..)
+            .zip(&self.layout.apps)
+            .zip(self.layout.first_ranks())
+            .map(move |((number, app), first)| {
+                let mut facts = vec![
+                    ("pmix.appnum", uint32(number)),
+                    ("pmix.app.size", uint32(app.size)),
+                    ("pmix.aldr", rank_value(first.0)),
+                    ("pmix.app.argv", Value::text(app.argv.join(" "))),
+                    ("pmix.wdir", Value::text(&app.directory)),
+                ];
+                // Open MPI gives up on a set if any rank lacks the key.
+                if has_process_sets {
+                    facts.push((
+                        "pmix.pset.nm",
+                        Value::text(app.process_sets.first().map_or("", String::as_str)),
+                    ));
+                }
+                ("pmix.app.arr", array(facts))
+            })
+    }
+}
+
+impl Server {
+    pub(super) fn send_job_info(&mut self, caller: Caller) -> Outcome {
+        let packed = self
+            .packed_job_info(caller, caller.proc.job, View::Own)
+            .ok_or(Code::NOT_FOUND)?;
+        self.send(
+            caller.connection,
+            caller.speech.framing.frame(caller.tag, &packed),
+        );
+        Ok(())
+    }
+
+    /// The job's namespace and then its facts. They are packed once for all clients of a dialect.
+    pub(super) fn packed_job_info(
+        &mut self,
+        caller: Caller,
+        id: JobId,
+        view: View,
+    ) -> Option<Bytes> {
+        let dialect = caller.speech.dialect;
+        let job = self.jobs.get(&id)?;
+        if let Some(packed) = job.packed.get(&(dialect, view)) {
+            return Some(packed.clone());
+        }
+        let packed = Writer::pack(dialect, |writer| {
+            writer
+                .one()
+                .text(&job.layout.namespace)
+                .pairs(&self.job_facts(job));
+            if view == View::Own {
+                writer.pairs(&self.surroundings(job));
+            }
+            writer.each(self.listed_ranks(job, dialect), |writer, (rank, facts)| {
+                writer.one().text("pmix.pblob").kind(Kind::BYTES);
+                writer.nested(|blob| blob.one().int(Int::U32, rank.0).pairs(&facts))
+            })
+        });
+        self.jobs
+            .get_mut(&id)?
+            .packed
+            .insert((dialect, view), packed.clone());
+        Some(packed)
+    }
+
+    pub(super) fn job_facts(&self, job: &Job) -> Vec<Fact> {
+        let layout = &job.layout;
+        let mut facts = vec![
+            ("pmix.jobid", Value::text(&layout.namespace)),
+            ("pmix.job.size", uint32(job.size)),
+            ("pmix.max.size", uint32(layout.universe.max(job.size))),
+            ("pmix.job.napps", uint32(layout.apps.len() as u32)),
+            ("pmix.num.nodes", uint32(layout.nodes.len() as u32)),
+        ];
+        if job.lists_everything() {
+            facts.push(job.node_list());
+        }
+        facts.extend(self.origin(job));
+        facts.extend(job.app_facts());
+        facts.extend(job.listed_nodes().iter().map(|node| job.node_fact(node)));
+        facts
+    }
+
+    fn origin(&self, job: &Job) -> impl Iterator<Item = Fact> {
+        let parent = job.layout.parent;
+        let name =
+            parent.and_then(|parent| Some(self.jobs.get(&parent.job)?.name(Some(parent.rank))));
+        let spawned = parent.map(|_| ("pmix.spawned", Value::yes()));
+        spawned
+            .into_iter()
+            .chain(name.map(|name| ("pmix.parent", Value::name(&name))))
+    }
+
+    /// What only the job's own ranks are told.
+    fn surroundings(&self, job: &Job) -> Vec<Fact> {
+        let (layout, endpoints) = (&job.layout, &self.site.endpoints);
+        let spaced = |numbers: Vec<u32>| Value::text(comma_separated(numbers).replace(',', " "));
+        let mut facts = vec![
+            ("pmix.univ.size", uint32(layout.universe)),
+            ("pmix.tmpdir", Value::text(endpoints.directory.as_bytes())),
+            ("pmix.tdir.rmclean", Value::yes()),
+            (
+                "OMPI_APP_SIZES",
+                spaced(layout.apps.iter().map(|app| app.size).collect()),
+            ),
+            (
+                "OMPI_FIRST_RANKS",
+                spaced(layout.first_ranks().map(|rank| rank.0).collect()),
+            ),
+        ];
+        facts.extend(
+            job.local
+                .as_ref()
+                .map(|local| ("pmix.nsdir", Value::text(local.directory.as_bytes()))),
+        );
+        if layout.stop_in_init {
+            facts.push(("pmix.dbg.init", Value::yes()));
+        }
+        if let Some(shared) = &endpoints.shared_topology {
+            facts.extend([
+                ("pmix.hwlocfile", Value::text(shared.file.as_bytes())),
+                ("pmix.hwlocaddr", Value::number(Kind::SIZE, shared.address)),
+                ("pmix.hwlocsize", Value::number(Kind::SIZE, shared.size)),
+            ]);
+        }
+        // For clients whose hwloc cannot adopt the shared one.
+        if !endpoints.topology_xml.is_empty() {
+            facts.push(("pmix.hwlocxml2", Value::text(&endpoints.topology_xml)));
+        }
+        facts
+    }
+
+    pub(super) fn listed_ranks(
+        &self,
+        job: &Job,
+        dialect: Dialect,
+    ) -> impl Iterator<Item = (Rank, Vec<Fact>)> {
+        job.listed_nodes().iter().flat_map(move |node| {
+            let detail = match dialect {
+                // libpmix 3 never asks the server for a fact about its own job.
+                Dialect::V3 => Detail::Everything,
+                Dialect::V41 if node.id == self.site.node => Detail::Locality,
+                Dialect::V41 => Detail::Whereabouts,
+            };
+            node.ranks
+                .iter()
+                .map(move |rank| (rank, self.rank_facts(job, node, rank, detail)))
+        })
+    }
+
+    pub(super) fn rank_facts(
+        &self,
+        job: &Job,
+        node: &NodeLayout,
+        rank: Rank,
+        detail: Detail,
+    ) -> Vec<Fact> {
+        let (app, first) = job.app_of(rank);
+        let mut facts = vec![
+            ("pmix.appnum", uint32(app as u32)),
+            ("pmix.nodeid", uint32(node.id)),
+            ("pmix.hname", Value::text(&node.name)),
+        ];
+        if detail >= Detail::Locality {
+            let local_rank = node.ranks.count_below(rank);
+            facts.push(("pmix.lrank", Value::number(Kind::UINT16, local_rank)));
+            facts.push((
+                "pmix.nrank",
+                Value::number(Kind::UINT16, u32::from(node.first_node_rank) + local_rank),
+            ));
+            let local = job.local.as_ref().filter(|_| node.id == self.site.node);
+            if let Some(Some(binding)) =
+                local.and_then(|local| local.bindings.get(local_rank as usize))
+            {
+                facts.push(("pmix.locstr", Value::text(&binding.locality)));
+                facts.push((
+                    "pmix.cpuset",
+                    Value::text(format!("hwloc:{}", binding.cpus)),
+                ));
+            }
+        }
+        if detail == Detail::Everything {
+            facts.extend([
+                ("pmix.rank", rank_value(rank.0)),
+                ("pmix.grank", rank_value(rank.0)),
+                ("pmix.apprank", rank_value(rank.0 - first.0)),
+            ]);
+            let sets = job
+                .layout
+                .apps
+                .get(app)
+                .map(|app| &app.process_sets)
+                .filter(|sets| !sets.is_empty());
+            facts.extend(sets.map(|sets| ("pmix.pset.nms", Value::text(sets.join(",")))));
+            facts.extend(self.origin(job));
+        }
+        facts
+    }
+}

@@ -1,0 +1,287 @@
+//! The PMIx protocol as OpenPMIx speaks it: one module for each family of requests.
+//!
+//! A handler replies at once, or makes a call and leaves a [`Sequel`] that replies later.
+
+mod code;
+mod collective;
+mod control;
+mod data;
+mod events;
+mod frame;
+mod handshake;
+mod job_info;
+mod members;
+mod publish;
+mod query;
+mod spawn;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::server::{self, Peer};
+use crate::wire::{Dialect, Info, Int, Reader, WireError, Writer};
+use crate::{Answer, Call, ConnectionId, JobId, Member, Output, ProcId, Server, limits};
+use code::Code;
+pub use events::{Event, RecentEvent};
+pub use frame::Framing;
+pub use job_info::View;
+
+/// A process that has passed the handshake.
+pub struct Client {
+    pub proc: ProcId,
+    pub finalized: bool,
+    speech: Speech,
+    interest: events::Interest,
+    /// Kept per client, because disjoint groups may have one name.
+    groups: BTreeMap<String, Vec<Member>>,
+    /// The nodes, by job, whose values of a key the client has been sent all at once.
+    sent_in_bulk: BTreeSet<(JobId, u32, Bytes)>,
+}
+
+/// What decides the form of a client's messages.
+#[derive(Clone, Copy)]
+struct Speech {
+    framing: Framing,
+    dialect: Dialect,
+    /// The major, minor and patch number of its libpmix.
+    version: [u32; 3],
+}
+
+/// Where a request's reply goes.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    connection: ConnectionId,
+    proc: ProcId,
+    tag: u32,
+    speech: Speech,
+}
+
+pub enum Sequel {
+    Nothing,
+    Acknowledge,
+    /// Serve this request again, now that the namespace it names is known.
+    Retry {
+        namespace: String,
+        request: Bytes,
+    },
+    Get(data::Get),
+    Connect(Vec<JobId>),
+    Construct(collective::Construct),
+    Control,
+    Lookup,
+    Spawn,
+    Query(query::Progress),
+}
+
+/// Why a handler stopped.
+enum Halt {
+    Fail(Code),
+    UnknownNamespace(String),
+}
+
+type Outcome<T = ()> = Result<T, Halt>;
+
+impl From<Code> for Halt {
+    fn from(code: Code) -> Self {
+        Self::Fail(code)
+    }
+}
+
+impl From<WireError> for Halt {
+    fn from(error: WireError) -> Self {
+        Self::Fail(match error {
+            WireError::Malformed => Code::UNPACK_FAILURE,
+            WireError::TooLarge => Code::OUT_OF_RESOURCE,
+            WireError::UnknownType => Code::NOT_SUPPORTED,
+        })
+    }
+}
+
+impl Sequel {
+    pub fn group_info(&self) -> Option<&[Info]> {
+        match self {
+            Self::Construct(construct) if !construct.info.is_empty() => Some(&construct.info),
+            _ => None,
+        }
+    }
+}
+
+impl Server {
+    /// Serves the connection's next message, if all of it has come.
+    pub(crate) fn serve_message(&mut self, id: ConnectionId) -> Option<()> {
+        let connection = self.connections.get_mut(&id)?;
+        let (framing, limit) = match &connection.peer {
+            Peer::Pmix(client) => (client.speech.framing, limits::MESSAGE_BYTES),
+            Peer::Unwelcome(framing) => (*framing, limits::HANDSHAKE_BYTES),
+            _ => (Framing::Host, limits::HANDSHAKE_BYTES),
+        };
+        match (
+            framing.split(&mut connection.inbox, limit)?,
+            &connection.peer,
+        ) {
+            (Ok((tag, body)), Peer::Pmix(client)) => {
+                let caller = Caller {
+                    connection: id,
+                    proc: client.proc,
+                    tag,
+                    speech: client.speech,
+                };
+                if tag != frame::HEARTBEAT_TAG {
+                    self.serve_request(caller, body);
+                }
+            }
+            (Ok((tag, _)), Peer::Unwelcome(_)) => {
+                self.send(id, framing.frame(tag, &[]));
+                self.close(id);
+            }
+            (Ok((_, body)), _) => self.greet(id, body),
+            (Err(length), peer) => {
+                if let Peer::Pmix(client) = peer {
+                    let why =
+                        format!("it sent a PMIx message of {length} bytes; the limit is {limit}");
+                    self.outputs.push_back(Output::Refused(client.proc, why));
+                }
+                self.close(id);
+            }
+        }
+        Some(())
+    }
+
+    fn serve_request(&mut self, caller: Caller, request: Bytes) {
+        match self.dispatch(
+            caller,
+            &mut Reader::new(caller.speech.dialect, request.clone()),
+        ) {
+            Ok(()) => {}
+            Err(Halt::Fail(code)) => self.reply_status(caller, code),
+            Err(Halt::UnknownNamespace(namespace)) => {
+                let call = Call::Describe {
+                    namespace: namespace.clone(),
+                };
+                self.call(caller, call, None, Sequel::Retry { namespace, request });
+            }
+        }
+    }
+
+    fn dispatch(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        match request.one()?.int(Int::U8)? {
+            0 => self.send_job_info(caller),
+            1 => self.abort(caller, request),
+            2 => self.commit(caller, request),
+            3 => self.fence(caller, request),
+            4 => self.get(caller, request),
+            5 => self.finalize(caller),
+            6 => self.publish(caller, request),
+            7 => self.lookup(caller, request),
+            8 => self.unpublish(caller, request),
+            9 => self.spawn(caller, request),
+            10 => self.connect(caller, request),
+            11 => self.disconnect(caller, request),
+            events::NOTIFY => self.notify(caller, request),
+            13 => self.register_events(caller, request),
+            14 => self.deregister_events(caller, request),
+            15 => self.query(caller, request),
+            16 => self.log(caller, request),
+            18 => self.control(caller, request),
+            24 => self.construct_group(caller, request),
+            28 => self.destruct_group(caller, request),
+            33 => self.refresh(caller, request),
+            37 => self.resolve_peers(caller, request),
+            38 => self.resolve_nodes(caller, request),
+            _ => Err(Code::NOT_SUPPORTED.into()),
+        }
+    }
+
+    pub(crate) fn resume_pmix(&mut self, caller: Caller, sequel: Sequel, answer: Answer) {
+        match (sequel, answer) {
+            (Sequel::Nothing, _) => {}
+            (Sequel::Get(get), answer) => self.resume_get(caller, get, answer),
+            (Sequel::Query(progress), answer) => self.resume_query(caller, progress, answer),
+            (_, Answer::Failed(status)) => self.reply_status(caller, status.into()),
+            (Sequel::Acknowledge, _) => self.reply_status(caller, Code::SUCCESS),
+            (Sequel::Control, _) => self.reply(caller, |reply| reply.list(&[], Writer::info)),
+            (Sequel::Retry { namespace, request }, Answer::Job(layout))
+                if layout.namespace == namespace =>
+            {
+                self.learn_job(layout);
+                self.serve_request(caller, request);
+            }
+            (Sequel::Connect(jobs), _) => self.reply_connected(caller, &jobs),
+            (Sequel::Construct(construct), Answer::Completed { context }) => {
+                self.reply_constructed(caller, construct, context);
+            }
+            (Sequel::Lookup, Answer::Found(found)) => self.reply_found(caller, &found),
+            (Sequel::Spawn, Answer::Spawned(layout)) => self.reply_spawned(caller, layout),
+            _ => self.reply_status(caller, Code::ERROR),
+        }
+    }
+
+    /// From here on another program of the same rank may connect, before this socket is seen to close.
+    fn finalize(&mut self, caller: Caller) -> Outcome {
+        if !std::mem::replace(&mut self.client(caller)?.finalized, true) {
+            self.settle(caller.proc);
+            self.change_presence(caller.proc, |rank| rank.speaks_pmix = false);
+        }
+        self.reply_status(caller, Code::SUCCESS);
+        Ok(())
+    }
+
+    fn client(&mut self, caller: Caller) -> Outcome<&mut Client> {
+        match self
+            .connections
+            .get_mut(&caller.connection)
+            .map(|connection| &mut connection.peer)
+        {
+            Some(Peer::Pmix(client)) => Ok(client),
+            _ => Err(Code::ERROR.into()),
+        }
+    }
+
+    fn client_at(&self, connection: ConnectionId) -> Option<&Client> {
+        match &self.connections.get(&connection)?.peer {
+            Peer::Pmix(client) => Some(client),
+            _ => None,
+        }
+    }
+
+    fn clients(&self) -> impl Iterator<Item = (ConnectionId, &Client)> {
+        self.connections
+            .iter()
+            .filter_map(|(&id, connection)| match &connection.peer {
+                Peer::Pmix(client) if !client.finalized => Some((id, &**client)),
+                _ => None,
+            })
+    }
+
+    fn call(&mut self, caller: Caller, call: Call, timeout: Option<Duration>, sequel: Sequel) {
+        self.ask(
+            caller.connection,
+            call,
+            timeout,
+            server::Sequel::Pmix(caller, sequel),
+        );
+    }
+
+    fn reply(&mut self, caller: Caller, fill: impl FnOnce(&mut Writer) -> &mut Writer) {
+        self.send(caller.connection, caller.reply(Code::SUCCESS, fill));
+    }
+
+    fn reply_status(&mut self, caller: Caller, code: Code) {
+        self.send(caller.connection, caller.reply(code, |reply| reply));
+    }
+}
+
+impl Speech {
+    fn message(self, tag: u32, fill: impl FnOnce(&mut Writer) -> &mut Writer) -> Bytes {
+        self.framing.frame(tag, &Writer::pack(self.dialect, fill))
+    }
+}
+
+impl Caller {
+    fn reply(self, code: Code, fill: impl FnOnce(&mut Writer) -> &mut Writer) -> Bytes {
+        self.speech
+            .message(self.tag, |reply| fill(reply.one().int(Int::I32, code.0)))
+    }
+}

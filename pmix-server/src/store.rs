@@ -1,0 +1,245 @@
+//! Committed data, and how it moves between nodes: in collectives, and by fetches.
+//!
+//! libpmix keeps whatever a reply holds and never asks for it again, and a server cannot correct
+//! that copy. So data that nobody asked for travels only under keys that are written once.
+
+use std::collections::{BTreeSet, HashSet};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::server::Sequel;
+use crate::wire::Info;
+use crate::{Collective, Extent, Fetch, JobId, Output, ProcId, RequestId, Server, Value, limits};
+
+pub type Pair = (Bytes, Value);
+
+/// The key of a datum that has qualifiers: an array of the datum and then those.
+pub const QUALIFIED: &str = "pmix.qual.val";
+
+#[derive(Default)]
+pub struct Committed {
+    /// For ranks on the same node, and for those on others. Global keys are in both.
+    pub local: Vec<Pair>,
+    pub remote: Vec<Pair>,
+    /// How often the rank committed something. A copy can be stale only from the second time on.
+    pub count: u32,
+}
+
+/// What one node brings to a collective, or sends in answer to a fetch.
+#[derive(Default, Serialize, Deserialize)]
+struct Parcel {
+    node: u32,
+    commits: Vec<(ProcId, Vec<Pair>)>,
+    /// Write-once keys of ranks that nobody asked about.
+    neighbours: Vec<(ProcId, Vec<Pair>)>,
+    outdated: Vec<ProcId>,
+    puts: Vec<(JobId, Vec<(Bytes, Bytes)>)>,
+    group_info: Vec<(ProcId, Vec<Info>)>,
+}
+
+/// Open MPI publishes a component's address once, as `framework.component.major.minor`.
+pub fn is_written_once(key: &[u8]) -> bool {
+    let parts: Vec<_> = key.splitn(5, |&byte| byte == b'.').collect();
+    let [
+        b"btl" | b"mtl" | b"pml" | b"osc" | b"coll" | b"smsc" | b"spml",
+        _,
+        major,
+        minor,
+    ] = parts[..]
+    else {
+        return false;
+    };
+    [major, minor]
+        .iter()
+        .all(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit))
+}
+
+pub fn holds<'a>(pairs: impl IntoIterator<Item = &'a Pair>, key: &[u8]) -> bool {
+    pairs.into_iter().any(|(stored, value)| {
+        let qualifies = || {
+            value.as_infos().is_some_and(|infos| {
+                infos
+                    .first()
+                    .is_some_and(|datum| datum.key.as_bytes() == key)
+            })
+        };
+        stored == key || stored == QUALIFIED && qualifies()
+    })
+}
+
+pub fn weight((key, value): &Pair) -> usize {
+    key.len() + value.packed_size() + limits::BYTES_PER_KEY
+}
+
+/// `new`, and what only an earlier program of the same rank committed. None if that is too much.
+pub fn merged(old: &[Pair], mut new: Vec<Pair>) -> Option<Vec<Pair>> {
+    if !old.is_empty() {
+        let replaced: HashSet<_> = new.iter().map(|(key, _)| key.clone()).collect();
+        new.extend(
+            old.iter()
+                .filter(|(key, _)| !replaced.contains(key))
+                .cloned(),
+        );
+    }
+    (new.iter().map(weight).sum::<usize>() <= limits::COMMITTED_BYTES).then_some(new)
+}
+
+impl Job {
+    /// What this node knows of a rank's data, for a reader in job `reader`. Of equal keys the last counts.
+    pub fn visible(
+        &self,
+        rank: crate::Rank,
+        reader: JobId,
+    ) -> impl DoubleEndedIterator<Item = &Pair> + Clone {
+        let (remote, local): (&[Pair], &[Pair]) = match self.committed(rank) {
+            Some(committed) if reader == self.layout.job => (&[], &committed.local),
+            // Different jobs reach each other over the network even on one node.
+            Some(committed) => (&committed.remote, &committed.local),
+            None => (self.remote.get(&rank).map_or(&[], Vec::as_slice), &[]),
+        };
+        remote.iter().chain(local)
+    }
+}
+
+impl Parcel {
+    fn seal(&self) -> Bytes {
+        postcard::to_stdvec(self)
+            .expect("a parcel has only sized collections")
+            .into()
+    }
+}
+
+impl Server {
+    /// What this node brings to the collective that these calls entered.
+    pub fn contribution(&mut self, entered: &[RequestId], collect: bool) -> Bytes {
+        let mut parcel = Parcel {
+            node: self.site.node,
+            ..Parcel::default()
+        };
+        let mut barriers = BTreeSet::new();
+        for pending in entered.iter().filter_map(|id| self.pending.get(id)) {
+            let proc = pending.proc;
+            match self
+                .jobs
+                .get(&proc.job)
+                .and_then(|job| job.committed(proc.rank))
+            {
+                Some(data) if collect && data.count > 0 => {
+                    parcel.commits.push((proc, data.remote.clone()))
+                }
+                Some(data) if data.count > 1 => parcel.outdated.push(proc),
+                _ => {}
+            }
+            match &pending.sequel {
+                Sequel::Pmix(_, sequel) => parcel
+                    .group_info
+                    .extend(sequel.group_info().map(|info| (proc, info.to_vec()))),
+                Sequel::Pmi1(sequel) => {
+                    barriers.extend(sequel.spans_job().map(|whole| (proc.job, whole)))
+                }
+            }
+        }
+        for (id, whole_job) in barriers {
+            if let Some(job) = self.jobs.get_mut(&id) {
+                parcel.puts.push((id, job.key_space.share(whole_job)));
+            }
+        }
+        parcel.seal()
+    }
+
+    /// Takes in every node's contribution to a collective that has completed.
+    pub fn absorb(&mut self, _collective: &Collective, contributions: &[Bytes]) {
+        self.arrived_group_info.clear();
+        for contribution in contributions {
+            self.unpack_parcel(contribution);
+        }
+    }
+
+    /// The answer to a fetch whose target runs here, once there is one.
+    pub fn export(&self, fetch: &Fetch) -> Option<Bytes> {
+        let job = self.jobs.get(&fetch.target.job)?;
+        let data = job.committed(fetch.target.rank)?;
+        if fetch
+            .key
+            .as_ref()
+            .is_some_and(|key| !holds(data.local.iter().chain(&data.remote), key))
+        {
+            return None;
+        }
+        let mut parcel = Parcel {
+            node: self.site.node,
+            ..Parcel::default()
+        };
+        if fetch.extent != Extent::Nothing {
+            parcel.commits.push((fetch.target, data.remote.clone()));
+        }
+        if fetch.extent == Extent::Node {
+            let others = job
+                .ranks
+                .iter()
+                .filter(|&(&rank, _)| rank != fetch.target.rank);
+            parcel
+                .neighbours
+                .extend(others.filter_map(|(&rank, state)| {
+                    let pairs = state
+                        .committed
+                        .as_ref()?
+                        .remote
+                        .iter()
+                        .filter(|(key, _)| is_written_once(key));
+                    Some((
+                        ProcId {
+                            rank,
+                            ..fetch.target
+                        },
+                        pairs.cloned().collect(),
+                    ))
+                }));
+        }
+        Some(parcel.seal())
+    }
+
+    pub(crate) fn unpack_parcel(&mut self, bytes: &[u8]) {
+        // Parcels come from daemons of the same build; an empty one is a node with nothing to say.
+        let Ok(parcel) = postcard::from_bytes::<Parcel>(bytes) else {
+            return;
+        };
+        if parcel.node == self.site.node {
+            return;
+        }
+        for proc in parcel.outdated {
+            if let Some(job) = self.jobs.get_mut(&proc.job) {
+                job.remote.remove(&proc.rank);
+            }
+        }
+        for (proc, pairs) in parcel.commits {
+            if let Some(job) = self.jobs.get_mut(&proc.job) {
+                job.remote.insert(proc.rank, pairs);
+            }
+        }
+        for (proc, pairs) in parcel.neighbours {
+            if let Some(job) = self.jobs.get_mut(&proc.job) {
+                job.remote.entry(proc.rank).or_insert(pairs);
+            }
+        }
+        for (job, puts) in parcel.puts {
+            if let Some(job) = self.jobs.get_mut(&job) {
+                job.key_space.learn(puts);
+            }
+        }
+        self.arrived_group_info.extend(parcel.group_info);
+    }
+
+    /// The rank is past the point where it would have committed, so nobody should wait for that.
+    pub(crate) fn settle(&mut self, proc: ProcId) {
+        if let Some(rank) = self
+            .local_rank(proc)
+            .filter(|rank| rank.committed.is_none())
+        {
+            rank.committed = Some(Committed::default());
+            self.outputs.push_back(Output::Committed(proc));
+        }
+    }
+}
