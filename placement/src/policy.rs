@@ -31,6 +31,8 @@ pub struct Policy {
     pub file: Option<String>,
     /// Decides the placement, whatever `mapping` says.
     pub rankfile: Option<Rankfile>,
+    /// Another job spawned this one and holds its own cores meanwhile, so waiting for them is futile.
+    pub spawned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ pub enum Mapping {
 
 /// The value of `--map-by`, to be passed to [`Policy::set_map_by`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MapBy(Policy);
+pub struct MapBy(pub(crate) Policy);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RankBy {
@@ -128,13 +130,16 @@ impl Policy {
             },
             file: self.file.or_else(|| defaults.file.clone()),
             rankfile: self.rankfile.or_else(|| defaults.rankfile.clone()),
+            spawned: self.spawned || defaults.spawned,
         }
     }
 
     /// What a job spawned by this one inherits.
     pub fn for_child(&self) -> Self {
+        let ignores_slots = matches!(self.mapping, Some(Mapping::PerHost(_)));
         Self {
-            oversubscribe: self.oversubscribe,
+            spawned: true,
+            oversubscribe: self.oversubscribe.or(ignores_slots.then_some(true)),
             hwthreads: self.hwthreads,
             default_slots: self.default_slots,
             bind_to: self.bind_to.filter(|bind| bind.object.is_none()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuSet, HostSelection, Policy, Topology};
+use crate::{CpuSet, DefaultSlots, HostSelection, LocalNames, Object, Policy, Topology, Usage};
 
 /// A host as the user or the scheduler names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,16 @@ pub struct Request {
     pub policy: Policy,
 }
 
+impl Request {
+    /// Rewrites every alias of this host to its one name, so that slots add up.
+    pub fn normalize(&mut self, local: &LocalNames) {
+        self.hosts.normalize(local);
+        if let Some(rankfile) = &mut self.policy.rankfile {
+            rankfile.normalize(local);
+        }
+    }
+}
+
 /// A host with a running daemon.
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -37,9 +47,21 @@ pub struct Node {
     pub used: Usage,
 }
 
-/// Slots, cores and GPUs held on one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {}
+impl Node {
+    /// The slots that the user or the scheduler gave, else one for each core.
+    pub fn slots(&self) -> u32 {
+        self.slots_or(DefaultSlots::Each(Object::Core))
+    }
+
+    /// The slots that the user or the scheduler gave, else `default`.
+    pub fn slots_or(&self, default: DefaultSlots) -> u32 {
+        let slots = self.host.slots.unwrap_or_else(|| match default {
+            DefaultSlots::Count(count) => count,
+            DefaultSlots::Each(object) => self.topology.objects(object).len().max(1) as u32,
+        });
+        slots.min(self.host.max_slots.unwrap_or(u32::MAX))
+    }
+}
 
 /// One node's share of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

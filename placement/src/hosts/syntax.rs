@@ -1,0 +1,286 @@
+//! Reads host lists, and hostfiles in Open MPI's and Hydra's dialects.
+
+use std::collections::HashMap;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use super::ranges::{check_name, expand, items};
+use super::selection::{Entry, HostSelection, Slots, Which};
+use crate::MAX_HOSTS;
+
+/// A host list, hostfile or rankfile that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HostError {
+    #[error("bad host list: {0}")]
+    List(String),
+    #[error("{file}, line {line}: {cause}")]
+    File {
+        file: String,
+        line: usize,
+        cause: String,
+    },
+}
+
+/// Hands `read` each line that says something, with its number, free of comments and of spaces
+/// round `=` and `:`.
+pub(crate) fn read_lines(
+    file: &str,
+    text: &str,
+    mut read: impl FnMut(&str, usize) -> Result<(), String>,
+) -> Result<(), HostError> {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (line, number) in lines.zip(1..) {
+        // Files joined with `cat` have their byte-order marks in the middle.
+        let line = line.trim_start_matches('\u{feff}');
+        let line = ["#", "//"].iter().fold(line, |line, mark| {
+            line.split_once(mark).map_or(line, |parts| parts.0)
+        });
+        let line = ["=", ":"].iter().fold(line.to_owned(), |line, sign| {
+            Vec::from_iter(line.split(sign).map(str::trim)).join(sign)
+        });
+        if !line.is_empty() {
+            read(&line, number).map_err(|cause| HostError::File {
+                file: file.to_owned(),
+                line: number,
+                cause,
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn number<T: FromStr>(text: &str, what: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("{text:?} is not {what}"))
+}
+
+impl HostSelection {
+    /// Reads the value of `-H`: `a,b:4,me@c,n[01-16]:2,^n07,+n0,+e:2`.
+    pub fn from_list(list: &str) -> Result<Self, HostError> {
+        let mut reader = Reader::default();
+        for item in items(list) {
+            reader
+                .add(item, &Entry::new(Slots::Mention), 1)
+                .map_err(HostError::List)?;
+        }
+        if reader.selection.is_empty() {
+            return Err(HostError::List("it names no host".to_owned()));
+        }
+        Ok(reader.selection)
+    }
+
+    /// Reads a hostfile, which `name` stands for in errors. One of only comments gives an empty selection.
+    pub fn from_file(name: &str, text: &str) -> Result<Self, HostError> {
+        let mut reader = Reader::default();
+        read_lines(name, text, |line, number| reader.add_line(line, number))?;
+        reader.selection.from_file = !reader.selection.is_empty();
+        Ok(reader.selection)
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    selection: HostSelection,
+    /// The line that gave each host its `slots=`.
+    slots_lines: HashMap<String, usize>,
+    /// The login and the port of each host that has one.
+    logins: HashMap<String, (Option<String>, Option<u16>)>,
+}
+
+impl Reader {
+    fn add_line(&mut self, line: &str, line_number: usize) -> Result<(), String> {
+        let (hosts, rest) = split_line(line);
+        let mut entry = Entry::new(Slots::Line);
+        rest.iter().try_for_each(|word| set(&mut entry, word))?;
+        if hosts.is_empty() {
+            return Err("the line names no host".to_owned());
+        }
+        hosts
+            .iter()
+            .try_for_each(|item| self.add(item, &entry, line_number))
+    }
+
+    /// Adds `[^][user@]pattern[:slots]`, with the settings of its line.
+    fn add(&mut self, item: &str, settings: &Entry, line: usize) -> Result<(), String> {
+        let room = MAX_HOSTS - self.selection.entries.len() - self.selection.excluded.len();
+        let (excluded, item) = item
+            .strip_prefix('^')
+            .map_or((false, item), |item| (true, item));
+        let (hosts, mut entry) = parse_item(item, settings, room)?;
+        match (entry.slots, entry.max_slots) {
+            (Slots::Line, Some(most)) => entry.slots = Slots::Count(most),
+            (Slots::Count(slots), Some(most)) if slots > most => {
+                return Err(format!("{slots} slots are more than max_slots={most}"));
+            }
+            _ => {}
+        }
+        for which in hosts {
+            match &which {
+                Which::Named(name) if excluded => {
+                    self.selection.excluded.push(name.clone());
+                    continue;
+                }
+                _ if excluded => {
+                    return Err(format!("only a named host can be excluded, not {item:?}"));
+                }
+                Which::Named(name) => self.check_repeat(name, &entry, settings.slots, line)?,
+                _ => {}
+            }
+            self.selection.entries.push((which, entry.clone()));
+        }
+        Ok(())
+    }
+
+    /// Refuses a second mention of a host that contradicts the first.
+    fn check_repeat(
+        &mut self,
+        name: &str,
+        entry: &Entry,
+        setting: Slots,
+        line: usize,
+    ) -> Result<(), String> {
+        if matches!(setting, Slots::Count(_))
+            && let Some(first) = self.slots_lines.insert(name.to_ascii_lowercase(), line)
+        {
+            return Err(format!(
+                "the slots of {name} were already given on line {first}"
+            ));
+        }
+        if entry.user.is_some() || entry.port.is_some() {
+            let login = (entry.user.clone(), entry.port);
+            if *self
+                .logins
+                .entry(name.to_ascii_lowercase())
+                .or_insert_with(|| login.clone())
+                != login
+            {
+                return Err(format!(
+                    "{name} was already given with another login or port"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line's hosts, which commas join, and the settings after them.
+fn split_line(line: &str) -> (Vec<&str>, Vec<&str>) {
+    let mut hosts = Vec::new();
+    let mut settings = Vec::new();
+    let mut rest = line;
+    for word in items(line) {
+        let (before, after) = rest.split_once(word).unwrap_or_default();
+        rest = after;
+        let follows_host = before.contains(',') && word.parse::<u32>().is_err();
+        if settings.is_empty() && !word.contains('=') && (hosts.is_empty() || follows_host) {
+            hosts.push(word);
+        } else if hosts.is_empty()
+            && let Some((host, setting)) = split_joined(word)
+        {
+            hosts.push(host);
+            settings.extend(setting.split(':'));
+        } else {
+            settings.push(word);
+        }
+    }
+    (hosts, settings)
+}
+
+/// Hydra also joins settings to the host with colons: `n1:4:user=me`.
+fn split_joined(word: &str) -> Option<(&str, &str)> {
+    let colon = word[..word.find('=')?].rfind(':')?;
+    Some((&word[..colon], &word[colon + 1..]))
+}
+
+fn set(entry: &mut Entry, word: &str) -> Result<(), String> {
+    let (key, value) = match word.split_once('=') {
+        Some(setting) => setting,
+        None if word.parse::<u32>().is_ok() => ("slots", word),
+        None => {
+            return Err(format!(
+                "{word:?} follows the host, but is not a setting like slots=4"
+            ));
+        }
+    };
+    let repeated = match key.to_ascii_lowercase().replace('-', "_").as_str() {
+        "slots" | "slot" | "cpu" | "count" => {
+            let slots = Slots::Count(number(value, "a number of slots")?);
+            std::mem::replace(&mut entry.slots, slots) != Slots::Line
+        }
+        "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => entry
+            .max_slots
+            .replace(number(value, "a number of slots")?)
+            .is_some(),
+        "port" => entry.port.replace(number(value, "a port")?).is_some(),
+        "user" | "username" | "user_name" => {
+            check_name(value, "user")?;
+            entry.user.replace(value.to_owned()).is_some()
+        }
+        _ => {
+            return Err(format!(
+                "{key:?} is not a setting; the choices are slots, max_slots, port, user"
+            ));
+        }
+    };
+    if repeated {
+        Err(format!("{key} is given twice"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Reads `[user@]pattern[:slots]`, `+nN[:slots]` or `+e[:hosts]`.
+pub(crate) fn parse_item(
+    item: &str,
+    settings: &Entry,
+    room: usize,
+) -> Result<(Vec<Which>, Entry), String> {
+    if room == 0 {
+        return Err(format!(
+            "{item:?} takes the list past the limit of {MAX_HOSTS} hosts"
+        ));
+    }
+    let mut entry = settings.clone();
+    let mut item = item;
+    if let Some((user, host)) = item.split_once('@') {
+        check_name(user, "user")?;
+        entry.user = Some(user.to_owned());
+        item = host;
+    }
+    let (pattern, count) = match item.rsplit_once(':') {
+        Some((pattern, count)) if address(item).is_none() => (pattern, Some(count)),
+        _ => (item, None),
+    };
+    if pattern.eq_ignore_ascii_case("+e") {
+        let count = count
+            .map(|count| number(count, "a number of hosts"))
+            .transpose()?;
+        return Ok((vec![Which::Empty(count)], entry));
+    }
+    match count {
+        Some(_) if matches!(entry.slots, Slots::Count(_)) => {
+            return Err("slots is given twice".to_owned());
+        }
+        Some("*" | "auto") => entry.slots = Slots::All,
+        Some(count) => entry.slots = Slots::Count(number(count, "a number of slots")?),
+        None => {}
+    }
+    let hosts = if let Some(index) = pattern.strip_prefix("+n").or(pattern.strip_prefix("+N")) {
+        vec![Which::Nth(number(index, "the index of a host, as in +n0")?)]
+    } else if let Some(address) = address(pattern) {
+        vec![Which::Named(address.to_string())]
+    } else {
+        expand(pattern, room)?
+            .into_iter()
+            .map(Which::Named)
+            .collect()
+    };
+    Ok((hosts, entry))
+}
+
+/// An IPv6 address, bare or in brackets.
+fn address(text: &str) -> Option<Ipv6Addr> {
+    let inside = text
+        .strip_prefix('[')
+        .and_then(|text| text.strip_suffix(']'));
+    inside.unwrap_or(text).parse().ok()
+}

@@ -1,0 +1,253 @@
+//! Places a job. For each program in turn: select its hosts, deal its ranks to them, bind the ranks
+//! on each host, and number them.
+
+mod cpus;
+mod deal;
+mod gpus;
+mod ranking;
+mod rules;
+mod seat;
+mod wanted;
+
+pub use wanted::wanted;
+
+use crate::hosts::{Directory, Selected};
+use crate::{CpuSet, MAX_RANKS, Map, MapError, Node, Object, Placed, Request, Share};
+use deal::{Bookmark, Dealer};
+use rules::Rules;
+
+/// Places the programs of one job on `nodes`, beside the jobs that already run there.
+pub fn map(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
+    let attempt = |others| Job::new(nodes, others).place(requests);
+    let error = match attempt(Others::Respected) {
+        Err(error) if nodes.iter().any(|node| node.used.slots() > 0) => error,
+        outcome => return outcome,
+    };
+    if requests
+        .iter()
+        .all(|request| request.policy.oversubscribe == Some(true))
+        && let Ok(map) = attempt(Others::OnlySlots)
+    {
+        return Ok(map);
+    }
+    attempt(Others::Gone)?;
+    Err(MapError::Busy(Box::new(error)))
+}
+
+/// How much of what other jobs hold counts.
+#[derive(Clone, Copy, PartialEq)]
+enum Others {
+    Respected,
+    /// Their cores and GPUs may be shared.
+    OnlySlots,
+    Gone,
+}
+
+impl Others {
+    fn slots(self, node: &Node) -> u32 {
+        if self == Self::Gone {
+            0
+        } else {
+            node.used.slots()
+        }
+    }
+}
+
+/// What the job has on one node so far.
+#[derive(Clone, Default)]
+struct Holding {
+    ranks: Vec<Placed>,
+    /// The cpus that are used up.
+    taken: CpuSet,
+    gpus: Vec<u16>,
+    /// The node's slots, once some program could use it.
+    slots: Option<u32>,
+    /// Some ranks found no cpus to be bound to.
+    is_crowded: bool,
+    /// Some ranks must keep their very cpus.
+    is_fixed: bool,
+    /// Some ranks must stay bound.
+    is_required: bool,
+    counts_hwthreads: bool,
+}
+
+struct Job<'a> {
+    nodes: &'a [Node],
+    directory: Directory<'a>,
+    others: Others,
+    /// One for each node.
+    holdings: Vec<Holding>,
+    /// The nodes that have ranks, in the order of their first.
+    order: Vec<usize>,
+    /// The ranks placed so far.
+    size: u32,
+}
+
+impl<'a> Job<'a> {
+    fn new(nodes: &'a [Node], others: Others) -> Self {
+        Self {
+            nodes,
+            directory: Directory::new(nodes.iter().map(|node| node.host.name.as_str())),
+            others,
+            holdings: vec![Holding::default(); nodes.len()],
+            order: Vec::new(),
+            size: 0,
+        }
+    }
+
+    fn place(mut self, requests: &'a [Request]) -> Result<Map, MapError> {
+        let mut later = least_size(requests)?;
+        let mut sizes = Vec::with_capacity(requests.len());
+        let mut selected = Selected::default();
+        let mut bookmark = Bookmark::default();
+        let mut previous: Option<&Request> = None;
+        for request in requests {
+            let rules = Rules::new(request)?;
+            match previous.filter(|previous| same_hosts(previous, request)) {
+                None => (selected, bookmark) = (self.select(request, &rules)?, Bookmark::default()),
+                Some(previous) if previous.policy.mapping != request.policy.mapping => {
+                    bookmark = Bookmark::default()
+                }
+                Some(previous) if previous.policy != request.policy => bookmark.pass = 0,
+                Some(_) => {}
+            }
+            later -= count(request).unwrap_or(1);
+            sizes.push(self.place_program(
+                count(request),
+                &rules,
+                &selected,
+                &mut bookmark,
+                later,
+            )?);
+            previous = Some(request);
+        }
+        Ok(self.finish(sizes))
+    }
+
+    fn select(&mut self, request: &Request, rules: &Rules) -> Result<Selected, MapError> {
+        let is_lost = |node: usize| self.nodes[node].host.max_slots == Some(0);
+        let is_barred =
+            |node: usize| is_lost(node) || (request.policy.no_local && self.nodes[node].is_local);
+        let is_empty = |node: usize| {
+            !is_barred(node)
+                && self.others.slots(&self.nodes[node]) == 0
+                && self.holdings[node].ranks.is_empty()
+        };
+        let mut selected = self.directory.select(&request.hosts, &is_empty)?;
+        selected.retain(|node| !is_barred(node));
+        if selected.targets.is_empty() {
+            return Err(MapError::NoHosts);
+        }
+        for target in &selected.targets {
+            self.holdings[target.node].slots =
+                Some(self.nodes[target.node].slots_or(rules.default_slots));
+        }
+        Ok(selected)
+    }
+
+    /// Returns the program's size. `later` is the least number of ranks that the programs after it have.
+    fn place_program(
+        &mut self,
+        count: Option<u32>,
+        rules: &Rules<'a>,
+        selected: &Selected,
+        bookmark: &mut Bookmark,
+        later: u32,
+    ) -> Result<u32, MapError> {
+        let mut dealer = Dealer::new(self, rules, selected, *bookmark);
+        let count = dealer.deal(count)?;
+        *bookmark = dealer.bookmark;
+        let Dealer {
+            mut seats, dealt, ..
+        } = dealer;
+
+        let small_job = self.size + count + later <= 2;
+        let mut spots = Vec::with_capacity(seats.len());
+        for seat in &mut seats {
+            let holding = &mut self.holdings[seat.index];
+            if seat.ranks == 0 {
+                spots.push(Vec::new());
+                continue;
+            }
+            holding.slots = Some(seat.node.slots_or(rules.default_slots));
+            holding.is_fixed |= !rules.is_movable();
+            holding.is_required |= rules.must_bind() || !seat.pinned.is_empty();
+            holding.counts_hwthreads |= rules.unit == Object::HwThread;
+            holding.ranks.reserve(seat.ranks as usize);
+            spots.push(seat.bind(rules, small_job, holding)?);
+        }
+        for (seat, index) in ranking::order(rules.ranking, &spots, &dealt) {
+            let node = seats[seat as usize].index;
+            let spot = std::mem::take(&mut spots[seat as usize][index as usize]);
+            let ranks = &mut self.holdings[node].ranks;
+            if ranks.is_empty() {
+                self.order.push(node);
+            }
+            ranks.push(Placed {
+                rank: self.size,
+                cpus: spot.cpus,
+                gpus: spot.gpus,
+            });
+            self.size += 1;
+        }
+        Ok(count)
+    }
+
+    fn finish(mut self, sizes: Vec<u32>) -> Map {
+        let universe = self
+            .holdings
+            .iter()
+            .filter_map(|holding| holding.slots)
+            .fold(0, u32::saturating_add);
+        let shares = self.order.iter().map(|&index| {
+            let (node, holding) = (&self.nodes[index], &mut self.holdings[index]);
+            let mut ranks = std::mem::take(&mut holding.ranks);
+            // Ranks that stayed bound would be stuck with whichever unbound ones land on their cores.
+            if holding.is_crowded && !holding.is_required {
+                ranks.iter_mut().for_each(|rank| rank.cpus = None);
+            }
+            let unit = if holding.counts_hwthreads {
+                Object::HwThread
+            } else {
+                Object::Core
+            };
+            let cpus = node.topology.objects(unit).len().max(1) as u32;
+            let share = Share {
+                movable: !holding.is_fixed
+                    && !holding.is_crowded
+                    && ranks.iter().all(|rank| rank.cpus.is_some()),
+                oversubscribed: ranks.len() as u32 + node.used.slots()
+                    > cpus.min(holding.slots.unwrap_or(0)),
+                ranks,
+            };
+            (index, share)
+        });
+        Map {
+            sizes,
+            universe,
+            shares: shares.collect(),
+        }
+    }
+}
+
+/// `-n 0` is the same as no `-n`.
+fn count(request: &Request) -> Option<u32> {
+    request.count.filter(|&count| count > 0)
+}
+
+/// The fewest ranks that the job can have.
+fn least_size(requests: &[Request]) -> Result<u32, MapError> {
+    match requests
+        .iter()
+        .map(|request| u64::from(count(request).unwrap_or(1)))
+        .sum::<u64>()
+    {
+        0 => Err(MapError::NoProgram),
+        size if size > MAX_RANKS.into() => Err(MapError::TooManyRanks(size)),
+        size => Ok(size as u32),
+    }
+}
+
+fn same_hosts(a: &Request, b: &Request) -> bool {
+    a.hosts == b.hosts && a.policy.no_local == b.policy.no_local && !a.hosts.wants_empty_hosts()
+}

@@ -1,0 +1,81 @@
+//! Which hosts need a daemon before a job can be mapped.
+
+use super::rules::{Deal, Rules};
+use super::{count, least_size, same_hosts};
+use crate::hosts::{Directory, Target};
+use crate::{Host, MAX_RANKS_PER_NODE, MapError, Request};
+
+/// The indexes of the `hosts` that the job may get ranks on, or whose slots only a daemon can tell.
+/// [`map`](super::map) gives no rank to any other, provided that the job is spawned or the hosts idle.
+pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapError> {
+    // A DVM starts with hosts and no job.
+    if !requests.is_empty() {
+        least_size(requests)?;
+    }
+    let directory = Directory::new(hosts.iter().map(|host| host.name.as_str()));
+    let mut wanted = vec![false; hosts.len()];
+    let mut previous: Option<&Request> = None;
+    for request in requests {
+        let rules = Rules::new(request)?;
+        if let Some(rankfile) = &request.policy.rankfile
+            && previous.is_none_or(|previous| previous.policy.rankfile != request.policy.rankfile)
+        {
+            for host in rankfile.targets() {
+                wanted[directory.find(host)?] = true;
+            }
+        }
+        if previous
+            .replace(request)
+            .is_some_and(|previous| same_hosts(previous, request))
+        {
+            continue;
+        }
+        let mut targets = directory.select(&request.hosts, &|_| true)?.targets;
+        if request.hosts.wants_empty_hosts() {
+            wanted.fill(true);
+        } else if let ([_], Some(count)) = (requests, count(request)) {
+            targets.truncate(enough(count, &rules, &targets, hosts).unwrap_or(usize::MAX));
+        }
+        targets.iter().for_each(|target| wanted[target.node] = true);
+    }
+    Ok((0..hosts.len()).filter(|&host| wanted[host]).collect())
+}
+
+/// How many of the first `targets` are sure to take `count` ranks, whatever their hardware.
+fn enough(count: u32, rules: &Rules, targets: &[Target], hosts: &[Host]) -> Option<usize> {
+    let policy = rules.policy;
+    let universe_is_known = targets
+        .iter()
+        .all(|target| hosts[target.node].slots.is_some());
+    if !universe_is_known
+        || rules.must_bind()
+        || policy.gpus_per_rank > 0
+        || policy.no_local
+        || policy.spawned
+    {
+        return None;
+    }
+    let each = match rules.deal {
+        Deal::Fill if !rules.spills() => u32::MAX,
+        Deal::Fill | Deal::OneEach | Deal::Span => 1,
+        Deal::Pattern(each) if rules.object.is_none() => each,
+        Deal::Turns(Some(each)) => each,
+        _ => return None,
+    };
+    let mut left = count;
+    let last = targets.iter().position(|target| {
+        let host = &hosts[target.node];
+        let slots = host
+            .slots
+            .unwrap_or(0)
+            .min(host.max_slots.unwrap_or(u32::MAX));
+        left = left.saturating_sub(
+            each.min(slots)
+                .min(target.asked)
+                .min(target.max_slots)
+                .min(MAX_RANKS_PER_NODE),
+        );
+        left == 0
+    });
+    last.map(|last| last + 1)
+}

@@ -1,0 +1,9 @@
+//! Tests of the crate's public interface.
+
+mod allocations;
+mod hosts;
+mod properties;
+mod recorded;
+mod rules;
+mod sharing;
+mod support;
