@@ -86,21 +86,10 @@ impl Ledger {
             ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
             groups: HashSet::new(),
             killed: HashSet::new(),
-            memory_kills_before: None,
+            memory_kills_before: self.kill_counter.read(),
             give_up_at: None,
         };
         self.jobs.insert(batch.job, job);
-    }
-
-    /// Notes the kernel's count of out-of-memory kills, to compare with when a rank is killed.
-    pub fn count_memory_kills(&mut self, job: JobId, read: Option<u64>) {
-        if let Some(job) = self.jobs.get_mut(&job) {
-            job.memory_kills_before = read;
-        }
-    }
-
-    pub fn kill_counter(&self) -> KillCounter {
-        self.kill_counter.clone()
     }
 
     /// Where the kernel is to put the rank's pid, or `None` if the rank is no longer wanted.

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The file with the narrowest count that covers the ranks: their cgroup's, or the node's.
-#[derive(Clone)]
 pub(super) struct KillCounter(PathBuf);
 
 impl KillCounter {

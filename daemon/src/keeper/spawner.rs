@@ -82,7 +82,7 @@ impl Spawners {
     }
 
     pub fn enqueue(self: &Arc<Self>, order: SpawnBatch, scratch: OsString) {
-        let (job, size) = (order.job, order.ranks.len());
+        let size = order.ranks.len();
         self.ledger().add_job(&order);
         let batch = Arc::new(Batch {
             programs: order.programs.iter().map(|_| Default::default()).collect(),
@@ -105,15 +105,12 @@ impl Spawners {
         drop(queue);
         self.work_arrived.notify_all();
 
-        // The rest is done while the first rank starts.
+        // More threads are added while the first rank starts.
         if wanted > threads {
             for _ in threads..wanted.min(self.most_threads()) {
                 let _ = self.add_thread();
             }
         }
-        let counter = self.ledger().kill_counter();
-        let memory_kills = counter.read();
-        self.ledger().count_memory_kills(job, memory_kills);
     }
 
     fn most_threads(&self) -> usize {
