@@ -42,7 +42,7 @@ struct Job {
     /// The ranks that have not ended.
     ranks: HashMap<Rank, State>,
     /// The process groups of all its ranks, ended ones too.
-    groups: HashSet<Pid>,
+    groups: HashMap<Pid, Rank>,
     /// The ranks that the keeper has sent `KILL`.
     killed: HashSet<Rank>,
     memory_kills_before: Option<u64>,
@@ -84,7 +84,7 @@ impl Ledger {
             sequence: self.jobs_begun,
             mark: batch.mark.clone(),
             ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
-            groups: HashSet::new(),
+            groups: HashMap::new(),
             killed: HashSet::new(),
             memory_kills_before: self.kill_counter.read(),
             give_up_at: None,
@@ -113,7 +113,7 @@ impl Ledger {
         let Some(job) = self.jobs.get_mut(&proc.job) else {
             return;
         };
-        job.groups.extend(pid);
+        job.groups.extend(pid.map(|pid| (pid, proc.rank)));
         match (pid, ended) {
             (Some(pid), None) => {
                 self.running.insert(pid, proc);
@@ -141,12 +141,30 @@ impl Ledger {
     }
 
     pub fn signal(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
+        self.signal_ended(id, ranks, signal);
         for &rank in ranks {
             if let Some(job) = self.jobs.get_mut(&id) {
                 job.signal(rank, signal);
             }
             if signal == Signal::KILL {
                 self.kill_starting(ProcId { job: id, rank });
+            }
+        }
+    }
+
+    /// The group of a rank that has ended is still its own only if one of its strays is in it.
+    fn signal_ended(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let has_ended = |rank: &&Rank| !job.ranks.contains_key(rank);
+        let ended: HashSet<_> = ranks.iter().filter(has_ended).collect();
+        if ended.is_empty() {
+            return;
+        }
+        for group in (self.strays).groups_of(id, &self.orphans(), &claims(&self.jobs)) {
+            if job.groups.get(&group).is_some_and(|it| ended.contains(it)) {
+                processes::signal_group(group, unblockable(signal));
             }
         }
     }
@@ -175,7 +193,7 @@ impl Ledger {
         let haunted = if childless {
             HashSet::new()
         } else {
-            self.sweep()
+            self.strays.sweep(&self.orphans(), &claims(&self.jobs))
         };
         let now = Instant::now();
         self.jobs.retain(|id, job| {
@@ -189,20 +207,13 @@ impl Ledger {
         self.jobs.values().filter_map(|job| job.give_up_at).min()
     }
 
-    /// Kills the strays that are due, and returns the jobs that have to wait for some.
-    fn sweep(&mut self) -> HashSet<JobId> {
+    /// The keeper's children that are no ranks.
+    fn orphans(&self) -> Vec<Pid> {
         let mut orphans = processes::adopted_children();
         orphans.retain(|pid| {
             !self.running.contains_key(pid) && !self.starting.iter().any(|it| it.is(*pid))
         });
-        let claims = self.jobs.iter().map(|(id, job)| Claim {
-            job: *id,
-            sequence: job.sequence,
-            mark: &job.mark,
-            groups: &job.groups,
-            clearing: job.give_up_at.is_some(),
-        });
-        self.strays.sweep(&orphans, &claims.collect::<Vec<_>>())
+        orphans
     }
 
     /// True if the keeper has no child left.
@@ -244,6 +255,17 @@ impl Ledger {
         };
         let _ = Report::Exited(proc, ending).send(&self.reports, &[]);
     }
+}
+
+fn claims(jobs: &BTreeMap<JobId, Job>) -> Vec<Claim<'_>> {
+    let claims = jobs.iter().map(|(id, job)| Claim {
+        job: *id,
+        sequence: job.sequence,
+        mark: &job.mark,
+        groups: &job.groups,
+        clearing: job.give_up_at.is_some(),
+    });
+    claims.collect()
 }
 
 impl Job {

@@ -80,12 +80,19 @@ pub(super) fn is_keeper(pid: Pid) -> bool {
 
 /// Signals the group that an unreaped child founded, and the child even if it has left that.
 pub(super) fn signal_with_group(child: Pid, signal: Signal) {
-    // SAFETY: `kill` takes no pointer. nix's wrapper rejects real-time signals.
-    let send = |target| unsafe { libc::kill(target, signal.0) };
     if getpgid(Some(child)) != Ok(child) {
-        send(child.as_raw());
+        send(child.as_raw(), signal);
     }
-    send(-child.as_raw());
+    signal_group(child, signal);
+}
+
+pub(super) fn signal_group(group: Pid, signal: Signal) {
+    send(-group.as_raw(), signal);
+}
+
+fn send(target: libc::pid_t, signal: Signal) {
+    // SAFETY: `kill` takes no pointer. nix's wrapper rejects real-time signals.
+    unsafe { libc::kill(target, signal.0) };
 }
 
 /// Kills what a dead, unreaped keeper left: the members of its session, the bearers of a mark,

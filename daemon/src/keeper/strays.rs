@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 
 use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
-use state_machine::JobId;
+use state_machine::{JobId, Rank};
 
 use super::processes;
 
@@ -17,7 +17,7 @@ pub(super) struct Claim<'a> {
     pub job: JobId,
     pub sequence: u64,
     pub mark: &'a OsStr,
-    pub groups: &'a HashSet<Pid>,
+    pub groups: &'a HashMap<Pid, Rank>,
     pub clearing: bool,
 }
 
@@ -56,6 +56,13 @@ impl Strays {
         haunted
     }
 
+    /// The process groups that the job's strays are in.
+    pub fn groups_of(&mut self, job: JobId, strays: &[Pid], claims: &[Claim]) -> HashSet<Pid> {
+        let owned = |pid: &&Pid| matches!(self.owner(**pid, claims), Owner::Job(it) if it == job);
+        let group = |pid: &Pid| getpgid(Some(*pid)).ok();
+        strays.iter().filter(owned).filter_map(group).collect()
+    }
+
     fn owner(&mut self, pid: Pid, claims: &[Claim]) -> Owner {
         let known = self.owners.get(&pid).copied();
         if let Some(owner @ Owner::Job(_)) = known {
@@ -64,7 +71,8 @@ impl Strays {
         // An unknown one is looked at again: the environment reads as empty during an `exec`.
         let environment = processes::Environment::of(pid);
         let group = getpgid(Some(pid)).ok();
-        let in_group = |claim: &&Claim| group.is_some_and(|group| claim.groups.contains(&group));
+        let in_group =
+            |claim: &&Claim| group.is_some_and(|group| claim.groups.contains_key(&group));
         let newest = claims.iter().map(|claim| claim.sequence).max();
         let owner = (claims.iter().find(|claim| environment.has(claim.mark)))
             .or_else(|| claims.iter().rev().find(in_group))

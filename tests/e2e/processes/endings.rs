@@ -97,6 +97,18 @@ fn a_background_child_that_holds_stdout_does_not_keep_the_job() {
 }
 
 #[test]
+fn a_signal_reaches_the_children_of_a_rank_that_has_exited() {
+    let script = r#"start rankrun --oversubscribe -n 1 sh -c './child & echo $$ >rank' : -n 1 sleep 1000
+        await test -e ready
+        await has_lines 1 rank
+        await test ! -e "/proc/$(<rank)"
+        kill $!; wait $!"#;
+    let child = "#!/bin/sh\ntrap 'echo checkpoint; exit' TERM; touch ready; sleep 1000 & wait";
+    let outcome = sh(script).executable("child", child).run();
+    outcome.status(143).stdout("checkpoint\n");
+}
+
+#[test]
 fn stopping_the_launcher_stops_even_ranks_that_ignore_it() {
     let script = r#"set -m
         rankrun -n 1 sh -c 'trap "" TSTP; echo $$ >rank; exec sleep 1000' </dev/null &

@@ -89,8 +89,10 @@ fn a_rank_inherits_no_descriptor_but_its_own() {
 
 #[test]
 fn a_rank_starts_with_no_signal_ignored_or_blocked() {
-    sh("env --ignore-signal=HUP,PIPE,CHLD,RTMAX --block-signal=USR1 \
-        rankrun -n 1 grep -E '^Sig(Blk|Ign)' /proc/self/status")
+    sh(
+        "env --ignore-signal=HUP,PIPE,CHLD,RTMAX --block-signal=USR1 \
+        rankrun -n 1 grep -E '^Sig(Blk|Ign)' /proc/self/status",
+    )
     .run()
     .ok()
     .stdout("SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");

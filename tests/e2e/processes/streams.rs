@@ -55,8 +55,10 @@ fn input_goes_on_to_the_other_ranks_when_one_has_exited() {
 
 #[test]
 fn a_quiet_rank_is_heard_beside_one_that_floods() {
-    sh("rankrun --oversubscribe --stdout pipe -n 1 yes : -n 1 sh -c 'sleep 0.2; echo quiet' |
-        grep -m 1 quiet")
+    sh(
+        "rankrun --oversubscribe --stdout pipe -n 1 yes : -n 1 sh -c 'sleep 0.2; echo quiet' |
+        grep -m 1 quiet",
+    )
     .run()
     .stdout("quiet\n");
 }
