@@ -21,7 +21,7 @@ fn with_running_ranks(then: &str) -> Script {
     sh(format!("{start}\n{then}")).executable("spreader", SPREADER)
 }
 
-const NOTHING_IS_LEFT_NOW: &str = "pgrep -a -r R,S,D,T 'sleep|rankrun' | grep -v 'sleep 90$'
+const NOTHING_IS_LEFT_NOW: &str = "pgrep -a -r R,S,D,T rankrun; pgrep -a -f '^sleep 100.$'
     compgen -G '/tmp/rankrun-*'";
 
 #[test]
