@@ -67,6 +67,16 @@ pub fn duration(span: Duration) -> String {
     }
 }
 
+/// Finer than `duration`, to tell the steps of a start-up apart.
+pub fn elapsed(span: Duration) -> String {
+    let milliseconds = span.as_secs_f64() * 1e3;
+    match milliseconds {
+        ..9.95 => format!("{milliseconds:.1} ms"),
+        ..999.5 => format!("{milliseconds:.0} ms"),
+        _ => format!("{:.2} s", span.as_secs_f64()),
+    }
+}
+
 pub fn size(bytes: u64) -> String {
     match bytes as f64 / f64::from(1 << 20) {
         mebibytes @ ..1024.0 => format!("{mebibytes:.1} MiB"),

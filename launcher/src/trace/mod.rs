@@ -10,7 +10,6 @@ pub mod html;
 mod load;
 mod recorder;
 mod state_lines;
-pub mod text;
 pub mod timeline;
 
 pub use event_log::EventLog;

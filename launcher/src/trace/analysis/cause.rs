@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::critical_path::last_rank;
 use super::{Actor, Analysis, median};
-use crate::trace::text::{counted, elapsed};
+use crate::report::words::{count, elapsed, printable};
 use crate::trace::timeline::{Mishap, Moment, Phase, Track, between};
 
 /// A step stands out if it takes this many times as long as the others' median.
@@ -18,7 +18,8 @@ impl Analysis<'_> {
     /// A few lines, without a final newline.
     pub fn cause(&self) -> String {
         let failure = self.job.stopped().and_then(|at| self.failure(at));
-        failure.unwrap_or_else(|| self.longest_wait())
+        let text = failure.unwrap_or_else(|| self.longest_wait());
+        Vec::from_iter(text.lines().map(printable)).join("\n")
     }
 
     fn failure(&self, stopped: Moment) -> Option<String> {
@@ -67,13 +68,13 @@ impl Analysis<'_> {
         }
         let alike = match in_phase(phase) - 1 {
             0 => String::new(),
-            more => format!(", like {}", counted(more, "other rank")),
+            more => format!(", like {}", count(more, "other rank")),
         };
         Some(format!(
             "Cause: {name} never arrived. After {after} it was still in state \"{}\"{alike}, \
              with {} waiting.\n  try: --timeout SECONDS --get-stack-traces shows where it is",
             phase.name(),
-            counted(waiting, "rank"),
+            count(waiting, "rank"),
         ))
     }
 
@@ -128,7 +129,7 @@ impl Analysis<'_> {
 }
 
 /// The verdict and the remedy. `alone` is whether the actor's peers were much faster.
-fn explain(phase: Phase, alone: bool) -> (&'static str, &'static str) {
+pub fn explain(phase: Phase, alone: bool) -> (&'static str, &'static str) {
     match phase {
         Phase::NameLookup => (
             "a slow name lookup",

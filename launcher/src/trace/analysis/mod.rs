@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use state_machine::JobId;
 
+pub use cause::explain;
 pub use critical_path::{Actor, Segment};
 
 use super::timeline::{Job, Timeline};

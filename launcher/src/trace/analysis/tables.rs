@@ -5,48 +5,51 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Actor, Analysis, Segment, median};
-use crate::trace::text::{counted, elapsed, table};
+use crate::report::table::{self, cell};
+use crate::report::words::{count, elapsed, printable};
 use crate::trace::timeline::{Job, Phase, Track, between};
 
 const CHART_WIDTH: u64 = 40;
 const CHART_ROWS: usize = 16;
+/// A step gets a row of the chart if it takes at least one in this many parts of the job's time.
+const CHART_PARTS: u32 = 200;
 const SLOWEST: usize = 5;
 
 impl Analysis<'_> {
     pub fn title(&self) -> String {
-        format!(
-            "Job {} of {}: {}",
-            self.id,
-            self.timeline.run,
-            outline(self.job)
-        )
+        let run = printable(&self.timeline.run);
+        format!("Job {} of {run}: {}", self.id, outline(self.job))
     }
 
     pub(super) fn path_chart(&self) -> String {
-        let total = between(self.job.start(), self.job.end());
+        let least = between(self.job.start(), self.job.end()) / CHART_PARTS;
         let mut shown: Vec<&Segment> = self.path.iter().collect();
         shown.sort_by_key(|segment| Reverse(segment.length()));
-        let notable = shown.partition_point(|it| it.length().saturating_mul(200) >= total);
+        let notable = shown.partition_point(|segment| segment.length() >= least);
         let rest = shown.split_off(notable.min(CHART_ROWS));
         shown.sort_by_key(|segment| segment.start);
-        let row = |segment: &Segment| {
-            vec![
+        let rows = shown.into_iter().map(|segment| {
+            [
                 segment.phase.name().to_owned(),
                 self.name(segment.actor),
                 elapsed(segment.length()),
                 self.bar(segment),
             ]
-        };
-        let mut rows: Vec<_> = shown.into_iter().map(row).collect();
-        if !rest.is_empty() {
+        });
+        let remainder = (!rest.is_empty()).then(|| {
             let time = elapsed(rest.iter().map(|segment| segment.length()).sum());
-            rows.push(vec![
-                counted(rest.len(), "shorter step"),
+            [
+                count(rest.len(), "shorter step"),
                 String::new(),
                 time,
-            ]);
-        }
-        section("Critical path", &["STEP", "WHERE", ">TIME", ""], rows)
+                String::new(),
+            ]
+        });
+        section(
+            "Critical path",
+            ["STEP", "WHERE", "TIME", ""],
+            rows.chain(remainder),
+        )
     }
 
     fn bar(&self, segment: &Segment) -> String {
@@ -57,72 +60,90 @@ impl Analysis<'_> {
         };
         let from = column(segment.start).min(CHART_WIDTH - 1);
         let covered = from..column(segment.end).max(from + 1);
-        let cell = |column| if covered.contains(&column) { '#' } else { '.' };
-        (0..CHART_WIDTH).map(cell).collect()
+        let mark = |column| if covered.contains(&column) { '#' } else { '.' };
+        (0..CHART_WIDTH).map(mark).collect()
     }
 
     pub(super) fn job_states(&self) -> String {
         let row = |&phase: &Phase| {
             let time = self.job.track.time_in(phase)?;
-            Some(vec![phase.name().to_owned(), elapsed(time)])
+            Some([phase.name().to_owned(), elapsed(time)])
         };
-        let rows = Phase::ALL.iter().filter_map(row).collect();
-        section("Time in each state: the job", &["STATE", ">TIME"], rows)
+        let rows = Phase::ALL.iter().filter_map(row);
+        section("Time in each state: the job", ["STATE", "TIME"], rows)
     }
 
     pub(super) fn rank_states(&self) -> String {
         let row = |&phase: &Phase| {
             let ranks = self.job.ranks.iter();
-            let times = ranks.filter_map(|(&rank, it)| Some((it.track.time_in(phase)?, rank)));
-            let (&(most, slowest), times) = (&times.clone().max()?, times.map(|(time, _)| time));
-            Some(vec![
+            let timed = ranks.filter_map(|(&rank, it)| Some((it.track.time_in(phase)?, rank)));
+            let (most, slowest) = timed.clone().max()?;
+            let times: Vec<_> = timed.map(|(time, _)| time).collect();
+            Some([
                 phase.name().to_owned(),
-                elapsed(times.clone().min()?),
-                elapsed(median(times.collect())?),
+                elapsed(*times.iter().min()?),
+                elapsed(median(times)?),
                 elapsed(most),
                 self.name(Actor::Rank(slowest)),
             ])
         };
-        let header = ["STATE", ">LEAST", ">MEDIAN", ">MOST", "MOST IN"];
-        let rows = Phase::ALL.iter().filter_map(row).collect();
-        section("Time in each state: its ranks", &header, rows)
+        let header = ["STATE", "LEAST", "MEDIAN", "MOST", "MOST IN"];
+        let rows = Phase::ALL.iter().filter_map(row);
+        section("Time in each state: its ranks", header, rows)
     }
 
     pub(super) fn slowest_nodes(&self) -> String {
-        let nodes = self.timeline.nodes.values();
-        let started = nodes.filter_map(|node| {
+        let started = self.timeline.nodes.values().filter_map(|node| {
             let last = node.track.slices.iter().map(|slice| slice.end).max()?;
-            let time = between(node.track.start()?, last);
-            Some((time, node.host.as_str(), &node.track))
+            Some((between(node.track.start()?, last), node))
         });
-        ranking(
-            "Slowest nodes",
+        let rows = slowest(started).map(|(ready, node)| {
+            let time = |phase| time_in(&node.track, phase);
+            [
+                node.host.clone(),
+                elapsed(ready),
+                time(Phase::NameLookup),
+                time(Phase::Login),
+                time(Phase::Connect),
+                time(Phase::Topology),
+                mishap(&node.track),
+            ]
+        });
+        let header = [
             "HOST",
-            started,
-            Phase::Report,
-            str::to_owned,
-        )
+            "TOTAL",
+            "NAME LOOKUP",
+            "SSH OR SRUN",
+            "CONNECT",
+            "TOPOLOGY",
+            "",
+        ];
+        section("Slowest nodes", header, rows)
     }
 
     pub(super) fn slowest_ranks(&self) -> String {
+        let start = self.job.start();
         let ranks = self.job.ranks.iter();
-        let ready = ranks.map(|(&rank, process)| {
-            let time = between(self.job.start(), process.track.ready());
-            (time, Actor::Rank(rank), &process.track)
+        let ready = ranks.map(|rank| (between(start, rank.1.track.ready()), rank));
+        let rows = slowest(ready).map(|(ready, (&rank, process))| {
+            let time = |phase| time_in(&process.track, phase);
+            [
+                self.name(Actor::Rank(rank)),
+                elapsed(ready),
+                time(Phase::Spawn),
+                time(Phase::BeforeInit),
+                time(Phase::Init),
+                mishap(&process.track),
+            ]
         });
-        ranking("Slowest ranks", "RANK", ready, Phase::Init, |it| {
-            self.name(it)
-        })
+        let header = ["RANK", "READY AFTER", "SPAWN", "BEFORE INIT", "INIT", ""];
+        section("Slowest ranks", header, rows)
     }
 
     pub(super) fn other_jobs(&self) -> String {
         let others = self.timeline.jobs.iter().filter(|(id, _)| **id != self.id);
-        let rows = others.map(|(id, job)| vec![id.to_string(), outline(job)]);
-        section(
-            "Other jobs, which --job explains",
-            &["JOB", ""],
-            rows.collect(),
-        )
+        let rows = others.map(|(id, job)| [id.to_string(), outline(job)]);
+        section("Other jobs, which --job explains", ["JOB", ""], rows)
     }
 }
 
@@ -136,49 +157,36 @@ fn outline(job: &Job) -> String {
     };
     format!(
         "{} on {}, {}{ending}",
-        counted(job.ranks.len(), "rank"),
-        counted(nodes.len(), "node"),
+        count(job.ranks.len(), "rank"),
+        count(nodes.len(), "node"),
         elapsed(between(job.start(), job.end()))
     )
 }
 
-/// The tracks that were ready last, with their time in each phase up to `last_phase`.
-fn ranking<'a, T>(
-    title: &str,
-    subject: &str,
-    tracks: impl Iterator<Item = (Duration, T, &'a Track)>,
-    last_phase: Phase,
-    name: impl Fn(T) -> String,
-) -> String {
-    let mut tracks: Vec<_> = tracks.collect();
-    tracks.sort_by_key(|(ready, ..)| Reverse(*ready));
-    tracks.truncate(SLOWEST);
-    let occurs = |phase: &Phase| tracks.iter().any(|it| it.2.time_in(*phase).is_some());
-    let phases = Phase::ALL.iter().copied().filter(|it| *it <= last_phase);
-    let phases: Vec<_> = phases.filter(occurs).collect();
-
-    let titles = phases
-        .iter()
-        .map(|it| format!(">{}", it.name().to_uppercase()));
-    let titles: Vec<_> = titles.collect();
-    let mut header = vec![subject, ">READY AFTER"];
-    header.extend(titles.iter().map(String::as_str));
-    header.push("");
-    let row = |(ready, subject, track): (Duration, T, &Track)| {
-        let mut row = vec![name(subject), elapsed(ready)];
-        let times = phases.iter().map(|&phase| track.time_in(phase));
-        row.extend(times.map(|time| time.map_or_else(|| "-".to_owned(), elapsed)));
-        row.extend(track.mishap.map(|(_, mishap)| mishap.name().to_owned()));
-        row
-    };
-    section(title, &header, tracks.into_iter().map(row).collect())
+fn slowest<T>(timed: impl Iterator<Item = (Duration, T)>) -> impl Iterator<Item = (Duration, T)> {
+    let mut timed: Vec<_> = timed.collect();
+    timed.sort_by_key(|(time, _)| Reverse(*time));
+    timed.into_iter().take(SLOWEST)
 }
 
-fn section(title: &str, header: &[&str], rows: Vec<Vec<String>>) -> String {
-    if rows.is_empty() {
+fn time_in(track: &Track, phase: Phase) -> String {
+    cell(track.time_in(phase).map(elapsed))
+}
+
+fn mishap(track: &Track) -> String {
+    cell(track.mishap.map(|(_, mishap)| mishap.name()))
+}
+
+fn section<const N: usize>(
+    title: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() {
         return String::new();
     }
-    let table = table(header, &rows);
+    let table = table::render(header, rows);
     let indented = table.lines().map(|line| format!("  {line}\n"));
     format!("{title}\n{}", indented.collect::<String>())
 }

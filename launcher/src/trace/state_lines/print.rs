@@ -50,15 +50,20 @@ impl Printer {
         std::mem::take(&mut self.text)
     }
 
-    /// The daemons end with this process only if it holds the head, as `mpirun` does.
     pub fn last_lines(mut self) -> String {
-        let head = self.nodes.0.get(&NodeId::HEAD);
-        if head.is_some_and(|head| head.pid == std::process::id())
+        if self.holds_head()
             && let Some(latest) = self.latest.take()
         {
             self.add_states(&latest, "JOB NULL", &[names::DAEMONS_TERMINATED]);
         }
         self.text
+    }
+
+    /// Only then do the daemons start and end with this process. A head that has no pid yet is
+    /// still starting, and so is not another process's.
+    fn holds_head(&self) -> bool {
+        let head = self.nodes.0.get(&NodeId::HEAD);
+        head.is_some_and(|head| [0, std::process::id()].contains(&head.pid))
     }
 
     fn add(&mut self, entry: &Entry) {
@@ -79,7 +84,7 @@ impl Printer {
     }
 
     fn add_daemons_job(&mut self, entry: &Entry) {
-        if self.daemons == DaemonsJob::Ready || entry.node != NodeId::HEAD {
+        if self.daemons == DaemonsJob::Ready || entry.node != NodeId::HEAD || !self.holds_head() {
             return;
         }
         let subject = format!("JOB {}@{DAEMONS}", self.run);
@@ -111,6 +116,8 @@ impl Printer {
         }
         let facts = self.nodes.0.get(&entry.node);
         let (host, pid) = facts.map_or(("unknown", 0), |facts| (&facts.host, facts.pid));
+        let is_ours = entry.node == NodeId::HEAD && self.holds_head();
+        let pid = if is_ours { std::process::id() } else { pid };
         let at = self.nodes.aligned(entry.node, entry.at).0;
         let origin = format!(
             "[{host}:{pid:05}] [{}@{DAEMONS},{}] [{}.{:06}]",
