@@ -1,8 +1,11 @@
 //! One module for each command, and the choice among them by the binary's name and first word.
 
+mod doctor;
 mod dry_run;
 mod links;
 pub mod mpirun;
+mod status;
+mod trace;
 mod version;
 
 use std::ffi::{OsStr, OsString};
@@ -92,7 +95,10 @@ fn dispatch(mut call: Invocation) -> Result<u8, Error> {
     type Command = fn(Invocation) -> Result<u8, Error>;
     let subcommand: Option<Command> = match call.words.first().and_then(|word| word.to_str()) {
         _ if call.name != "rankrun" => None,
+        Some("doctor") => Some(doctor::run),
         Some("links") => Some(links::run),
+        Some("status") => Some(status::run),
+        Some("trace") => Some(trace::run),
         _ => None,
     };
     if let Some(subcommand) = subcommand {

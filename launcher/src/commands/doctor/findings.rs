@@ -1,0 +1,215 @@
+//! Judges the visits: a table of all hosts, then each fault with its remedy.
+
+use std::time::Duration;
+
+use state_machine::{Cause, DaemonFailure, DaemonFault, Ending};
+
+use super::probe::UNLIMITED;
+use super::visit::Visit;
+use crate::report::table::{self, cell};
+use crate::report::{Report, cause, words};
+use crate::trace::analysis::explain;
+use crate::trace::timeline::Phase;
+
+const SLOW: [(Phase, Duration); 4] = [
+    (Phase::NameLookup, Duration::from_secs(1)),
+    (Phase::Login, Duration::from_secs(3)),
+    (Phase::Connect, Duration::from_secs(1)),
+    (Phase::Topology, Duration::from_secs(1)),
+];
+/// More than the 64 MiB of `/dev/shm` in a container, which a few ranks fill.
+const LEAST_SPACE: u64 = 128 << 20;
+const LEAST_FILES_OR_PROCESSES: u64 = 1024;
+const MOST_CLOCK_OFFSET: Duration = Duration::from_secs(1);
+/// How ssh says that it, and not the remote command, failed.
+const SSH_FAILED: Ending = Ending::Exited(255);
+
+/// Something that works, but is likely to slow down or break a job.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Concern {
+    what: &'static str,
+    remedy: &'static str,
+}
+
+/// The text, and whether a job could run on every host.
+pub fn report(visits: &[Visit]) -> (String, bool) {
+    let header = [
+        "HOST",
+        "RESULT",
+        "LOOKUP",
+        "LOGIN",
+        "CONNECT",
+        "TOPOLOGY",
+        "CPUS",
+        "TMP",
+        "SHM",
+        "FILES",
+        "PROCESSES",
+        "MEMLOCK",
+        "CLOCK",
+    ];
+    let mut text = table::render(header, visits.iter().map(row));
+
+    let causes = visits
+        .iter()
+        .filter_map(|visit| Some((visit, visit.failure.as_ref()?)));
+    let failures: Vec<_> = causes.map(|(visit, cause)| failure(visit, cause)).collect();
+    let concerns = visits.iter().flat_map(|visit| {
+        let concerns = concerns(visit).into_iter();
+        concerns.map(|concern| (concern, visit.host.as_str()))
+    });
+    let warnings = words::grouped(concerns, |(concern, _)| *concern);
+    let warnings = warnings.iter().map(|alike| {
+        let Concern { what, remedy } = alike[0].0;
+        let hosts = words::hosts(alike.iter().map(|(_, host)| *host));
+        Report::warning(format!("{what} on {hosts}")).advice(remedy)
+    });
+    for report in failures.iter().cloned().chain(warnings) {
+        text += &format!("\n{}", report.render(false));
+    }
+    let (good, all) = (
+        visits.len() - failures.len(),
+        words::count(visits.len(), "host"),
+    );
+    text += &format!("\n{good} of {all} can run jobs\n");
+    (text, failures.is_empty())
+}
+
+fn row(visit: &Visit) -> [String; 13] {
+    let Visit { facts, node, .. } = visit;
+    let time = |phase| cell(node.track.time_in(phase).map(words::elapsed));
+    let limit = |value: Option<u64>, show: fn(u64) -> String| match value {
+        Some(UNLIMITED) => "unlimited".to_owned(),
+        value => cell(value.map(show)),
+    };
+    let sign = if node.clock_offset < 0 { '-' } else { '+' };
+    let clock = format!("{sign}{}", words::elapsed(clock_offset(visit)));
+    [
+        visit.host.clone(),
+        match &visit.failure {
+            Some(cause) => format!("FAILED: {}", failed_check(cause)),
+            None if concerns(visit).is_empty() => "ok".to_owned(),
+            None => "warning".to_owned(),
+        },
+        time(Phase::NameLookup),
+        time(Phase::Login),
+        time(Phase::Connect),
+        time(Phase::Topology),
+        cell(facts.cpus),
+        cell(facts.scratch_space.map(words::size)),
+        cell(facts.shared_memory_space.map(words::size)),
+        limit(facts.open_files, |count| count.to_string()),
+        limit(facts.processes, |count| count.to_string()),
+        limit(facts.locked_memory, words::size),
+        cell(visit.failure.is_none().then_some(clock)),
+    ]
+}
+
+fn clock_offset(visit: &Visit) -> Duration {
+    Duration::from_micros(visit.node.clock_offset.unsigned_abs())
+}
+
+fn failed_check(cause: &Cause) -> &'static str {
+    let unresolved = |failure: &DaemonFailure| {
+        let mut lines = failure.stderr.iter();
+        lines.any(|line| line.contains("Could not resolve"))
+    };
+    match cause {
+        Cause::Daemon(failure) => match failure.fault {
+            _ if unresolved(failure) => "name lookup",
+            DaemonFault::NotRun(_) | DaemonFault::Silent(_) | DaemonFault::Ended(SSH_FAILED) => {
+                "login"
+            }
+            DaemonFault::Ended(_) => "daemon start",
+            DaemonFault::Unreachable(_) => "reachability",
+        },
+        Cause::NodeLost { .. } => "daemon",
+        Cause::Unprepared { .. } => "temporary space",
+        _ => "test job",
+    }
+}
+
+fn failure(visit: &Visit, cause: &Cause) -> Report {
+    let host = &visit.host;
+    match cause {
+        Cause::Timeout(limit) => {
+            let limit = words::duration(*limit);
+            Report::error(format!(
+                "a short shell script on {host} did not end within {limit}"
+            ))
+            .advice(format!("look for a hung file system on {host}, as with df"))
+        }
+        _ => cause::report(cause, None, None),
+    }
+}
+
+fn concerns(visit: &Visit) -> Vec<Concern> {
+    if visit.failure.is_some() {
+        return Vec::new();
+    }
+    let Visit { facts, node, .. } = visit;
+    let slow = SLOW.map(|(phase, most)| {
+        let (what, remedy) = explain(phase, true);
+        (node.track.time_in(phase) > Some(most), what, remedy)
+    });
+    let below = |value: Option<u64>, least| value.is_some_and(|value| value < least);
+    let others = [
+        (
+            below(facts.scratch_space, LEAST_SPACE),
+            "little temporary space",
+            "free some, or choose another place with --tmpdir",
+        ),
+        (
+            below(facts.shared_memory_space, LEAST_SPACE),
+            "little space in /dev/shm, through which ranks talk,",
+            "remove old files there, or give a container a larger --shm-size",
+        ),
+        (
+            below(facts.open_files, LEAST_FILES_OR_PROCESSES),
+            "a low limit on open files",
+            "raise nofile in /etc/security/limits.conf, or ulimit -n in the shell's start-up file",
+        ),
+        (
+            below(facts.processes, LEAST_FILES_OR_PROCESSES),
+            "a low limit on processes",
+            "raise nproc in /etc/security/limits.conf, or ulimit -u in the shell's start-up file",
+        ),
+        (
+            facts.has_fabric && below(facts.locked_memory, UNLIMITED),
+            "a limit on locked memory, which RDMA needs,",
+            "set memlock to unlimited in /etc/security/limits.conf",
+        ),
+        (
+            clock_offset(visit) > MOST_CLOCK_OFFSET,
+            "a clock that differs from this host's",
+            "run chrony or another NTP client; make, munge and the ranks' own logs rely on the clocks",
+        ),
+    ];
+    let found = slow.into_iter().chain(others).filter(|(holds, ..)| *holds);
+    found
+        .map(|(_, what, remedy)| Concern { what, remedy })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::probe::Facts;
+    use super::*;
+
+    #[test]
+    fn locked_memory_matters_only_with_a_fabric_and_equal_concerns_print_once() {
+        let visit = |host: &str, has_fabric| Visit {
+            host: host.into(),
+            facts: Facts {
+                has_fabric,
+                locked_memory: Some(8 << 20),
+                ..Facts::default()
+            },
+            ..Visit::default()
+        };
+        let (text, healthy) = report(&[visit("a", true), visit("b", false), visit("c", true)]);
+        assert!(healthy);
+        assert_eq!(text.matches("locked memory").count(), 1, "{text}");
+        assert!(text.contains("which RDMA needs, on a, c\n"), "{text}");
+    }
+}

@@ -1,0 +1,107 @@
+//! `rankrun doctor`: starts a daemon on each host as a job would, and says how that went.
+//!
+//! One head serves all hosts. Each gets a job of its own, so that one's failure ends no other's.
+
+mod findings;
+mod probe;
+mod visit;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use clap::{Args, Command};
+use daemon::Head;
+use state_machine::Starters;
+
+use super::{Error, Invocation, mpirun, print, unless_answered};
+use crate::cli::arguments::{HostArguments, ParameterArguments, RunArguments};
+use crate::cli::{self, Grammar, Parameters, RunKind, RunPlan};
+use visit::Visit;
+
+#[derive(Clone, Debug, Args)]
+#[group(skip)]
+struct Arguments {
+    #[command(flatten)]
+    hosts: HostArguments,
+    #[command(flatten)]
+    run: RunArguments,
+    #[command(flatten)]
+    parameters: ParameterArguments,
+}
+
+fn grammar() -> Grammar<Arguments> {
+    let about = "Check that jobs can run on these hosts, and time each step of getting there";
+    Grammar::without_programs(Command::new("rankrun doctor").about(about))
+}
+
+pub fn run(
+    Invocation {
+        name,
+        words,
+        context,
+    }: Invocation,
+) -> Result<u8, Error> {
+    let Some(arguments) = unless_answered(grammar().parse_options(words)?, name)? else {
+        return Ok(0);
+    };
+    let parameters = Parameters::gather(&[&arguments.parameters], &context)?;
+    parameters.show_subsystems(&context)?;
+    let mut requests = [cli::plan_hosts(&arguments.hosts, &context)?];
+    let mut plan = cli::plan_run(
+        RunKind::OneJob,
+        &arguments.run,
+        &mut requests,
+        &parameters,
+        &context,
+    )?;
+    if let Some(destination) = &arguments.run.report_pid {
+        mpirun::report(destination, &format!("{}\n", context.pid))?;
+    }
+    // No daemon depends on another, so a bad host delays none.
+    plan.head.run.width = u32::try_from(plan.head.hosts.len())
+        .unwrap_or(u32::MAX)
+        .max(1);
+    if plan.head.starters == Starters::Tree {
+        plan.head.starters = Starters::Head;
+    }
+    let visits = visit_all(plan, &requests[0])?;
+    let (text, healthy) = findings::report(&visits);
+    print(&text)?;
+    Ok((!healthy).into())
+}
+
+/// In the order of the hosts, and as many at once as a launch would start.
+fn visit_all(plan: RunPlan, request: &placement::Request) -> Result<Vec<Visit>, Error> {
+    let named = request.hosts.hosts();
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|host| host.name == name);
+    let names = plan.head.hosts.iter().map(|host| host.name.clone());
+    let hosts: Vec<_> = names
+        .enumerate()
+        .filter(|(_, name)| is_wanted(name))
+        .collect();
+    let workers = hosts.len().min(plan.settings.start.concurrency);
+    let deadline = plan.head.launch_deadline;
+
+    let head = Head::start(plan.head, plan.settings)?;
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mine = std::iter::from_fn(|| hosts.get(next.fetch_add(1, Ordering::Relaxed)));
+        let visit = |(index, name): &(usize, String)| {
+            Ok((
+                *index,
+                Visit::make(head.connect(), name, probe::job(*index, deadline)?),
+            ))
+        };
+        mine.map(visit).collect::<Vec<Result<_, cli::Error>>>()
+    };
+    let visits: Result<Vec<_>, _> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
+        let done = workers.into_iter().map(|worker| worker.join());
+        done.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    head.stop()?;
+    let mut visits = visits?;
+    visits.sort_by_key(|(index, _)| *index);
+    Ok(visits.into_iter().map(|(_, visit)| visit).collect())
+}

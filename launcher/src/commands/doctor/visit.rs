@@ -1,0 +1,56 @@
+//! Runs the probe on one host, and keeps what the head says of it.
+
+use daemon::Connection;
+use state_machine::{Cause, Channel, JobSpec, Notice, Request};
+
+use super::probe::Facts;
+use crate::trace::EventLog;
+use crate::trace::timeline::{Node, Timeline};
+
+#[derive(Debug, Default)]
+pub struct Visit {
+    pub host: String,
+    /// The steps of its daemon's start, as far as it got.
+    pub node: Node,
+    pub facts: Facts,
+    pub failure: Option<Cause>,
+}
+
+impl Visit {
+    pub fn make(mut connection: Connection, host: &str, probe: JobSpec) -> Self {
+        let requests = connection.sender();
+        requests.send(Request::Submit(Box::new(probe)));
+        let mut log = EventLog::default();
+        let mut output = Vec::new();
+        let mut failure = None;
+        loop {
+            let Ok(Some(notice)) = connection.recv(None) else {
+                failure.get_or_insert(Cause::Shutdown);
+                break;
+            };
+            log.note(&notice);
+            match notice {
+                Notice::Output { channel, bytes, .. } => {
+                    if channel == Channel::Stdout {
+                        output.extend_from_slice(&bytes);
+                    }
+                    requests.send(Request::Consumed(1));
+                }
+                Notice::DaemonCommand { host: of, command } if of == host => {
+                    eprintln!("on {host}, run: {command}");
+                }
+                Notice::DaemonLog { host: of, line } if of == host => eprintln!("[{host}] {line}"),
+                Notice::Failed { cause, .. } => failure = failure.or(Some(cause)),
+                Notice::Finished(_) => break,
+                _ => {}
+            }
+        }
+        let mut nodes = Timeline::from(log).nodes.into_values();
+        Self {
+            host: host.to_owned(),
+            node: nodes.rfind(|node| node.host == host).unwrap_or_default(),
+            facts: Facts::parse(&String::from_utf8_lossy(&output)),
+            failure,
+        }
+    }
+}

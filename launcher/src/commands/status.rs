@@ -1,0 +1,120 @@
+//! `rankrun status`: asks each of this user's heads on this host what it runs.
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use clap::Parser;
+use daemon::{Connection, HeadInfo};
+use serde_json::{Value, json};
+use state_machine::{Notice, Request, Status};
+
+use super::{Error, Invocation, print};
+use crate::report::{Report, status, words};
+
+/// Longer than a head waits for its nodes, so only a head that is itself stuck misses these.
+const DEADLINE: Duration = Duration::from_secs(5);
+const STACKS_DEADLINE: Duration = Duration::from_secs(40);
+
+/// Show your running jobs: nodes, ranks, pids, states, CPU, memory, and what each rank awaits
+#[derive(Parser)]
+#[command(name = "rankrun status", no_binary_name = true)]
+struct Arguments {
+    /// Show only the run of this mpirun or prte
+    pid: Option<u32>,
+    /// Print a JSON array with one object for each run
+    #[arg(long)]
+    json: bool,
+    /// Gather the ranks' stacks, and group those that are the same
+    #[arg(long)]
+    stacks: bool,
+    /// Look for runs that were started with this --tmpdir
+    #[arg(long, value_name = "DIR")]
+    tmpdir: Option<PathBuf>,
+}
+
+type Answer = Result<Status, String>;
+
+pub fn run(call: Invocation) -> Result<u8, Error> {
+    let arguments = Arguments::parse_from(call.words);
+    let mut heads = daemon::running_heads(arguments.tmpdir.as_ref().map(|it| it.as_os_str()));
+    if let Some(pid) = arguments.pid {
+        heads.retain(|head| head.pid == pid);
+        if heads.is_empty() {
+            Report::error(format!("none of your runs on this host has pid {pid}")).print();
+            return Ok(1);
+        }
+    }
+    let answers = ask_all(&heads, arguments.stacks);
+    if arguments.json {
+        let runs = Value::from_iter(answers.iter().map(|(head, answer)| as_json(head, answer)));
+        print(&format!("{runs:#}\n"))?;
+    } else {
+        print_tables(&answers)?;
+    }
+    Ok(answers.iter().any(|(_, answer)| answer.is_err()).into())
+}
+
+/// All at once, so that stuck heads cost one deadline together. Runs that end meanwhile drop out.
+fn ask_all(heads: &[HeadInfo], stacks: bool) -> Vec<(&HeadInfo, Answer)> {
+    let answer = |head| match ask(head, false, DEADLINE)? {
+        Ok(_) if stacks => Some((head, ask(head, true, STACKS_DEADLINE)?)),
+        answer => Some((head, answer)),
+    };
+    thread::scope(|scope| {
+        let asking: Vec<_> = heads
+            .iter()
+            .map(|head| scope.spawn(move || answer(head)))
+            .collect();
+        let answers = asking.into_iter().map(|thread| thread.join());
+        answers.filter_map(|answer| answer.ok()?).collect()
+    })
+}
+
+fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {
+    let mut connection = match Connection::open(&head.socket) {
+        Ok(connection) => connection,
+        Err(error) => return head.socket.exists().then(|| Err(error.to_string())),
+    };
+    connection.sender().send(Request::Status { stacks });
+    loop {
+        match connection.recv(Some(deadline)).ok()? {
+            Some(Notice::Status(_, status)) => return Some(Ok(*status)),
+            Some(Notice::Finished(_)) => return None,
+            Some(_) => {}
+            None => {
+                let waited = words::duration(deadline);
+                return Some(Err(format!("no answer within {waited}")));
+            }
+        }
+    }
+}
+
+fn as_json(head: &HeadInfo, answer: &Answer) -> Value {
+    let mut run = match answer {
+        Ok(found) => status::json(found),
+        Err(why) => json!({"run": head.name, "error": why}),
+    };
+    run["pid"] = head.pid.into();
+    run
+}
+
+fn print_tables(answers: &[(&HeadInfo, Answer)]) -> Result<(), Error> {
+    if answers.is_empty() {
+        return print("no jobs of yours were started on this host and still run\n");
+    }
+    let found = answers
+        .iter()
+        .filter_map(|(_, answer)| answer.as_ref().ok());
+    print(&Vec::from_iter(found.map(status::detailed)).join("\n"))?;
+    for (HeadInfo { name, pid, .. }, answer) in answers {
+        if let Err(why) = answer {
+            Report::error(format!("{name} (pid {pid}): {why}"))
+                .advice(format!(
+                    "if `ps {pid}` shows it as stopped, fg or `kill -CONT {pid}`"
+                ))
+                .print();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! `rankrun trace FILE`: explains a trace file or a log of state lines.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+use state_machine::JobId;
+
+use super::{Error, Invocation, print, say};
+use crate::report::words;
+use crate::trace::analysis::Analysis;
+use crate::trace::{html, load};
+
+/// Show where a job's time went: each state, the critical path, the slowest nodes and ranks
+#[derive(Parser)]
+#[command(name = "rankrun trace", no_binary_name = true)]
+struct Arguments {
+    /// What --trace-file wrote, or output that holds the lines of state_base_verbose; - for stdin
+    file: PathBuf,
+    /// Also write the timeline as one self-contained web page
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// Explain this job; the default is the first
+    #[arg(long, value_name = "N")]
+    job: Option<u32>,
+}
+
+pub fn run(call: Invocation) -> Result<u8, Error> {
+    let Arguments { file, html, job } = Arguments::parse_from(call.words);
+    let bytes = read(&file).map_err(failure("read", &file))?;
+    let timeline = load(&String::from_utf8_lossy(&bytes))
+        .map_err(io::Error::other)
+        .map_err(failure("explain", &file))?;
+    let Some(analysis) = Analysis::of(&timeline, job.map(JobId)) else {
+        let wanted = job.map_or_else(String::new, |job| format!(" {job}"));
+        let others = match timeline.jobs.is_empty() {
+            true => String::new(),
+            false => format!("; it has {}", words::list(timeline.jobs.keys())),
+        };
+        say(&format!("{} has no job{wanted}{others}", file.display()));
+        return Ok(1);
+    };
+    if let Some(out) = html {
+        let written = match fs::canonicalize(&out) {
+            Ok(path) if fs::canonicalize(&file).is_ok_and(|input| input == path) => {
+                Err(io::Error::other("it is the trace itself"))
+            }
+            _ => fs::write(&out, html::page(&analysis)),
+        };
+        written.map_err(failure("write", &out))?;
+    }
+    print(&analysis.report())?;
+    Ok(0)
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match path.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes)?,
+        _ => File::open(path)?.read_to_end(&mut bytes)?,
+    };
+    Ok(bytes)
+}
+
+fn failure(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    let path = path.to_owned();
+    move |source| Error::File {
+        action,
+        path,
+        source,
+    }
+}
