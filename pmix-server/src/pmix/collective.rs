@@ -5,6 +5,10 @@ use super::{Caller, Code, Outcome, Sequel, View};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{Call, Collective, CollectiveKind, JobId, Member, Server, Value};
 
+/// The libpmix releases that changed the group messages without changing the encoding's name.
+const LISTS_GROUP_MEMBERS: [u32; 3] = [4, 2, 4];
+const FLAGS_CONTEXT_ID: [u32; 3] = [6, 0, 0];
+
 /// A group that waits for its other members.
 pub struct Construct {
     name: String,
@@ -111,10 +115,10 @@ impl Server {
         }
         let version = caller.speech.version;
         self.reply(caller, |reply| {
-            if version >= [5, 0, 0] {
+            if version >= LISTS_GROUP_MEMBERS {
                 reply.list(&group.names, Writer::name);
             }
-            if version >= [6, 0, 0] {
+            if version >= FLAGS_CONTEXT_ID {
                 reply.one().int(Int::U8, true);
             }
             reply.one().int(Int::Size, context)
@@ -123,7 +127,7 @@ impl Server {
 
     pub(super) fn destruct_group(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         let name = request.one()?.string()?;
-        if caller.speech.version >= [5, 0, 0] {
+        if caller.speech.version >= LISTS_GROUP_MEMBERS {
             request.names()?;
         }
         let directives = request.infos()?;

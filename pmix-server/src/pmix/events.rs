@@ -94,7 +94,7 @@ impl Server {
         }
     }
 
-    /// Tells these ranks of a failure or an ending, in a job that this server still knows.
+    /// Tells these ranks of a failure or an ending.
     pub fn announce(&mut self, news: News, to: &[Member]) {
         let (code, subject, status) = match news {
             News::ProcFailed {
@@ -112,16 +112,17 @@ impl Server {
             }
             News::JobEnded { job, status } => (Code::JOB_ENDED, Member::all_of(job), status),
         };
-        let Some(job) = self.jobs.get_mut(&subject.job) else {
-            return;
-        };
         // Open MPI takes every value of type process for a failed one, so there is only this.
         let mut infos = vec![
-            Info::new(AFFECTED, Value::name(&job.name(subject.rank))),
+            Info::new(AFFECTED, Value::name(&self.name_of(subject))),
             Info::new("pmix.exit.code", Value::number(Kind::INT, status)),
         ];
         match subject.rank {
-            Some(rank) => job.key_space.bury(rank),
+            Some(rank) => {
+                if let Some(job) = self.jobs.get_mut(&subject.job) {
+                    job.key_space.bury(rank);
+                }
+            }
             None => {
                 let ending = if status == 0 {
                     Code::SUCCESS

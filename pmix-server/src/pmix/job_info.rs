@@ -196,13 +196,10 @@ impl Server {
     }
 
     fn origin(&self, job: &Job) -> impl Iterator<Item = Fact> {
-        let parent = job.layout.parent;
-        let name =
-            parent.and_then(|parent| Some(self.jobs.get(&parent.job)?.name(Some(parent.rank))));
-        let spawned = parent.map(|_| ("pmix.spawned", Value::yes()));
-        spawned
-            .into_iter()
-            .chain(name.map(|name| ("pmix.parent", Value::name(&name))))
+        job.layout.parent.into_iter().flat_map(|parent| {
+            let name = Value::name(&self.name_of(parent.into()));
+            [("pmix.spawned", Value::yes()), ("pmix.parent", name)]
+        })
     }
 
     /// What only the job's own ranks are told.

@@ -93,9 +93,16 @@ impl Server {
         folded
     }
 
-    pub(super) fn names_of(&self, members: &[Member]) -> Vec<Name> {
-        let name = |member: &Member| Some(self.jobs.get(&member.job)?.name(member.rank));
-        members.iter().filter_map(name).collect()
+    /// Also for a job that this node never heard of: a run's namespaces differ only after the `@`.
+    pub(super) fn name_of(&self, Member { job, rank }: Member) -> Name {
+        if let Some(job) = self.jobs.get(&job) {
+            return job.name(rank);
+        }
+        let run = self.site.namespace.trim_end_matches(|c| c != '@');
+        Name {
+            namespace: format!("{run}{job}"),
+            rank: rank.map_or(Name::WILDCARD, |rank| rank.0),
+        }
     }
 }
 

@@ -133,11 +133,11 @@ impl Server {
                         .find(|(known, _)| **known == name)
                         .map(|(_, members)| &members[..])
                 };
-                self.names_of(
-                    self.group(caller, &name)
-                        .or_else(of_others)
-                        .unwrap_or_default(),
-                )
+                let members = self
+                    .group(caller, &name)
+                    .or_else(of_others)
+                    .unwrap_or_default();
+                members.iter().map(|&member| self.name_of(member)).collect()
             }
             _ => return Err(Code::NOT_SUPPORTED),
         };
