@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::control::{Clients, Door};
 use crate::keeper::Keeper;
 use crate::local::Local;
-use crate::tree::Tree;
+use crate::tree::{Tree, check_build};
 use crate::{Connection, Error, Events, Settings, clock, node};
 
 /// The first argument of a daemon, under any name of the binary.
@@ -51,7 +51,7 @@ impl Head {
                 Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
                 None => Err(Error("the run has no scratch directory".into())),
             });
-            let tree = Tree::head(settings, config.run.clone(), events);
+            let tree = Tree::head(settings, &config, events);
             let reactor = Reactor {
                 machine: Machine::head(config),
                 local,
@@ -95,6 +95,9 @@ impl Head {
 
 /// Runs a daemon until its run ends. It forks, so call it before any thread starts.
 pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
+    if let Some(status) = check_build(&args) {
+        return status;
+    }
     let outcome = prepare_process().and_then(|keeper| block_on(runtime()?, member(keeper, args)));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,149 @@
+//! A byte stream to another daemon, and the means to notice that its node is cut off.
+//!
+//! Silence proves nothing, since a daemon may be stopped or starved. Only its kernel's silence
+//! does. A TCP timeout on the stream itself would also fire when a stopped daemon's buffers are
+//! full, so each stream has a second, idle connection that the kernels keep probing.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::libc;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
+
+/// Since Linux 6.15.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+const LONGEST_TCP_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+
+pub struct Wire {
+    pub reader: Box<dyn AsyncRead + Unpin>,
+    pub writer: Box<dyn AsyncWrite + Unpin>,
+    pub watch: Watch,
+}
+
+pub enum Watch {
+    Connection(TcpStream),
+    /// The stream is this daemon's ssh login, whose TCP connection has these ports.
+    Login {
+        local: u16,
+        remote: u16,
+    },
+    /// Whatever carries the stream will close it.
+    None,
+}
+
+impl Wire {
+    pub fn new(
+        reader: impl AsyncRead + Unpin + 'static,
+        writer: impl AsyncWrite + Unpin + 'static,
+        watch: Watch,
+    ) -> Self {
+        Self {
+            reader: Box::new(reader),
+            writer: Box::new(writer),
+            watch,
+        }
+    }
+
+    /// It has no watch yet.
+    pub fn tcp(stream: TcpStream, give_up_after: Duration) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_TCP_TIMEOUT))?;
+        limit_backoff(&stream, give_up_after);
+        let (reader, writer) = stream.into_split();
+        Ok(Self::new(reader, writer, Watch::None))
+    }
+}
+
+/// Makes the stream resume soon after a cut. Older kernels may take as long again as it lasted.
+#[allow(unsafe_code)]
+fn limit_backoff(stream: &TcpStream, give_up_after: Duration) {
+    // The kernel gives up after 15 unanswered window probes, which must outlast any allowed cut.
+    let milliseconds = (give_up_after / 12).as_millis().clamp(1000, 120_000) as libc::c_int;
+    // SAFETY: the socket is open, and the option's value is an int that outlives the call.
+    unsafe {
+        libc::setsockopt(
+            stream.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            TCP_RTO_MAX_MS,
+            (&raw const milliseconds).cast(),
+            size_of_val(&milliseconds) as libc::socklen_t,
+        );
+    }
+}
+
+fn probe_interval(give_up_after: Duration) -> Duration {
+    Duration::from_secs((give_up_after.as_secs() / 30).clamp(1, 60))
+}
+
+impl Watch {
+    pub fn connection(stream: TcpStream, give_up_after: Duration) -> io::Result<Self> {
+        let interval = probe_interval(give_up_after);
+        let probes = TcpKeepalive::new().with_time(interval);
+        // The last answer may be an interval older than the cut.
+        let timeout = give_up_after.saturating_add(interval);
+        let socket = SockRef::from(&stream);
+        socket.set_tcp_keepalive(&probes.with_interval(interval))?;
+        socket.set_tcp_user_timeout(Some(timeout.min(LONGEST_TCP_TIMEOUT)))?;
+        Ok(Self::Connection(stream))
+    }
+
+    pub fn login() -> Self {
+        let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
+        let mut ports = connection.split(' ').skip(1).step_by(2).map(str::parse);
+        match (ports.next(), ports.next()) {
+            (Some(Ok(remote)), Some(Ok(local))) => Self::Login { local, remote },
+            _ => Self::None,
+        }
+    }
+
+    /// Returns when the peer's node has been unreachable for `give_up_after`.
+    pub async fn lost(&mut self, give_up_after: Duration) {
+        match self {
+            Self::Connection(stream) => match stream.read_u8().await {
+                Err(error) if !is_closed(&error) => {}
+                // The stream's own end is on its way, behind its last bytes.
+                _ => sleep(give_up_after).await,
+            },
+            Self::Login { local, remote } => {
+                // sshd owns the connection, and the kernel has no event for onlookers.
+                let mut answered = Instant::now();
+                while answered.elapsed() < give_up_after {
+                    sleep(probe_interval(give_up_after).max(give_up_after / 6)).await;
+                    if !retransmits(*local, *remote).await {
+                        answered = Instant::now();
+                    }
+                }
+            }
+            Self::None => std::future::pending().await,
+        }
+    }
+}
+
+pub fn is_closed(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Whether what was sent on the connection with these ports, heartbeats at least, goes unanswered.
+async fn retransmits(local: u16, remote: u16) -> bool {
+    let reading = tokio::task::spawn_blocking(move || {
+        ["/proc/net/tcp", "/proc/net/tcp6"]
+            .into_iter()
+            .filter_map(|table| std::fs::read_to_string(table).ok())
+            .any(|table| shows_retransmits(&table, local, remote))
+    });
+    reading.await.unwrap_or(false)
+}
+
+fn shows_retransmits(table: &str, local: u16, remote: u16) -> bool {
+    let (local, remote) = (format!(":{local:04X}"), format!(":{remote:04X}"));
+    table.lines().any(|line| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        matches!(fields[..], [_, from, to, _, _, _, count, ..]
+            if from.ends_with(&local) && to.ends_with(&remote) && count != "00000000")
+    })
+}

@@ -1,0 +1,102 @@
+//! Starts one daemon through a remote shell: ssh, blaunch, qrsh or a stand-in.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use nix::sys::signal::Signal;
+use state_machine::{Ending, StarterNews};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Recruit;
+use super::command::{Commands, Source, display};
+use super::process::{Process, Streams, feed};
+use crate::tree::FAREWELL;
+use crate::tree::link::{Watch, Wire};
+use crate::tree::ticket::Announcement;
+
+/// A login's place among those under way. It is given up when the daemon announces itself.
+type Turn<'a> = Cell<Option<SemaphorePermit<'a>>>;
+
+pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Semaphore>) {
+    let turn = tokio::select! {
+        biased;
+        () = recruit.abandoned.cancelled() => return,
+        () = recruit.context.closing.cancelled() => return,
+        turn = turns.acquire() => Cell::new(turn.ok()),
+    };
+    let mut source = Source::Installed;
+    let news = loop {
+        let announced = Cell::new(false);
+        let ending = match log_in(&recruit, &commands, source, &turn, &announced).await {
+            Ok(ending) => ending,
+            Err(why) => break StarterNews::NotRun(why),
+        };
+        match commands.after(source, ending) {
+            Some(next) if !announced.get() => source = next,
+            _ => break StarterNews::Ended(ending),
+        }
+        recruit.say(super::SENDING);
+    };
+    if !recruit.abandoned.is_cancelled() {
+        recruit.context.take_channel(recruit.node);
+    }
+    recruit.tell(news);
+}
+
+async fn log_in(
+    recruit: &Recruit,
+    commands: &Commands,
+    source: Source,
+    turn: &Turn<'_>,
+    announced: &Cell<bool>,
+) -> Result<Ending, String> {
+    let words = commands.login(&recruit.host, source)?;
+    let (process, streams) = Process::spawn(&words, |_| (), &[Signal::SIGKILL])?;
+    if source == Source::Installed {
+        recruit.tell(StarterNews::Launched(display(&words)));
+    }
+    let Streams {
+        mut stdin,
+        mut stdout,
+        mut stderr,
+    } = streams;
+    let relaying = async {
+        while let Some(line) = stderr.next().await {
+            recruit.say(&line);
+        }
+    };
+    let listening = async {
+        let hearing = async {
+            loop {
+                let line = stdout.next().await?;
+                match Announcement::from_line(&line) {
+                    Some(announcement) => return Some(announcement),
+                    None => recruit.say(&line),
+                }
+            }
+        };
+        let ((), heard) = tokio::join!(feed(&mut stdin, source), hearing);
+        if let Some(announcement) = heard
+            && !recruit.abandoned.is_cancelled()
+        {
+            announced.set(true);
+            turn.take();
+            let channel = Wire::new(stdout.0, stdin, Watch::None);
+            recruit.context.keep_channel(recruit.node, channel);
+            recruit.tell(StarterNews::Announced(announcement.contact()));
+        }
+    };
+    let closed = async {
+        recruit.context.closing.cancelled().await;
+        if announced.get() {
+            tokio::time::sleep(FAREWELL).await;
+        }
+    };
+    let reading = async {
+        tokio::join!(relaying, listening);
+    };
+    let unwanted = async {
+        recruit.abandoned.run_until_cancelled(closed).await;
+    };
+    Ok(process.follow(reading, unwanted).await)
+}

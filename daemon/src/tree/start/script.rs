@@ -1,0 +1,169 @@
+//! The shell scripts that start a daemon on another host, and how they are quoted.
+//!
+//! A script is one line for `/bin/sh`, without `'` or `!`, so that it reads well once it is quoted
+//! for whatever shell the login has.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use crate::tree::ticket::{BUILD, CACHE, MISSING};
+use crate::{DAEMON_FLAG, StartSettings};
+
+/// Begins the lines on which a task of srun names its host, and gives its daemon's status.
+pub const TASK_HOST: &str = "rankrun-host ";
+pub const TASK_STATUS: &str = "rankrun-status ";
+
+/// It stands for srun's `--external-launcher`, which Slurm before 23.11 would reject as an option.
+/// The ranks must not inherit it, or their own srun would obey it.
+pub const EXTERNAL_LAUNCHER: &str = "SLURM_EXTERNAL_LAUNCHER";
+
+pub struct Script {
+    text: String,
+    /// `$0` and on.
+    parameters: Vec<OsString>,
+}
+
+impl Script {
+    /// Runs the first of these that exists: the prefix's rankrun, `program`, a cached copy.
+    pub fn installed(settings: &StartSettings, program: &OsStr, arguments: &str) -> Self {
+        if let Some(agent) = &settings.launch_agent {
+            return Self {
+                text: format!("{agent} {arguments}"),
+                parameters: Vec::new(),
+            };
+        }
+        let mut parameters: Vec<OsString> = prefixed(settings).into_iter().collect();
+        parameters.push(program.into());
+        // No quoting of a line break suits both sh and tcsh. The cache serves instead.
+        parameters.retain(|path| !path.as_bytes().contains(&b'\n'));
+        let paths = [r#""#, r#""$0" "#, r#""$0" "$1" "#][parameters.len()];
+        Self {
+            text: format!(
+                r#"for p in {paths}~/{CACHE}/{}; do [ -x "$p" ] && exec "$p" {arguments}; done; exit {MISSING}"#,
+                *BUILD
+            ),
+            parameters,
+        }
+    }
+
+    /// Takes rankrun from stdin, tries it, caches it and runs it. `ln` publishes the whole file or
+    /// nothing, and never replaces one that a node with the same home runs. Where the home is no
+    /// place for programs, it runs from a temporary file that is already unlinked.
+    pub fn sent(size: u64, arguments: &str) -> Self {
+        let build = &*BUILD;
+        let steps = [
+            r#"fail() { rm -f "$t"; echo "rankrun: $1" >&2; exit 1; }"#,
+            r#"new() { t=$(mktemp "$1/.rankrun-XXXXXX") && chmod 700 "$t" && [ -x "$t" ] || { rm -f "$t"; false; }; }"#,
+            &format!(r#"t=; d=~/{CACHE}; c="$d/{build}""#),
+            r#"{ (umask 077; mkdir -p "$d") && new "$d"; } 2>/dev/null || { c=; new "${TMPDIR:-/tmp}"; } || fail "neither $d nor ${TMPDIR:-/tmp} can hold a program""#,
+            r#"trap "fail interrupted" HUP INT TERM PIPE"#,
+            &format!(r#"head -c {size} >"$t" || fail "cannot write $t""#),
+            &format!(
+                r#"[ $(wc -c <"$t") -eq {size} ] || fail "rankrun could not be sent, as the remote shell did not pass it on stdin; install it on this host, or use --prefix""#
+            ),
+            &format!(
+                r#""$t" {DAEMON_FLAG} {build} || fail "the rankrun that was sent cannot run on this host ($(uname -sm)); it needs the same kind of processor, the C library and hwloc""#
+            ),
+            &format!(
+                r#"[ "$c" ] && {{ ln "$t" "$c" 2>/dev/null; cmp -s "$t" "$c" || mv -f "$t" "$c"; }} && rm -f "$t" && exec "$c" {arguments}"#
+            ),
+            &format!(r#"exec 9<"$t"; rm -f "$t"; exec /proc/self/fd/9 {arguments}"#),
+        ];
+        Self {
+            text: steps.join("; "),
+            parameters: Vec::new(),
+        }
+    }
+
+    /// Wraps it for srun, which tells neither a task's host nor its end. All goes to stdout, to
+    /// keep its order. Slurm kills what a task leaves behind, so `cat` makes the task last until
+    /// the keeper has cleaned up after a dead daemon.
+    pub fn for_task(self) -> Self {
+        Self {
+            text: format!(
+                r#"echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; trap : INT TERM; {{ trap : INT TERM; ({}); echo {TASK_STATUS}$?; }} 2>&1 | {{ trap "" INT TERM; exec cat; }}"#,
+                self.text
+            ),
+            ..self
+        }
+    }
+
+    pub fn words(self) -> Vec<OsString> {
+        let shell = ["/bin/sh".into(), "-c".into(), self.text.into()];
+        shell.into_iter().chain(self.parameters).collect()
+    }
+
+    /// As one line for a login shell.
+    pub fn line(self) -> OsString {
+        let mut line = OsString::from("exec ");
+        line.push(join(&self.words()));
+        line
+    }
+}
+
+pub fn prefixed(settings: &StartSettings) -> Option<OsString> {
+    let prefix = Path::new(settings.prefix.as_ref()?);
+    Some(prefix.join("bin/rankrun").into())
+}
+
+/// Quotes words alike for sh, bash, zsh, tcsh and fish.
+pub fn join(words: &[OsString]) -> OsString {
+    let words: Vec<Vec<u8>> = words.iter().map(|word| quote(word.as_bytes())).collect();
+    OsString::from_vec(words.join(&b' '))
+}
+
+fn quote(word: &[u8]) -> Vec<u8> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-,:@=".contains(byte);
+    // zsh expands a leading `=`.
+    if word.first().is_some_and(|first| *first != b'=') && word.iter().all(is_plain) {
+        return word.into();
+    }
+    let mut quoted = vec![b'\''];
+    for &byte in word {
+        match byte {
+            // Within quotes, tcsh still expands `!`, and fish `\`.
+            b'\'' | b'!' | b'\\' => quoted.extend([b'\'', b'\\', byte, b'\'']),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'\'');
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn any_path_reaches_the_script_unchanged_through_every_shell() {
+        let path = b"=/a b/it's/!x/$HOME/`id`/\\n/\"*?[a]{b,c}~#;&|<>()\t\xc3\xa9";
+        for shell in ["sh", "bash", "zsh", "tcsh"] {
+            let script = Script {
+                text: r#"printf %s "$0""#.into(),
+                parameters: vec![OsString::from_vec(path.into())],
+            };
+            let run = Command::new(shell).arg("-c").arg(script.line()).output();
+            let output = run.unwrap_or_else(|error| panic!("{shell}: {error}"));
+            assert_eq!(output.stdout, path, "{shell}: {output:?}");
+        }
+    }
+
+    #[test]
+    fn a_path_with_a_line_break_is_left_to_the_cache() {
+        let script = Script::installed(&StartSettings::default(), "/a\nb".as_ref(), "--daemon");
+        assert!(!script.line().as_bytes().contains(&b'\n'));
+    }
+
+    #[test]
+    fn the_prefix_comes_before_the_launchers_own_path() {
+        let settings = StartSettings {
+            prefix: Some("/opt/r".into()),
+            ..StartSettings::default()
+        };
+        let words = Script::installed(&settings, "/bin/own".as_ref(), "--daemon").words();
+        assert_eq!(words[3..], ["/opt/r/bin/rankrun", "/bin/own"]);
+    }
+}
