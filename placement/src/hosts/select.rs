@@ -258,6 +258,15 @@ impl<'a> Directory<'a> {
 type Mention = (usize, Slots, Option<u32>);
 
 impl Selected {
+    /// Whether the two go through the same hosts in the same order.
+    pub fn has_same_order(&self, other: &Self) -> bool {
+        let node = |target: &Target| target.node;
+        self.targets
+            .iter()
+            .map(node)
+            .eq(other.targets.iter().map(node))
+    }
+
     pub fn retain(&mut self, keep: impl Fn(usize) -> bool) {
         self.targets.retain(|target| keep(target.node));
         self.lines.retain(|(target, _)| keep(target.node));

@@ -14,7 +14,8 @@ pub struct HostSelection {
     pub(super) excluded: Vec<String>,
     /// The hostfile that the entries select from.
     pub(super) hostfile: Option<Box<HostSelection>>,
-    pub(super) from_file: bool,
+    /// Its slots are for all programs that have it, as a hostfile's are.
+    pub(super) shared: bool,
     pub(super) hydra: bool,
 }
 
@@ -100,7 +101,7 @@ impl HostSelection {
     pub fn extend(&mut self, other: Self) {
         self.entries.extend(other.entries);
         self.excluded.extend(other.excluded);
-        self.from_file |= other.from_file;
+        self.shared |= other.shared;
         self.hydra |= other.hydra;
         if let Some(hostfile) = other.hostfile {
             self.hostfile.get_or_insert_default().extend(*hostfile);
@@ -115,6 +116,12 @@ impl HostSelection {
         if !hostfile.is_empty() {
             self.hostfile.get_or_insert_default().extend(hostfile);
         }
+        self
+    }
+
+    /// Marks a list that was written once for several programs, so that its slots count once.
+    pub fn shared(mut self) -> Self {
+        self.shared = !self.is_empty();
         self
     }
 
@@ -219,7 +226,7 @@ impl HostSelection {
 
     /// Whether its slots are the program's own, and not shared with the job's other programs.
     pub(crate) fn adds_up(&self) -> bool {
-        !self.from_file && !self.hydra && self.hostfile.is_none()
+        !self.shared && !self.hydra && self.hostfile.is_none()
     }
 
     pub(crate) fn is_hydra(&self) -> bool {

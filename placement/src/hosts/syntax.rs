@@ -72,7 +72,7 @@ impl HostSelection {
     pub fn from_file(name: &str, text: &str) -> Result<Self, HostError> {
         let mut reader = Reader::default();
         read_lines(name, text, |line, number| reader.add_line(line, number))?;
-        reader.selection.from_file = !reader.selection.is_empty();
+        reader.selection.shared = !reader.selection.is_empty();
         Ok(reader.selection)
     }
 }

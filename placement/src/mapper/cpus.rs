@@ -79,7 +79,7 @@ impl<'a> Cpus<'a> {
             let units = start..start + group.len();
             cpus.groups.push(Group {
                 next: start,
-                room: cpus.room_among(group),
+                room: cpus.room_among(group, true),
                 units,
             });
             start += group.len();
@@ -90,8 +90,8 @@ impl<'a> Cpus<'a> {
         Ok(cpus)
     }
 
-    fn room_among(&self, units: &[&CpuSet]) -> usize {
-        if self.binding.overload && units.len() >= self.width {
+    fn room_among(&self, units: &[&CpuSet], may_overload: bool) -> usize {
+        if may_overload && self.binding.overload && units.len() >= self.width {
             return u32::MAX as usize;
         }
         units
@@ -102,11 +102,15 @@ impl<'a> Cpus<'a> {
     }
 
     /// How many ranks can be bound. Ask before claiming any.
-    pub fn room(&self) -> u32 {
+    pub fn room(&self, may_overload: bool) -> u32 {
+        let in_group = |group: &Group| match self.binding.overload {
+            true => self.room_among(&self.units[group.units.clone()], may_overload),
+            false => group.room,
+        };
         let room = match self.pattern {
             Some(count) => count * self.groups.len(),
-            None if self.by_object => self.groups.iter().map(|group| group.room).sum(),
-            None => self.room_among(&self.units),
+            None if self.by_object => self.groups.iter().map(in_group).sum(),
+            None => self.room_among(&self.units, may_overload),
         };
         room.try_into().unwrap_or(u32::MAX)
     }

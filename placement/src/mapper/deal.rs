@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 
 use super::Job;
+use super::limits::{Pass, Slots, limit, names, passes, shortage};
 use super::rules::{Deal, Rules};
 use super::seat::{Room, Seat};
-use crate::error::some_names;
 use crate::hosts::{Selected, Target};
 use crate::{MAX_RANKS, MapError, Rankfile};
 
@@ -18,24 +18,8 @@ pub struct Bookmark {
     pub position: usize,
     /// The ranks it has had in this turn.
     pub had: u32,
-    /// No earlier one of [`Dealer::passes`] has room left.
+    /// No earlier one of the [`passes`] has room left.
     pub pass: usize,
-}
-
-/// One walk over the hosts, and the limits it keeps to. Each pass is more generous than the last.
-#[derive(Clone, Copy)]
-struct Pass {
-    slots: Slots,
-    within_cpus: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Slots {
-    Asked,
-    Allowed,
-    /// Beyond the slots, but only on hosts where no other job runs.
-    Unshared,
-    Beyond,
 }
 
 pub struct Dealer<'a, 'b> {
@@ -110,7 +94,7 @@ impl<'a, 'b> Dealer<'a, 'b> {
                 let rooms = self.seats.iter().map(|seat| {
                     let by_cpus = by_cpus || (seat.must_bind && seat.is_shared);
                     seat.room.asked.min(seat.room.gpus).min(if by_cpus {
-                        seat.room.cpus
+                        seat.room.preferred_cpus
                     } else {
                         u32::MAX
                     })
@@ -164,35 +148,9 @@ impl<'a, 'b> Dealer<'a, 'b> {
         self.dealt.push((seat, ranks));
     }
 
-    fn passes(&self) -> Vec<Pass> {
-        let rules = self.rules;
-        let mut slots = match rules.deal {
-            // These spread ranks evenly, which slots would only disturb.
-            Deal::OneEach | Deal::Pattern(_) if rules.oversubscribe || rules.ignores_slots => {
-                vec![Slots::Unshared]
-            }
-            Deal::Pattern(_) => vec![Slots::Allowed],
-            _ if rules.ignores_slots => vec![Slots::Asked, Slots::Allowed, Slots::Unshared],
-            _ => vec![Slots::Asked, Slots::Allowed],
-        };
-        slots.extend(rules.oversubscribe.then_some(Slots::Beyond));
-        let cpus: &[bool] = if rules.spills() {
-            &[true, false]
-        } else {
-            &[false]
-        };
-        slots
-            .into_iter()
-            .flat_map(|slots| {
-                cpus.iter()
-                    .map(move |&within_cpus| Pass { slots, within_cpus })
-            })
-            .collect()
-    }
-
     fn share_out(&mut self) -> Result<(), MapError> {
         let (count, start) = (self.left, self.bookmark);
-        let passes = self.passes();
+        let passes = passes(self.rules);
         for (index, &pass) in passes.iter().enumerate().skip(start.pass) {
             self.bookmark.pass = index;
             let first = match pass.slots {
@@ -202,16 +160,22 @@ impl<'a, 'b> Dealer<'a, 'b> {
             self.walk(pass, first, start.had)?;
             if self.left == 0 {
                 // A pattern or a list's own slots are granted afresh to each program.
-                if self.rules.own_slots && self.selected.targets[0].asked < u32::MAX
-                    || matches!(self.rules.deal, Deal::Pattern(_))
-                {
+                let has_own_slots =
+                    self.rules.own_slots && self.selected.targets[0].asked < u32::MAX;
+                if has_own_slots || matches!(self.rules.deal, Deal::Pattern(_)) {
                     self.bookmark.pass = 0;
                 }
                 return Ok(());
             }
         }
         let slots = passes.last().map_or(Slots::Allowed, |pass| pass.slots);
-        Err(self.shortage(&self.seats, count, slots))
+        Err(shortage(
+            self.rules,
+            &self.seats,
+            count,
+            count - self.left,
+            slots,
+        ))
     }
 
     /// The position of the host that other jobs oversubscribe least.
@@ -269,9 +233,9 @@ impl<'a, 'b> Dealer<'a, 'b> {
                 }
                 share
             }
-            _ if matches!(pass.slots, Slots::Unshared | Slots::Beyond) => 1,
-            Deal::OneEach => 1,
             Deal::Span => seat.open_objects(self.rules),
+            Deal::OneEach => 1,
+            _ if matches!(pass.slots, Slots::Unshared | Slots::Beyond) => 1,
             _ => u32::MAX,
         };
         let ranks = share.min(room).min(self.left);
@@ -377,110 +341,14 @@ impl<'a, 'b> Dealer<'a, 'b> {
                     },
                 )
         }) {
-            Some(seat) => Err(self.shortage(std::slice::from_ref(seat), seat.ranks, slots)),
+            Some(seat) => Err(shortage(
+                self.rules,
+                std::slice::from_ref(seat),
+                seat.ranks,
+                seat.ranks,
+                slots,
+            )),
             None => Ok(()),
         }
     }
-
-    /// Names the limit that keeps `ranks` from fitting on `seats`.
-    fn shortage(&self, seats: &[Seat], ranks: u32, slots: Slots) -> MapError {
-        let Rules {
-            width,
-            unit,
-            policy,
-            ..
-        } = *self.rules;
-        let hosts = names(seats);
-        // Each limit is applied on top of those before it, so that the figure given is what would fit.
-        let sum = |room: &dyn Fn(&Seat) -> u32| {
-            seats.iter().map(|seat| u64::from(room(seat))).sum::<u64>()
-        };
-        let by_pattern = sum(&|seat| seat.room.pattern);
-        let by_slots = sum(&|seat| seat.room.pattern.min(free_slots(seat, slots)));
-        let by_gpus = sum(&|seat| {
-            seat.room
-                .pattern
-                .min(free_slots(seat, slots))
-                .min(seat.room.gpus)
-        });
-        let by_cpus = sum(&|seat| {
-            limit(
-                seat,
-                Pass {
-                    slots,
-                    within_cpus: false,
-                },
-            )
-        });
-        let wanted = u64::from(ranks);
-        if by_pattern < wanted {
-            MapError::Pattern {
-                ranks,
-                room: by_pattern,
-                hosts,
-            }
-        } else if by_slots < wanted
-            && slots != Slots::Allowed
-            && !seats.iter().any(|seat| seat.is_shared)
-        {
-            MapError::MaxSlots {
-                ranks,
-                slots: by_slots,
-                hosts,
-            }
-        } else if by_slots < wanted {
-            MapError::Slots {
-                ranks,
-                slots: by_slots,
-                hosts,
-            }
-        } else if by_gpus < wanted {
-            MapError::Gpus {
-                ranks,
-                each: policy.gpus_per_rank,
-                room: by_gpus,
-                hosts,
-            }
-        } else if by_cpus < by_gpus {
-            MapError::Cpus {
-                ranks,
-                width,
-                unit,
-                room: by_cpus.min((ranks - self.left).into()),
-                hosts,
-            }
-        } else {
-            MapError::Pattern {
-                ranks,
-                room: (ranks - self.left).into(),
-                hosts,
-            }
-        }
-    }
-}
-
-fn free_slots(seat: &Seat, slots: Slots) -> u32 {
-    match slots {
-        Slots::Asked => seat.room.asked,
-        Slots::Allowed => seat.room.allowed,
-        Slots::Unshared if seat.is_shared => seat.room.allowed,
-        Slots::Unshared | Slots::Beyond => seat.room.oversubscribed,
-    }
-}
-
-/// The most ranks that a seat may have by the end of a pass.
-fn limit(seat: &Seat, pass: Pass) -> u32 {
-    let cpus = if pass.within_cpus || seat.must_bind {
-        seat.room.cpus
-    } else {
-        u32::MAX
-    };
-    free_slots(seat, pass.slots)
-        .min(cpus)
-        .min(seat.room.gpus)
-        .min(seat.room.pattern)
-}
-
-fn names(seats: &[Seat]) -> String {
-    some_names(seats.iter().map(|seat| seat.node.host.name.as_str()))
 }

@@ -4,6 +4,8 @@
 mod cpus;
 mod deal;
 mod gpus;
+mod limits;
+mod program;
 mod ranking;
 mod rules;
 mod seat;
@@ -12,8 +14,9 @@ mod wanted;
 pub use wanted::wanted;
 
 use crate::hosts::{Directory, Selected};
-use crate::{CpuSet, MAX_RANKS, Map, MapError, Node, Object, Placed, Request, Share};
+use crate::{CpuSet, Map, MapError, Node, Object, Placed, Request, Share};
 use deal::{Bookmark, Dealer};
+use program::{Program, least_size, programs};
 use rules::Rules;
 
 /// Places the programs of one job on `nodes`, beside the jobs that already run there.
@@ -100,40 +103,50 @@ impl<'a> Job<'a> {
         let mut sizes = Vec::with_capacity(requests.len());
         let mut selected = Selected::default();
         let mut bookmark = Bookmark::default();
-        let mut previous: Option<&Request> = None;
-        for request in requests {
-            let rules = Rules::new(request)?;
-            match previous.filter(|previous| same_hosts(previous, request)) {
-                None => (selected, bookmark) = (self.select(request, &rules)?, Bookmark::default()),
-                Some(previous) if previous.policy.mapping != request.policy.mapping => {
+        let mut previous: Option<Program> = None;
+        for program in programs(requests) {
+            let rules = Rules::new(program.policy, program.hosts)?;
+            if previous.is_none_or(|previous| !previous.has_same_hosts(program)) {
+                let earlier = std::mem::replace(&mut selected, self.select(program, &rules)?);
+                bookmark = if earlier.has_same_order(&selected) {
+                    Bookmark {
+                        pass: 0,
+                        ..bookmark
+                    }
+                } else {
+                    Bookmark::default()
+                };
+            }
+            match previous.map(|previous| previous.policy) {
+                Some(policy) if policy.mapping != program.policy.mapping => {
                     bookmark = Bookmark::default()
                 }
-                Some(previous) if previous.policy != request.policy => bookmark.pass = 0,
-                Some(_) => {}
+                Some(policy) if policy != program.policy => bookmark.pass = 0,
+                _ => {}
             }
-            later -= count(request).unwrap_or(1);
+            later -= program.count.unwrap_or(1);
             sizes.push(self.place_program(
-                count(request),
+                program.count,
                 &rules,
                 &selected,
                 &mut bookmark,
                 later,
             )?);
-            previous = Some(request);
+            previous = Some(program);
         }
         Ok(self.finish(sizes))
     }
 
-    fn select(&mut self, request: &Request, rules: &Rules) -> Result<Selected, MapError> {
+    fn select(&mut self, program: Program, rules: &Rules) -> Result<Selected, MapError> {
         let is_lost = |node: usize| self.nodes[node].host.max_slots == Some(0);
         let is_barred =
-            |node: usize| is_lost(node) || (request.policy.no_local && self.nodes[node].is_local);
+            |node: usize| is_lost(node) || (program.policy.no_local && self.nodes[node].is_local);
         let is_empty = |node: usize| {
             !is_barred(node)
                 && self.others.slots(&self.nodes[node]) == 0
                 && self.holdings[node].ranks.is_empty()
         };
-        let mut selected = self.directory.select(&request.hosts, &is_empty)?;
+        let mut selected = self.directory.select(program.hosts, &is_empty)?;
         selected.retain(|node| !is_barred(node));
         if selected.targets.is_empty() {
             return Err(MapError::NoHosts);
@@ -228,26 +241,4 @@ impl<'a> Job<'a> {
             shares: shares.collect(),
         }
     }
-}
-
-/// `-n 0` is the same as no `-n`.
-fn count(request: &Request) -> Option<u32> {
-    request.count.filter(|&count| count > 0)
-}
-
-/// The fewest ranks that the job can have.
-fn least_size(requests: &[Request]) -> Result<u32, MapError> {
-    match requests
-        .iter()
-        .map(|request| u64::from(count(request).unwrap_or(1)))
-        .sum::<u64>()
-    {
-        0 => Err(MapError::NoProgram),
-        size if size > MAX_RANKS.into() => Err(MapError::TooManyRanks(size)),
-        size => Ok(size as u32),
-    }
-}
-
-fn same_hosts(a: &Request, b: &Request) -> bool {
-    a.hosts == b.hosts && a.policy.no_local == b.policy.no_local && !a.hosts.wants_empty_hosts()
 }

@@ -1,6 +1,8 @@
 //! A request with every default filled in: the one place that knows which option implies which.
 
-use crate::{BindTo, DefaultSlots, MapError, Mapping, Object, Policy, RankBy, Rankfile, Request};
+use crate::{
+    BindTo, DefaultSlots, HostSelection, MapError, Mapping, Object, Policy, RankBy, Rankfile,
+};
 
 pub struct Rules<'a> {
     pub policy: &'a Policy,
@@ -63,10 +65,9 @@ pub enum Extent {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(request: &'a Request) -> Result<Self, MapError> {
-        let policy = &request.policy;
-        let deal = deal(request)?;
-        let hydra = request.hosts.is_hydra() || matches!(deal, Deal::Turns(_));
+    pub fn new(policy: &'a Policy, hosts: &HostSelection) -> Result<Self, MapError> {
+        let deal = deal(policy, hosts)?;
+        let hydra = hosts.is_hydra() || matches!(deal, Deal::Turns(_));
         let bound = policy.bind_to.and_then(|bind| bind.object);
         let threads = policy.hwthreads == Some(true)
             || [named_object(policy), bound].contains(&Some(Object::HwThread));
@@ -87,7 +88,7 @@ impl<'a> Rules<'a> {
             default_slots: policy.default_slots.unwrap_or(DefaultSlots::Each(cpu)),
             oversubscribe: policy.oversubscribe == Some(true),
             ignores_slots: hydra && policy.oversubscribe.is_none(),
-            own_slots: request.hosts.adds_up(),
+            own_slots: hosts.adds_up(),
         };
         rules.object = rules.object();
         if rules.deal == Deal::Fill && policy.span && rules.object.is_some() {
@@ -168,7 +169,7 @@ impl<'a> Rules<'a> {
     /// Whether ranks move on to the next host once the cpus are used up, although slots are left.
     pub fn spills(&self) -> bool {
         self.binding.is_some()
-            && self.object.is_some()
+            && (self.object.is_some() || self.width > 1)
             && matches!(self.deal, Deal::Fill | Deal::Span)
     }
 
@@ -181,12 +182,12 @@ impl<'a> Rules<'a> {
     }
 }
 
-fn deal(request: &Request) -> Result<Deal<'_>, MapError> {
-    if let Some(rankfile) = &request.policy.rankfile {
+fn deal<'a>(policy: &'a Policy, hosts: &HostSelection) -> Result<Deal<'a>, MapError> {
+    if let Some(rankfile) = &policy.rankfile {
         return Ok(Deal::Rankfile(rankfile));
     }
-    Ok(match request.policy.mapping {
-        None if request.hosts.is_hydra() => Deal::Turns(None),
+    Ok(match policy.mapping {
+        None if hosts.is_hydra() => Deal::Turns(None),
         None | Some(Mapping::Slot | Mapping::Object(_)) => Deal::Fill,
         Some(Mapping::Node) => Deal::OneEach,
         Some(Mapping::PerResource { count, .. }) => Deal::Pattern(count.max(1)),

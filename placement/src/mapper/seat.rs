@@ -15,6 +15,8 @@ pub struct Room {
     pub allowed: u32,
     pub oversubscribed: u32,
     pub cpus: u32,
+    /// The same, except that ranks of several cpus would sooner go elsewhere than overload them.
+    pub preferred_cpus: u32,
     pub gpus: u32,
     pub pattern: u32,
 }
@@ -90,6 +92,10 @@ impl<'a> Seat<'a> {
         let gpus = Gpus::new(&node.topology, rules.policy.gpus_per_rank, |gpu| {
             holding.gpus.contains(&gpu) || (respects && node.used.holds_gpu(gpu))
         });
+        let room = |may_overload| {
+            cpus.as_ref()
+                .map_or(u32::MAX, |cpus| cpus.room(may_overload))
+        };
         // Unbound ranks would run on other jobs' cores. Only slots beyond the cpus invite that.
         let waits = !held.is_empty() && slots <= units && !rules.policy.spawned;
         Ok(Self {
@@ -99,7 +105,8 @@ impl<'a> Seat<'a> {
                 asked,
                 allowed: target.allowed.saturating_sub(spent).min(free),
                 oversubscribed,
-                cpus: cpus.as_ref().map_or(u32::MAX, Cpus::room),
+                cpus: room(true),
+                preferred_cpus: room(rules.width == 1),
                 gpus: gpus.room(),
                 pattern: match rules.deal {
                     Deal::Pattern(count) => {

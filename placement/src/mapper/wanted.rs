@@ -1,7 +1,7 @@
 //! Which hosts need a daemon before a job can be mapped.
 
+use super::program::{Program, least_size, programs};
 use super::rules::{Deal, Rules};
-use super::{count, least_size, same_hosts};
 use crate::hosts::{Directory, Target};
 use crate::{Host, MAX_RANKS_PER_NODE, MapError, Request};
 
@@ -14,26 +14,26 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
     }
     let directory = Directory::new(hosts.iter().map(|host| host.name.as_str()));
     let mut wanted = vec![false; hosts.len()];
-    let mut previous: Option<&Request> = None;
-    for request in requests {
-        let rules = Rules::new(request)?;
-        if let Some(rankfile) = &request.policy.rankfile
-            && previous.is_none_or(|previous| previous.policy.rankfile != request.policy.rankfile)
+    let mut previous: Option<Program> = None;
+    for program in programs(requests) {
+        let rules = Rules::new(program.policy, program.hosts)?;
+        if let Some(rankfile) = &program.policy.rankfile
+            && previous.is_none_or(|previous| previous.policy.rankfile != program.policy.rankfile)
         {
             for host in rankfile.targets() {
                 wanted[directory.find(host)?] = true;
             }
         }
         if previous
-            .replace(request)
-            .is_some_and(|previous| same_hosts(previous, request))
+            .replace(program)
+            .is_some_and(|previous| previous.has_same_hosts(program))
         {
             continue;
         }
-        let mut targets = directory.select(&request.hosts, &|_| true)?.targets;
-        if request.hosts.wants_empty_hosts() {
+        let mut targets = directory.select(program.hosts, &|_| true)?.targets;
+        if program.hosts.wants_empty_hosts() {
             wanted.fill(true);
-        } else if let ([_], Some(count)) = (requests, count(request)) {
+        } else if let ([_], Some(count)) = (requests, program.count) {
             targets.truncate(enough(count, &rules, &targets, hosts).unwrap_or(usize::MAX));
         }
         targets.iter().for_each(|target| wanted[target.node] = true);

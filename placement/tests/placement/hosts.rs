@@ -100,6 +100,18 @@ fn a_list_counts_one_slot_for_each_bare_name() {
 }
 
 #[test]
+fn a_list_shared_by_two_programs_counts_once() {
+    let request = Request {
+        hosts: HostSelection::from_list("a:2").unwrap().shared(),
+        ..Request::default()
+    };
+    assert_eq!(
+        listed(&pool(&[request.clone(), request], None, &local()).unwrap()),
+        "a:2"
+    );
+}
+
+#[test]
 fn a_list_selects_from_the_hostfile() {
     check(
         EIGHT,

@@ -79,6 +79,8 @@ fn wide_ranks_keep_to_one_package_while_they_can() {
             "-n 3 --map-by slot:PE=2 => head:0-1 head:3-4 head:2,5",
             "-n 2 --map-by slot:PE=2 --bind-to package => !contradicts --bind-to package",
             "-n 2 --map-by slot:PE=2 --bind-to none => !contradicts --bind-to none",
+            "-H a:6,b:6 -n 2 --map-by :PE=4 --bind-to core:overload-allowed => a:0-3 b:0-3",
+            "--map-by :PE=3 --bind-to core:overload-allowed => head:0-2 head:3-5",
             "--map-by ppr:2:package:PE=2 => !not enough cpus",
         ],
     );
@@ -124,6 +126,9 @@ fn each_program_goes_on_where_the_last_stopped() {
             "--hostfile a_slots=2 -n 2 : --hostfile a_slots=2 -n 1 => !not enough slots",
             "--hostfile a|b -n 1 --bynode : --hostfile a|b -n 1 --bynode => a:0 b:0",
             "--hostfile a|b -N 2 -n 1 --bind-to core : --hostfile a|b -N 2 -n 3 --bind-to core => a:0 a:1 b:0 b:1",
+            "--hostfile a|b -n 1 --bynode : -n 1 --bynode => a:0 b:0",
+            "-hosts a:2,b -n 1 : -n 3 => a:- a:- b:- a:-",
+            "--hostfile b|a|b --map-by seq -n 1 : --map-by seq -n 1 => b:0 a:0",
             "-n 1 --cpus-per-proc 3 : -n 2 => head:0-2 head:3 head:4",
             "-H a:9 -n 8 : -n 1 => a:- a:- a:- a:- a:- a:- a:- a:- a:-",
             "-H a:2,b:2,c:2 -n 1 : -H +e:1 -n 2 => a:0 b:0 b:1",
