@@ -5,4 +5,6 @@
 #[macro_use]
 pub mod harness;
 
+mod mpi;
+mod node;
 mod processes;

@@ -25,7 +25,7 @@ async fn with_head(test: impl AsyncFnOnce(Fixture)) {
     let run = async {
         let scratch = TempDir::new().unwrap();
         let root = scratch.path().canonicalize().unwrap().join("r".repeat(200));
-        let directory = root.join("rankrun.test");
+        let directory = root.join(crate::local::directory_prefix() + "test");
         fs::create_dir_all(&directory).unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o700)).unwrap();
         let (events, inbox) = unbounded_channel();

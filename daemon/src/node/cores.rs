@@ -59,33 +59,35 @@ fn settle<Claim>(
     movable: bool,
     attempt: impl FnMut(&CpuSet) -> Option<Claim>,
 ) -> Vec<Claim> {
-    let cores = match topology.objects(Object::Core) {
-        [] => topology.objects(Object::HwThread),
-        cores => cores,
-    };
+    let cores = topology.objects(Object::Core);
     let mut ledger = Ledger {
         cores,
         attempt,
         tried: HashMap::new(),
     };
-    let mut pinned: Vec<_> = bindings.iter_mut().flatten().collect();
-    pinned.retain(|cpus| !floats(topology, cores, cpus));
-    let mut held = (pinned.iter()).fold(CpuSet::default(), |all, cpus| all.union(cpus));
-    pinned.retain(|cpus| !ledger.take(cpus));
+    let is_pinned = |cpus: &CpuSet| !floats(topology, cores, cpus);
+    let all_pinned = |bindings: &[Option<CpuSet>]| {
+        let pinned = bindings.iter().flatten().filter(|cpus| is_pinned(cpus));
+        pinned.fold(CpuSet::default(), |all, cpus| all.union(cpus))
+    };
+    let mut planned = all_pinned(bindings);
+    let mut contested: Vec<_> = bindings.iter_mut().flatten().collect();
+    contested.retain(|cpus| is_pinned(cpus) && !ledger.take(cpus));
 
     // Ranks that were to share a binding move together.
     let mut moves = HashMap::new();
-    for cpus in pinned.into_iter().filter(|_| movable) {
+    for cpus in contested.into_iter().filter(|_| movable) {
         let moved = moves.entry(cpus.clone()).or_insert_with(|| {
             let mut places = alternatives(cores, cpus);
-            let place = places.find(|place| !place.intersects(&held) && ledger.take(place))?;
-            held = held.union(&place);
+            let place = places.find(|place| !place.intersects(&planned) && ledger.take(place))?;
+            planned = planned.union(&place);
             Some(place)
         });
         if let Some(place) = moved {
             *cpus = place.clone();
         }
     }
+    let held = all_pinned(bindings);
     let used = (ledger.tried.into_iter()).filter(|(index, _)| cores[*index].intersects(&held));
     used.filter_map(|(_, claim)| claim).collect()
 }
