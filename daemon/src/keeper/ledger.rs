@@ -20,7 +20,7 @@ use state_machine::{Ending, JobId, ProcId, Rank, Signal, SpawnBatch};
 use super::out_of_memory::KillCounter;
 use super::processes;
 use super::protocol::Report;
-use super::strays::{Claim, Strays};
+use super::strays::{Claim, Strays, Sweep};
 
 /// How long killed processes may take to go. One that waits for a dead file server never does.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -190,21 +190,22 @@ impl Ledger {
         if !self.jobs.values().any(is_over) {
             return None;
         }
-        let haunted = if childless {
-            HashSet::new()
+        let sweep = if childless {
+            Sweep::default()
         } else {
             self.strays.sweep(&self.orphans(), &claims(&self.jobs))
         };
         let now = Instant::now();
         self.jobs.retain(|id, job| {
-            let gone = job.ranks.is_empty() && !haunted.contains(id);
+            let gone = job.ranks.is_empty() && !sweep.haunted.contains(id);
             let cleared = gone || job.give_up_at.is_some_and(|limit| limit <= now);
             if cleared {
                 let _ = Report::Cleared(*id).send(&self.reports, &[]);
             }
             !cleared
         });
-        self.jobs.values().filter_map(|job| job.give_up_at).min()
+        let limits = self.jobs.values().filter_map(|job| job.give_up_at);
+        limits.chain(sweep.again_at).min()
     }
 
     /// The keeper's children that are no ranks.

@@ -22,6 +22,10 @@ impl Environment {
         Self(fs::read(format!("/proc/{pid}/environ")).unwrap_or_default())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn has(&self, entry: &OsStr) -> bool {
         !entry.is_empty() && (self.0.split(|byte| *byte == 0)).any(|it| it == entry.as_bytes())
     }

@@ -5,12 +5,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
 use state_machine::{JobId, Rank};
 
 use super::processes;
+
+/// Nothing announces the end of another process's `exec`.
+const SECOND_LOOK: Duration = Duration::from_millis(5);
+const LONGEST_EXEC: Duration = Duration::from_millis(250);
 
 /// What tells a job's strays from others.
 pub(super) struct Claim<'a> {
@@ -25,7 +30,18 @@ pub(super) struct Claim<'a> {
 enum Owner {
     Job(JobId),
     /// It shed both its environment and its process group. No later job than this can own it.
-    AnyUpTo(u64),
+    AnyUpTo {
+        sequence: u64,
+        /// Since when its environment has read as empty, as any does during `exec` and `exit`.
+        blank_since: Option<Instant>,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    /// The jobs that cannot be called clear yet.
+    pub haunted: HashSet<JobId>,
+    pub again_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -38,22 +54,25 @@ impl Strays {
         self.owners.remove(&pid);
     }
 
-    /// Kills each stray whose possible owners are all being cleared. Returns the jobs that cannot
-    /// be called clear yet.
-    pub fn sweep(&mut self, strays: &[Pid], claims: &[Claim]) -> HashSet<JobId> {
-        let mut haunted = HashSet::new();
+    /// Kills each stray whose possible owners are all being cleared.
+    pub fn sweep(&mut self, strays: &[Pid], claims: &[Claim]) -> Sweep {
+        let mut sweep = Sweep::default();
+        let now = Instant::now();
         for &pid in strays {
             let owner = self.owner(pid, claims);
             let suspects = claims.iter().filter(|claim| owner.may_be(claim));
-            if suspects.clone().all(|claim| claim.clearing) {
-                if condemn(pid) {
-                    haunted.extend(suspects.map(|claim| claim.job));
-                }
-            } else {
-                haunted.extend(suspects.filter(|it| !it.clearing).map(|claim| claim.job));
+            let due = suspects.clone().all(|claim| claim.clearing);
+            if due && !condemn(pid) {
+                continue;
             }
+            let in_doubt = !due && owner.is_in_doubt(now);
+            if in_doubt {
+                sweep.again_at = Some(now + SECOND_LOOK);
+            }
+            let waiting = suspects.filter(|claim| due || in_doubt || !claim.clearing);
+            sweep.haunted.extend(waiting.map(|claim| claim.job));
         }
-        haunted
+        sweep
     }
 
     /// The process groups that the job's strays are in.
@@ -68,17 +87,18 @@ impl Strays {
         if let Some(owner @ Owner::Job(_)) = known {
             return owner;
         }
-        // An unknown one is looked at again: the environment reads as empty during an `exec`.
         let environment = processes::Environment::of(pid);
         let group = getpgid(Some(pid)).ok();
         let in_group =
             |claim: &&Claim| group.is_some_and(|group| claim.groups.contains_key(&group));
-        let newest = claims.iter().map(|claim| claim.sequence).max();
         let owner = (claims.iter().find(|claim| environment.has(claim.mark)))
             .or_else(|| claims.iter().rev().find(in_group))
             .map(|claim| Owner::Job(claim.job))
             .or(known)
-            .unwrap_or(Owner::AnyUpTo(newest.unwrap_or_default()));
+            .unwrap_or_else(|| Owner::AnyUpTo {
+                sequence: claims.iter().map(|it| it.sequence).max().unwrap_or(0),
+                blank_since: environment.is_empty().then(Instant::now),
+            });
         self.owners.insert(pid, owner);
         owner
     }
@@ -88,8 +108,12 @@ impl Owner {
     fn may_be(self, claim: &Claim) -> bool {
         match self {
             Self::Job(job) => claim.job == job,
-            Self::AnyUpTo(sequence) => claim.sequence <= sequence,
+            Self::AnyUpTo { sequence, .. } => claim.sequence <= sequence,
         }
+    }
+
+    fn is_in_doubt(self, now: Instant) -> bool {
+        matches!(self, Self::AnyUpTo { blank_since: Some(since), .. } if now < since + LONGEST_EXEC)
     }
 }
 
@@ -104,4 +128,82 @@ fn condemn(pid: Pid) -> bool {
         let _ = killpg(group, SIGKILL);
     }
     kill(pid, SIGKILL).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::unix::process::CommandExt;
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+
+    /// A `cat` that leads a process group, and ends when it is dropped.
+    struct Stray(Child);
+
+    impl Stray {
+        fn with(environment: &[(&str, &str)]) -> Self {
+            let mut command = Command::new("/bin/cat");
+            command.env_clear().envs(environment.iter().copied());
+            command.stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut stray = Self(command.process_group(0).spawn().unwrap());
+            assert!(stray.is_alive());
+            stray
+        }
+
+        fn pid(&self) -> Pid {
+            Pid::from_raw(self.0.id() as i32)
+        }
+
+        fn is_alive(&mut self) -> bool {
+            let _ = self.0.stdin.as_ref().unwrap().write(b"?");
+            self.0.stdout.as_mut().unwrap().read(&mut [0]).unwrap() == 1
+        }
+    }
+
+    impl Drop for Stray {
+        fn drop(&mut self) {
+            self.0.wait().unwrap();
+        }
+    }
+
+    fn claim<'a>(job: u32, groups: &'a HashMap<Pid, Rank>, clearing: bool) -> Claim<'a> {
+        Claim {
+            job: JobId(job),
+            sequence: job.into(),
+            mark: OsStr::new(["", "JOB=1", "JOB=12", "JOB=3"][job as usize]),
+            groups,
+            clearing,
+        }
+    }
+
+    #[test]
+    fn only_the_strays_of_the_job_that_ends_are_killed() {
+        let mut strays = ["1", "12", "none"].map(|job| Stray::with(&[("JOB", job)]));
+        let (groups, none) = (HashMap::from([(strays[2].pid(), Rank(0))]), HashMap::new());
+        let claims = [claim(1, &groups, true), claim(2, &none, false)];
+        Strays::default().sweep(&strays.each_ref().map(Stray::pid), &claims);
+        assert_eq!(strays.each_mut().map(Stray::is_alive), [false, true, false]);
+    }
+
+    #[test]
+    fn an_unknown_stray_lives_while_a_job_that_may_own_it_does() {
+        let mut stray = Stray::with(&[("JOB", "none")]);
+        let (mut strays, none) = (Strays::default(), HashMap::new());
+        let claims = [claim(1, &none, true), claim(2, &none, false)];
+        let sweep = strays.sweep(&[stray.pid()], &claims);
+        assert!(stray.is_alive() && !sweep.haunted.contains(&JobId(1)));
+
+        let claims = [claim(2, &none, true), claim(3, &none, false)];
+        strays.sweep(&[stray.pid()], &claims);
+        assert!(!stray.is_alive());
+    }
+
+    #[test]
+    fn a_stray_that_may_be_inside_exec_is_looked_at_again() {
+        let (stray, none) = (Stray::with(&[]), HashMap::new());
+        let claims = [claim(1, &none, true), claim(2, &none, false)];
+        let sweep = Strays::default().sweep(&[stray.pid()], &claims);
+        assert!(sweep.haunted.contains(&JobId(1)) && sweep.again_at.is_some());
+    }
 }

@@ -196,7 +196,10 @@ impl Connections {
 
     fn lose(&self, id: ConnectionId) {
         if let Some(socket) = self.remove(id) {
-            socket.hang_up();
+            // The task that writes a backlog would keep the socket open.
+            if socket.backlog() > 0 {
+                socket.hang_up();
+            }
             self.news.send(LocalEvent::Closed(id));
         }
     }

@@ -1,6 +1,5 @@
 //! However a run ends, its processes and files go with it, and nothing else does.
 
-use super::Root;
 use crate::harness::{Pmix, Script, sh};
 
 /// Leaves a child in its group, one in another session, and one that has also shed its parent and
@@ -130,7 +129,6 @@ fn a_real_time_signal_is_reported_like_any_other() {
 
 #[test]
 fn a_kill_for_want_of_memory_is_told_from_another_kill() {
-    needs!(Root);
     // The kernel's count is stood in for, since a test may not run the machine out of memory.
     let script = r#"rankrun -n 1 sh -c 'kill -KILL $$' 2>&1 | grep -c 'out of memory'
         rankrun -n 1 sh -c 'read -r _; echo oom_kill 8 >counts; kill -KILL $$' <<<go 2>&1 |

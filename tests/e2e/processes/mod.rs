@@ -16,7 +16,7 @@ const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 /// Lets that user reach the script's directory and a copy of the binary, `./rankrun`.
 const OPEN_TO_NOBODY: &str = r#"chmod a+rx .. .; cp "$(command -v rankrun)" ."#;
 
-/// The right to become other users and to make cgroups.
+/// The right to become other users.
 struct Root;
 
 impl Need for Root {
