@@ -196,8 +196,10 @@ impl Spawners {
 
         let (proc, pid) = (batch.proc(rank), pid.load(Ordering::Relaxed));
         if let Err(error) = self.hand_over(proc, pid as u32, &streams.into_daemons_ends()) {
+            // It stays in the ledger until it is reaped, since it may have children by now.
             self.ledger().kill_starting(proc);
-            return Err(batch.not_created(rank, &error));
+            let report = Report::NotStarted(proc, batch.not_created(rank, &error));
+            let _ = report.send(&self.reports, &[]);
         }
         Ok(Pid::from_raw(pid))
     }

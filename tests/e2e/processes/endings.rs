@@ -63,6 +63,16 @@ fn a_launcher_that_is_killed_while_ranks_start_leaves_nothing() {
 }
 
 #[test]
+fn a_rank_that_starts_as_the_launcher_dies_leaves_nothing() {
+    // The rank races the keeper's report of its start, so it takes many runs to win once.
+    let script = r#"for _ in {1..100}; do
+            (LAUNCHER=$BASHPID; export LAUNCHER; exec rankrun -n 4 --oversubscribe sh -c \
+                'kill -KILL $LAUNCHER; setsid sleep 1000 & exec sleep 1000')
+        done 2>/dev/null"#;
+    sh(script).run().status(137);
+}
+
+#[test]
 fn a_killed_keeper_is_reported_and_leaves_nothing() {
     with_running_ranks(r#"kill -KILL "$(<keeper)"; wait $launcher"#)
         .env("TRACEABLE", "yes")
