@@ -75,7 +75,7 @@ impl Head {
                     },
                 );
             }
-            Request::Status { stacks } if is_new => self.survey_run(client, stacks),
+            Request::Status { stacks } => self.survey_run(client, stacks),
             Request::Kill(id) if is_new => match self.jobs.get_mut(&id) {
                 Some(job) => {
                     job.killers.push(client);
@@ -114,10 +114,7 @@ impl Head {
                 );
             }
             // A connection has one opening request.
-            Request::Submit(_)
-            | Request::StartDaemons { .. }
-            | Request::Status { .. }
-            | Request::Kill(_) => {}
+            Request::Submit(_) | Request::StartDaemons { .. } | Request::Kill(_) => {}
         }
     }
 

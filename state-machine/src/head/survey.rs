@@ -27,7 +27,11 @@ pub struct Survey {
 
 impl Head {
     pub(super) fn survey_run(&mut self, client: ClientId, stacks: bool) {
-        self.open_survey(client, Occasion::Asked, None, stacks);
+        let own = self
+            .clients
+            .contains_key(&client)
+            .then(|| self.jobs_of(client));
+        self.open_survey(client, Occasion::Asked, own, stacks);
     }
 
     pub(super) fn survey_job(&mut self, id: JobId, occasion: Occasion) {
@@ -160,7 +164,9 @@ impl Head {
                 .notify(client, Notice::Status(survey.occasion, Box::new(status)));
         }
         match (survey.occasion, limit) {
-            (Occasion::Asked, _) => self.out.notify(client, Notice::Finished(0)),
+            (Occasion::Asked, _) if survey.jobs.is_none() => {
+                self.out.notify(client, Notice::Finished(0))
+            }
             (Occasion::Timeout(_), Some(limit)) => {
                 self.stop_client(client, &Cause::Timeout(limit), Haste::Gently)
             }

@@ -18,7 +18,8 @@ pub enum Request {
     Submit(Box<JobSpec>),
     /// Opens: start a daemon on every host. Finishes when all have reported.
     StartDaemons { trace: bool },
-    /// Opens: one `Notice::Status`.
+    /// Opens: one `Notice::Status`. After a `Submit`, it covers that client's jobs and finishes
+    /// nothing; its answer shows that the nodes have dealt with the requests before it.
     Status { stacks: bool },
     /// Opens: end a job and its descendants. Finishes when the job is gone.
     Kill(JobId),
