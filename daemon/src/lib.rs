@@ -8,6 +8,7 @@ mod control;
 mod keeper;
 mod local;
 mod node;
+mod process;
 mod reactor;
 mod settings;
 mod tree;
@@ -15,6 +16,7 @@ mod tree;
 pub use clock::now;
 pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
 pub use node::{StagedFile, local_names, local_topology, pack};
+pub use process::{adopt_descriptor, fork};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
 

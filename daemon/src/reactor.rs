@@ -31,7 +31,8 @@ const BATCH: usize = 64;
 /// The head of a run, on a thread of this process.
 pub struct Head {
     door: Door,
-    socket: Arc<OnceLock<Result<PathBuf, Error>>>,
+    /// The head's socket, and the port of its PMIx server.
+    addresses: Arc<OnceLock<(Result<PathBuf, Error>, u16)>>,
     thread: JoinHandle<Result<(), Error>>,
 }
 
@@ -43,14 +44,15 @@ impl Head {
         let (events, inbox) = unbounded_channel();
         let mut clients = Clients::new(events.clone());
         let door = clients.door();
-        let socket = Arc::new(OnceLock::new());
-        let listening = Arc::clone(&socket);
+        let addresses = Arc::new(OnceLock::new());
+        let listening = Arc::clone(&addresses);
         let head = async move || {
             let local = Local::start(keeper, &settings.node, events.clone());
-            listening.get_or_init(|| match local.directory() {
+            let socket = match local.directory() {
                 Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
                 None => Err(Error("the run has no scratch directory".into())),
-            });
+            };
+            listening.get_or_init(|| (socket, local.pmix_port()));
             let tree = Tree::head(settings, &config, events);
             let reactor = Reactor {
                 machine: Machine::head(config),
@@ -65,7 +67,7 @@ impl Head {
             .spawn(move || block_on(runtime, head()));
         Ok(Self {
             door,
-            socket,
+            addresses,
             thread: thread.map_err(|error| Error(format!("cannot start a thread: {error}")))?,
         })
     }
@@ -76,7 +78,12 @@ impl Head {
 
     /// Where other processes of this user reach the head.
     pub fn socket(&self) -> Result<PathBuf, Error> {
-        self.socket.wait().clone()
+        self.addresses.wait().0.clone()
+    }
+
+    /// The loopback port of the head's PMIx server.
+    pub fn pmix_port(&self) -> u16 {
+        self.addresses.wait().1
     }
 
     /// Waits until the head exits by itself. An error is the reason for which it gave up.

@@ -5,6 +5,10 @@
 #[macro_use]
 pub mod harness;
 
+mod dvm;
+mod input;
 mod mpi;
 mod node;
+mod output;
 mod processes;
+mod signals;

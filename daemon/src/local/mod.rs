@@ -54,6 +54,7 @@ struct Parts {
     keeper: KeeperLink,
     connections: Rc<Connections>,
     directory: OnceCell<PathBuf>,
+    pmix_port: Cell<u16>,
     layout: OnceCell<(Arc<Topology>, Localities)>,
     jobs: RefCell<Jobs>,
     /// It writes into the run's directory.
@@ -93,6 +94,11 @@ impl Local {
     /// The run's private directory. Without one, `Broken` has been sent.
     pub(crate) fn directory(&self) -> Option<&Path> {
         self.0.as_ref()?.directory.get().map(PathBuf::as_path)
+    }
+
+    /// The loopback port of the PMIx server. It is 0 if `Broken` has been sent.
+    pub(crate) fn pmix_port(&self) -> u16 {
+        self.0.as_ref().map_or(0, |parts| parts.pmix_port.get())
     }
 
     pub(crate) fn apply(&mut self, effect: LocalEffect) {
@@ -143,6 +149,7 @@ impl Parts {
             keeper: KeeperLink::new(keeper)?,
             news,
             directory: OnceCell::new(),
+            pmix_port: Cell::new(0),
             layout: OnceCell::new(),
             jobs: RefCell::default(),
             survey: Cell::new(None),
@@ -156,6 +163,7 @@ impl Parts {
         let directory = self.directory.get_or_init(|| directory);
 
         let endpoints = listeners::listen(directory, &self.connections)?;
+        self.pmix_port.set(endpoints.tcp_port);
 
         let began = clock::now();
         let (settings, place) = (settings.clone(), directory.clone());

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod dry_run;
+pub mod dvm;
 mod links;
 pub mod mpirun;
 mod status;
@@ -29,6 +30,8 @@ pub enum Error {
     Daemon(#[from] daemon::Error),
     #[error(transparent)]
     Map(#[from] placement::MapError),
+    #[error(transparent)]
+    Dvm(#[from] dvm::Error),
     #[error("cannot {action} {}: {source}", path.display())]
     File {
         action: &'static str,
@@ -95,6 +98,7 @@ fn dispatch(mut call: Invocation) -> Result<u8, Error> {
     type Command = fn(Invocation) -> Result<u8, Error>;
     let subcommand: Option<Command> = match call.words.first().and_then(|word| word.to_str()) {
         _ if call.name != "rankrun" => None,
+        Some("dvm") => Some(dvm::run),
         Some("doctor") => Some(doctor::run),
         Some("links") => Some(links::run),
         Some("status") => Some(status::run),
@@ -105,7 +109,12 @@ fn dispatch(mut call: Invocation) -> Result<u8, Error> {
         call.words.remove(0);
         return subcommand(call);
     }
-    mpirun::run(call)
+    match call.name {
+        "prte" => dvm::prte(call),
+        "prun" => dvm::prun(call),
+        "pterm" => dvm::pterm(call),
+        _ => mpirun::run(call),
+    }
 }
 
 /// The command to carry out. `None` if help or the version was asked for, and has been printed.

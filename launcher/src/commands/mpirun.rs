@@ -7,7 +7,7 @@ use clap::Command;
 use daemon::Head;
 use state_machine::Request;
 
-use super::{Error, Invocation, dry_run, print, say, unless_answered};
+use super::{Error, Invocation, dry_run, dvm, print, say, unless_answered};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
 use crate::session::{self, Destination, Verbosity};
@@ -24,9 +24,17 @@ pub(super) fn run(
         context,
     }: Invocation,
 ) -> Result<u8, Error> {
-    let Some(line) = unless_answered(grammar(name).parse(words, &context)?, name)? else {
+    let Some(line) = unless_answered(grammar(name).parse(words.clone(), &context)?, name)? else {
         return Ok(0);
     };
+    if line.options.dvm.is_some() {
+        // Read again as prun's, which refuses the options about daemons by name.
+        return dvm::prun(Invocation {
+            name,
+            words,
+            context,
+        });
+    }
     let parameters = Parameters::gather(&line.parameters(), &context)?;
     parameters.show_subsystems(&context)?;
     let (job, run) = plan(&line, &parameters, &context)?;

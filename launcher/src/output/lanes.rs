@@ -4,6 +4,7 @@
 //! from stderr. A lane's thread starts with its first task.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -26,6 +27,8 @@ pub type Notify = Arc<dyn Fn(Written) + Send + Sync>;
 enum State {
     Unused,
     Open(mpsc::Sender<Task>),
+    /// It has no thread, since it writes only to files that nobody watches.
+    Inline(Box<Writer>),
     /// It failed or was given up. Its tasks are dropped.
     Closed,
 }
@@ -44,6 +47,8 @@ pub struct Lanes {
     unconsumed: VecDeque<[u64; COUNT]>,
     working: Arc<AtomicUsize>,
     notify: Notify,
+    /// The files that stand in for stdout and stderr.
+    redirect: Option<[PathBuf; 2]>,
 }
 
 fn index(target: &Target) -> usize {
@@ -63,20 +68,25 @@ impl Lane {
         self.has_done(self.given)
     }
 
-    fn give(&mut self, task: Task) {
-        if let State::Open(tasks) = &self.state {
-            if self.is_idle() {
-                self.moved = Instant::now();
-            }
-            self.given += 1;
-            // A writer that has gone has said why.
-            let _ = tasks.send(task);
+    fn give(&mut self, task: Task) -> Result<(), WriteError> {
+        if self.is_idle() {
+            self.moved = Instant::now();
         }
+        match &mut self.state {
+            State::Open(tasks) => {
+                self.given += 1;
+                // A writer that has gone has said why.
+                let _ = tasks.send(task);
+            }
+            State::Inline(writer) => writer.perform(task)?,
+            State::Unused | State::Closed => {}
+        }
+        Ok(())
     }
 }
 
 impl Lanes {
-    pub fn new(notify: Notify) -> Self {
+    pub fn new(notify: Notify, redirect: Option<[PathBuf; 2]>) -> Self {
         Self {
             lanes: std::array::from_fn(|_| Lane {
                 state: State::Unused,
@@ -87,6 +97,7 @@ impl Lanes {
             unconsumed: VecDeque::new(),
             working: Arc::default(),
             notify,
+            redirect,
         }
     }
 
@@ -102,10 +113,23 @@ impl Lanes {
             let (style, policy) = manner(&target);
             self.start(&target, Writer::new(style, policy, self.working.clone()));
         }
-        self.lanes[lane].give(task(target));
+        self.give_to(lane, task(target));
+    }
+
+    fn give_to(&mut self, lane: usize, task: Task) {
+        if let Err(error) = self.lanes[lane].give(task) {
+            self.lanes[lane].state = State::Closed;
+            let tasks = Err(error);
+            (self.notify)(Written { lane, tasks });
+        }
     }
 
     fn start(&mut self, target: &Target, writer: Writer) {
+        if let Some(files) = &self.redirect {
+            let writer = writer.redirected(files.get(index(target)).cloned());
+            self.lanes[index(target)].state = State::Inline(Box::new(writer));
+            return;
+        }
         let (sender, tasks) = mpsc::channel();
         let (lane, notify) = (index(target), self.notify.clone());
         let started = std::thread::Builder::new().spawn(move || {
@@ -123,7 +147,7 @@ impl Lanes {
     }
 
     pub fn flush(&mut self) {
-        self.lanes.iter_mut().for_each(|it| it.give(Task::Flush));
+        (0..COUNT).for_each(|lane| self.give_to(lane, Task::Flush));
     }
 
     pub fn written(&mut self, written: Written) -> Result<(), WriteError> {

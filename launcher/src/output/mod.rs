@@ -13,6 +13,7 @@ mod writer;
 pub mod xml;
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ pub use files::wait_for;
 pub use lanes::Written;
 pub use options::{FileOptions, Layout, OutputOptions, Tag};
 
+use crate::report::terminal;
 use lanes::Lanes;
 use lines::{Chunk, LINE_LIMIT, Policy, Source};
 use names::Names;
@@ -42,13 +44,17 @@ pub struct Output {
     lanes: Lanes,
     /// stdout and stderr are one file, so their lines have to be kept apart too.
     joined: bool,
+    is_redirected: bool,
     shows_progress: bool,
 }
 
 impl Output {
     /// `notify` is called from other threads, and its argument belongs to `written`.
+    ///
+    /// With `redirect`, those files stand in for stdout and stderr, and writing to them blocks.
     pub fn new(
         options: &OutputOptions,
+        redirect: Option<[PathBuf; 2]>,
         notify: impl Fn(Written) + Send + Sync + 'static,
     ) -> Result<Self, String> {
         for pattern in options.patterns() {
@@ -57,8 +63,9 @@ impl Output {
         let mut output = Self {
             options: options.clone(),
             names: Names::default(),
-            lanes: Lanes::new(Arc::new(notify)),
-            joined: files::streams_are_joined(),
+            joined: redirect.is_none() && files::streams_are_joined(),
+            is_redirected: redirect.is_some(),
+            lanes: Lanes::new(Arc::new(notify), redirect),
             shows_progress: false,
         };
         if options.xml {
@@ -101,9 +108,14 @@ impl Output {
         self.give(self.stream(channel), |to| Task::Write(to, chunk));
     }
 
+    /// Whether the launcher's own lines may have colour.
+    pub fn has_colour(&self) -> bool {
+        !self.is_redirected && !self.options.xml && terminal::has_colour()
+    }
+
     /// Replaces the progress line, if stderr is a terminal. Empty text removes it.
     pub fn show_progress(&mut self, text: String) {
-        let wanted = !text.is_empty() && crate::report::terminal::can_redraw();
+        let wanted = !text.is_empty() && !self.is_redirected && terminal::can_redraw();
         if std::mem::replace(&mut self.shows_progress, wanted) || wanted {
             self.give(self.stream(Channel::Stderr), |to| Task::Progress(to, text));
         }

@@ -62,6 +62,7 @@ impl Names {
             None if time.is_none() => Ok(()),
             None => write!(label, "<{stream}>: "),
             Some(Tag::Job) => write!(label, "[{job},{rank}]<{stream}>:"),
+            Some(Tag::SpacedJob) => write!(label, "[{job},{rank}]<{stream}>: "),
             Some(Tag::Rank) => write!(label, "[{rank}]<{stream}>: "),
             Some(Tag::Detailed) => {
                 let (host, pid) = self.process(proc);

@@ -18,6 +18,8 @@ pub struct OutputOptions {
 pub enum Tag {
     /// `[1,0]<stdout>:`
     Job,
+    /// `[1,0]<stdout>: `, as in Open MPI 5.
+    SpacedJob,
     /// `[0]<stdout>: `
     Rank,
     /// `[1,0][host:pid]<stdout>: `

@@ -15,12 +15,12 @@ use std::time::{Duration, Instant};
 use super::files::{Blocking, NamedFiles};
 use super::lines::{Chunk, Lines, Policy};
 use super::style::Style;
+use crate::report::terminal::ERASE_LINE;
 
 /// Progress is reported at least once for this many bytes.
 const BATCH: usize = 256 << 10;
 /// Bytes a second that are taken in while much output waits behind a prompt.
 const CONGESTED_RATE: f64 = 4e6;
-const ERASE_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -56,6 +56,8 @@ pub struct Writer {
     /// The targets that have something to write, now or at a deadline.
     unsettled: HashSet<Target>,
     files: NamedFiles,
+    /// The file that stands in for stdout or stderr.
+    redirect: Option<PathBuf>,
     progress: Option<(Target, String)>,
     progress_drawn: Option<Target>,
 }
@@ -70,9 +72,20 @@ impl Writer {
             lines: HashMap::new(),
             unsettled: HashSet::new(),
             files: NamedFiles::default(),
+            redirect: None,
             progress: None,
             progress_drawn: None,
         }
+    }
+
+    pub fn redirected(self, redirect: Option<PathBuf>) -> Self {
+        Self { redirect, ..self }
+    }
+
+    /// Does a task on the caller's thread. The clock stands still, so no line is a prompt.
+    pub fn perform(&mut self, task: Task) -> Result<(), WriteError> {
+        self.take(task)?;
+        self.write_ready()
     }
 
     /// Works until the tasks end or a write fails. `done` is told the count of each batch.
@@ -197,6 +210,8 @@ impl Writer {
         target: &Target,
         write: impl FnOnce(&mut Blocking<'_>) -> io::Result<()>,
     ) -> Result<(), WriteError> {
+        let redirect = self.redirect.clone().map(Target::File);
+        let target = redirect.as_ref().unwrap_or(target);
         let written = match target {
             Target::Stdout => write(&mut Blocking(io::stdout().as_fd())),
             Target::Stderr => write(&mut Blocking(io::stderr().as_fd())),

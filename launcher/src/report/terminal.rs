@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal};
 
 use nix::unistd::{getpgrp, tcgetpgrp};
 
+pub const ERASE_LINE: &str = "\r\x1b[K";
+
 fn is_capable() -> bool {
     io::stderr().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

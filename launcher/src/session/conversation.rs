@@ -1,6 +1,7 @@
 //! The loop of a session. It never blocks on anything but its next event.
 
 use std::io::Read;
+use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use super::ending::Ending;
 use super::feed::Feeder;
 use super::narrator::Narrator;
 use super::signals::{self, Caught};
-use super::{Event, Events, SessionOptions, Verbosity};
+use super::{Event, Events, Outcome, SessionOptions, Verbosity};
 use crate::output::Output;
 use crate::report::{Report, cause, words};
 use crate::trace::Recorder;
@@ -46,8 +47,9 @@ impl<'a> Conversation<'a> {
         head: Sender,
         opening: &Request,
         options: &'a SessionOptions,
+        redirect: Option<[PathBuf; 2]>,
         events: Events,
-    ) -> Result<Self, Box<dyn std::error::Error>> {
+    ) -> Result<Self, super::SetUpError> {
         let (job, apps) = match opening {
             Request::Submit(spec) => (&spec.options, &spec.apps[..]),
             _ => (&JobOptions::default(), &[][..]),
@@ -61,7 +63,9 @@ impl<'a> Conversation<'a> {
         Ok(Self {
             options,
             head,
-            output: Output::new(&options.output, move |it| writers.send(Event::Written(it)))?,
+            output: Output::new(&options.output, redirect, move |it| {
+                writers.send(Event::Written(it))
+            })?,
             narrator: Narrator::new(options, programs.collect()),
             recorder: Some(recorder),
             stdin: Feeder::stdin(events.clone()),
@@ -76,25 +80,29 @@ impl<'a> Conversation<'a> {
         })
     }
 
-    pub fn run(mut self, events: &Receiver<Event>) -> u8 {
-        loop {
+    /// `wait` yields the next event, or none if that time passes first.
+    pub fn run(
+        mut self,
+        inbox: &Receiver<Event>,
+        mut wait: impl FnMut(Option<Duration>) -> Option<Event>,
+    ) -> Outcome {
+        let status = loop {
             let deadline = self.keep_deadlines();
             match (self.finished, self.output.take_consumed()) {
-                (Some(0), _) if self.output.is_idle() => return self.own_failure.unwrap_or(0),
-                (Some(status), _) if self.output.is_idle() => return status,
+                (Some(0), _) if self.output.is_idle() => break self.own_failure.unwrap_or(0),
+                (Some(status), _) if self.output.is_idle() => break status,
                 (Some(_), _) | (None, 0) => {}
                 (None, count) => self.head.send(Request::Consumed(count)),
             }
-            let first = match deadline {
-                Some(at) => events
-                    .recv_timeout(at.saturating_duration_since(Instant::now()))
-                    .ok(),
-                None => events.recv().ok(),
-            };
+            let first = wait(deadline.map(|at| at.saturating_duration_since(Instant::now())));
             // Bounded, so that a flood cannot put off the deadlines.
-            for event in first.into_iter().chain(events.try_iter().take(256)) {
+            for event in first.into_iter().chain(inbox.try_iter().take(256)) {
                 self.handle(event);
             }
+        };
+        Outcome {
+            status,
+            why: self.narrator.first_failure,
         }
     }
 
@@ -103,7 +111,9 @@ impl<'a> Conversation<'a> {
             Event::Notice(_) | Event::HeadLost if self.finished.is_some() => {}
             Event::Notice(notice) => self.hear(&notice),
             Event::HeadLost => {
-                self.say(Verbosity::Quiet, &cause::head_lost(&self.options.run_name));
+                let report = cause::head_lost(&self.options.run_name);
+                self.narrator
+                    .complain(Verbosity::Quiet, &report, &mut self.output);
                 self.finish(1);
             }
             Event::Signal(caught) => self.catch(caught),

@@ -10,7 +10,10 @@ mod narrator;
 mod options;
 pub mod signals;
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use daemon::Connection;
 use state_machine::{Cause, Notice, Request};
@@ -21,6 +24,15 @@ use crate::output::Written;
 use crate::report::Report;
 use conversation::Conversation;
 use signals::Caught;
+
+/// Why a session could not begin.
+pub type SetUpError = Box<dyn std::error::Error>;
+
+pub struct Outcome {
+    pub status: u8,
+    /// The first line of the report, if the job failed.
+    pub why: Option<String>,
+}
 
 enum Event {
     Notice(Notice),
@@ -64,14 +76,12 @@ fn converse(
     mut opening: Request,
     options: &SessionOptions,
     afterwards: impl Fn(Caught) + Send + 'static,
-) -> Result<u8, Box<dyn std::error::Error>> {
-    if let Request::Submit(spec) = &mut opening {
-        options.ask_of(&mut spec.options);
-    }
+) -> Result<u8, SetUpError> {
+    options.ask_of(&mut opening);
     let (events, inbox) = mpsc::channel();
     let (events, head) = (Events(events), connection.sender());
     signals::allow_background_terminal()?;
-    let conversation = Conversation::new(head.clone(), &opening, options, events.clone())?;
+    let conversation = Conversation::new(head.clone(), &opening, options, None, events.clone())?;
     let session = events.0.clone();
     signals::catch(&options.forward_signals, move |caught| {
         if session.send(Event::Signal(caught)).is_err() {
@@ -79,20 +89,65 @@ fn converse(
         }
     })?;
     head.send(opening);
-    std::thread::Builder::new().spawn(move || listen(connection, &events))?;
-    Ok(conversation.run(&inbox))
+    listen(connection, events)?;
+    Ok(conversation
+        .run(&inbox, |timeout| next(&inbox, timeout))
+        .status)
+}
+
+/// Runs one of many jobs in this process, with `files` for its stdout and stderr. The caller sees
+/// to signals, and `accepted` is called when the head has queued or refused the job.
+pub fn run_redirected(
+    mut connection: Connection,
+    mut opening: Request,
+    options: &SessionOptions,
+    files: [PathBuf; 2],
+    accepted: impl FnOnce(),
+) -> Result<Outcome, SetUpError> {
+    options.ask_of(&mut opening);
+    let (events, inbox) = mpsc::channel();
+    let (events, head) = (Events(events), connection.sender());
+    let conversation =
+        Conversation::new(head.clone(), &opening, options, Some(files), events.clone())?;
+    head.send(opening);
+    receive(&mut connection, None)
+        .into_iter()
+        .for_each(|it| events.send(it));
+    accepted();
+    // Without a feed, nothing but the head has news, and a thread can be saved.
+    Ok(if options.staged.is_empty() {
+        let wait = |timeout| {
+            inbox
+                .try_recv()
+                .ok()
+                .or_else(|| receive(&mut connection, timeout))
+        };
+        conversation.run(&inbox, wait)
+    } else {
+        listen(connection, events)?;
+        conversation.run(&inbox, |timeout| next(&inbox, timeout))
+    })
+}
+
+fn next(inbox: &mpsc::Receiver<Event>, timeout: Option<Duration>) -> Option<Event> {
+    inbox.recv_timeout(timeout.unwrap_or(Duration::MAX)).ok()
+}
+
+fn receive(connection: &mut Connection, timeout: Option<Duration>) -> Option<Event> {
+    let received = connection.recv(timeout);
+    received.map_or(Some(Event::HeadLost), |notice| notice.map(Event::Notice))
 }
 
 /// The head's credits bound what can pile up.
-fn listen(mut connection: Connection, events: &Events) {
-    while let Ok(notice) = connection.recv(None) {
-        let is_last = matches!(notice, Some(Notice::Finished(_)));
-        notice
-            .into_iter()
-            .for_each(|it| events.send(Event::Notice(it)));
-        if is_last {
-            return;
+fn listen(mut connection: Connection, events: Events) -> io::Result<()> {
+    let forward = move || {
+        while let Some(event) = receive(&mut connection, None) {
+            let is_last = matches!(event, Event::HeadLost | Event::Notice(Notice::Finished(_)));
+            events.send(event);
+            if is_last {
+                break;
+            }
         }
-    }
-    events.send(Event::HeadLost);
+    };
+    std::thread::Builder::new().spawn(forward).map(drop)
 }

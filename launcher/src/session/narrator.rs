@@ -16,6 +16,8 @@ pub struct Narrator<'a> {
     own_job: Option<JobId>,
     /// Each job's size, and those of its ranks that have started, until all have.
     starting: HashMap<JobId, (usize, Vec<Row>)>,
+    /// The headline of the first report of a failure.
+    pub first_failure: Option<String>,
 }
 
 impl<'a> Narrator<'a> {
@@ -25,6 +27,7 @@ impl<'a> Narrator<'a> {
             programs,
             own_job: None,
             starting: HashMap::new(),
+            first_failure: None,
         }
     }
 
@@ -100,7 +103,7 @@ impl<'a> Narrator<'a> {
         Ok(())
     }
 
-    pub fn failed(&self, job: Option<JobId>, cause: &Cause, output: &mut Output) {
+    pub fn failed(&mut self, job: Option<JobId>, cause: &Cause, output: &mut Output) {
         let from = match cause {
             Cause::Client {
                 status: READER_GONE,
@@ -109,18 +112,22 @@ impl<'a> Narrator<'a> {
             _ if cause::is_deliberate(cause) => Verbosity::Normal,
             _ => Verbosity::Quiet,
         };
-        self.say(from, &cause::report(cause, job, self.own_job), output);
+        self.complain(from, &cause::report(cause, job, self.own_job), output);
+    }
+
+    pub fn complain(&mut self, from: Verbosity, report: &Report, output: &mut Output) {
+        self.first_failure.get_or_insert_with(|| report.headline());
+        self.say(from, report, output);
     }
 
     /// Says it at the verbosity `from` and above.
     pub fn say(&self, from: Verbosity, report: &Report, output: &mut Output) {
         if self.options.verbosity >= from {
-            let colour = terminal::has_colour() && !self.options.output.xml;
-            output.say(Channel::Stderr, report.render(colour));
+            output.say(Channel::Stderr, report.render(output.has_colour()));
         }
     }
 
-    pub fn show_progress(&self, text: &str, output: &mut Output) {
+    fn show_progress(&self, text: &str, output: &mut Output) {
         if self.options.verbosity > Verbosity::Quiet {
             output.show_progress(format!("rankrun: {text}"));
         }

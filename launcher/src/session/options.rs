@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use state_machine::{JobOptions, Signal};
+use state_machine::{Request, Signal};
 
 use crate::output::OutputOptions;
 use crate::report::map::Format;
@@ -27,7 +27,11 @@ pub struct SessionOptions {
 
 impl SessionOptions {
     /// Makes the job send and expect what this client needs.
-    pub(super) fn ask_of(&self, job: &mut JobOptions) {
+    pub(super) fn ask_of(&self, opening: &mut Request) {
+        let Request::Submit(spec) = opening else {
+            return;
+        };
+        let job = &mut spec.options;
         job.report_ranks |= self.display_map.is_some()
             || self.report_bindings
             || self.proctable.is_some()

@@ -2,11 +2,13 @@
 //!
 //! A command flattens the groups that it takes into a struct of its own, as [`Mpirun`] does.
 
+mod dvm;
 mod job;
 mod output;
 mod program;
 mod run;
 
+pub use dvm::{ChoiceArguments, Prte, Prun};
 pub use job::{JobArguments, LimitArguments};
 pub use output::{OutputArguments, ReportArguments};
 pub use program::{
@@ -22,4 +24,7 @@ pub struct Mpirun {
     pub job: JobArguments,
     #[command(flatten)]
     pub run: RunArguments,
+    /// Run in a DVM, as prun does: search, file:F, uri:URI, pid:P or ns:NAME
+    #[arg(long, value_name = "WHICH", help_heading = "Daemons")]
+    pub dvm: Option<String>,
 }

@@ -77,6 +77,14 @@ impl Parameters {
         self.complaints.iter().cloned().chain(ignored)
     }
 
+    /// Whether a parameter of this name is set, and is for the ranks' libraries.
+    pub fn is_for_ranks(&self, name: &str) -> bool {
+        [Audience::Any, Audience::Pmix].iter().any(|audience| {
+            let variable = format!("{}{name}", audience.prefix());
+            self.exports.contains_key(OsStr::new(&variable))
+        })
+    }
+
     /// An empty value takes a weaker source's back.
     pub(super) fn text(&self, parameter: Parameter) -> Option<&str> {
         let value = self.runtime.get(&parameter)?.value.as_str();

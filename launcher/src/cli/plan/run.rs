@@ -50,8 +50,7 @@ pub fn plan_run(
         Parameter::LaunchTimeout,
         positive_duration,
     )?;
-    let scratch_root = (given.tmpdir.as_deref())
-        .or_else(|| parameters.text(Parameter::ScratchRoot).map(Path::new));
+    let scratch_root = given.tmpdir.as_deref().or(parameters.scratch_root());
     let wants_gpus = requests
         .iter()
         .any(|request| request.policy.gpus_per_rank > 0);
@@ -82,6 +81,10 @@ pub fn plan_run(
 }
 
 impl Parameters {
+    pub fn scratch_root(&self) -> Option<&Path> {
+        self.text(Parameter::ScratchRoot).map(Path::new)
+    }
+
     /// Starts printing the subsystems that `*_base_verbose` parameters name.
     pub fn show_subsystems(&self, context: &Context) -> Result<(), Error> {
         let mut shown = Vec::new();

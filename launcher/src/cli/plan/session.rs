@@ -31,12 +31,19 @@ pub fn reports(
         proctable: given.output_proctable.clone(),
         forward_signals: job.limits.forward_signals.clone(),
         trace: trace::Options {
-            state_lines: parameters.parse(Parameter::StateVerbose, values::verbose)? == Some(true),
+            state_lines: parameters.shows_states()?,
             file: (given.trace_file.clone())
                 .or_else(|| parameters.text(Parameter::TraceFile).map(PathBuf::from)),
         },
         ..SessionOptions::default()
     })
+}
+
+impl Parameters {
+    /// `state_base_verbose`.
+    pub fn shows_states(&self) -> Result<bool, Error> {
+        Ok(self.parse(Parameter::StateVerbose, values::verbose)? == Some(true))
+    }
 }
 
 /// The output options, and whether stderr is merged into stdout.
@@ -91,7 +98,7 @@ impl Asked {
             ("file" | "filename", Some(path)) => {
                 self.add_files("--output file=", path, Layout::Flat)?
             }
-            ("tag", None) => self.output.tag = Some(Tag::Job),
+            ("tag", None) => self.output.tag = Some(Tag::SpacedJob),
             ("tag-detailed", None) => self.output.tag = Some(Tag::Detailed),
             ("tag-fullname", None) => self.output.tag = Some(Tag::FullName),
             ("rank", None) => self.output.tag = Some(Tag::Rank),

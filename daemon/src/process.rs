@@ -1,0 +1,42 @@
+//! What the launcher needs of its own process, and cannot do without `unsafe`.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::unistd::{ForkResult, Pid};
+
+/// Returns the child's pid in the parent, and `None` in the child. It refuses a process that has
+/// started a thread.
+pub fn fork() -> io::Result<Option<Pid>> {
+    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        return Err(io::Error::other("the process has threads"));
+    }
+    // SAFETY: there is no other thread, so the child finds no lock held.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// Takes over a descriptor that this process inherited, and keeps it from its children.
+pub fn adopt_descriptor(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: reading the flags of any number is harmless.
+    let flags = Errno::result(unsafe { libc::fcntl(number, libc::F_GETFD) })?;
+    if flags & libc::FD_CLOEXEC != 0 {
+        return Err(Errno::EBADF.into());
+    }
+    // SAFETY: the descriptor is open, and nobody else owns the duplicate.
+    let copy = unsafe {
+        let copy = Errno::result(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?;
+        OwnedFd::from_raw_fd(copy)
+    };
+    if number > libc::STDERR_FILENO {
+        // SAFETY: all that this process opens is close-on-exec, so nothing in it owns this one.
+        drop(unsafe { OwnedFd::from_raw_fd(number) });
+    }
+    Ok(copy)
+}

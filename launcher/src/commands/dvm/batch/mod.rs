@@ -1,0 +1,249 @@
+//! `dvm batch`: runs a job for each line of a file.
+//!
+//! Only a window of jobs is with the head at a time, so neither side grows with the file. Each is
+//! sent once the head has taken the one before, which keeps the file's order.
+
+mod file;
+mod planner;
+mod results;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use clap::{Args, Command};
+use daemon::{Connection, HeadInfo, Sender};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use state_machine::{Cause, Request, Signal};
+
+use super::{CommandError, Error, Invocation, cannot, choice, control, parse};
+use crate::cli::arguments::ChoiceArguments;
+use crate::report::{Report, words};
+use crate::session::signals::{self, Caught};
+use crate::session::{self, Outcome};
+use file::Line;
+use planner::Planner;
+use results::Results;
+
+/// Each job in the window takes two threads.
+const LARGEST_WINDOW: usize = 4096;
+/// A socket and two files.
+const DESCRIPTORS_PER_JOB: usize = 3;
+/// Jobs that wait at the head, so that a free slot need not wait for us.
+const AHEAD: usize = 8;
+
+#[derive(Args)]
+struct Batch {
+    /// One job a line, as the words after prun; - is stdin
+    file: PathBuf,
+    /// Options of prun for every job, as in: -- -n 4 --timeout 60
+    #[arg(last = true, value_name = "JOB OPTIONS")]
+    defaults: Vec<OsString>,
+    /// Write each job's output to DIR/LINE.out and DIR/LINE.err [default: FILE.output]
+    #[arg(short, long, visible_alias = "output-directory", value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Show no progress, and a summary only if a job fails
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    choice: ChoiceArguments,
+}
+
+enum Event {
+    /// The head has the job that was sent last.
+    Accepted,
+    Ended(usize, Outcome),
+    Signal(Caught),
+}
+
+pub fn definition() -> Command {
+    Batch::augment_args(Command::new("batch").about("Run a job for each line of a file"))
+}
+
+pub fn run(call: Invocation) -> Result<u8, CommandError> {
+    let Some(arguments) = parse::<Batch>(definition(), &call)? else {
+        return Ok(0);
+    };
+    let (path, stem) = match arguments.file.file_name() {
+        Some(name) if arguments.file != Path::new("-") => (arguments.file.as_path(), name),
+        _ => (Path::new("/dev/stdin"), "batch".as_ref()),
+    };
+    let text = call.context.named_file("batch file", path)?;
+    let lines = file::lines(&text);
+    let head = choice::find(&arguments.choice, &call.context)?;
+    let mut planner = Planner::new(&call.context, &arguments.defaults, &head.name);
+    check(&lines, &mut planner, path)?;
+    let window = window(&head)?;
+    let (events, inbox) = mpsc::channel();
+    let signals = events.clone();
+    signals::allow_background_terminal()
+        .and_then(|()| signals::catch(&[], move |it| drop(signals.send(Event::Signal(it)))))
+        .map_err(cannot("catch signals"))?;
+    let directory = arguments.output_dir.as_deref();
+    let runner = Runner {
+        head: &head,
+        lines: &lines,
+        planner,
+        results: Results::new(&lines, directory, stem.as_ref(), arguments.quiet)?,
+        events,
+        running: HashMap::new(),
+        submitted: 0,
+        is_awaiting_head: false,
+        interrupted: None,
+    };
+    runner.run(&inbox, window)
+}
+
+/// A bad line is found before any job runs.
+fn check(lines: &[Line], planner: &mut Planner, path: &Path) -> Result<(), Error> {
+    let mut warnings = BTreeSet::new();
+    for line in lines {
+        let located =
+            |why| Error::Refused(format!("{}, line {}: {why}", path.display(), line.number));
+        warnings.extend(
+            planner
+                .plan(line)
+                .map_err(located)?
+                .warnings()
+                .iter()
+                .cloned(),
+        );
+    }
+    warnings
+        .into_iter()
+        .for_each(|it| Report::warning(it).print());
+    Ok(())
+}
+
+fn window(head: &HeadInfo) -> Result<usize, CommandError> {
+    let nodes = control::status_of(head)?.nodes;
+    let slots: usize = nodes.iter().map(|node| node.slots as usize).sum();
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+        .and_then(|()| getrlimit(Resource::RLIMIT_NOFILE))
+        .map_err(cannot("raise the limit on open files"))?;
+    let affordable = (most as usize).saturating_sub(16) / DESCRIPTORS_PER_JOB;
+    Ok((slots + slots / 8 + AHEAD)
+        .min(affordable)
+        .clamp(1, LARGEST_WINDOW))
+}
+
+struct Runner<'a> {
+    head: &'a HeadInfo,
+    lines: &'a [Line<'a>],
+    planner: Planner<'a>,
+    results: Results<'a>,
+    events: mpsc::Sender<Event>,
+    /// By the index of the line.
+    running: HashMap<usize, Sender>,
+    submitted: usize,
+    is_awaiting_head: bool,
+    /// The first signal that asked for the end, and how many have.
+    interrupted: Option<(Signal, u32)>,
+}
+
+impl Runner<'_> {
+    fn run(mut self, inbox: &mpsc::Receiver<Event>, window: usize) -> Result<u8, CommandError> {
+        let mut failure = None;
+        loop {
+            let goes_on = self.submitted < self.lines.len()
+                && self.interrupted.is_none()
+                && failure.is_none();
+            if goes_on && !self.is_awaiting_head && self.running.len() < window {
+                failure = self.submit().err();
+                continue;
+            }
+            if self.running.is_empty() && !goes_on {
+                break;
+            }
+            match inbox.recv_timeout(self.results.draw().unwrap_or(Duration::MAX)) {
+                Ok(Event::Accepted) => self.accepted(),
+                Ok(Event::Ended(index, outcome)) => {
+                    self.running.remove(&index);
+                    self.results.note(index, outcome);
+                }
+                Ok(Event::Signal(caught)) => self.catch(caught),
+                Err(_) => {}
+            }
+        }
+        let all_well = self.results.finish(self.submitted)?;
+        match (failure, self.interrupted) {
+            (Some(error), _) => Err(error),
+            (_, Some((signal, _))) => Ok(Cause::Interrupted(signal).status()),
+            _ => Ok((!all_well).into()),
+        }
+    }
+
+    fn submit(&mut self) -> Result<(), CommandError> {
+        let (index, events) = (self.submitted, self.events.clone());
+        let line = &self.lines[index];
+        // A file that the line names may have changed since it was checked.
+        let job = self.planner.plan(line);
+        let job = job.map_err(|why| Error::Refused(format!("line {}: {why}", line.number)))?;
+        let connection = Connection::open(&self.head.socket)?;
+        let (sender, files) = (connection.sender(), self.results.files(line)?);
+        let serve = move || serve(index, job, connection, files, &events);
+        std::thread::Builder::new()
+            .spawn(serve)
+            .map_err(cannot("start a thread"))?;
+        self.running.insert(index, sender);
+        self.submitted += 1;
+        self.is_awaiting_head = true;
+        Ok(())
+    }
+
+    fn accepted(&mut self) {
+        self.is_awaiting_head = false;
+        // The signal came before the head could have known what to stop.
+        if let (Some((signal, _)), Some(last)) =
+            (self.interrupted, self.running.get(&(self.submitted - 1)))
+        {
+            last.send(Request::Stop(Cause::Interrupted(signal)));
+        }
+    }
+
+    fn catch(&mut self, caught: Caught) {
+        let request = match caught {
+            Caught::End(signal) => {
+                let (_, count) = self.interrupted.get_or_insert((signal, 0));
+                *count += 1;
+                if *count > 2 {
+                    let jobs = words::count(self.running.len(), "job");
+                    Report::error(format!("the head has not confirmed the end of {jobs}")).print();
+                    signals::act_by_default(caught);
+                }
+                Request::Stop(Cause::Interrupted(signal))
+            }
+            Caught::Forward(signal) => Request::Signal(signal),
+            Caught::Suspend | Caught::Resume => return signals::act_by_default(caught),
+        };
+        for (index, job) in &self.running {
+            if !(self.is_awaiting_head && index + 1 == self.submitted) {
+                job.send(request.clone());
+            }
+        }
+    }
+}
+
+fn serve(
+    index: usize,
+    job: planner::Job,
+    connection: Connection,
+    files: [PathBuf; 2],
+    events: &mpsc::Sender<Event>,
+) {
+    let tell = |event| drop(events.send(event));
+    let (spec, options) = job.into_parts();
+    let mut accepted = Some(Event::Accepted);
+    let submit = Request::Submit(Box::new(spec));
+    let accept = || accepted.take().into_iter().for_each(tell);
+    let outcome = session::run_redirected(connection, submit, &options, files, accept);
+    accepted.into_iter().for_each(tell);
+    let outcome = outcome.unwrap_or_else(|error| Outcome {
+        status: 1,
+        why: Some(error.to_string()),
+    });
+    tell(Event::Ended(index, outcome));
+}

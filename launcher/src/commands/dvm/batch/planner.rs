@@ -1,0 +1,137 @@
+//! Turns the lines of a batch into jobs, through the code of `prun`.
+//!
+//! Most lines differ only in their program's arguments, so a plan is reused for equal options.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use clap::Command;
+use placement::Mapping;
+use state_machine::{JobSpec, Stdin};
+
+use super::file::Line;
+use crate::cli::arguments::JobArguments;
+use crate::cli::{self, Context, Grammar, JobPlan, Parameters, Parsed};
+use crate::commands::dvm::submit;
+use crate::session::SessionOptions;
+
+const REMEMBERED: usize = 32;
+
+pub type PlanError = Box<dyn std::error::Error>;
+
+pub struct Planner<'a> {
+    grammar: Grammar<JobArguments>,
+    context: &'a Context,
+    /// The words that precede every line's.
+    defaults: &'a [OsString],
+    run_name: &'a str,
+    /// The words before the program, and the plan of a line that had them.
+    known: VecDeque<(Vec<OsString>, Arc<Plan>)>,
+}
+
+struct Plan {
+    spec: JobSpec,
+    session: Arc<SessionOptions>,
+    warnings: Vec<String>,
+}
+
+pub struct Job {
+    plan: Arc<Plan>,
+    /// In place of the plan's.
+    argv: Option<Vec<OsString>>,
+}
+
+impl Job {
+    pub fn warnings(&self) -> &[String] {
+        &self.plan.warnings
+    }
+
+    pub fn into_parts(self) -> (JobSpec, Arc<SessionOptions>) {
+        let mut spec = self.plan.spec.clone();
+        if let Some(argv) = self.argv {
+            spec.apps[0].argv = argv;
+        }
+        (spec, Arc::clone(&self.plan.session))
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(context: &'a Context, defaults: &'a [OsString], run_name: &'a str) -> Self {
+        Self {
+            grammar: Grammar::with_programs(Command::new("job")),
+            context,
+            defaults,
+            run_name,
+            known: VecDeque::new(),
+        }
+    }
+
+    pub fn plan(&mut self, line: &Line) -> Result<Job, PlanError> {
+        let words = line.words()?;
+        let reusable = |(options, plan): &(Vec<OsString>, Arc<Plan>)| {
+            let argv = words
+                .strip_prefix(&options[..])
+                .filter(|it| is_one_program(it))?;
+            Some(Job {
+                plan: Arc::clone(plan),
+                argv: Some(argv.to_vec()),
+            })
+        };
+        if let Some(job) = self.known.iter().find_map(reusable) {
+            return Ok(job);
+        }
+        let job = self.plan_afresh(&words)?;
+        let plan = Arc::new(Plan {
+            spec: job.spec,
+            session: Arc::new(job.session),
+            warnings: job.warnings,
+        });
+        // What is staged depends on the program.
+        if let [app] = &plan.spec.apps[..]
+            && app.directory != state_machine::WorkingDirectory::Scratch
+            && let Some(options) = words.strip_suffix(&app.argv[..])
+        {
+            self.known.truncate(REMEMBERED - 1);
+            self.known.push_front((options.to_vec(), Arc::clone(&plan)));
+        }
+        Ok(Job { plan, argv: None })
+    }
+
+    fn plan_afresh(&mut self, words: &[OsString]) -> Result<JobPlan, PlanError> {
+        let words = self.defaults.iter().chain(words).cloned();
+        let Parsed::Command(line) = self.grammar.parse(words, self.context)? else {
+            return Err("help and version cannot be asked for here".into());
+        };
+        let parameters = Parameters::gather(&line.parameters(), self.context)?;
+        let mut job = cli::plan_job(&line, &line.options, &parameters, self.context)?;
+        submit::check(&job)?;
+        if line
+            .options
+            .output
+            .stdin
+            .is_some_and(|it| it != Stdin::None)
+        {
+            return Err("--stdin does not work in a batch, whose jobs get no input".into());
+        }
+        job.spec.options.stdin = Stdin::None;
+        job.session.run_name = self.run_name.to_owned();
+        for request in job.spec.apps.iter_mut().map(|app| &mut app.placement) {
+            let policy = &request.policy;
+            let spreads = matches!(
+                policy.mapping,
+                None | Some(Mapping::Slot | Mapping::Node | Mapping::Object(_))
+            );
+            // One rank a slot would have the jobs run one after another.
+            if spreads && policy.rankfile.is_none() {
+                request.count.get_or_insert(1);
+            }
+        }
+        Ok(job)
+    }
+}
+
+fn is_one_program(argv: &[OsString]) -> bool {
+    let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+    argv.first().is_some_and(|word| !is_option(word)) && argv.iter().all(|word| word != ":")
+}

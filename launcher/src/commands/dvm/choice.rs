@@ -1,0 +1,159 @@
+//! Finds the DVM that a client means, and writes the URI by which one can be named.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use daemon::HeadInfo;
+
+use super::{CommandError, Error};
+use crate::cli::arguments::ChoiceArguments;
+use crate::cli::{Context, Parameters};
+
+/// Nothing announces a DVM that is yet to be started.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
+/// libpmix takes the second line of a URI file for the server's version.
+const VERSION_LINE: &str = "v5.0.8";
+const ROOT_LINE: &str = "tmpdir=";
+
+#[derive(Debug, PartialEq, Eq)]
+enum Wanted {
+    TheOnly,
+    Pid(u32),
+    /// With the root of its scratch directory, if the URI file names that.
+    Named(String, Option<PathBuf>),
+}
+
+pub fn uri(name: &str, port: u16) -> String {
+    format!("{name}@0.0;tcp4://127.0.0.1:{port}")
+}
+
+/// It also leads clients to a DVM that has a scratch root of its own.
+pub fn uri_file(uri: &str, socket: &Path) -> String {
+    let root = socket.ancestors().nth(2).unwrap_or(socket).display();
+    format!("{uri}\n{VERSION_LINE}\n{ROOT_LINE}{root}\n")
+}
+
+pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, CommandError> {
+    find_with(arguments, &Parameters::gather(&[], context)?, context)
+}
+
+/// A site or user who moves the scratch root by a parameter has done so for `prte` too.
+pub fn find_with(
+    arguments: &ChoiceArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<HeadInfo, CommandError> {
+    let root = arguments.tmpdir.as_deref().or(parameters.scratch_root());
+    let patience = match (arguments.wait_to_connect, arguments.num_connect_retries) {
+        (None, None) => Duration::ZERO,
+        (each, times) => each.unwrap_or(Duration::from_secs(1)) * times.unwrap_or(1).into(),
+    };
+    let began = Instant::now();
+    loop {
+        match search(arguments, root, context) {
+            Err(CommandError::Dvm(several @ Error::Several(_))) => return Err(several.into()),
+            Err(_) if began.elapsed() < patience => std::thread::sleep(SEARCH_INTERVAL),
+            result => return result,
+        }
+    }
+}
+
+fn search(
+    arguments: &ChoiceArguments,
+    root: Option<&Path>,
+    context: &Context,
+) -> Result<HeadInfo, CommandError> {
+    let wanted = wanted(arguments, context)?;
+    let root = match &wanted {
+        Wanted::Named(_, Some(root)) => Some(root.as_path()),
+        _ => root,
+    };
+    let mut heads = daemon::running_heads(root.map(Path::as_os_str));
+    heads.retain(|head| head.persistent);
+    let (found, description) = match wanted {
+        Wanted::TheOnly if heads.len() > 1 => return Err(Error::Several(heads).into()),
+        Wanted::TheOnly => return Ok(heads.pop().ok_or(Error::NoneRunning)?),
+        Wanted::Pid(pid) => (
+            heads.iter().position(|head| head.pid == pid),
+            format!("a DVM with pid {pid}"),
+        ),
+        Wanted::Named(name, _) => (
+            heads.iter().position(|head| head.name == name),
+            format!("the DVM {name}"),
+        ),
+    };
+    match found {
+        Some(index) => Ok(heads.swap_remove(index)),
+        None => Err(Error::Gone(description, heads).into()),
+    }
+}
+
+fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, CommandError> {
+    let text = |kind, value: &str| match value.strip_prefix("file:") {
+        Some(path) => context.named_file(kind, Path::new(path)),
+        None => Ok(value.to_owned()),
+    };
+    let (mut uri, mut pid, mut name) = (
+        arguments.dvm_uri.as_deref(),
+        arguments.pid.as_deref(),
+        arguments.namespace.as_deref(),
+    );
+    if let Some(word) = arguments.dvm.as_deref() {
+        match word.split_once(':') {
+            Some(("file", _)) => uri = Some(word),
+            Some(("uri", value)) => uri = Some(value),
+            Some(("pid", value)) => pid = Some(value),
+            Some(("ns", value)) => name = Some(value),
+            _ if ["search", "system-first"].contains(&word) => {}
+            _ => {
+                let expected = "search, file:FILE, uri:URI, pid:PID or ns:NAME";
+                return Err(unrecognized("--dvm", expected, word).into());
+            }
+        }
+    }
+    Ok(if let Some(uri) = uri {
+        parse_uri(&text("URI file", uri)?)?
+    } else if let Some(pid) = pid {
+        let pid = text("pid file", pid)?;
+        let number = pid.trim().parse();
+        Wanted::Pid(number.map_err(|_| unrecognized("--pid", "a process id", pid.trim()))?)
+    } else if let Some(name) = name {
+        Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
+    } else {
+        Wanted::TheOnly
+    })
+}
+
+fn parse_uri(text: &str) -> Result<Wanted, Error> {
+    let mut lines = text.trim().lines().map(str::trim);
+    let uri = lines.next().unwrap_or_default();
+    let Some((name, _)) = uri.split_once("@0.0;") else {
+        let expected = "a URI such as prte-HOST-PID@0.0;tcp4://127.0.0.1:PORT, or file:FILE";
+        return Err(unrecognized("--dvm-uri", expected, uri));
+    };
+    let root = lines.find_map(|line| line.strip_prefix(ROOT_LINE));
+    Ok(Wanted::Named(name.to_owned(), root.map(PathBuf::from)))
+}
+
+fn unrecognized(origin: &str, expected: &'static str, found: &str) -> Error {
+    Error::Unrecognized {
+        origin: origin.to_owned(),
+        expected,
+        found: found.chars().take(100).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_uri_file_names_the_dvm_and_its_scratch_root() {
+        let uri = uri("prte-a.b-7", 4000);
+        let file = uri_file(&uri, Path::new("/my tmp/rankrun-x/head.socket"));
+        let named = |root: Option<&str>| Wanted::Named("prte-a.b-7".into(), root.map(Into::into));
+        assert_eq!(parse_uri(&file).unwrap(), named(Some("/my tmp")));
+        assert_eq!(parse_uri(&uri).unwrap(), named(None));
+        assert!(parse_uri("dvm.uri").is_err());
+    }
+}

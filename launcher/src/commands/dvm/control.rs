@@ -1,0 +1,142 @@
+//! `dvm ps`, `dvm kill` and `pterm`: one request each.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use clap::{Args, Command};
+use daemon::{Connection, HeadInfo};
+use nix::poll::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use state_machine::{JobId, Notice, Request, Status};
+
+use super::{CommandError, Error, Invocation, choice, parse};
+use crate::cli::Grammar;
+use crate::cli::arguments::ChoiceArguments;
+use crate::commands::{print, unless_answered};
+use crate::report::{cause, status};
+
+/// The head gives its nodes far less.
+const STATUS_PATIENCE: Duration = Duration::from_secs(15);
+/// Milliseconds for the head's process to exit, once it has closed its socket.
+const EXIT_PATIENCE: u16 = 5000;
+
+#[derive(Args)]
+struct Ps {
+    /// Print one JSON object, with every rank
+    #[arg(long)]
+    json: bool,
+    /// Also show the ranks of each job
+    #[arg(long)]
+    ranks: bool,
+    #[command(flatten)]
+    choice: ChoiceArguments,
+}
+
+#[derive(Args)]
+struct Kill {
+    /// Their numbers, as 'dvm ps' shows them
+    #[arg(required = true, value_name = "JOB")]
+    jobs: Vec<u32>,
+    #[command(flatten)]
+    choice: ChoiceArguments,
+}
+
+pub fn ps_definition() -> Command {
+    Ps::augment_args(Command::new("ps").about("Show the DVM's nodes and jobs"))
+}
+
+pub fn kill_definition() -> Command {
+    Kill::augment_args(Command::new("kill").about("End jobs, with those that they spawned"))
+}
+
+pub fn stop_grammar(name: &'static str) -> Grammar<ChoiceArguments> {
+    Grammar::without_programs(Command::new(name).about("End the DVM's jobs and daemons"))
+}
+
+pub fn ps(call: Invocation) -> Result<u8, CommandError> {
+    let Some(arguments) = parse::<Ps>(ps_definition(), &call)? else {
+        return Ok(0);
+    };
+    let heads = match choice::find(&arguments.choice, &call.context) {
+        Err(CommandError::Dvm(Error::Several(heads))) if !arguments.json => heads,
+        found => vec![found?],
+    };
+    let mut texts = Vec::new();
+    for head in &heads {
+        let found = status_of(head)?;
+        texts.push(match (arguments.json, arguments.ranks) {
+            (true, _) => format!("{}\n", status::json(&found)),
+            (_, true) => status::detailed(&found),
+            _ => status::overview(&found),
+        });
+    }
+    print(&texts.join("\n")).map(|()| 0)
+}
+
+pub fn status_of(head: &HeadInfo) -> Result<Box<Status>, CommandError> {
+    let mut connection = ask(head, Request::Status { stacks: false })?;
+    loop {
+        match connection
+            .recv(Some(STATUS_PATIENCE))
+            .map_err(Error::from)?
+        {
+            Some(Notice::Status(_, status)) => return Ok(status),
+            Some(_) => {}
+            None => return Err(Error::Silent(STATUS_PATIENCE, head.pid).into()),
+        }
+    }
+}
+
+pub fn kill(call: Invocation) -> Result<u8, CommandError> {
+    let Some(arguments) = parse::<Kill>(kill_definition(), &call)? else {
+        return Ok(0);
+    };
+    let head = choice::find(&arguments.choice, &call.context)?;
+    let mut worst = 0;
+    // Side by side, since each may take its grace period.
+    for jobs in arguments.jobs.chunks(256) {
+        let requests = jobs
+            .iter()
+            .map(|&job| ask(&head, Request::Kill(JobId(job))));
+        for connection in requests.collect::<Result<Vec<_>, _>>()? {
+            worst = worst.max(await_end(connection)?);
+        }
+    }
+    Ok(worst)
+}
+
+fn await_end(mut connection: Connection) -> Result<u8, Error> {
+    loop {
+        match connection.recv(None)? {
+            Some(Notice::Failed { job, cause }) => cause::report(&cause, job, None).print(),
+            Some(Notice::Finished(status)) => return Ok(status),
+            _ => {}
+        }
+    }
+}
+
+pub fn pterm(call: Invocation) -> Result<u8, CommandError> {
+    let parsed = stop_grammar(call.name).parse_options(call.words)?;
+    let Some(arguments) = unless_answered(parsed, call.name)? else {
+        return Ok(0);
+    };
+    let head = choice::find(&arguments, &call.context)?;
+    let pid = Pid::from_raw(head.pid.cast_signed());
+    let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+    let mut connection = ask(&head, Request::Shutdown)?;
+    while connection.recv(None).is_ok() {}
+    // The last thing that it does is to remove its URI file.
+    if let Some(process) = process {
+        let _ = poll(
+            &mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)],
+            EXIT_PATIENCE,
+        );
+    }
+    Ok(0)
+}
+
+fn ask(head: &HeadInfo, request: Request) -> Result<Connection, daemon::Error> {
+    let connection = Connection::open(&head.socket)?;
+    connection.sender().send(request);
+    Ok(connection)
+}

@@ -1,0 +1,58 @@
+//! `--daemonize`: a child goes on as the DVM, and the parent stands in for it until it is ready.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+
+use crate::session::signals::{self, Caught};
+
+pub enum Role {
+    /// It is done, and exits with this status.
+    Parent(u8),
+    Child(Parent),
+}
+
+/// The process that waits for the child to be ready.
+pub struct Parent(PipeWriter);
+
+/// It forks, so call it before any thread starts.
+pub fn fork() -> io::Result<Role> {
+    let (mut ready, announce) = io::pipe()?;
+    let Some(child) = daemon::fork()? else {
+        // Before any ssh starts, which would otherwise share the terminal's signals.
+        setsid()?;
+        return Ok(Role::Child(Parent(announce)));
+    };
+    drop(announce);
+    signals::catch(&[], move |caught| pass_on(caught, child))?;
+    if ready.read_exact(&mut [0]).is_ok() {
+        return Ok(Role::Parent(0));
+    }
+    Ok(Role::Parent(match waitpid(child, None)? {
+        WaitStatus::Exited(_, status) => status as u8,
+        WaitStatus::Signaled(_, signal, _) => 128 | signal as u8,
+        _ => 1,
+    }))
+}
+
+fn pass_on(caught: Caught, child: Pid) {
+    match caught {
+        // The child may have gone already.
+        Caught::End(signal) => drop(kill(child, Signal::try_from(signal.0).ok())),
+        other => signals::act_by_default(other),
+    }
+}
+
+impl Parent {
+    /// Lets go of the standard streams, whose readers would otherwise wait for the DVM's end.
+    pub fn dismiss(mut self) -> io::Result<()> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        dup2_stdin(&null)?;
+        dup2_stdout(&null)?;
+        dup2_stderr(&null)?;
+        self.0.write_all(&[0])
+    }
+}

@@ -1,0 +1,217 @@
+//! `prte`: starts a head with a daemon on every host, and keeps it until it is told to stop.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Command;
+use daemon::{Head, Sender};
+use state_machine::Request;
+
+use super::detach::{self, Parent, Role};
+use super::{CommandError, Error, Invocation, cannot, choice};
+use crate::cli::arguments::Prte;
+use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
+use crate::commands::{mpirun, print, unless_answered};
+use crate::report::Report;
+use crate::session::signals::{self, Caught};
+use crate::session::{self, Destination, SessionOptions, Verbosity};
+
+/// The variables that a singleton sets from what it reads on `--report-uri FD`.
+const URI_VARIABLES: &str =
+    "PMIX_SERVER_URI41:PMIX_SERVER_URI4:PMIX_SERVER_URI3:PMIX_SERVER_URI2:PMIX_SERVER_URI21";
+
+/// What the command does without `--daemonize` and `--foreground`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Usually {
+    Stays,
+    Detaches,
+}
+
+pub fn grammar(name: &'static str) -> Grammar<Prte> {
+    let about = "Start a DVM on this host, on those named, or in a scheduler's allocation";
+    Grammar::without_programs(Command::new(name).about(about))
+}
+
+pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
+    let Invocation {
+        name,
+        words,
+        mut context,
+    } = call;
+    let Some(arguments) = unless_answered(grammar(name).parse_options(words)?, name)? else {
+        return Ok(0);
+    };
+    let inherited = Inherited::adopt(&arguments)?;
+    let mut parent = None;
+    if arguments.daemonize || (usually == Usually::Detaches && !arguments.foreground) {
+        match detach::fork().map_err(cannot("detach"))? {
+            Role::Parent(status) => return Ok(status),
+            Role::Child(waiting) => parent = Some(waiting),
+        }
+        context.pid = std::process::id();
+    } else if arguments.set_sid && nix::unistd::setsid().is_err() {
+        Report::warning("--set-sid has no effect on the first process of a shell's job")
+            .advice("--daemonize")
+            .print();
+    }
+    let (run, options) = plan(&arguments, &context)?;
+    let head = Head::start(run.head, run.settings)?;
+    // A request counts only while its connection is open.
+    let control = head.connect();
+    let mut written = Vec::new();
+    let started = start_daemons(&head, control.sender(), &options);
+    let announced = (started == 0).then(|| {
+        stop_when_closed(inherited.keepalive, control.sender())?;
+        announce(
+            &arguments,
+            &head,
+            &options.run_name,
+            inherited.uri,
+            &mut written,
+        )?;
+        let dismissed = parent.map_or(Ok(()), Parent::dismiss);
+        Ok::<_, CommandError>(dismissed.map_err(cannot("detach"))?)
+    });
+    let ended = match announced {
+        Some(Ok(())) => head.wait(),
+        _ => head.stop(),
+    };
+    withdraw(&written);
+    announced.transpose()?;
+    match started {
+        0 => Ok(ended.map(|()| 0)?),
+        status => Ok(status),
+    }
+}
+
+/// The descriptors that options name.
+struct Inherited {
+    keepalive: Option<File>,
+    uri: Option<File>,
+}
+
+impl Inherited {
+    fn adopt(arguments: &Prte) -> Result<Self, Error> {
+        let adopt = |number: Option<i32>, action| {
+            let adopted = number.map(daemon::adopt_descriptor).transpose();
+            adopted.map(|it| it.map(File::from)).map_err(cannot(action))
+        };
+        let uri = match &arguments.report_uri {
+            Some(Destination::File(path)) => path.to_str().and_then(|text| text.parse().ok()),
+            _ => None,
+        };
+        Ok(Self {
+            keepalive: adopt(arguments.keepalive, "use the descriptor of --keepalive")?,
+            uri: adopt(uri, "use the descriptor of --report-uri")?,
+        })
+    }
+}
+
+fn plan(arguments: &Prte, context: &Context) -> Result<(RunPlan, SessionOptions), cli::Error> {
+    let given = &arguments.parameters;
+    let parameters = Parameters::gather(&[given], context)?;
+    parameters.show_subsystems(context)?;
+    let names = given
+        .mca
+        .iter()
+        .step_by(2)
+        .chain(given.pmixmca.iter().step_by(2));
+    let misplaced = names
+        .filter(|name| parameters.is_for_ranks(name))
+        .map(|name| format!("the parameter {name} has no effect here; give it to prun"));
+    for warning in parameters.warnings().chain(misplaced) {
+        Report::warning(warning).print();
+    }
+    let mut run = arguments.run.clone();
+    run.launch_timeout = run.launch_timeout.or(arguments.timeout);
+    let mut requests = [cli::plan_hosts(&arguments.hosts, context)?];
+    let run = cli::plan_run(
+        RunKind::Persistent,
+        &run,
+        &mut requests,
+        &parameters,
+        context,
+    )?;
+    let mut options = SessionOptions {
+        run_name: run.head.run.name.clone(),
+        ..SessionOptions::default()
+    };
+    options.trace.state_lines = parameters.shows_states()?;
+    if arguments.verbose {
+        options.verbosity = Verbosity::Verbose;
+    }
+    Ok((run, options))
+}
+
+/// From its return on, TERM, INT and HUP stop the DVM.
+fn start_daemons(head: &Head, control: Sender, options: &SessionOptions) -> u8 {
+    let trace = options.trace.is_on();
+    let afterwards = move |caught| match caught {
+        Caught::End(_) => control.send(Request::Shutdown),
+        other => signals::act_by_default(other),
+    };
+    session::run_then(
+        head.connect(),
+        Request::StartDaemons { trace },
+        options,
+        afterwards,
+    )
+}
+
+fn stop_when_closed(pipe: Option<File>, control: Sender) -> Result<(), Error> {
+    let Some(mut pipe) = pipe else {
+        return Ok(());
+    };
+    let watch = move || {
+        // An error is as good as the end.
+        let _ = io::copy(&mut pipe, &mut io::sink());
+        control.send(Request::Shutdown);
+    };
+    let started = std::thread::Builder::new().spawn(watch);
+    started.map(drop).map_err(cannot("start a thread"))
+}
+
+/// Tells the user that the DVM is ready, and notes each file that it writes for that.
+fn announce(
+    arguments: &Prte,
+    head: &Head,
+    name: &str,
+    uri_pipe: Option<File>,
+    written: &mut Vec<(PathBuf, String)>,
+) -> Result<(), CommandError> {
+    let mut report = |destination: &Destination, text: String| {
+        mpirun::report(destination, &text)?;
+        if let Destination::File(path) = destination {
+            written.push((path.clone(), text));
+        }
+        Ok::<_, CommandError>(())
+    };
+    let (socket, uri) = (head.socket()?, choice::uri(name, head.pmix_port()));
+    if let Some(destination) = &arguments.run.report_pid {
+        report(destination, format!("{}\n", std::process::id()))?;
+    }
+    match (uri_pipe, &arguments.report_uri) {
+        (Some(mut pipe), _) => pipe
+            .write_all(format!("{URI_VARIABLES};{uri}\0").as_bytes())
+            .map_err(cannot("report the URI"))?,
+        (_, Some(file @ Destination::File(_))) => report(file, choice::uri_file(&uri, &socket))?,
+        (_, Some(stream)) => report(stream, format!("{uri}\n"))?,
+        (None, None) => {}
+    }
+    if !arguments.no_ready_msg {
+        print("DVM ready\n")?;
+    }
+    Ok(())
+}
+
+/// Removes the files that name this DVM, unless another has taken them over.
+fn withdraw(written: &[(PathBuf, String)]) {
+    for (path, text) in written {
+        let is_plain = fs::symlink_metadata(path).is_ok_and(|found| found.is_file());
+        if is_plain && fs::read_to_string(path).is_ok_and(|found| found == *text) {
+            // A file that stays names a DVM which clients find gone.
+            let _ = fs::remove_file(path);
+        }
+    }
+}

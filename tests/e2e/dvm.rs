@@ -1,0 +1,237 @@
+//! A DVM and its clients: `rankrun dvm`, `prte`, `prun` and `pterm`.
+
+use crate::harness::{Library, Mpi, Script, Testbed, sh};
+use crate::output::in_terminal;
+
+/// Runs `script` beside a DVM that was started with `$dvm`, or with two slots on this host.
+/// `hold NAME OPTIONS...` starts a job that runs until the file `NAME.go` exists.
+fn in_dvm(script: &str) -> Script {
+    sh(format!(
+        r#"rankrun dvm start --no-ready-msg ${{dvm:--H head:2}} || fail "no DVM"
+        trap 'pterm 2>/dev/null' EXIT
+        hold() {{ start prun "${{@:2}}" bash -c 'touch $0.up; await test -e $0.go' "$1"; }}
+        listed() {{ (($(rankrun dvm ps | grep -c "$2") == $1)); }}
+        {script}"#
+    ))
+}
+
+#[test]
+fn the_usual_command_line_runs_an_mpi_job() {
+    for mpi in Mpi::installed() {
+        let outcome = sh(r#"ready=$(prte -H head:2 --daemonize --report-uri dvm.uri --report-pid pid) || fail
+            [[ $ready == "DVM ready" ]] || fail "$ready"
+            uri=$(head -1 dvm.uri)
+            [[ $uri =~ ^prte-head-$(<pid)@0\.0\;tcp4://127\.0\.0\.1:([0-9]+)$ ]] || fail "$uri"
+            ss -Hltnp "sport = ${BASH_REMATCH[1]}" | grep -q "pid=$(<pid)," || fail "not its port"
+            prun --dvm-uri file:dvm.uri -n 2 ./hello && pterm --dvm-uri file:dvm.uri && [[ ! -e dvm.uri ]]"#)
+        .program(mpi, "hello")
+        .run();
+        outcome
+            .ok()
+            .check(outcome.stdout.lines().count() == 2, "expected two ranks");
+    }
+}
+
+#[test]
+fn a_client_uses_its_own_directory_environment_streams_and_status() {
+    in_dvm(
+        r#"mkdir inner; cd inner
+        echo typed | WORD=mine rankrun dvm run -n 1 -l sh -c 'echo ${PWD##*/} $WORD $(cat); exit 7'"#,
+    )
+    .run()
+    .status(7)
+    .stdout("[0] inner mine typed\n");
+}
+
+#[test]
+fn jobs_wait_their_turn_and_one_that_cannot_fit_is_refused() {
+    in_dvm(
+        r#"hold first -n 1; await test -e first.up
+        start prun -n 2 echo wide; await listed 1 queued
+        start prun -n 1 echo narrow; await listed 2 queued
+        prun -n 3 true && fail "it ran"
+        rankrun dvm ps --json >ps.json
+        touch first.go; wait
+        python3 -c 'import json; print(*(job["state"] for job in json.load(open("ps.json"))["jobs"]))'"#,
+    )
+    .run()
+    .stdout("wide\nwide\nnarrow\nrunning queued queued\n");
+}
+
+#[test]
+fn a_killed_job_a_killed_client_and_a_stalled_reader_harm_nobody_else() {
+    in_dvm(
+        r#"hold bystander -n 1; bystander=$!; await test -e bystander.up
+        hold victim -n 1; await test -e victim.up
+        rankrun dvm kill 2 || fail "kill failed"; wait $!; echo $?
+        rankrun dvm kill 2; echo $?
+        hold orphan -n 1; await test -e orphan.up; kill -KILL $!; await listed 0 orphan
+        mkfifo pipe; exec 3<>pipe; start prun -n 1 yes >pipe; await listed 1 'running.*yes'
+        touch bystander.go; wait $bystander; echo $?
+        prun -n 1 echo still served
+        kill $!; wait $!; echo $?"#,
+    )
+    .run()
+    .stdout("143\n1\n0\nstill served\n143\n")
+    .stderr_has("ended by `rankrun dvm kill`")
+    .stderr_has("no job 2");
+}
+
+#[test]
+fn stopping_ends_running_queued_and_stalled_jobs() {
+    in_dvm(
+        r#"hold running -n 1; running=$!; await test -e running.up
+        mkfifo pipe; exec 3<>pipe; start prun -n 1 yes >pipe 3<&-; stalled=$!; await listed 1 'running.*yes'
+        hold queued -n 1; await listed 1 ' queued  '
+        rankrun dvm stop || fail "stop failed"
+        wait $running; echo $?; wait $!; echo $?
+        exec 3<&-; wait $stalled; prun true"#,
+    )
+    .run()
+    .status(1)
+    .stdout("143\n143\n")
+    .stderr_has("because the DVM was stopped")
+    .stderr_has("no DVM is running");
+}
+
+#[test]
+fn several_dvms_are_listed_and_each_can_be_chosen() {
+    sh(r#"mkdir own
+        prte --daemonize --no-ready-msg -H head:1 --report-pid one.pid --report-uri - >one.uri
+        prte --daemonize --no-ready-msg -H head:2 --report-pid two.pid
+        prte --daemonize --no-ready-msg -H head:3 --tmpdir own --report-uri three.uri
+        prun true 2>err && fail "it guessed"
+        grep -c -e "--pid $(<one.pid) " -e "--pid $(<two.pid) " err
+        size() { "$@" sh -c 'echo $OMPI_COMM_WORLD_SIZE' | head -1; }
+        size prun --dvm-uri "$(<one.uri)"
+        size prun --pid file:two.pid
+        size prun --namespace "prte-head-$(<two.pid)"
+        size prun --dvm-uri file:three.uri
+        size prun --tmpdir own
+        size mpirun --dvm "pid:$(<one.pid)"
+        pterm --pid "$(<one.pid)" && pterm && pterm --dvm-uri file:three.uri"#)
+    .run()
+    .ok()
+    .stdout("2\n1\n2\n2\n3\n3\n1\n");
+}
+
+#[test]
+fn a_dead_dvm_misleads_nobody() {
+    sh(
+        r#"prte --daemonize --no-ready-msg --report-uri uri --report-pid pid
+        start prun -n 1 sh -c 'touch up; sleep 100'; await test -e up
+        kill -KILL "$(<pid)"; wait $!; echo $?
+        rankrun dvm start --no-ready-msg
+        prun --dvm-uri file:uri true; echo $?
+        prun -n 1 echo found; pterm"#,
+    )
+    .run()
+    .ok()
+    .stdout("1\n1\nfound\n")
+    .stderr_has("lost the connection to the head of prte-head-")
+    .stderr_has("is not running\n  These are:\n");
+}
+
+#[test]
+fn a_dvm_in_the_foreground_stops_on_a_signal_or_when_its_pipe_closes() {
+    sh(
+        r#"start prte >ready; prun --wait-to-connect 60 -n 1 echo served
+        await test -s ready; kill $!; wait $!; echo $?
+        await test -e close | prte --keepalive 7 --report-uri 8 7<&0 8>uri >again &
+        await test -s again; touch close; wait $!; echo $?
+        grep -ac '^PMIX_SERVER_URI41:.*;prte-head-' uri"#,
+    )
+    .run()
+    .stdout("served\n0\n0\n1\n");
+}
+
+#[test]
+fn a_dvm_that_cannot_start_says_why_even_when_it_detaches() {
+    sh("rankrun dvm start -H far --launcher-exec false")
+        .run()
+        .status(1)
+        .stderr_has("cannot start a daemon on far")
+        .lacks("DVM ready");
+}
+
+#[test]
+fn a_dvm_spans_nodes_and_goes_on_without_a_lost_one() {
+    needs!(Testbed);
+    in_dvm(
+        r#"prun -n 2 hostname | sort
+        hold doomed -H node2; await test -e doomed.up
+        kill -KILL "$(rankrun dvm ps | awk '$1 == "node2" { print $NF }')"; wait $!; echo $?
+        await listed 1 '^node2 *lost'; prun hostname"#,
+    )
+    .env("dvm", "-H node1,node2")
+    .nodes(2)
+    .run()
+    .stdout("node1\nnode2\n1\nnode1\n")
+    .stderr_has("node2 was lost");
+}
+
+#[test]
+fn a_batch_keeps_each_jobs_output_and_sums_up_failures() {
+    let jobs = "\u{feff}# two ranks\r\nmpirun -n 2 echo 'a b'\r\n\r\nsh -c 'echo oops >&2; exit 3'\r\ntrue\r\n./missing";
+    let outcome = in_dvm(
+        "rankrun dvm batch jobs; echo $?; rankrun dvm batch -q jobs; ls -d jobs.*; ls jobs.output",
+    )
+    .file("jobs", jobs)
+    .run();
+    outcome
+        .stdout("1\njobs.output\njobs.output.2\n2.out\n4.err\n6.err\nretry.txt\n")
+        .stderr_has("rankrun: 2 of 4 jobs failed in ")
+        .stderr_has("\n  line 4 (status 3): rank 0 on head (pid ")
+        .stderr_has("\n  line 6 (status 127): rank 0 on head never started");
+    assert_eq!(outcome.file("jobs.output/2.out"), "a b\na b\n");
+    assert!(
+        outcome
+            .file("jobs.output/4.err")
+            .starts_with("oops\nrankrun: rank 0")
+    );
+    let retry = "sh -c 'echo oops >&2; exit 3'\n./missing\n";
+    assert_eq!(outcome.file("jobs.output/retry.txt"), retry);
+}
+
+#[test]
+fn a_batch_runs_every_line_once_in_the_files_order() {
+    in_dvm(
+        r#"seq 300 | sed "s/.*/sh -c 'echo & >>order; echo \$WORD &'/" |
+            rankrun dvm batch -o out - -- -x WORD=job || fail "status $?"
+        cmp order <(seq 300) && cat out/{1..300}.out | cmp - <(seq -f 'job %g' 300)"#,
+    )
+    .env("dvm", "-H head:1")
+    .run()
+    .ok()
+    .stderr_has("300 jobs succeeded");
+}
+
+#[test]
+fn a_bad_line_is_found_before_any_job_runs() {
+    for (line, why) in [
+        ("echo a > b", "'>' needs a shell"),
+        ("--nonsense true", "unknown option"),
+    ] {
+        in_dvm("rankrun dvm batch jobs; ls")
+            .file("jobs", format!("touch ran\n{line}\n"))
+            .run()
+            .stdout("jobs\n")
+            .stderr_has(&format!("jobs, line 2: {why}"));
+    }
+}
+
+#[test]
+fn a_batch_shows_progress_and_ctrl_c_leaves_a_file_of_what_remains() {
+    in_terminal(
+        r#"prte --daemonize --no-ready-msg -H head:2
+        { echo true; echo false; yes 'sleep 100' | head -50; } >jobs
+        enter 'rankrun dvm batch jobs; echo "status $?"'
+        await shows '2/52 jobs, 1 failed'
+        press C-c; await shows '^status 130'
+        rankrun dvm ps | grep -q 'no jobs' || fail "jobs are left"
+        pterm && cmp jobs.output/retry.txt <(tail -n +2 jobs)"#,
+    )
+    .run()
+    .ok()
+    .stdout_has("did not run");
+}
