@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use daemon::Sender;
 use nix::sys::signal::Signal as Named;
-use state_machine::{Cause, Feed, JobOptions, Notice, Occasion, Request, Signal};
+use state_machine::{Cause, Channel, Feed, JobOptions, Notice, Occasion, Request, Signal};
 
 use super::ending::Ending;
 use super::feed::Feeder;
@@ -128,8 +128,8 @@ impl<'a> Conversation<'a> {
     }
 
     fn hear(&mut self, notice: &Notice) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.note(notice);
+        if let Some(lines) = self.recorder.as_mut().and_then(|it| it.note(notice)) {
+            self.output.say(Channel::Stderr, lines);
         }
         self.output.note(notice);
         if let Err(cause) = self.narrator.tell(notice, &mut self.output) {

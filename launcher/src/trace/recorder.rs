@@ -1,4 +1,4 @@
-//! Follows a run's notices, and prints state lines or keeps the log for a trace file.
+//! Follows a run's notices, and makes state lines or keeps the log for a trace file.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -60,19 +60,16 @@ impl Recorder {
         })
     }
 
-    pub fn note(&mut self, notice: &Notice) {
-        if let Some(printer) = &mut self.printer {
-            print(&printer.lines(notice));
-        }
+    /// Returns the state lines for stderr, if any.
+    pub fn note(&mut self, notice: &Notice) -> Option<String> {
         if let Some(recording) = &mut self.recording {
             recording.log.note(notice);
         }
+        Some(self.printer.as_mut()?.lines(notice))
     }
 
+    /// Writes the file.
     pub fn finish(self) -> Result<(), Error> {
-        if let Some(printer) = self.printer {
-            print(&printer.last_lines());
-        }
         let Some(Recording { path, file, log }) = self.recording else {
             return Ok(());
         };
@@ -81,9 +78,4 @@ impl Recorder {
             .and_then(|()| writer.flush())
             .map_err(|source| Error { path, source })
     }
-}
-
-/// A closed stderr is no reason to end a job.
-fn print(lines: &str) {
-    let _ = io::stderr().write_all(lines.as_bytes());
 }

@@ -146,7 +146,7 @@ impl Walk<'_> {
 
     fn daemons(&mut self, launch: &Slice) {
         let report = |(&id, node): (&NodeId, &Node)| {
-            let early = node.track.slices.iter().filter(|s| s.start < self.at);
+            let early = node.start_up().filter(|s| s.start < self.at);
             let end = early.map(|slice| slice.end.min(self.at)).max()?;
             (end > launch.start).then_some((end, id))
         };
@@ -168,15 +168,18 @@ impl Walk<'_> {
 
     /// Goes back until the node waited for another: its parent, or one whose login made room.
     fn node(&mut self, node: NodeId, reports: &[(Moment, NodeId)]) {
-        let slices = &self.timeline.nodes[&node].track.slices;
+        let slices = self.timeline.nodes[&node].start_up();
         while self.at > self.earliest {
             let at = self.at;
-            let busy = slices.iter().filter(|s| s.start < at && at <= s.end);
+            let busy = slices.clone().filter(|s| s.start < at && at <= s.end);
             let first = |slice: &&Slice| NODE_PHASES.iter().position(|&it| it == slice.phase);
             let Some(slice) = busy.min_by_key(first) else {
                 return;
             };
-            let ends = slices.iter().map(|slice| slice.end).filter(|&end| end < at);
+            let ends = slices
+                .clone()
+                .map(|slice| slice.end)
+                .filter(|&end| end < at);
             let change = ends.fold(slice.start, Moment::max);
             let reported_by = |moment| reports.partition_point(|(end, _)| *end <= moment);
             if slice.phase == Phase::Queued && reported_by(change) < reported_by(at) {

@@ -94,7 +94,7 @@ impl Analysis<'_> {
 
     pub(super) fn slowest_nodes(&self) -> String {
         let started = self.timeline.nodes.values().filter_map(|node| {
-            let last = node.track.slices.iter().map(|slice| slice.end).max()?;
+            let last = node.start_up().map(|slice| slice.end).max()?;
             Some((between(node.track.start()?, last), node))
         });
         let rows = slowest(started).map(|(ready, node)| {

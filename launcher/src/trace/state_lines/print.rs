@@ -47,16 +47,13 @@ impl Printer {
             let by_head = entries.iter().rfind(|entry| entry.node == NodeId::HEAD);
             self.latest = by_head.cloned().or(self.latest.take());
         }
-        std::mem::take(&mut self.text)
-    }
-
-    pub fn last_lines(mut self) -> String {
-        if self.holds_head()
+        if matches!(notice, Notice::Finished(_))
+            && self.holds_head()
             && let Some(latest) = self.latest.take()
         {
             self.add_states(&latest, "JOB NULL", &[names::DAEMONS_TERMINATED]);
         }
-        self.text
+        std::mem::take(&mut self.text)
     }
 
     /// Only then do the daemons start and end with this process. A head that has no pid yet is

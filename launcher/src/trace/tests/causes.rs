@@ -19,6 +19,20 @@ fn a_slow_name_lookup_is_named() {
 }
 
 #[test]
+fn a_lookup_that_ssh_did_not_wait_for_is_not_blamed() {
+    let mut log = EventLog::new(RUN);
+    let scenario = Scenario {
+        login: 3000,
+        ..Scenario::default()
+    };
+    let mut extra = Script::default();
+    extra.span(NodeId::HEAD, 0, 9000, Activity::NameLookup(NodeId(1)));
+    let notices = scenario.notices().into_iter().chain([Notice::Log(extra.0)]);
+    notices.for_each(|notice| log.note(&notice));
+    assert_begins(&cause(&log.into()), "Cause: a slow ssh or srun.");
+}
+
+#[test]
 fn a_slow_login_is_named_even_when_the_last_daemon_only_waited_for_it() {
     for chained in [false, true] {
         let timeline = Scenario {

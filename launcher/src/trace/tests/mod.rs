@@ -195,8 +195,8 @@ impl Scenario {
 
     fn state_lines(self) -> String {
         let mut printer = state_lines::Printer::new(RUN);
-        let lines: String = self.notices().iter().map(|it| printer.lines(it)).collect();
-        lines + &printer.last_lines()
+        let notices = self.notices().into_iter().chain([Notice::Finished(0)]);
+        notices.map(|notice| printer.lines(&notice)).collect()
     }
 }
 

@@ -142,6 +142,17 @@ impl Timeline {
     }
 }
 
+impl Node {
+    /// The slices that its daemon's start had to wait for. A name lookup is timed beside ssh, and
+    /// one that outlasted the start shows that ssh made do without it.
+    pub fn start_up(&self) -> impl Iterator<Item = &Slice> + Clone {
+        let slices = self.track.slices.iter();
+        let steps = slices.clone().filter(|it| it.phase != Phase::NameLookup);
+        let end = steps.map(|slice| slice.end).max();
+        slices.filter(move |slice| Some(slice.end) <= end)
+    }
+}
+
 impl Job {
     fn tracks(&self) -> impl Iterator<Item = &Track> {
         let ranks = self.ranks.values().map(|process| &process.track);
