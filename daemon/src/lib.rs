@@ -12,6 +12,7 @@ mod process;
 mod reactor;
 mod settings;
 mod tree;
+mod verbosity;
 
 pub use clock::now;
 pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
@@ -19,6 +20,7 @@ pub use node::{StagedFile, local_names, local_topology, pack};
 pub use process::{adopt_descriptor, fork};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
+pub use verbosity::show_subsystems;
 
 /// The way into the state machine. Its credits bound what can queue here.
 pub(crate) type Events = tokio::sync::mpsc::UnboundedSender<state_machine::Event>;

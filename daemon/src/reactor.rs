@@ -123,6 +123,8 @@ async fn member(keeper: Keeper, args: Vec<OsString>) -> Result<(), Error> {
         joined = Tree::join(args, events.clone()) => joined.map_err(Error)?,
         why = &mut signalled => return Err(Error(why)),
     };
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    crate::show_subsystems(&welcome.settings.subsystems, &host.to_string_lossy());
     let reactor = Reactor {
         machine: Machine::member(welcome.run, welcome.node),
         local: Local::start(keeper, &welcome.settings.node, events.clone()),

@@ -11,6 +11,8 @@ pub struct Settings {
     pub node: NodeSettings,
     pub start: StartSettings,
     pub links: LinkSettings,
+    /// Each daemon prints the `tracing` events of these targets.
+    pub subsystems: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

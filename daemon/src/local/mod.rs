@@ -26,7 +26,7 @@ use std::{env, fs, process};
 use nix::unistd::geteuid;
 use placement::Topology;
 use state_machine::{
-    Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, Span, Surroundings,
+    Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tokio::time::timeout;
@@ -66,6 +66,18 @@ struct News(Events);
 
 impl News {
     fn send(&self, event: LocalEvent) {
+        match &event {
+            LocalEvent::Started(ProcId { job, rank }, pid) => {
+                tracing::debug!(target: "odls", "rank {rank} of job {job} runs as pid {pid}");
+            }
+            LocalEvent::NotStarted(ProcId { job, rank }, error) => {
+                tracing::debug!(target: "odls", "rank {rank} of job {job} did not start: {error:?}");
+            }
+            LocalEvent::Exited(ProcId { job, rank }, ending) => {
+                tracing::debug!(target: "odls", "rank {rank} of job {job} ended: {ending:?}");
+            }
+            _ => {}
+        }
         // Nobody listens once the daemon is on its way out.
         let _ = self.0.send(Event::Local(event));
     }
@@ -107,6 +119,7 @@ impl Local {
             LocalEffect::Prepare(job, preparation) => parts.prepare(job, preparation),
             LocalEffect::Spawn(batch) => parts.spawn(batch),
             LocalEffect::Signal(job, ranks, signal) => {
+                tracing::debug!(target: "odls", "signal {} to {} ranks of job {job}", signal.0, ranks.len());
                 parts.keeper.order(&Order::Signal(job, ranks, signal));
             }
             LocalEffect::Credit(job, bytes) => parts.credit(job, bytes),

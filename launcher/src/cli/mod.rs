@@ -16,7 +16,6 @@ mod parameters;
 mod plan;
 mod unsupported;
 mod values;
-pub mod verbosity;
 mod words;
 
 pub use context::Context;

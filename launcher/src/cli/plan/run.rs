@@ -12,7 +12,7 @@ use super::hosts;
 use crate::cli::arguments::{Launcher, RunArguments};
 use crate::cli::parameters::{Parameter, SUBSYSTEMS};
 use crate::cli::values::{self, positive, positive_duration};
-use crate::cli::{Context, Error, Parameters, verbosity};
+use crate::cli::{Context, Error, Parameters};
 
 const TREE_WIDTH: u32 = 64;
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -54,6 +54,7 @@ pub fn plan_run(
     let wants_gpus = requests
         .iter()
         .any(|request| request.policy.gpus_per_rank > 0);
+    let subsystems = parameters.subsystems()?;
     Ok(RunPlan {
         head: HeadConfig {
             run: Run {
@@ -66,7 +67,9 @@ pub fn plan_run(
             local: context.local.clone(),
             starters: starters(launcher, parameters)?,
             launch_deadline: launch_timeout.unwrap_or(LAUNCH_TIMEOUT),
-            relay_daemon_logs: given.debug_daemons || parameters.is_on(Parameter::DebugDaemons)?,
+            relay_daemon_logs: given.debug_daemons
+                || !subsystems.is_empty()
+                || parameters.is_on(Parameter::DebugDaemons)?,
             persistent,
         },
         settings: Settings {
@@ -76,6 +79,7 @@ pub fn plan_run(
             },
             start: start(launcher, given, parameters, context)?,
             links,
+            subsystems,
         },
     })
 }
@@ -87,14 +91,18 @@ impl Parameters {
 
     /// Starts printing the subsystems that `*_base_verbose` parameters name.
     pub fn show_subsystems(&self, context: &Context) -> Result<(), Error> {
+        daemon::show_subsystems(&self.subsystems()?, context.local.name());
+        Ok(())
+    }
+
+    fn subsystems(&self) -> Result<Vec<String>, Error> {
         let mut shown = Vec::new();
         for (parameter, target) in SUBSYSTEMS {
             if self.parse(parameter, values::verbose)? == Some(true) {
-                shown.push(target);
+                shown.push(target.to_owned());
             }
         }
-        verbosity::show(&shown, context.local.name());
-        Ok(())
+        Ok(shown)
     }
 }
 

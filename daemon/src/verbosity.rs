@@ -8,7 +8,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 /// Shows the events whose target is one of `subsystems`. With none, events cost nothing.
-pub fn show(subsystems: &[&'static str], host: &str) {
+pub fn show_subsystems(subsystems: &[String], host: &str) {
     if subsystems.is_empty() {
         return;
     }
@@ -21,13 +21,13 @@ pub fn show(subsystems: &[&'static str], host: &str) {
 }
 
 struct Printer {
-    subsystems: Vec<&'static str>,
+    subsystems: Vec<String>,
     prefix: String,
 }
 
 impl Subscriber for Printer {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && self.subsystems.contains(&metadata.target())
+        metadata.is_event() && self.subsystems.iter().any(|it| it == metadata.target())
     }
 
     fn event(&self, event: &Event<'_>) {
