@@ -37,6 +37,8 @@ pub struct StartSettings {
     pub prefix: Option<String>,
     /// Words that stand for the daemon's program.
     pub launch_agent: Option<String>,
+    /// For a trace: look each host up beside its login, which hides its own lookup's time.
+    pub time_lookups: bool,
 }
 
 impl Default for StartSettings {
@@ -48,6 +50,7 @@ impl Default for StartSettings {
             concurrency: 128,
             prefix: None,
             launch_agent: None,
+            time_lookups: false,
         }
     }
 }

@@ -66,7 +66,7 @@ pub fn plan(
 ) -> Result<(JobPlan, RunPlan), cli::Error> {
     let mut job = cli::plan_job(line, &line.options.job, parameters, context)?;
     let mut requests = job.requests();
-    let run = cli::plan_run(
+    let mut run = cli::plan_run(
         RunKind::OneJob,
         &line.options.run,
         &mut requests,
@@ -77,6 +77,7 @@ pub fn plan(
         tracing::debug!(target: "rmaps", count = request.count, policy = ?request.policy, "placing {}", app.argv[0].display());
         app.placement = request;
     }
+    run.settings.start.time_lookups = job.session.trace.file.is_some();
     job.session.run_name.clone_from(&run.head.run.name);
     Ok((job, run))
 }

@@ -168,7 +168,7 @@ impl<'a, F: Fn() -> Handshake> Dialler<'a, F> {
 }
 
 /// On a thread of its own: the runtime would wait for one of its pool at exit.
-async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
+pub async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
     let (sender, answer) = oneshot::channel();
     let host = host.to_owned();
     std::thread::Builder::new().spawn(move || sender.send((host, 0).to_socket_addrs()).is_ok())?;

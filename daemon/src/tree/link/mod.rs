@@ -22,7 +22,7 @@ use super::ticket::Announcement;
 use super::{FAREWELL, Task, spawn};
 use crate::clock;
 
-pub use dial::Dialler;
+pub use dial::{Dialler, look_up};
 pub use listen::Listener;
 pub use noise::{Handshake, PrivateKey, PublicKey, Secret, Secured};
 pub use wire::{Watch, Wire};

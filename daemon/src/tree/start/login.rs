@@ -24,6 +24,7 @@ pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Semaphore>)
         () = recruit.context.closing.cancelled() => return,
         turn = turns.acquire() => Cell::new(turn.ok()),
     };
+    recruit.time_lookup();
     let mut source = Source::Installed;
     let news = loop {
         let announced = Cell::new(false);

@@ -14,13 +14,14 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use placement::Host;
-use state_machine::{NodeId, StarterNews};
+use state_machine::{Activity, NodeId, StarterNews};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::charter::Context;
-use crate::Mechanism;
+use super::link::look_up;
+use crate::{Mechanism, clock};
 use command::Commands;
 use manual::Reception;
 
@@ -50,6 +51,19 @@ impl Recruit {
         if !self.abandoned.is_cancelled() {
             self.context.tell(self.node, news);
         }
+    }
+
+    /// If a trace wants it. Nothing waits for the answer, and ssh may not even need one.
+    fn time_lookup(&self) {
+        if !self.context.charter.settings.start.time_lookups {
+            return;
+        }
+        let (context, node, host) = (self.context.clone(), self.node, self.host.name.clone());
+        tokio::task::spawn_local(async move {
+            let began = clock::now();
+            let _ = look_up(&host).await;
+            context.timed(Activity::NameLookup(node), began);
+        });
     }
 
     fn say(&self, line: &str) {

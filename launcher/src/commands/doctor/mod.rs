@@ -64,6 +64,7 @@ pub fn run(
     if plan.head.starters == Starters::Tree {
         plan.head.starters = Starters::Head;
     }
+    plan.settings.start.time_lookups = true;
     let visits = visit_all(plan, &requests[0])?;
     let (text, healthy) = findings::report(&visits);
     print(&text)?;
