@@ -314,7 +314,7 @@ impl Head {
                 self.fail(id, cause.clone());
             } else if job.open_part(node).is_some() {
                 self.job_lost_node(id, node, cause);
-            } else if matches!(job.state, State::AwaitingDaemons { .. })
+            } else if matches!(&job.state, State::AwaitingDaemons { needed, .. } if needed.contains(&node))
                 && !self.config.persistent
                 && job.origin.is_none()
             {

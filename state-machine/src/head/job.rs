@@ -41,6 +41,7 @@ pub struct Origin {
 
 pub enum State {
     AwaitingDaemons {
+        needed: Vec<NodeId>,
         missing: BTreeSet<NodeId>,
         total: usize,
     },

@@ -112,7 +112,11 @@ impl Head {
             );
         }
         let total = missing.iter().filter(|&&node| node != NodeId::HEAD).count();
-        job.state = State::AwaitingDaemons { missing, total };
+        job.state = State::AwaitingDaemons {
+            needed: nodes,
+            missing,
+            total,
+        };
         self.awaiting_daemons.insert(id);
         let new = (known..self.daemons.len() as u32).map(NodeId);
         new.clone()
@@ -152,7 +156,7 @@ impl Head {
 
     pub(super) fn show_progress(&mut self, id: JobId) {
         if let Some(Job {
-            state: State::AwaitingDaemons { missing, total },
+            state: State::AwaitingDaemons { missing, total, .. },
             client,
             ..
         }) = self.jobs.get(&id)
