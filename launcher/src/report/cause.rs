@@ -24,6 +24,10 @@ pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
                 "check the space and permissions on {host}, or choose another --tmpdir"
             ))
         }
+        Cause::NodeLost { host, why } if lacks_scratch_space(why) => {
+            let (host, why) = (host.clone(), why.clone());
+            report(&Cause::Unprepared { host, why }, job, own)
+        }
         Cause::NodeLost { host, why } => Report::error(format!(
             "{the_job} was ended, because {host} was lost: {why}"
         ))
@@ -49,6 +53,11 @@ pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
             Report::note(format!("{the_job} was ended along with job {relative}"))
         }
     }
+}
+
+/// A daemon that finds no place for its files gives up, which the head knows only as a lost node.
+pub fn lacks_scratch_space(why: &str) -> bool {
+    why.starts_with("cannot make a scratch directory")
 }
 
 /// Whether the ranks chose this ending, and so have had their say.
@@ -269,6 +278,15 @@ fn daemon_advice(failure: &DaemonFailure, agent: &str) -> String {
             format!(
                 "set up a key (ssh-copy-id {host}), so that `{probe}` on {from} needs no password"
             )
+        }
+        _ if said("Connection refused") => {
+            format!("start sshd on {host}, or name its port with --mca plm_rsh_args '-p PORT'")
+        }
+        _ if said("No route to host") || said("Connection timed out") => {
+            format!("check that {host} is up, and that no firewall stands between it and {from}")
+        }
+        DaemonFault::Silent(_) => {
+            format!("`{probe}` on {from}, to see where it waits; --launch-timeout allows more time")
         }
         _ => format!("`{probe}` on {from}, or `rankrun doctor -H {host}`"),
     }

@@ -123,6 +123,7 @@ fn failed_check(cause: &Cause) -> &'static str {
             DaemonFault::Ended(_) => "daemon start",
             DaemonFault::Unreachable(_) => "reachability",
         },
+        Cause::NodeLost { why, .. } if cause::lacks_scratch_space(why) => "temporary space",
         Cause::NodeLost { .. } => "daemon",
         Cause::Unprepared { .. } => "temporary space",
         _ => "test job",
