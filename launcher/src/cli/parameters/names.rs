@@ -86,7 +86,7 @@ parameters! {
     ReportBindings: "hwloc_base_report_bindings",
     DisplayMap: "rmaps_base_display_map",
     TraceFile: "rankrun_trace_file",
-    StateVerbose: "state_base_verbose",
+    StateVerbose: "state_base_verbose" | "prte_state_base_verbose",
     LaunchVerbose: "plm_base_verbose",
     AllocationVerbose: "ras_base_verbose",
     MappingVerbose: "rmaps_base_verbose",
