@@ -111,6 +111,8 @@ pub enum Activity {
     NameLookup(NodeId),
     /// Dialling that daemon, with the handshake.
     Connect(NodeId),
+    /// The same, where TCP failed and the link runs through the daemon's ssh.
+    Tunnel(NodeId),
     Topology,
 }
 

@@ -57,12 +57,16 @@ impl Links {
         self.insert(node, async move |context, outbox| {
             // It stays open beside a TCP link, or the child would take its starter for gone.
             let mut channel = context.take_channel(node);
-            let began = clock::now();
+            let (began, had_channel) = (clock::now(), channel.is_some());
             let reaching = reach(&context, node, &host, &contact, &mut channel);
             let Some(reached) = context.closing.run_until_cancelled(reaching).await else {
                 return;
             };
-            context.timed(Activity::Connect(node), began);
+            let activity = match had_channel && channel.is_none() {
+                true => Activity::Tunnel(node),
+                false => Activity::Connect(node),
+            };
+            context.timed(activity, began);
             match reached {
                 Ok(link) => {
                     context.report(TreeEvent::ChildLinked(node));

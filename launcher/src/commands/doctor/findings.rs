@@ -11,10 +11,11 @@ use crate::report::{Report, cause, words};
 use crate::trace::analysis::explain;
 use crate::trace::timeline::Phase;
 
-const SLOW: [(Phase, Duration); 4] = [
+const SLOW: [(Phase, Duration); 5] = [
     (Phase::NameLookup, Duration::from_secs(1)),
     (Phase::Login, Duration::from_secs(3)),
     (Phase::Connect, Duration::from_secs(1)),
+    (Phase::Tunnel, Duration::ZERO),
     (Phase::Topology, Duration::from_secs(1)),
 ];
 /// More than the 64 MiB of `/dev/shm` in a container, which a few ranks fill.
@@ -93,7 +94,10 @@ fn row(visit: &Visit) -> [String; 13] {
         },
         time(Phase::NameLookup),
         time(Phase::Login),
-        time(Phase::Connect),
+        match node.track.time_in(Phase::Tunnel) {
+            Some(_) => "through ssh".to_owned(),
+            None => time(Phase::Connect),
+        },
         time(Phase::Topology),
         cell(facts.cpus),
         cell(facts.scratch_space.map(words::size)),

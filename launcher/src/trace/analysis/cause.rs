@@ -143,6 +143,10 @@ pub fn explain(phase: Phase, alone: bool) -> (&'static str, &'static str) {
             "a slow connection between daemons",
             "look for a firewall that drops packets, or choose a network with oob_tcp_if_include",
         ),
+        Phase::Tunnel => (
+            "a blocked TCP port",
+            "open the firewall, which ranks need too, or name open ports with oob_tcp_dynamic_ipv4_ports",
+        ),
         Phase::Topology => ("a slow topology discovery", "time lstopo-no-graphics there"),
         Phase::DaemonLaunch | Phase::Report => (
             "a slow daemon launch",

@@ -13,9 +13,10 @@ use crate::trace::timeline::{Job, Mishap, Moment, Node, Phase, Slice, Timeline, 
 const CLOCK_ERROR: Moment = 5_000;
 
 /// Where a node does several things at once, the first of these holds it up.
-const NODE_PHASES: [Phase; 7] = [
+const NODE_PHASES: [Phase; 8] = [
     Phase::NameLookup,
     Phase::Connect,
+    Phase::Tunnel,
     Phase::Login,
     Phase::Topology,
     Phase::Report,

@@ -105,6 +105,7 @@ impl Analysis<'_> {
                 time(Phase::NameLookup),
                 time(Phase::Login),
                 time(Phase::Connect),
+                time(Phase::Tunnel),
                 time(Phase::Topology),
                 mishap(&node.track),
             ]
@@ -115,6 +116,7 @@ impl Analysis<'_> {
             "NAME LOOKUP",
             "SSH OR SRUN",
             "CONNECT",
+            "TUNNEL",
             "TOPOLOGY",
             "",
         ];

@@ -6,7 +6,7 @@ const data = JSON.parse(element("data").textContent);
 
 const COLORS = {
   "daemon launch": "#54278f", "queued": "#d9d9d9", "name lookup": "#b2182b", "ssh or srun": "#8c6bb1",
-  "topology": "#1b7837", "connect": "#f768a1", "report": "#cbc0e0", "mapping": "#8c510a",
+  "topology": "#1b7837", "connect": "#f768a1", "tunnel": "#ae017e", "report": "#cbc0e0", "mapping": "#8c510a",
   "launch": "#4a86c5", "spawn": "#0b5394", "before init": "#e69f00", "init": "#d55e00",
   "fence": "#a6d4f2", "run": "#4daf8d", "finalize": "#cc79a7", "stopping": "#444444", "teardown": "#8d96a5",
 };

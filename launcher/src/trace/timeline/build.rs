@@ -60,6 +60,7 @@ impl Builder {
                 let (node, phase) = match activity {
                     Activity::NameLookup(of) => (of, Phase::NameLookup),
                     Activity::Connect(to) => (to, Phase::Connect),
+                    Activity::Tunnel(to) => (to, Phase::Tunnel),
                     Activity::Topology => (node, Phase::Topology),
                 };
                 self.nodes.entry(node).or_default().spans.push(Slice {
@@ -226,6 +227,10 @@ impl JobBuilder {
     }
 
     fn add_of_rank(&mut self, at: Moment, node: NodeId, rank: Rank, step: ProcStep) {
+        // A fence also ends when the job's other ranks are killed.
+        if step == ProcStep::FenceLeft && self.steps.track.mishap.is_some() {
+            return;
+        }
         self.has_init |= step == ProcStep::Initialized;
         self.has_fence |= step == ProcStep::FenceEntered;
         let builder = self.ranks.entry(rank).or_insert_with(|| {

@@ -95,6 +95,8 @@ named! {
         Login = "ssh or srun",
         Topology = "topology",
         Connect = "connect",
+        /// A connection for which TCP failed, and that runs through the daemon's ssh.
+        Tunnel = "tunnel",
         /// From the daemon's announcement until the head has its report.
         Report = "report",
         Mapping = "mapping",
