@@ -5,6 +5,7 @@
 #[macro_use]
 pub mod harness;
 
+mod doctor;
 mod dvm;
 mod input;
 mod mpi;
@@ -12,3 +13,5 @@ mod node;
 mod output;
 mod processes;
 mod signals;
+mod stuck;
+mod trace;
