@@ -81,7 +81,7 @@ fn a_killed_job_a_killed_client_and_a_stalled_reader_harm_nobody_else() {
 fn stopping_ends_running_queued_and_stalled_jobs() {
     in_dvm(
         r#"hold running -n 1; running=$!; await test -e running.up
-        mkfifo pipe; exec 3<>pipe; start prun -n 1 yes >pipe 3<&-; stalled=$!; await listed 1 'running.*yes'
+        mkfifo pipe; exec 3<>pipe; start prun -n 1 --grace 0 yes >pipe 3<&-; stalled=$!; await listed 1 'running.*yes'
         hold queued -n 1; await listed 1 ' queued  '
         rankrun dvm stop || fail "stop failed"
         wait $running; echo $?; wait $!; echo $?

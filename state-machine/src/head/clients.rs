@@ -25,6 +25,8 @@ pub struct Client {
     /// Each piece of output that it has not dealt with: whose, and how long.
     pub unconsumed: VecDeque<(JobId, NodeId, usize)>,
     pub backlog: usize,
+    /// It kept someone else waiting, so its output is dropped.
+    pub given_up: bool,
     /// Jobs that get no output credit until the backlog has shrunk.
     pub muted: Vec<JobId>,
 }
@@ -39,6 +41,7 @@ impl Client {
             stopped: false,
             unconsumed: VecDeque::new(),
             backlog: 0,
+            given_up: false,
             muted: Vec::new(),
         }
     }

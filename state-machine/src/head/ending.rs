@@ -157,6 +157,7 @@ impl Head {
     /// A stopped or unreachable daemon must not keep a job from ending. One whose output only
     /// waits for the client is neither.
     pub(super) fn give_up_on_silent_nodes(&mut self, id: JobId) {
+        self.give_up_on_reader(id);
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };

@@ -92,7 +92,7 @@ impl Head {
         job.open_part(node)
             .into_iter()
             .for_each(|part| part.unconsumed += length);
-        if let Some(client) = self.clients.get_mut(&id) {
+        if let Some(client) = self.clients.get_mut(&id).filter(|client| !client.given_up) {
             client.unconsumed.push_back((proc.job, node, length));
             client.backlog += length;
             self.out.notify(
@@ -128,6 +128,21 @@ impl Head {
                 JobOrder::Credit(job.launched().map_or(0, |launched| launched.window)),
                 &mut self.out,
             );
+        }
+    }
+
+    /// Whoever kills a job or stops the DVM must not wait for another client's stalled reader.
+    pub(super) fn give_up_on_reader(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let (reader, is_killed) = (job.client, !job.killers.is_empty());
+        if let Some(client) = self.clients.get_mut(&reader)
+            && client.backlog > 0
+            && (self.closing.is_some() || (is_killed && client.root == id))
+        {
+            client.given_up = true;
+            self.consumed(reader, u32::MAX);
         }
     }
 
