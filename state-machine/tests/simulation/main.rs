@@ -1,0 +1,38 @@
+//! The real state machine, driven by seeded worlds on a virtual clock.
+//!
+//! Each world has its own tree, jobs, delays and faults. Its ranks speak PMI-1 to the real server.
+//! `SEEDS=FIRST..END` picks the worlds, and a failure names its seed.
+
+mod client;
+mod network;
+mod rank;
+mod scale;
+mod scenario;
+mod site;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else {
+        return 0..3000;
+    };
+    let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
+    let mut tally = scenario::Tally::default();
+    for seed in seeds() {
+        match catch_unwind(|| scenario::run(seed)) {
+            Ok(world) => tally.add(&world),
+            Err(_) => panic!("repeat this with SEEDS={seed}..{}", seed + 1),
+        }
+    }
+    println!("{tally:#?}");
+    if seeds().count() >= 1000 {
+        tally.assert_every_kind_happened();
+    }
+}
