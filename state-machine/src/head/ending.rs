@@ -10,8 +10,8 @@ use super::job::{Job, State, Stop};
 use super::{Head, JobTimer, Timer};
 use crate::tree::{EndedRank, JobOrder, NodeOrder};
 use crate::{
-    Cause, Fault, JobId, JobOptions, JobStep, NodeId, Notice, OnFailure, ProcId, Rank, RankFailure,
-    StopReason, Warning,
+    Cause, Fault, JobId, JobOptions, JobState, JobStep, NodeId, Notice, OnFailure, ProcId, Rank,
+    RankFailure, StopReason, Warning,
 };
 
 /// How long a node that should have killed its ranks may say nothing.
@@ -332,8 +332,9 @@ impl Head {
             return;
         };
         match cause {
+            // Ranks that never started are nothing that the others could recover from.
             Cause::NodeLost { host, why }
-                if recovers(job) && job.stop.is_none() && !job.is_unborn() =>
+                if recovers(job) && job.summary() == JobState::Running =>
             {
                 self.out.warn(
                     job.client,
@@ -375,7 +376,6 @@ impl Head {
     }
 
     pub(super) fn close_part(&mut self, node: NodeId, id: JobId) {
-        self.count_started_part(node, id);
         self.stop_feeding(node, id);
         let Some(launched) = self.jobs.get_mut(&id).and_then(Job::launched_mut) else {
             return;

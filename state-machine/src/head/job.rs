@@ -86,7 +86,6 @@ pub struct Proc {
 /// The job on one node.
 #[derive(Default)]
 pub struct Part {
-    pub started: bool,
     /// The node is done, lost or given up.
     pub closed: bool,
     pub live: usize,

@@ -358,25 +358,10 @@ impl Head {
                 },
             );
         }
-        self.count_started_part(node, id);
-    }
-
-    /// Also for a node that was lost before it started its ranks.
-    pub(super) fn count_started_part(&mut self, node: NodeId, id: JobId) {
-        let Some(job) = self.jobs.get_mut(&id) else {
-            return;
-        };
         let Some(launched) = job.launched_mut() else {
             return;
         };
-        if launched
-            .parts
-            .get_mut(&node)
-            .is_none_or(|part| std::mem::replace(&mut part.started, true))
-        {
-            return;
-        }
-        launched.starting_parts -= 1;
+        launched.starting_parts = launched.starting_parts.saturating_sub(1);
         if launched.starting_parts == 0 && job.stop.is_none() {
             job.log(JobStep::Running, &mut self.out);
             self.ask_the_time(id);

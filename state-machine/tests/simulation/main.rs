@@ -1,7 +1,8 @@
 //! The real state machine, driven by seeded worlds on a virtual clock.
 //!
 //! Each world has its own tree, jobs, delays and faults. Its ranks speak PMI-1 to the real server.
-//! `SEEDS=FIRST..END` picks the worlds, and a failure names its seed.
+//! `SEEDS=FIRST..END` picks the worlds, and a failure names its seed. `VERBOSE=1` prints
+//! every event.
 
 mod client;
 mod network;
@@ -25,12 +26,13 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
     let mut tally = scenario::Tally::default();
-    for seed in seeds() {
-        match catch_unwind(|| scenario::run(seed)) {
-            Ok(world) => tally.add(&world),
-            Err(_) => panic!("repeat this with SEEDS={seed}..{}", seed + 1),
-        }
-    }
+    let mut fails = |&seed: &u64| {
+        catch_unwind(|| scenario::run(seed))
+            .map(|world| tally.add(&world))
+            .is_err()
+    };
+    let failed: Vec<_> = seeds().filter(&mut fails).take(5).collect();
+    assert_eq!(failed, [], "these seeds failed");
     println!("{tally:#?}");
     if seeds().count() >= 1000 {
         tally.assert_every_kind_happened();

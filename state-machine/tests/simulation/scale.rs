@@ -50,7 +50,7 @@ impl Meter {
     ) -> (Vec<Effect>, Duration) {
         let began = Instant::now();
         let mut effects = Vec::with_capacity(if process == HEAD { 256 } else { 0 });
-        let mut work = || {
+        let work = || {
             machine.handle(now, event);
             effects.extend(std::iter::from_fn(|| machine.poll()));
         };
@@ -58,7 +58,7 @@ impl Meter {
             self.charge(work);
             self.busy += began.elapsed();
         } else {
-            work();
+            work()
         }
         (effects, began.elapsed())
     }

@@ -268,13 +268,13 @@ impl World {
             .take()
             .unwrap_or_else(|| panic!("{id:?} got {reply:?} unasked"));
         let has = |word| reply.split_whitespace().any(|given| given == word);
+        if awaited == "cmd=barrier_out" && has("cmd=barrier_failed") {
+            return self.end(process, id, Ending::Exited(1));
+        }
         assert!(
             awaited.split(' ').all(has),
             "{id:?} awaited {awaited:?} and got {reply:?}"
         );
-        if has("cmd=barrier_out") && reply.contains("rc=") && !has("rc=0") {
-            return self.end(process, id, Ending::Exited(1));
-        }
         self.replies += 1;
         self.soon(20, process, SiteAction::Continue(id));
     }

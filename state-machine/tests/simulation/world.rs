@@ -109,6 +109,7 @@ pub struct World {
     agenda: BTreeMap<(Time, u64), (Process, Action)>,
     blows: BTreeMap<(Time, u64), (u32, Blow)>,
     entries: u64,
+    is_verbose: bool,
 }
 
 impl World {
@@ -133,6 +134,7 @@ impl World {
             agenda: BTreeMap::new(),
             blows: BTreeMap::new(),
             entries: 0,
+            is_verbose: std::env::var_os("VERBOSE").is_some(),
         };
         world.become_ready(HEAD);
         world
@@ -201,6 +203,9 @@ impl World {
 
     fn strike(&mut self, process: Process, blow: Blow) {
         let daemon = &mut self.daemons[process];
+        if self.is_verbose {
+            println!("{} {}: {blow:?}", self.now.0, daemon.host);
+        }
         match blow {
             _ if process == HEAD || daemon.gone => {}
             Blow::Crash => {
@@ -240,6 +245,9 @@ impl World {
         let Some(machine) = &mut daemon.machine else {
             return;
         };
+        if self.is_verbose {
+            println!("{} {}: {event:?}", self.now.0, daemon.host);
+        }
         let effects = match &mut self.meter {
             Some(meter) => {
                 let (effects, took) = meter.handle(process, machine, self.now, event);
