@@ -424,7 +424,8 @@ impl World {
         proc.read += length;
         let is_over = proc.exited && proc.read == proc.written && (!proc.forked || job.swept);
         let ends_now = is_over && !std::mem::replace(&mut proc.streams_ended, true);
-        if (length > 0 || job.input_ended) && std::mem::take(&mut proc.blocked) {
+        let has_read = job.input_ended && matches!(proc.script.front(), Some(Step::ReadInput));
+        if (length > 0 || has_read) && std::mem::take(&mut proc.blocked) {
             self.soon(10, process, SiteAction::Continue(id));
         }
         if length > 0 {
