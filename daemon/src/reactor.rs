@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -39,7 +40,7 @@ pub struct Head {
 impl Head {
     /// It forks, so call it before any thread starts.
     pub fn start(config: HeadConfig, settings: Settings) -> Result<Self, Error> {
-        let keeper = prepare_process()?;
+        let keeper = prepare_process(None)?;
         let runtime = runtime()?;
         let (events, inbox) = unbounded_channel();
         let mut clients = Clients::new(events.clone());
@@ -105,7 +106,10 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
     if let Some(status) = check_build(&args) {
         return status;
     }
-    let outcome = prepare_process().and_then(|keeper| block_on(runtime()?, member(keeper, args)));
+    // ssh and srun wait for the end of stderr, and Slurm then kills whatever is left.
+    let stderr = io::stderr().as_fd().try_clone_to_owned().ok();
+    let outcome =
+        prepare_process(stderr).and_then(|keeper| block_on(runtime()?, member(keeper, args)));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => {
@@ -157,8 +161,8 @@ fn ending_signal() -> Result<impl Future<Output = String>, Error> {
 }
 
 /// Does what must be done while the process has one thread.
-fn prepare_process() -> Result<Keeper, Error> {
-    let keeper = Keeper::fork();
+fn prepare_process(held_by_keeper: Option<OwnedFd>) -> Result<Keeper, Error> {
+    let keeper = Keeper::fork(held_by_keeper);
     let keeper = keeper.map_err(|error| Error(format!("cannot start a process: {error}")))?;
     node::begin_survey();
     Ok(keeper)

@@ -45,7 +45,8 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     /// Call it before any thread starts. It also raises this process's limit on descriptors.
-    pub(crate) fn fork() -> io::Result<Self> {
+    /// The keeper holds `held` open until it has cleaned up.
+    pub(crate) fn fork(held: Option<OwnedFd>) -> io::Result<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let raised = soft < hard && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok();
         let descriptor_limit = if raised { hard } else { soft };
@@ -66,7 +67,7 @@ impl Keeper {
         match unsafe { fork() }? {
             ForkResult::Child => {
                 drop((orders, reports));
-                let run = || serve::run(keepers_orders, keepers_reports, users_limit);
+                let run = || serve::run(keepers_orders, keepers_reports, held, users_limit);
                 let outcome = panic::catch_unwind(AssertUnwindSafe(run));
                 // SAFETY: `_exit` is always sound. It skips the parent's exit handlers and buffers.
                 unsafe { libc::_exit(i32::from(!matches!(outcome, Ok(Ok(()))))) }

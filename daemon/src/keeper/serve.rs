@@ -33,9 +33,10 @@ struct Server {
 pub(super) fn run(
     orders: OwnedFd,
     reports: OwnedFd,
+    held: Option<OwnedFd>,
     users_limit: Option<libc::rlimit>,
 ) -> io::Result<()> {
-    setup::detach([&orders, &reports])?;
+    setup::detach([&orders, &reports].into_iter().chain(&held))?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let mut server = Server {
         child_signals: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?,

@@ -15,7 +15,7 @@ use nix::unistd::{close, dup2_stderr, dup2_stdout, setsid};
 pub(super) const NAME: &CStr = c"rankrun-keeper";
 
 /// Afterwards the standard streams are `/dev/null`, and nothing else is open but `keep`.
-pub(super) fn detach(keep: [&OwnedFd; 2]) -> io::Result<()> {
+pub(super) fn detach<'a>(keep: impl Iterator<Item = &'a OwnedFd>) -> io::Result<()> {
     // Blocked rather than ignored, since an ignored signal stays ignored in the ranks.
     SigSet::all().thread_set_mask()?;
     setsid()?;
@@ -23,7 +23,7 @@ pub(super) fn detach(keep: [&OwnedFd; 2]) -> io::Result<()> {
     prctl::set_name(NAME)?;
     reset_dispositions();
 
-    close_all_but(keep.map(AsRawFd::as_raw_fd));
+    close_all_but(keep.map(AsRawFd::as_raw_fd).collect());
     // It takes the lowest free number, and so becomes stdin.
     let null = open("/dev/null", OFlag::O_RDWR, Mode::empty())?;
     dup2_stdout(&null)?;
@@ -51,14 +51,11 @@ fn reset_dispositions() {
     }
 }
 
-fn close_all_but(mut keep: [RawFd; 2]) {
+fn close_all_but(mut keep: Vec<RawFd>) {
     keep.sort_unstable();
-    let gaps = [
-        (0, keep[0] - 1),
-        (keep[0] + 1, keep[1] - 1),
-        (keep[1] + 1, RawFd::MAX),
-    ];
-    let closed = gaps.iter().all(|&(first, last)| {
+    let firsts = [0].into_iter().chain(keep.iter().map(|kept| kept + 1));
+    let lasts = keep.iter().map(|kept| kept - 1).chain([RawFd::MAX]);
+    let closed = firsts.zip(lasts).all(|(first, last)| {
         // SAFETY: the owners of these descriptors are the daemon's, and never run in the keeper.
         first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
     });
