@@ -7,6 +7,7 @@ pub mod harness;
 
 mod doctor;
 mod dvm;
+mod hosts;
 mod input;
 mod mpi;
 mod node;

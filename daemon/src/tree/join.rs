@@ -58,6 +58,11 @@ impl Tree {
             }
         };
 
+        // The first line of the daemon's log. Its reader may be gone already.
+        let (node, parent, pid) = (adoption.child.0, adoption.parent.0, std::process::id());
+        let line = format!("daemon {node} joined under daemon {parent}, with pid {pid}\n");
+        let _ = io::stderr().write_all(line.as_bytes());
+
         let welcome = Welcome {
             run: adoption.charter.run.clone(),
             node: adoption.child,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use placement::Host;
-use state_machine::Ending;
+use state_machine::{Ending, NodeId};
 use tokio::process::Command;
 
 use super::script::{self, Script};
-use crate::tree::charter::Charter;
+use crate::tree::charter::Context;
 use crate::tree::ticket::{MISSING, OWN_EXECUTABLE, Ticket};
 use crate::{Mechanism, StartSettings};
 
@@ -79,22 +79,25 @@ pub enum Source {
 
 pub struct Commands {
     settings: StartSettings,
-    /// The program with all of the user's words.
+    /// The program, with its own words.
     agent: Vec<String>,
     program: OsString,
     arguments: String,
     give_up_after: Duration,
+    on_head: bool,
 }
 
 impl Commands {
-    pub fn new(charter: &Charter) -> Result<Self, String> {
+    pub fn new(context: &Context) -> Result<Self, String> {
+        let charter = &context.charter;
         let settings = &charter.settings.start;
         Ok(Self {
             agent: choose_agent(settings, is_runnable)?,
             settings: settings.clone(),
             program: charter.program.clone(),
             arguments: Ticket::new(charter).arguments(),
-            give_up_after: charter.settings.links.give_up_after,
+            give_up_after: context.give_up_after(),
+            on_head: context.node == NodeId::HEAD,
         })
     }
 
@@ -116,13 +119,15 @@ impl Commands {
         if target.starts_with('-') {
             return Err(format!("'{target}' would be taken for an option"));
         }
-        let mut words = self.agent.clone();
+        let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
         if Path::new(&words[0]).ends_with("ssh") {
             // Of -x and -X the last counts, and of equal -o the first: the user's, both times.
             words.insert(1, "-x".into());
             // With three unanswered, ssh ends a link that runs through it.
             let interval = self.give_up_after.as_secs().div_ceil(3).clamp(1, 86_400);
             words.push(format!("-oServerAliveInterval={interval}"));
+            // Where a firewall drops logins between workers, the head takes over that soon.
+            words.extend((!self.on_head).then(|| "-oConnectTimeout=5".into()));
         }
         if let Some(port) = host.port {
             words.extend(["-p".into(), port.to_string()]);
@@ -133,16 +138,15 @@ impl Commands {
     }
 
     pub fn srun(&self, count: usize, node_list: &str, source: Source) -> Vec<OsString> {
-        let (program, user_words) = self.agent.split_at(1);
-        let mut words = program.to_vec();
+        let mut words = self.agent.clone();
+        words.push(format!("--nodes={count}"));
+        words.push(format!("--ntasks={count}"));
+        words.push(format!("--nodelist={node_list}"));
         words.extend(SRUN_OPTIONS.map(String::from));
         if source == Source::Installed {
             words.push("--input=none".into());
         }
-        words.extend_from_slice(user_words);
-        words.push(format!("--nodes={count}"));
-        words.push(format!("--ntasks={count}"));
-        words.push(format!("--nodelist={node_list}"));
+        words.extend_from_slice(&self.settings.agent_arguments);
         let words = words.into_iter().map(OsString::from);
         words
             .chain(self.script(source).for_task().words())
@@ -180,7 +184,7 @@ fn choose_agent(
         agents = usual_agents(settings.mechanism);
     }
     match agents.iter().find(|words| is_runnable(&words[0])) {
-        Some(agent) => Ok([&agent[..], &settings.agent_arguments].concat()),
+        Some(agent) => Ok(agent.clone()),
         None => {
             let programs: Vec<&str> = agents.iter().map(|words| words[0].as_str()).collect();
             Err(format!("found no program {}", programs.join(" or ")))
@@ -225,6 +229,7 @@ mod tests {
             program: "/bin/rankrun".into(),
             arguments: "--daemon b t".into(),
             give_up_after: Duration::from_secs(30),
+            on_head: true,
         }
     }
 
@@ -262,14 +267,13 @@ mod tests {
     }
 
     #[test]
-    fn the_first_agent_that_exists_is_used_with_the_arguments() {
+    fn the_first_agent_that_exists_is_used() {
         let settings = StartSettings {
             agents: vec![vec!["gone".into()], vec!["rsh".into(), "-n".into()]],
-            agent_arguments: vec!["-v".into()],
             ..StartSettings::default()
         };
         let agent = choose_agent(&settings, |program| program == "rsh");
-        assert_eq!(agent.unwrap(), ["rsh", "-n", "-v"]);
+        assert_eq!(agent.unwrap(), ["rsh", "-n"]);
         let none = choose_agent(&settings, |_| false);
         assert_eq!(none.unwrap_err(), "found no program gone or rsh");
     }

@@ -121,8 +121,7 @@ impl Starter {
 
     /// Takes the recruits, unless none of them can be started.
     fn dispatch(&mut self, recruits: &mut Vec<Recruit>) -> Result<(), String> {
-        let charter = &self.context.charter;
-        match charter.settings.start.mechanism {
+        match self.context.charter.settings.start.mechanism {
             Mechanism::Manual => {
                 let reception = match &mut self.reception {
                     Some(reception) => reception,
@@ -133,12 +132,12 @@ impl Starter {
                     .for_each(|recruit| reception.expect(recruit));
             }
             Mechanism::Srun => {
-                let commands = Commands::new(charter)?;
+                let commands = Commands::new(&self.context)?;
                 let step = step::run(self.context.clone(), commands, std::mem::take(recruits));
                 self.commands.spawn_local(step);
             }
             Mechanism::Ssh | Mechanism::Blaunch | Mechanism::Qrsh => {
-                let commands = Rc::new(Commands::new(charter)?);
+                let commands = Rc::new(Commands::new(&self.context)?);
                 for recruit in recruits.drain(..) {
                     let login = login::run(recruit, commands.clone(), self.turns.clone());
                     self.commands.spawn_local(login);

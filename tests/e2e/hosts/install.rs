@@ -1,0 +1,90 @@
+//! Hosts that lack this build of rankrun.
+
+use super::{names, on_nodes};
+use crate::harness::Testbed;
+
+/// A copy that differs in a byte of the ELF header that nothing reads.
+const OTHER_BUILD: &str =
+    r#"cp "$binary" other; printf x | dd of=other bs=1 seek=15 conv=notrunc status=none"#;
+const LACKING: &str = r#"account node1 "$PWD/home"; install_as_rankrun node1 /dev/null"#;
+
+#[test]
+fn rankrun_is_sent_once_to_a_private_cache_that_nodes_share() {
+    needs!(Testbed);
+    let set_up = r#"
+        for node in 1 2 3 4; do account node$node "$PWD/home"; done
+        for node in 1 2 3; do install_as_rankrun node$node /dev/null; done
+        install_as_rankrun node4 other"#;
+    let script = r#"
+        rankrun -H node1,node2,node3,node4 hostname || exit
+        rankrun -H node1,node2,node3,node4 --debug-daemons true 2>log || exit
+        ! grep sent log && cmp "$binary" home/.cache/rankrun/* &&
+            find home/.cache/rankrun -printf '%y %m\n'"#;
+    let outcome = on_nodes(4, script).set_up(OTHER_BUILD).set_up(set_up).run();
+    outcome
+        .ok()
+        .lines(names(4).chain(["d 700".into(), "f 700".into()]));
+}
+
+#[test]
+fn a_home_that_runs_no_programs_is_no_obstacle() {
+    needs!(Testbed);
+    on_nodes(1, "rankrun -H node1 hostname")
+        .set_up(LACKING)
+        .set_up("cluster exec node1 mount -t tmpfs -o noexec tmpfs home")
+        .run()
+        .ok()
+        .lines(names(1));
+}
+
+#[test]
+fn the_prefix_is_tried_first() {
+    needs!(Testbed);
+    let script = r#"
+        mkdir -p prefix/bin && cp "$binary" prefix/bin
+        rankrun -H node1 --prefix "$PWD/prefix" sh -c 'readlink /proc/$PPID/exe'"#;
+    on_nodes(1, script)
+        .run()
+        .ok()
+        .stdout_has("/prefix/bin/rankrun");
+}
+
+#[test]
+fn a_copy_that_cannot_run_is_explained_and_not_kept() {
+    needs!(Testbed);
+    let no_hwloc = r#"
+        account node1 "$PWD/home"
+        cluster exec node1 mount --bind /dev/null "$(ldd "$binary" | awk '/libhwloc/ { print $3 }')""#;
+    on_nodes(1, "rankrun -H node1 true; echo $?; find home -type f")
+        .set_up(no_hwloc)
+        .run()
+        .stdout("1\n")
+        .stderr_has("libhwloc")
+        .stderr_has("cannot run on this host");
+}
+
+#[test]
+fn a_remote_shell_without_stdin_cannot_send_it_and_says_so() {
+    needs!(Testbed);
+    on_nodes(
+        1,
+        "rankrun -H node1 --mca plm_rsh_args -n true; echo $?; find home -type f",
+    )
+    .set_up(LACKING)
+    .run()
+    .stdout("1\n")
+    .stderr_has("could not be sent");
+}
+
+#[test]
+fn srun_sends_it_too() {
+    needs!(Testbed);
+    let script = "salloc -Q -N3 rankrun hostname && cmp $binary ~/.cache/rankrun/*";
+    on_nodes(3, script)
+        .slurm()
+        .set_up(OTHER_BUILD)
+        .set_up("install_as_rankrun node1 /dev/null; install_as_rankrun node3 other")
+        .run()
+        .ok()
+        .lines(names(3));
+}

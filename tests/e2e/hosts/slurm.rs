@@ -1,0 +1,131 @@
+//! Starting daemons by srun.
+
+use super::ssh::failing_daemon;
+use super::{greetings, names, on_nodes};
+use crate::harness::{Library, Mpi, Script, Testbed};
+
+/// Runs the script in an allocation of all nodes, where ssh does not work.
+fn allocated(count: u32, script: &str) -> Script {
+    let outer = format!("salloc -Q -N{count} bash -c '. $TESTS/e2e/hosts/helpers.sh; . ./job'");
+    on_nodes(count, &outer)
+        .file("job", script)
+        .set_up(
+            "for node in $(</run/cluster/hostfile); do firewall $node 'tcp dport 22 reject'; done",
+        )
+        .slurm()
+}
+
+#[test]
+fn every_mpi_runs_in_an_allocation_and_srun_is_gone_afterwards() {
+    needs!(Testbed);
+    for mpi in Mpi::installed() {
+        let script = allocated(3, "rankrun --tree-width 2 ./hello && ! pgrep -x srun");
+        script.program(mpi, "hello").run().ok().lines(greetings(3));
+    }
+}
+
+#[test]
+fn a_batch_script_needs_no_daemon_on_its_own_node() {
+    needs!(Testbed);
+    let script = r#"
+        sbatch -Q -N3 -n6 -o out --export=NONE --wrap "$binary --debug-daemons hostname; touch $PWD/over"
+        await test -e over; cat out
+        is_idle() { [[ ! $(squeue -h) ]]; }; await is_idle"#;
+    let outcome = on_nodes(3, script).slurm().run();
+    let ranks = outcome
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("node"));
+    outcome.check(ranks.count() == 6, "expected six ranks");
+    outcome.ok().stdout_has("[node3] daemon").lacks("[node1]");
+}
+
+#[test]
+fn variables_meant_for_the_users_tasks_do_not_shut_the_daemons_in() {
+    needs!(Testbed);
+    let script = r#"
+        all=$(nproc)
+        SRUN_CPUS_PER_TASK=1 SLURM_CPU_BIND=cores SLURM_EXPORT_ENV=NONE SLURM_EXACT=1 \
+        SLURM_STDOUTMODE=elsewhere SLURM_UNBUFFEREDIO=1 SLURM_KILL_BAD_EXIT=1 \
+            salloc -Q -N2 --exclusive --ntasks-per-node=$all \
+            rankrun -N 1 --bind-to none sh -c "[ \$(nproc) = $all ] && hostname""#;
+    on_nodes(2, script)
+        .slurm_affinity()
+        .run()
+        .ok()
+        .lines(names(2));
+}
+
+#[test]
+fn ranks_see_slurm_variables_that_are_true_for_them() {
+    needs!(Testbed);
+    let script = r#"salloc -Q -N2 --ntasks-per-node=2 rankrun sh -c \
+        'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID $SLURMD_NODENAME$SLURM_EXTERNAL_LAUNCHER'"#;
+    let expected = ["0/4 0 node1", "1/4 1 node1", "2/4 0 node2", "3/4 1 node2"];
+    on_nodes(2, script).slurm().run().ok().lines(expected);
+}
+
+#[test]
+fn two_launchers_run_at_once_in_one_allocation() {
+    needs!(Testbed);
+    let script = "hold; await has_lines 2 out; rankrun -H node2,node1 hostname && release";
+    let expected = ["up", "up", "done", "done", "node1", "node2"];
+    allocated(2, script).run().ok().lines(expected);
+}
+
+#[test]
+fn a_daemon_that_exits_at_once_is_reported_for_its_own_node() {
+    needs!(Testbed);
+    for status in [0, 1] {
+        allocated(
+            3,
+            "rankrun --launch-timeout 1000 --launch-agent $PWD/daemon true",
+        )
+        .executable("daemon", failing_daemon(&format!("exit {status}")))
+        .run()
+        .status(1)
+        .stderr_has(&format!("on node2: srun exited with status {status}"))
+        .stderr_has("out of luck");
+    }
+}
+
+#[test]
+fn a_daemon_that_hangs_fails_the_launch_and_takes_srun_along() {
+    needs!(Testbed);
+    let script = "! rankrun --launch-timeout 8 --launch-agent $PWD/daemon true && ! pgrep -x srun";
+    allocated(2, script)
+        .executable("daemon", failing_daemon("exec sleep 1000"))
+        .run()
+        .ok()
+        .stderr_has("no daemon reported from node2");
+}
+
+#[test]
+fn what_srun_refuses_is_reported_in_its_own_words() {
+    needs!(Testbed);
+    let outcome = allocated(2, "rankrun --mca plm_slurm_args --nonsense true").run();
+    outcome
+        .status(1)
+        .stderr_has("unrecognized option '--nonsense'");
+}
+
+#[test]
+fn one_daemons_death_spares_the_others() {
+    needs!(Testbed);
+    let script = r#"
+        hold --enable-recovery; await has_lines 3 out
+        kill -KILL "$(daemon_on node2)"
+        await has_lines 1 err 'node2 was lost'
+        release"#;
+    let expected = ["up", "up", "up", "done", "done"];
+    allocated(3, script).run().lines(expected);
+}
+
+#[test]
+fn a_killed_launcher_leaves_no_step() {
+    needs!(Testbed);
+    let script = r#"
+        hold; await has_lines 2 out; kill -KILL $job
+        has_no_step() { ! squeue -hs -o %i | grep -q '\.[0-9]'; }; await has_no_step"#;
+    allocated(2, script).run().ok();
+}
