@@ -23,17 +23,27 @@ fn runs_on_one_node(mpi: Mpi) {
     }
 }
 
+fn hello_on_two_nodes(mpi: Mpi, launcher: &str) -> Script {
+    let program = match mpi {
+        // Over TCP, Debian's MPICH 4.0 often deadlocks in `MPI_Finalize`, under its own Hydra too.
+        Mpi::Mpich4 => "./hello --no-finalize >out 2>&1 && grep '^rank [0-9]* of' out || ! cat out",
+        _ => "./hello",
+    };
+    let script = sh(format!("{launcher} {program}"));
+    script.program(mpi, "hello").nodes(2)
+}
+
 fn runs_across_nodes_by_ssh(mpi: Mpi) {
     needs!(Testbed);
-    let script = sh("rankrun -H head:1,node1:2,node2:2 --map-by node -n 5 --bind-to none ./hello");
-    let outcome = script.program(mpi, "hello").nodes(2).run();
+    let launcher = "rankrun -H head:1,node1:2,node2:2 --map-by node -n 5 --bind-to none";
+    let outcome = hello_on_two_nodes(mpi, launcher).run();
     outcome.ok().lines(greetings(&[1, 2, 2, 2, 2])).stderr("");
 }
 
 fn runs_across_nodes_under_slurm(mpi: Mpi) {
     needs!(Testbed);
-    let script = sh("salloc --quiet -N2 --ntasks-per-node=2 rankrun ./hello");
-    let outcome = script.program(mpi, "hello").nodes(2).slurm().run();
+    let launcher = "salloc --quiet -N2 --ntasks-per-node=2 rankrun";
+    let outcome = hello_on_two_nodes(mpi, launcher).slurm().run();
     outcome.ok().lines(greetings(&[2; 4])).stderr("");
 }
 

@@ -1,6 +1,7 @@
 /* Each rank prints what it knows of its job, all of which a launcher can get wrong. */
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 
 int main(int argc, char **argv) {
     int rank, size, sum, neighbours;
@@ -15,6 +16,12 @@ int main(int argc, char **argv) {
     MPI_Comm_size(node, &neighbours);
     printf("rank %d of %d, sum %d, %d on this node\n", rank, size, sum, neighbours);
     MPI_Comm_free(&node);
+    if (argc > 1 && !strcmp(argv[1], "--no-finalize")) {
+        fflush(stdout);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 0) MPI_Abort(MPI_COMM_WORLD, 0);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
     MPI_Finalize();
     return 0;
 }
