@@ -4,6 +4,7 @@
 terminal() { tmux -S "$PWD/tmux.socket" "$@"; }
 
 # screen: print all that the terminal has shown. With -e, its colours too.
+# shellcheck disable=SC2120 # scripts pass options
 screen() { terminal capture-pane -p -J -S - "$@"; }
 
 # shows PATTERN: whether a line on the screen matches.
