@@ -1,5 +1,5 @@
 use super::*;
-use crate::trace::timeline::Phase;
+use crate::trace::timeline::{Mishap, Phase};
 use crate::trace::{Options, Recorder, chrome, html, load};
 
 const PRRTE: &str = include_str!("../samples/prrte-3.log");
@@ -103,6 +103,34 @@ fn a_trace_file_holds_the_whole_timeline() {
         }
         .timeline();
         assert_eq!(load(&trace_file(&timeline)).unwrap(), timeline);
+    }
+}
+
+/// Users keep such files. These samples are never regenerated.
+#[test]
+fn files_of_format_version_1_still_open() {
+    let text = include_str!("../samples/version-1.json");
+    let timeline = load(text).unwrap();
+    let late = "Cause: a late rank. \"before init\" of rank 2 on node2 took 2.10 s";
+    assert_begins(&cause(&timeline), late);
+    assert_eq!(trace_file(&timeline).lines().count(), text.lines().count());
+
+    let timeline = load(include_str!("../samples/version-1-timeout.json")).unwrap();
+    assert_begins(&cause(&timeline), "Cause: rank 2 on node2 never arrived.");
+}
+
+#[test]
+fn every_name_of_format_version_1_is_still_known() {
+    let phases = "daemon launch,queued,name lookup,ssh or srun,topology,connect,tunnel,report,\
+        mapping,launch,spawn,before init,init,fence,run,finalize,stopping,teardown";
+    let mishaps = "failed to start,exited with a non-zero status,died of a signal,called abort,\
+        exited without finalizing,was refused by the server,was killed,was lost,\
+        could not be placed,lost a rank,lost a node";
+    for name in phases.split(',') {
+        assert!(Phase::from_name(name).is_some(), "{name}");
+    }
+    for name in mishaps.split(',') {
+        assert!(Mishap::from_name(name).is_some(), "{name}");
     }
 }
 

@@ -5,7 +5,6 @@ mod build;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use state_machine::{JobId, NodeId, Rank, Time};
 
 /// Microseconds since the timeline began.
@@ -62,9 +61,9 @@ pub struct Slice {
 macro_rules! named {
     ($(#[$doc:meta])* $type:ident { $($(#[$note:meta])* $variant:ident = $name:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $type {
-            $($(#[$note])* #[serde(rename = $name)] $variant,)*
+            $($(#[$note])* $variant,)*
         }
 
         impl $type {
