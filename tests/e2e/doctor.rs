@@ -52,6 +52,13 @@ fn healthy_hosts_get_a_time_for_each_step() {
 }
 
 #[test]
+fn a_list_selects_from_the_hostfile_as_it_does_for_a_job() {
+    let script = sh("rankrun doctor --hostfile hosts -H localhost");
+    let outcome = script.file("hosts", "nowhere\nlocalhost\n").run();
+    outcome.ok().stdout_has("1 of 1 host").lacks("nowhere");
+}
+
+#[test]
 fn each_bad_host_gets_its_own_verdict_and_hides_no_other() {
     needs!(Testbed);
     let set_up = r#"

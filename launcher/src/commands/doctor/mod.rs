@@ -65,21 +65,17 @@ pub fn run(
         plan.head.starters = Starters::Head;
     }
     plan.settings.start.time_lookups = true;
-    let visits = visit_all(plan, &requests[0])?;
+    let visits = visit_all(plan, &requests)?;
     let (text, healthy) = findings::report(&visits);
     print(&text)?;
     Ok((!healthy).into())
 }
 
 /// In the order of the hosts, and as many at once as a launch would start.
-fn visit_all(plan: RunPlan, request: &placement::Request) -> Result<Vec<Visit>, Error> {
-    let named = request.hosts.hosts();
-    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|host| host.name == name);
-    let names = plan.head.hosts.iter().map(|host| host.name.clone());
-    let hosts: Vec<_> = names
-        .enumerate()
-        .filter(|(_, name)| is_wanted(name))
-        .collect();
+fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit>, Error> {
+    let wanted = placement::wanted(requests, &plan.head.hosts)?.into_iter();
+    let named = |index: usize| (index, plan.head.hosts[index].name.clone());
+    let hosts: Vec<_> = wanted.map(named).collect();
     let workers = hosts.len().min(plan.settings.start.concurrency);
     let deadline = plan.head.launch_deadline;
 
