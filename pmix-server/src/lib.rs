@@ -14,6 +14,8 @@ mod pmi1;
 mod pmix;
 mod server;
 mod store;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use call::*;

@@ -172,6 +172,9 @@ impl Server {
         }
         self.connections
             .retain(|&connection, Connection { peer, .. }| {
+                if let Peer::Pmix(client) = peer {
+                    client.forget(id);
+                }
                 let belongs = peer.proc().is_some_and(|proc| proc.job == id);
                 if belongs {
                     self.outputs.push_back(Output::Close(connection));

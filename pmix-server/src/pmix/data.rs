@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::collective::{CONTEXT_ID, qualified};
 use super::job_info::Detail;
-use super::{Caller, Code, Outcome, Sequel};
+use super::{Caller, Code, Halt, Outcome, Sequel};
 use crate::job::Job;
 use crate::store::{Pair, QUALIFIED, holds, is_written_once, merged, weight};
 use crate::wire::{Infos, Int, Name, Reader, Writer};
@@ -151,7 +151,8 @@ impl Server {
             rank: request.one()?.int(Int::U32)?,
         };
         if name.rank >= Name::FIRST_SPECIAL {
-            return Err(Code::SUCCESS.into());
+            self.reply_status(caller, Code::SUCCESS);
+            return Ok(());
         }
         let get = Get {
             target: self.target(caller, &name)?,
@@ -170,19 +171,18 @@ impl Server {
     }
 
     fn target(&self, caller: Caller, name: &Name) -> Outcome<ProcId> {
-        match self.named(caller, name).as_deref() {
-            Ok(
-                &[
+        match self.named(caller, name) {
+            Ok(members) => match members[..] {
+                [
                     Member {
                         job,
                         rank: Some(rank),
                     },
-                ],
-            ) => Ok(ProcId { job, rank }),
-            Err(super::Halt::UnknownNamespace(namespace)) => {
-                Err(super::Halt::UnknownNamespace(namespace.clone()))
-            }
-            _ => Err(Code::NOT_FOUND.into()),
+                ] => Ok(ProcId { job, rank }),
+                _ => Err(Code::NOT_FOUND.into()),
+            },
+            Err(Halt::Fail(_)) => Err(Code::NOT_FOUND.into()),
+            Err(unknown) => Err(unknown),
         }
     }
 
@@ -319,15 +319,16 @@ impl Server {
 
     /// The reply to a get that names no rank.
     fn about_job(
-        &self,
+        &mut self,
         caller: Caller,
         name: &Name,
         key: Option<&[u8]>,
         directives: &Infos,
     ) -> Outcome<Bytes> {
-        let job = self.job_named(caller, &name.namespace)?;
-        let is_foreign = job.layout.job != caller.proc.job;
-        let mut facts = if is_foreign {
+        let id = self.job_named(caller, &name.namespace)?.layout.job;
+        let is_news = id != caller.proc.job && self.client(caller)?.described.insert(id);
+        let job = self.job(id)?;
+        let mut facts = if is_news {
             self.job_facts(job)
         } else {
             Vec::new()
@@ -354,8 +355,8 @@ impl Server {
         Ok(caller.reply(Code::SUCCESS, |reply| {
             blob(reply, &job.name(None), &facts);
             // libpmix 3 and 4 ask this way also for a fact about one rank of another job.
-            if is_foreign {
-                let ranks = self.listed_ranks(job, crate::wire::Dialect::V3);
+            if is_news {
+                let ranks = self.listed_ranks(job, Detail::Everything);
                 reply.each(ranks, |reply, (rank, facts)| {
                     blob(reply, &job.name(Some(rank)), &facts)
                 });

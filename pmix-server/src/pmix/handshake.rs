@@ -156,6 +156,7 @@ impl Server {
             interest: Default::default(),
             groups: Default::default(),
             sent_in_bulk: Default::default(),
+            described: Default::default(),
         })))
     }
 }

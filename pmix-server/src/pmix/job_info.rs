@@ -23,7 +23,7 @@ pub enum View {
     Foreign,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     /// What libpmix looks for only in its own cache.
     Whereabouts,
@@ -157,6 +157,11 @@ impl Server {
         if let Some(packed) = job.packed.get(&(dialect, view)) {
             return Some(packed.clone());
         }
+        let detail = match dialect {
+            // libpmix 3 never asks the server for a fact about its own job.
+            Dialect::V3 => Detail::Everything,
+            Dialect::V41 => Detail::Whereabouts,
+        };
         let packed = Writer::pack(dialect, |writer| {
             writer
                 .one()
@@ -165,7 +170,7 @@ impl Server {
             if view == View::Own {
                 writer.pairs(&self.surroundings(job));
             }
-            writer.each(self.listed_ranks(job, dialect), |writer, (rank, facts)| {
+            writer.each(self.listed_ranks(job, detail), |writer, (rank, facts)| {
                 writer.one().text("pmix.pblob").kind(Kind::BYTES);
                 writer.nested(|blob| blob.one().int(Int::U32, rank.0).pairs(&facts))
             })
@@ -244,14 +249,13 @@ impl Server {
     pub(super) fn listed_ranks(
         &self,
         job: &Job,
-        dialect: Dialect,
+        least: Detail,
     ) -> impl Iterator<Item = (Rank, Vec<Fact>)> {
         job.listed_nodes().iter().flat_map(move |node| {
-            let detail = match dialect {
-                // libpmix 3 never asks the server for a fact about its own job.
-                Dialect::V3 => Detail::Everything,
-                Dialect::V41 if node.id == self.site.node => Detail::Locality,
-                Dialect::V41 => Detail::Whereabouts,
+            let detail = if node.id == self.site.node {
+                least.max(Detail::Locality)
+            } else {
+                least
             };
             node.ranks
                 .iter()

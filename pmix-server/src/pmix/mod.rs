@@ -38,6 +38,8 @@ pub struct Client {
     groups: BTreeMap<String, Vec<Member>>,
     /// The nodes, by job, whose values of a key the client has been sent all at once.
     sent_in_bulk: BTreeSet<(JobId, u32, Bytes)>,
+    /// The other jobs that a get has already described to it in full.
+    described: BTreeSet<JobId>,
 }
 
 /// What decides the form of a client's messages.
@@ -96,6 +98,14 @@ impl From<WireError> for Halt {
             WireError::TooLarge => Code::OUT_OF_RESOURCE,
             WireError::UnknownType => Code::NOT_SUPPORTED,
         })
+    }
+}
+
+impl Client {
+    /// One parent may spawn jobs without end.
+    pub fn forget(&mut self, job: JobId) {
+        self.sent_in_bulk.retain(|&(of, ..)| of != job);
+        self.described.remove(&job);
     }
 }
 

@@ -86,9 +86,14 @@ fn apply(app: &mut SpawnApp, Info { key, flags, value }: &Info) -> Outcome {
                 None => format!("ppr:{pattern}"),
             });
         }
-        _ if key.starts_with("pmix.envar.") => app
-            .edits
-            .push(variable_edit(key, value).ok_or(Code::BAD_PARAMETER)?),
+        _ if key.starts_with("pmix.envar.") => {
+            match variable_edit(key, value).ok_or(Code::BAD_PARAMETER)? {
+                (name, VariableEdit::Set(text)) if app.edits.is_empty() => {
+                    app.environment.push((name, text))
+                }
+                edit => app.edits.push(edit),
+            }
+        }
         // The children would start without the files they need.
         "pmix.preloadbin" if value.is_true() => return Err(Code::NOT_SUPPORTED.into()),
         "pmix.preloadfiles" => return Err(Code::NOT_SUPPORTED.into()),

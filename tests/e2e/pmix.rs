@@ -1,0 +1,172 @@
+//! Plain libpmix clients of every version, on one node and on two.
+//!
+//! The checks are in the C programs, whose ranks each print `passed`.
+
+use crate::harness::{Library, Need, Outcome, Pmix, Script, Testbed, sh};
+
+const DATA: &str = "pmix_data";
+const SERVICES: &str = "pmix_services";
+const ONE_NODE: &str = "rankrun -n 4 --oversubscribe";
+const TWO_NODES: &str = "rankrun -H node1:2,node2:2 --bind-to none";
+
+/// Runs each line on four ranks, and gives the outcome on one node and then on two.
+fn launch(pmix: Pmix, program: &str, lines: &[&str]) -> Vec<Outcome> {
+    let script = |launcher| -> Script {
+        let commands = lines.iter().map(|line| format!("{launcher} {line}"));
+        sh(commands.collect::<Vec<_>>().join(" &&\n")).program(pmix, program)
+    };
+    let across = Testbed.is_met().then(|| script(TWO_NODES).nodes(2).run());
+    [script(ONE_NODE).run()].into_iter().chain(across).collect()
+}
+
+fn passes_on(versions: impl Iterator<Item = Pmix>, program: &str, scenarios: &[&str]) {
+    let lines: Vec<_> = scenarios
+        .iter()
+        .map(|name| format!("--pset ocean ./{program} {name}"))
+        .collect();
+    let lines: Vec<_> = lines.iter().map(String::as_str).collect();
+    for pmix in versions {
+        println!("{pmix:?}");
+        for outcome in launch(pmix, program, &lines) {
+            outcome
+                .ok()
+                .lines(vec!["passed"; 4 * scenarios.len()])
+                .stderr("");
+        }
+    }
+}
+
+fn passes(program: &str, scenarios: &[&str]) {
+    passes_on(Pmix::installed(), program, scenarios);
+}
+
+#[test]
+fn ranks_know_their_job_and_where_their_peers_run() {
+    passes(DATA, &["information"]);
+}
+
+#[test]
+fn values_reach_the_peers_in_their_scope_with_or_without_a_fence() {
+    passes(DATA, &["collected", "fetched", "unfenced", "subset"]);
+}
+
+#[test]
+fn a_value_first_asked_for_after_it_was_overwritten_is_the_new_one() {
+    passes(DATA, &["overwritten", "refreshed"]);
+}
+
+#[test]
+fn a_fence_keeps_its_timeout() {
+    passes(DATA, &["timeout"]);
+}
+
+#[test]
+fn a_second_client_under_a_connected_ranks_name_fails_to_initialize() {
+    passes(DATA, &["twin"]);
+}
+
+#[test]
+fn a_rank_may_run_one_client_after_another() {
+    for pmix in Pmix::installed() {
+        for outcome in launch(
+            pmix,
+            DATA,
+            &["sh -c './pmix_data collected && ./pmix_data refreshed'"],
+        ) {
+            outcome.ok().lines(["passed"; 8]);
+        }
+    }
+}
+
+#[test]
+fn clients_of_different_versions_read_each_others_values() {
+    needs!(Pmix::V3);
+    needs!(Pmix::V6);
+    let old = sh("cp -L pmix_data old").program(Pmix::V3, DATA).run();
+    sh("rankrun --oversubscribe -n 1 \"$1\" collected : -n 1 ./pmix_data collected")
+        .args([old.ok().path("old")])
+        .program(Pmix::V6, DATA)
+        .run()
+        .ok()
+        .lines(["passed"; 2]);
+}
+
+#[test]
+fn libpmix_3_can_use_the_unix_socket() {
+    needs!(Pmix::V3);
+    sh(format!(
+        "{ONE_NODE} ./pmix_data collected && {ONE_NODE} ./pmix_services control"
+    ))
+    .env("PMIX_MCA_ptl", "usock")
+    .program(Pmix::V3, DATA)
+    .program(Pmix::V3, SERVICES)
+    .run()
+    .ok()
+    .lines(["passed"; 8]);
+}
+
+#[test]
+fn names_are_published_found_and_withdrawn() {
+    passes(SERVICES, &["names"]);
+}
+
+#[test]
+fn an_event_reaches_those_who_registered_before_and_after_it() {
+    passes(SERVICES, &["events"]);
+}
+
+#[test]
+fn queries_are_answered_and_other_requests_refused() {
+    passes(SERVICES, &["queries", "unsupported"]);
+}
+
+#[test]
+fn a_group_has_a_context_id_and_its_members_information() {
+    passes_on(
+        Pmix::installed().filter(|&pmix| pmix != Pmix::V3),
+        SERVICES,
+        &["groups"],
+    );
+}
+
+/// The harness fails a run that leaves the registered files behind.
+#[test]
+fn clients_log_signal_and_register_files_for_removal() {
+    for pmix in Pmix::installed() {
+        for outcome in launch(pmix, SERVICES, &["./pmix_services control"]) {
+            outcome.ok().lines(["passed"; 4]).stderr("logged\n");
+        }
+    }
+}
+
+#[test]
+fn an_abort_gives_its_code_and_message() {
+    for pmix in Pmix::installed() {
+        for outcome in launch(pmix, SERVICES, &["./pmix_services aborted"]) {
+            outcome.status(17).stderr_has("out of ideas");
+        }
+    }
+}
+
+#[test]
+fn a_parent_connects_to_its_children_and_hears_of_their_end() {
+    for pmix in Pmix::installed() {
+        println!("{pmix:?}");
+        let script = sh("rankrun -n 1 --oversubscribe ./pmix_services parent");
+        script
+            .program(pmix, SERVICES)
+            .run()
+            .ok()
+            .lines(["passed"; 3]);
+        if Testbed.is_met() {
+            let script =
+                sh("rankrun -n 1 -H node1:1,node2:2 --bind-to none ./pmix_services parent");
+            script
+                .program(pmix, SERVICES)
+                .nodes(2)
+                .run()
+                .ok()
+                .lines(["passed"; 3]);
+        }
+    }
+}
