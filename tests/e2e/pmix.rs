@@ -83,8 +83,8 @@ fn clients_of_different_versions_read_each_others_values() {
     needs!(Pmix::V3);
     needs!(Pmix::V6);
     let old = sh("cp -L pmix_data old").program(Pmix::V3, DATA).run();
-    sh("rankrun --oversubscribe -n 1 \"$1\" collected : -n 1 ./pmix_data collected")
-        .args([old.ok().path("old")])
+    sh("rankrun --oversubscribe -n 1 ./old collected : -n 1 ./pmix_data collected")
+        .executable("old", std::fs::read(old.ok().path("old")).unwrap())
         .program(Pmix::V6, DATA)
         .run()
         .ok()

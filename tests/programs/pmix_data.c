@@ -40,7 +40,7 @@ static void exchange_values(bool fenced, bool collect) {
     if (fenced) {
         fence(collect);
     }
-    uint32_t node = get(me, PMIX_NODEID)->data.uint32;
+    char *host = get(me, PMIX_HOSTNAME)->data.string;
     for (uint32_t step = 1; step < size; step++) {
         pmix_proc_t peer = rank_of(me, (me.rank + step) % size);
         pmix_value_t *hidden;
@@ -54,7 +54,7 @@ static void exchange_values(bool fenced, bool collect) {
         CHECK(get(peer, "proc")->data.proc->rank == peer.rank);
         CHECK(memcmp(get(peer, "bytes")->data.bo.bytes, "a\0b", 3) == 0);
         CHECK(memcmp(get(peer, "array")->data.darray->array, numbers, sizeof numbers) == 0);
-        bool near = get(peer, PMIX_NODEID)->data.uint32 == node;
+        bool near = strcmp(get(peer, PMIX_HOSTNAME)->data.string, host) == 0;
         CHECK(get(peer, near ? "near" : "far")->data.flag);
         EXPECT(PMIX_ERR_NOT_FOUND, PMIx_Get(&peer, near ? "far" : "near", INFOS(INFO(PMIX_IMMEDIATE, YES)), &hidden));
     }

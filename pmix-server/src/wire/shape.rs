@@ -200,12 +200,12 @@ fn translate_part(part: Part, from: &mut Reader, to: &mut Writer, depth: usize) 
             to.raw(&regex).raw(&[0]);
         }
         Part::One(kind) => translate(kind, from, to, depth + 1)?,
+        // These take no room, so any count is possible.
+        Part::Many(int, Kind::UNDEFINED) => translate_part(Part::Number(int), from, to, depth)?,
         Part::Many(int, kind) => {
             let count = from.count(int, usize::MAX)?;
             to.count(int, count);
-            if kind != Kind::UNDEFINED {
-                (0..count).try_for_each(|_| translate(kind, from, to, depth + 1))?;
-            }
+            (0..count).try_for_each(|_| translate(kind, from, to, depth + 1))?;
         }
         Part::Tagged | Part::Array => {
             let kind = from.kind()?;
