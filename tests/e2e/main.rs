@@ -12,6 +12,7 @@ mod input;
 mod mpi;
 mod node;
 mod output;
+mod pmix;
 mod processes;
 mod signals;
 mod stuck;
