@@ -137,8 +137,10 @@ fn each_verbose_parameter_shows_its_own_subsystem() {
     let outcome = sh(script).args(subsystems).nodes(1).run();
     for name in subsystems {
         let log = outcome.ok().file(name);
-        let is_own = |line: &str| line.contains(&format!("] {name}: "));
-        assert!(!log.is_empty() && log.lines().all(is_own), "{name}: {log}");
+        let shown = subsystems
+            .iter()
+            .filter(|it| log.contains(&format!("] {it}: ")));
+        assert_eq!(Vec::from_iter(shown), [&name], "{log}");
     }
 }
 
