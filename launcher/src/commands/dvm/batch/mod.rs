@@ -6,6 +6,7 @@
 mod file;
 mod planner;
 mod results;
+mod workers;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -21,11 +22,12 @@ use state_machine::{Cause, Request, Signal};
 use super::{CommandError, Error, Invocation, cannot, choice, control, parse};
 use crate::cli::arguments::ChoiceArguments;
 use crate::report::{Report, words};
+use crate::session::Outcome;
 use crate::session::signals::{self, Caught};
-use crate::session::{self, Outcome};
 use file::Line;
 use planner::Planner;
 use results::Results;
+use workers::{Assignment, Workers};
 
 /// Each job in the window takes two threads.
 const LARGEST_WINDOW: usize = 4096;
@@ -87,7 +89,7 @@ pub fn run(call: Invocation) -> Result<u8, CommandError> {
         lines: &lines,
         planner,
         results: Results::new(&lines, directory, stem.as_ref(), arguments.quiet)?,
-        events,
+        workers: Workers::new(events),
         running: HashMap::new(),
         submitted: 0,
         is_awaiting_head: false,
@@ -135,7 +137,7 @@ struct Runner<'a> {
     lines: &'a [Line<'a>],
     planner: Planner<'a>,
     results: Results<'a>,
-    events: mpsc::Sender<Event>,
+    workers: Workers,
     /// By the index of the line.
     running: HashMap<usize, Sender>,
     submitted: usize,
@@ -177,17 +179,21 @@ impl Runner<'_> {
     }
 
     fn submit(&mut self) -> Result<(), CommandError> {
-        let (index, events) = (self.submitted, self.events.clone());
+        let index = self.submitted;
         let line = &self.lines[index];
         // A file that the line names may have changed since it was checked.
         let job = self.planner.plan(line);
         let job = job.map_err(|why| Error::Refused(format!("line {}: {why}", line.number)))?;
         let connection = Connection::open(&self.head.socket)?;
         let (sender, files) = (connection.sender(), self.results.files(line)?);
-        let serve = move || serve(index, job, connection, files, &events);
-        std::thread::Builder::new()
-            .spawn(serve)
-            .map_err(cannot("start a thread"))?;
+        let assignment = Assignment {
+            index,
+            job,
+            connection,
+            files,
+        };
+        let given = self.workers.give(assignment, self.running.len());
+        given.map_err(cannot("start a thread"))?;
         self.running.insert(index, sender);
         self.submitted += 1;
         self.is_awaiting_head = true;
@@ -225,25 +231,4 @@ impl Runner<'_> {
             }
         }
     }
-}
-
-fn serve(
-    index: usize,
-    job: planner::Job,
-    connection: Connection,
-    files: [PathBuf; 2],
-    events: &mpsc::Sender<Event>,
-) {
-    let tell = |event| drop(events.send(event));
-    let (spec, options) = job.into_parts();
-    let mut accepted = Some(Event::Accepted);
-    let submit = Request::Submit(Box::new(spec));
-    let accept = || accepted.take().into_iter().for_each(tell);
-    let outcome = session::run_redirected(connection, submit, &options, files, accept);
-    accepted.into_iter().for_each(tell);
-    let outcome = outcome.unwrap_or_else(|error| Outcome {
-        status: 1,
-        why: Some(error.to_string()),
-    });
-    tell(Event::Ended(index, outcome));
 }

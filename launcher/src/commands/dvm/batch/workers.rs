@@ -1,0 +1,76 @@
+//! The threads that serve a batch's jobs, one job at a time each.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+
+use daemon::Connection;
+use state_machine::Request;
+
+use super::Event;
+use super::planner::Job;
+use crate::session::{self, Outcome};
+
+pub struct Assignment {
+    /// Of the line.
+    pub index: usize,
+    pub job: Job,
+    pub connection: Connection,
+    pub files: [PathBuf; 2],
+}
+
+pub struct Workers {
+    count: usize,
+    assign: mpsc::Sender<Assignment>,
+    assignments: Arc<Mutex<mpsc::Receiver<Assignment>>>,
+    events: mpsc::Sender<Event>,
+}
+
+impl Workers {
+    /// Each assignment yields `Accepted` and then `Ended`.
+    pub fn new(events: mpsc::Sender<Event>) -> Self {
+        let (assign, assignments) = mpsc::channel();
+        Self {
+            count: 0,
+            assign,
+            assignments: Arc::new(Mutex::new(assignments)),
+            events,
+        }
+    }
+
+    /// `busy` earlier assignments have not ended.
+    pub fn give(&mut self, assignment: Assignment, busy: usize) -> io::Result<()> {
+        if busy == self.count {
+            let (assignments, events) = (Arc::clone(&self.assignments), self.events.clone());
+            let next = move || assignments.lock().ok()?.recv().ok();
+            let work = move || std::iter::from_fn(next).for_each(|it| serve(it, &events));
+            std::thread::Builder::new().spawn(work)?;
+            self.count += 1;
+        }
+        // The receiver lives as long as `self`.
+        let _ = self.assign.send(assignment);
+        Ok(())
+    }
+}
+
+fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
+    let Assignment {
+        index,
+        job,
+        connection,
+        files,
+    } = assignment;
+    let tell = |event| drop(events.send(event));
+    let (spec, options) = job.into_parts();
+    let submit = Request::Submit(Box::new(spec));
+    let mut accepted = Some(Event::Accepted);
+    let accept = || accepted.take().into_iter().for_each(tell);
+    let outcome = session::run_redirected(connection, submit, &options, files, accept);
+    // A session that could not begin has not said it.
+    accepted.into_iter().for_each(tell);
+    let outcome = outcome.unwrap_or_else(|error| Outcome {
+        status: 1,
+        why: Some(error.to_string()),
+    });
+    tell(Event::Ended(index, outcome));
+}
