@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn one_node() -> Server {
-    server(0, &layout(JOB, [0..2]))
+    server(0, &layout(JOB, Some(0..2)))
 }
 
 /// What comes of a handshake and a request for job information.

@@ -28,7 +28,7 @@ fn mapping<R: IntoIterator<Item = u32>>(nodes: impl IntoIterator<Item = R>) -> O
 
 #[test]
 fn the_process_mapping_stays_short_or_is_left_out() {
-    assert_eq!(mapping([0..4]).unwrap(), "(vector,(0,1,4))");
+    assert_eq!(mapping(Some(0..4)).unwrap(), "(vector,(0,1,4))");
     assert_eq!(
         mapping([0..4, 4..8, 8..10]).unwrap(),
         "(vector,(0,2,4),(2,1,2))"
@@ -72,7 +72,7 @@ fn a_barrier_carries_puts_to_other_nodes() {
 
 #[test]
 fn a_failed_barrier_closes_the_socket() {
-    let mut server = attached(0, &layout(JOB, [0..2]), 0);
+    let mut server = attached(0, &layout(JOB, Some(0..2)), 0);
     server.receive(socket(0), b"cmd=barrier_in\n");
     let (id, _) = server.only_call();
     server.answer(id, Answer::Failed(Status::MemberGone));
@@ -84,7 +84,7 @@ fn a_failed_barrier_closes_the_socket() {
 
 #[test]
 fn a_spawn_of_two_programs_is_one_call() {
-    let mut server = attached(0, &layout(JOB, [0..1]), 0);
+    let mut server = attached(0, &layout(JOB, Some(0..1)), 0);
     let request = "mcmd=spawn\nnprocs=2\nexecname=./a\ntotspawns=2\nspawnssofar=1\nargcnt=1\narg1=x = y\n\
         preput_num=1\npreput_key_0=PORT\npreput_val_0=tag#0\ninfo_num=0\nendcmd\n\
         mcmd=spawn\nnprocs=1\nexecname=./b\ntotspawns=2\nspawnssofar=2\nargcnt=0\n\
@@ -115,7 +115,7 @@ fn a_spawn_of_two_programs_is_one_call() {
 
 #[test]
 fn an_endless_line_is_refused() {
-    let mut server = attached(0, &layout(JOB, [0..1]), 0);
+    let mut server = attached(0, &layout(JOB, Some(0..1)), 0);
     server.receive(socket(0), &vec![b'x'; limits::PMI1_COMMAND_BYTES + 1]);
     assert!(matches!(
         server.drain()[..],
@@ -131,7 +131,7 @@ proptest! {
         command in "put|get|init|barrier_in|publish_name|lookup_name|abort|[a-z]{0,3}",
         fields in vec("(key|value|group|service|port|[ =])=?[0-9,: =\\PC]{0,6}", 0..4),
     ) {
-        let mut server = attached(0, &layout(JOB, [0..2]), 0);
+        let mut server = attached(0, &layout(JOB, Some(0..2)), 0);
         server.receive(socket(0), format!("cmd={command} {}\n", fields.join(" ")).as_bytes());
         assert!(matches!(server.drain()[..], [Output::Send(..) | Output::Call { .. }]));
     }
