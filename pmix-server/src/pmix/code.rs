@@ -18,6 +18,7 @@ impl Code {
     pub const NOT_FOUND: Self = Self(-46);
     pub const NOT_SUPPORTED: Self = Self(-47);
     pub const PARTIAL_SUCCESS: Self = Self(-52);
+    pub const READY_FOR_DEBUGGER: Self = Self(-58);
     pub const JOB_ENDED: Self = Self(-145);
     pub const JOB_FAILED: Self = Self(-187);
     pub const PROC_ENDED_UNFINALIZED: Self = Self(-200);

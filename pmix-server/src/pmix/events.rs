@@ -211,7 +211,10 @@ impl Server {
             0 | 4 | 5 => Audience::Everyone,
             2 => Audience::Node(self.site.node),
             3 => Audience::Members(vec![Member::all_of(caller.proc.job)]),
-            6 => Audience::Members(self.addressees(caller, &infos)?),
+            // libpmix 6 tells its server that it waits for a debugger, but garbles the address.
+            6 if code != Code::READY_FOR_DEBUGGER => {
+                Audience::Members(self.addressees(caller, &infos)?)
+            }
             // For the resource manager, or for the sender alone.
             _ => Audience::Members(Vec::new()),
         };
@@ -248,11 +251,7 @@ impl Server {
         let names = infos.get("pmix.evrange").and_then(Value::as_names);
         let mut names = names.ok_or(Halt::Fail(Code::BAD_PARAMETER))?;
         names.retain(|name| name.namespace != self.site.namespace);
-        match infos.get("pmix.brkpnt") {
-            // libpmix 6 tells its server that it waits for a debugger, but garbles the address.
-            Some(_) => Ok(self.members(caller, &names).unwrap_or_default()),
-            None => self.members(caller, &names),
-        }
+        self.members(caller, &names)
     }
 
     pub(super) fn register_events(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
