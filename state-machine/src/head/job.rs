@@ -41,7 +41,7 @@ pub struct Origin {
 
 pub enum State {
     AwaitingDaemons {
-        needed: Vec<NodeId>,
+        needed: BTreeSet<NodeId>,
         missing: BTreeSet<NodeId>,
         total: usize,
     },

@@ -113,7 +113,7 @@ impl Head {
         }
         let total = missing.iter().filter(|&&node| node != NodeId::HEAD).count();
         job.state = State::AwaitingDaemons {
-            needed: nodes,
+            needed: nodes.into_iter().collect(),
             missing,
             total,
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Head;
-use super::job::Job;
+use super::job::{Job, State};
 use crate::tree::Order;
 use crate::{ClientId, DaemonStep, Entry, JobId, NodeId, Notice, Step, Time};
 
@@ -94,10 +94,10 @@ impl Head {
         }
     }
 
-    /// The clients that trace a job which waits for daemons or runs on the node.
+    /// The clients that trace a job which waits for the node or runs on it.
     fn tracers_of(&self, node: NodeId) -> BTreeSet<ClientId> {
         let concerns = |job: &&Job| {
-            self.awaiting_daemons.contains(&job.id)
+            matches!(&job.state, State::AwaitingDaemons { needed, .. } if node == NodeId::HEAD || needed.contains(&node))
                 || job
                     .launched()
                     .is_some_and(|launched| launched.parts.contains_key(&node))

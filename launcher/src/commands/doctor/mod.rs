@@ -6,6 +6,7 @@ mod findings;
 mod probe;
 mod visit;
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -80,13 +81,14 @@ fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit
     let deadline = plan.head.launch_deadline;
 
     let head = Head::start(plan.head, plan.settings)?;
+    let turn = Mutex::default();
     let next = AtomicUsize::new(0);
     let work = || {
         let mine = std::iter::from_fn(|| hosts.get(next.fetch_add(1, Ordering::Relaxed)));
         let visit = |(index, name): &(usize, String)| {
             Ok((
                 *index,
-                Visit::make(head.connect(), name, probe::job(*index, deadline)?),
+                Visit::make(head.connect(), name, probe::job(*index, deadline)?, &turn),
             ))
         };
         mine.map(visit).collect::<Vec<Result<_, cli::Error>>>()

@@ -1,9 +1,13 @@
 //! Runs the probe on one host, and keeps what the head says of it.
 
+use std::sync::Mutex;
+
 use daemon::Connection;
 use state_machine::{Cause, Channel, JobSpec, Notice, Request};
 
 use super::probe::Facts;
+use crate::commands::say;
+use crate::report::words;
 use crate::trace::EventLog;
 use crate::trace::timeline::{Node, Timeline};
 
@@ -17,7 +21,10 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub fn make(mut connection: Connection, host: &str, probe: JobSpec) -> Self {
+    /// `turn` is held until the head has taken the job. Logins that it starts in one go would keep
+    /// it from the hosts under way, whose times would then be the head's.
+    pub fn make(mut connection: Connection, host: &str, probe: JobSpec, turn: &Mutex<()>) -> Self {
+        let mut turn = turn.lock().ok();
         let requests = connection.sender();
         requests.send(Request::Submit(Box::new(probe)));
         let mut log = EventLog::default();
@@ -28,6 +35,7 @@ impl Visit {
                 failure.get_or_insert(Cause::Shutdown);
                 break;
             };
+            turn.take();
             log.note(&notice);
             match notice {
                 Notice::Output { channel, bytes, .. } => {
@@ -37,9 +45,11 @@ impl Visit {
                     requests.send(Request::Consumed(1));
                 }
                 Notice::DaemonCommand { host: of, command } if of == host => {
-                    eprintln!("on {host}, run: {command}");
+                    say(&format!("on {host}, run: {command}"));
                 }
-                Notice::DaemonLog { host: of, line } if of == host => eprintln!("[{host}] {line}"),
+                Notice::DaemonLog { host: of, line } if of == host => {
+                    say(&format!("[{host}] {}", words::printable(&line)))
+                }
                 Notice::Failed { cause, .. } => failure = failure.or(Some(cause)),
                 Notice::Finished(_) => break,
                 _ => {}
