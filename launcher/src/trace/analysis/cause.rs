@@ -98,7 +98,13 @@ impl Analysis<'_> {
         }
         let typical = self.typical(actor, phase);
         let alone = typical.is_some_and(|it| time.as_secs_f64() > it.as_secs_f64() * OUTLIER);
-        let (verdict, remedy) = explain(phase, alone);
+        let (verdict, remedy) = match (actor, phase) {
+            (Actor::Job, Phase::Init) => (
+                "ranks that were slow to reach MPI_Init",
+                "the log does not say which; PRRTE logs other hosts' ranks with --leave-session-attached",
+            ),
+            _ => explain(phase, alone),
+        };
         let others = typical.map_or_else(String::new, |typical| {
             format!("; the median of the others is {}", elapsed(typical))
         });

@@ -55,7 +55,7 @@ pub fn critical_path(timeline: &Timeline, job: &Job) -> Vec<Segment> {
         earliest: job.start(),
         path: Vec::new(),
     };
-    if let Some((rank, until)) = last_rank(job) {
+    if let Some((rank, until)) = last_rank(job).filter(|_| job.shows_all_ranks()) {
         let ending = job
             .track
             .mishap

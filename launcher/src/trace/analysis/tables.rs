@@ -125,7 +125,11 @@ impl Analysis<'_> {
 
     pub(super) fn slowest_ranks(&self) -> String {
         let start = self.job.start();
-        let ranks = self.job.ranks.iter();
+        let ranks = self
+            .job
+            .ranks
+            .iter()
+            .filter(|(_, it)| !it.track.slices.is_empty());
         let ready = ranks.map(|rank| (between(start, rank.1.track.ready()), rank));
         let rows = slowest(ready).map(|(ready, (&rank, process))| {
             let time = |phase| time_in(&process.track, phase);
@@ -152,15 +156,18 @@ impl Analysis<'_> {
 /// As in `8 ranks on 2 nodes, 1.20 s`.
 fn outline(job: &Job) -> String {
     let nodes: BTreeSet<_> = job.ranks.values().map(|process| process.node).collect();
+    let place = match job.shows_all_ranks() {
+        true => format!(" on {}", count(nodes.len(), "node")),
+        false => String::new(),
+    };
     let ending = match (job.track.mishap, job.stopped()) {
         (Some((_, mishap)), _) => format!("; it {}", mishap.name()),
         (None, Some(_)) => "; the log ends before the job does".to_owned(),
         (None, None) => String::new(),
     };
     format!(
-        "{} on {}, {}{ending}",
+        "{}{place}, {}{ending}",
         count(job.ranks.len(), "rank"),
-        count(nodes.len(), "node"),
         elapsed(between(job.start(), job.end()))
     )
 }

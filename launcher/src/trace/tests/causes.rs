@@ -72,6 +72,22 @@ fn a_late_rank_is_named_from_a_log_of_prrte() {
 }
 
 #[test]
+fn ranks_of_which_prrte_logs_only_the_end_are_not_blamed() {
+    let timeline = load(include_str!("../samples/prrte-3-remote.log")).unwrap();
+    let report = Analysis::of(&timeline, None).unwrap().report();
+    assert!(
+        report.contains("Cause: ranks that were slow to reach MPI_Init. \"init\" took 1.42 s"),
+        "{report}"
+    );
+    assert!(
+        timeline
+            .nodes
+            .values()
+            .all(|node| node.track.mishap.is_none())
+    );
+}
+
+#[test]
 fn a_long_computation_is_blamed_on_nothing() {
     let timeline = Scenario {
         work: 60_000,

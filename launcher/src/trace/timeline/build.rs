@@ -49,6 +49,9 @@ impl Builder {
         let at = at.0 - self.began.0;
         self.end = at;
         match step {
+            // PRRTE logs a daemon's orderly exit in the same words.
+            Step::Daemon(_, DaemonStep::Lost)
+                if self.jobs.values().all(|job| job.ended.is_some()) => {}
             Step::Daemon(node, step) => self.nodes.entry(node).or_default().add(at, step),
             Step::Job(job, step) => self.jobs.entry(job).or_default().add(at, step),
             Step::Proc(proc, step) => {
@@ -234,9 +237,16 @@ impl JobBuilder {
         self.has_init |= step == ProcStep::Initialized;
         self.has_fence |= step == ProcStep::FenceEntered;
         let builder = self.ranks.entry(rank).or_insert_with(|| {
-            // State lines do not say when a node was told to start a rank.
-            let assigned = self.launch_sent.filter(|_| step != ProcStep::Assigned);
-            RankBuilder::new(node, assigned.unwrap_or(at))
+            let assigned = match step {
+                ProcStep::Assigned => Some(at),
+                // State lines do not say when a node was told to start a rank.
+                ProcStep::Running | ProcStep::Failed(ProcFault::NotStarted) => {
+                    self.launch_sent.or(Some(at))
+                }
+                // PRRTE's head logs only the ends of other nodes' ranks.
+                _ => None,
+            };
+            RankBuilder::new(node, assigned)
         });
         // The head also logs steps of other nodes' ranks.
         if node != NodeId::HEAD && (builder.node == NodeId::HEAD || node < builder.node) {
@@ -276,9 +286,11 @@ struct RankBuilder {
 }
 
 impl RankBuilder {
-    fn new(node: NodeId, assigned: Moment) -> Self {
+    fn new(node: NodeId, assigned: Option<Moment>) -> Self {
         let mut steps = OpenTrack::default();
-        steps.enter(assigned, Phase::Spawn);
+        if let Some(assigned) = assigned {
+            steps.enter(assigned, Phase::Spawn);
+        }
         Self {
             node,
             steps,

@@ -171,6 +171,13 @@ impl Job {
         self.tracks().map(Track::end).max().unwrap_or(0)
     }
 
+    /// False if the log has ranks of which it shows only the end.
+    pub fn shows_all_ranks(&self) -> bool {
+        self.ranks
+            .values()
+            .all(|process| !process.track.slices.is_empty())
+    }
+
     /// When it was told to stop, or its log broke off. None if it ran to its end.
     pub fn stopped(&self) -> Option<Moment> {
         let mut slices = self.track.slices.iter();
