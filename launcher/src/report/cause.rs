@@ -108,7 +108,9 @@ pub fn sentence(equal: &[&RankFailure], own: Option<JobId>) -> String {
     let first = equal[0];
     let ranks = words::ranks(equal.iter().map(|it| it.proc.rank));
     let job = words::of_job(first.proc.job, own);
-    let hosts = words::hosts(equal.iter().map(|it| it.host.as_str()));
+    let mut by_rank = equal.to_vec();
+    by_rank.sort_by_key(|it| it.proc.rank);
+    let hosts = words::hosts(by_rank.iter().map(|it| it.host.as_str()));
     let process = match (equal.len(), first.pid) {
         (_, 0) => String::new(),
         (1, pid) => format!(" (pid {pid}, {})", first.program),
