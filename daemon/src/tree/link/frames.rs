@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -19,6 +20,10 @@ use super::wire::is_closed;
 const LONGEST_FRAME: usize = 1 << 30;
 const HEADER: usize = size_of::<u32>();
 const RECORD_PAYLOAD: usize = LONGEST_RECORD - TAG;
+/// A large frame is serialized a piece at a time, or a broadcast would take a whole copy for each
+/// child. Every piece costs a pass over the frame's fields.
+const SMALLEST_PIECE: usize = 2 << 20;
+const MOST_PIECES: usize = 16;
 /// A buffer that one large frame has stretched beyond this is given back.
 const KEPT_CAPACITY: usize = 1 << 20;
 
@@ -72,28 +77,66 @@ async fn send<T: Serialize>(
     };
     let mut batch = Vec::new();
     while let Some(frame) = outbox.recv().await {
-        batch = append(batch, frame)?;
-        while batch.len() < RECORD_PAYLOAD
-            && let Ok(frame) = outbox.try_recv()
-        {
-            batch = append(batch, frame)?;
+        let mut rest = begin(&mut batch, &frame)?;
+        loop {
+            let is_last = rest.is_empty() && outbox.is_empty();
+            if is_last || batch.len() >= RECORD_PAYLOAD {
+                for payload in batch.chunks(RECORD_PAYLOAD) {
+                    write(payload).await?;
+                }
+                batch.clear();
+            }
+            if rest.is_empty() {
+                break;
+            }
+            let piece = rest.start..rest.start + SMALLEST_PIECE.max(rest.end / MOST_PIECES);
+            rest.start = piece.end;
+            append(&mut batch, &frame, piece)?;
         }
-        for payload in batch.chunks(RECORD_PAYLOAD) {
-            write(payload).await?;
-        }
-        batch.clear();
         batch.shrink_to(KEPT_CAPACITY);
     }
     write(&[]).await
 }
 
-fn append(mut batch: Vec<u8>, frame: impl Serialize) -> io::Result<Vec<u8>> {
+/// Appends the frame's header and first piece. Returns the bytes of it that remain.
+fn begin(batch: &mut Vec<u8>, frame: &impl Serialize) -> io::Result<Range<usize>> {
     let start = batch.len();
     batch.extend_from_slice(&[0; HEADER]);
-    let mut batch = postcard::to_io(&frame, batch).map_err(io::Error::other)?;
-    let length = within_limit(batch.len() - start - HEADER)?;
+    let length = within_limit(append(batch, frame, 0..SMALLEST_PIECE)?)?;
     batch[start..][..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
-    Ok(batch)
+    Ok(SMALLEST_PIECE..length)
+}
+
+/// Appends that piece of the frame's bytes, and returns how many it has in all.
+fn append(batch: &mut Vec<u8>, frame: &impl Serialize, piece: Range<usize>) -> io::Result<usize> {
+    let window = Window {
+        batch,
+        piece,
+        position: 0,
+    };
+    let window = postcard::to_io(frame, window).map_err(io::Error::other)?;
+    Ok(window.position)
+}
+
+/// Keeps one piece of what is written to it.
+struct Window<'a> {
+    batch: &'a mut Vec<u8>,
+    piece: Range<usize>,
+    position: usize,
+}
+
+impl io::Write for Window<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let index = |at: usize| at.saturating_sub(self.position).min(bytes.len());
+        let kept = &bytes[index(self.piece.start)..index(self.piece.end)];
+        self.batch.extend_from_slice(kept);
+        self.position += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn within_limit(length: usize) -> io::Result<usize> {
@@ -185,9 +228,10 @@ mod tests {
 
     #[tokio::test]
     async fn frames_of_any_size_arrive_in_order_before_the_end() {
-        let sizes = [0, 1, 3_000_000, 7].into_iter();
+        let sizes = [0, 1, 5_000_000, SMALLEST_PIECE - 3, 7].into_iter();
         let sizes = sizes.chain(RECORD_PAYLOAD - 9..RECORD_PAYLOAD + 2);
-        let frames: Vec<Bytes> = sizes.map(|size| vec![size as u8; size].into()).collect();
+        let pattern = Bytes::from(Vec::from_iter(0..251).repeat(20_000));
+        let frames: Vec<Bytes> = sizes.map(|size| pattern.slice(..size)).collect();
         let (sender, outbox) = unbounded_channel();
         for frame in &frames {
             sender.send(frame.clone()).unwrap();

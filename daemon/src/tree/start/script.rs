@@ -58,7 +58,7 @@ impl Script {
             &format!(r#"t=; d=~/{CACHE}; c="$d/{build}""#),
             r#"{ (umask 077; mkdir -p "$d") && new "$d"; } 2>/dev/null || { c=; new "${TMPDIR:-/tmp}"; } || fail "neither $d nor ${TMPDIR:-/tmp} can hold a program""#,
             r#"trap "fail interrupted" HUP INT TERM PIPE"#,
-            &format!(r#"head -c {size} >"$t" || fail "cannot write $t""#),
+            &format!(r#"head -c {size} >"$t" && sync "$t" || fail "cannot write $t""#),
             &format!(
                 r#"[ $(wc -c <"$t") -eq {size} ] || fail "rankrun could not be sent, as the remote shell did not pass it on stdin; install it on this host, or use --prefix""#
             ),
