@@ -32,7 +32,9 @@ fn the_interface_parameters_choose_the_network_even_if_it_is_ipv6() {
     let set_up = "ip address add fd77::fe/64 dev br0 nodad
         cluster exec node1 ip address add fd77::1/64 dev eth0 nodad";
     let script = format!(
-        "rankrun -H node1 {VERBOSE} --mca oob_tcp_if_include fd77::/64 hostname &&
+        "# A new interface takes a second or two to find its IPv6 neighbours.
+        await ssh -n fd77::1 true
+        rankrun -H node1 {VERBOSE} --mca oob_tcp_if_include fd77::/64 hostname &&
         rankrun -H node1 {VERBOSE} --mca oob_tcp_if_exclude lo,10.0.0.0/8 hostname &&
         ! rankrun -H node1 --mca oob_tcp_if_include ib7 hostname"
     );

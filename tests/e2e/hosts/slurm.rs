@@ -19,7 +19,10 @@ fn allocated(count: u32, script: &str) -> Script {
 fn every_mpi_runs_in_an_allocation_and_srun_is_gone_afterwards() {
     needs!(Testbed);
     for mpi in Mpi::installed() {
-        let script = allocated(3, "rankrun --tree-width 2 ./hello && ! pgrep -x srun");
+        let script = allocated(
+            3,
+            "rankrun --tree-width 2 ./hello && ! pgrep -x -r R,S,D,T srun",
+        );
         script.program(mpi, "hello").run().ok().lines(greetings(3));
     }
 }
@@ -92,7 +95,7 @@ fn a_daemon_that_exits_at_once_is_reported_for_its_own_node() {
 #[test]
 fn a_daemon_that_hangs_fails_the_launch_and_takes_srun_along() {
     needs!(Testbed);
-    let script = "! rankrun --launch-timeout 8 --launch-agent $PWD/daemon true && ! pgrep -x srun";
+    let script = "! rankrun --launch-timeout 8 --launch-agent $PWD/daemon true && ! pgrep -x -r R,S,D,T srun";
     allocated(2, script)
         .executable("daemon", failing_daemon("exec sleep 1000"))
         .run()

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use state_machine::{Ending, StarterNews};
@@ -13,6 +14,9 @@ use super::process::{Process, Streams, feed};
 use crate::tree::FAREWELL;
 use crate::tree::link::{Watch, Wire};
 use crate::tree::ticket::Announcement;
+
+/// The master of a shared ssh connection may hold the streams for ever.
+const LINGER: Duration = Duration::from_millis(100);
 
 /// A login's place among those under way. It is given up when the daemon announces itself.
 type Turn<'a> = Cell<Option<SemaphorePermit<'a>>>;
@@ -99,5 +103,5 @@ async fn log_in(
     let unwanted = async {
         recruit.abandoned.run_until_cancelled(closed).await;
     };
-    Ok(process.follow(reading, unwanted).await)
+    Ok(process.follow(reading, unwanted, LINGER).await)
 }

@@ -18,8 +18,6 @@ use crate::tree::ticket::OWN_EXECUTABLE;
 
 /// Longer lines are passed on in pieces.
 const LONGEST_LINE: u64 = 4096;
-/// How long the streams are read after the exit. A child of the command may hold them for ever.
-const LAST_WORDS: Duration = Duration::from_millis(100);
 /// How long a signal has to take effect before the next.
 const SIGNAL_GRACE: Duration = Duration::from_millis(1500);
 
@@ -71,10 +69,12 @@ impl Process {
     }
 
     /// Runs `reading` until the process has ended, and ends it once `unwanted` completes.
+    /// Its children may hold the streams for up to `linger` more.
     pub async fn follow(
         mut self,
         reading: impl Future<Output = ()>,
         unwanted: impl Future<Output = ()>,
+        linger: Duration,
     ) -> Ending {
         let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
         let ending = async {
@@ -91,7 +91,7 @@ impl Process {
                 std::future::pending().await
             } => never,
         };
-        let _ = timeout(LAST_WORDS, reading).await;
+        let _ = timeout(linger, reading).await;
         ending
     }
 

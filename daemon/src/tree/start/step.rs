@@ -108,8 +108,9 @@ impl<'a> Step<'a> {
                 recruit.tell(StarterNews::Launched(shown.clone()));
             }
         }
-        let reading = self.read(streams);
-        Ok(process.follow(reading, self.unwanted(context)).await)
+        let (reading, unwanted) = (self.read(streams), self.unwanted(context));
+        // srun forks a second srun, which outlives it briefly and holds the streams until then.
+        Ok(process.follow(reading, unwanted, FAREWELL).await)
     }
 
     async fn read(&self, mut streams: Streams) {
