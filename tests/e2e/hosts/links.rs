@@ -29,7 +29,7 @@ fn dead_ends_among_a_hosts_addresses_do_not_matter() {
 #[test]
 fn the_interface_parameters_choose_the_network_even_if_it_is_ipv6() {
     needs!(Testbed);
-    let set_up = "ip address add fd77::fe/64 dev br0 nodad
+    let set_up = "ip address add fd77::fe/64 dev eth0 nodad
         cluster exec node1 ip address add fd77::1/64 dev eth0 nodad";
     let script = format!(
         "# A new interface takes a second or two to find its IPv6 neighbours.
@@ -52,7 +52,7 @@ fn a_host_behind_address_translation_is_reached_by_its_name() {
     needs!(Testbed);
     let set_up = r#"
         echo '10.77.0.101 public' >>/etc/hosts
-        ip neighbour add 10.77.0.101 dev br0 lladdr "$(cluster exec node1 cat /sys/class/net/eth0/address)"
+        ip neighbour add 10.77.0.101 dev eth0 lladdr "$(cluster exec node1 cat /sys/class/net/eth0/address)"
         cluster exec node1 ip route add local 10.77.0.101 dev lo
         firewall node1 'ip daddr 10.77.0.1 drop'"#;
     let options = "--mca plm_rsh_args -n";

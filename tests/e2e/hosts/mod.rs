@@ -8,7 +8,7 @@ mod slurm;
 mod ssh;
 mod terminal;
 
-use crate::harness::{Script, sh};
+use crate::harness::{Mpi, Script, sh};
 
 const HELPERS: &str = r#". "$TESTS/e2e/hosts/helpers.sh""#;
 
@@ -21,6 +21,17 @@ fn on_nodes(count: u32, script: &str) -> Script {
 
 fn names(count: u32) -> impl Iterator<Item = String> {
     (1..=count).map(|node| format!("node{node}"))
+}
+
+/// Runs `hello` with that launcher. Across hosts, MPICH 4.0 on UCX often hangs in `MPI_Finalize`,
+/// under its own launcher too, so its job is ended once every rank has spoken.
+fn greet(mpi: Mpi, size: u32, launcher: &str) -> String {
+    match mpi {
+        Mpi::Mpich4 => format!(
+            "start {launcher} ./hello >out; await has_lines {size} out; kill $!; wait; cat out"
+        ),
+        _ => format!("{launcher} ./hello"),
+    }
 }
 
 /// What `hello` prints with one rank a node.

@@ -1,7 +1,7 @@
 //! Starting daemons by srun.
 
 use super::ssh::failing_daemon;
-use super::{greetings, names, on_nodes};
+use super::{greet, greetings, names, on_nodes};
 use crate::harness::{Library, Mpi, Script, Testbed};
 
 /// Runs the script in an allocation of all nodes, where ssh does not work.
@@ -19,10 +19,8 @@ fn allocated(count: u32, script: &str) -> Script {
 fn every_mpi_runs_in_an_allocation_and_srun_is_gone_afterwards() {
     needs!(Testbed);
     for mpi in Mpi::installed() {
-        let script = allocated(
-            3,
-            "rankrun --tree-width 2 ./hello && ! pgrep -x -r R,S,D,T srun",
-        );
+        let hello = greet(mpi, 3, "rankrun --tree-width 2");
+        let script = allocated(3, &format!("{hello} && ! pgrep -x -r R,S,D,T srun"));
         script.program(mpi, "hello").run().ok().lines(greetings(3));
     }
 }

@@ -1,6 +1,6 @@
 //! Starting daemons by ssh and its stand-ins.
 
-use super::{greetings, names, on_nodes};
+use super::{greet, greetings, names, on_nodes};
 use crate::harness::{Library, Mpi, Testbed};
 
 const ALL: &str = "rankrun --hostfile /run/cluster/hostfile -N 1";
@@ -12,7 +12,7 @@ const NOTING_SSH: &str =
 fn every_mpi_runs_across_a_narrow_tree() {
     needs!(Testbed);
     for mpi in Mpi::installed() {
-        let script = on_nodes(4, &format!("{ALL} --tree-width 2 ./hello"));
+        let script = on_nodes(4, &greet(mpi, 4, &format!("{ALL} --tree-width 2")));
         script.program(mpi, "hello").run().ok().lines(greetings(4));
     }
 }
