@@ -14,6 +14,8 @@ mod grammar;
 mod help;
 mod parameters;
 mod plan;
+#[cfg(test)]
+mod tests;
 mod unsupported;
 mod values;
 mod words;

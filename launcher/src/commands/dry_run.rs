@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use placement::{Host, Node, Object, Topology, Usage};
 
-use super::{Error, print};
+use super::{Error, mpirun, print};
 use crate::cli::{JobPlan, RunPlan};
 use crate::report::map::{self, Format};
+use crate::session::Destination;
 
 pub fn run(job: &JobPlan, run: &RunPlan) -> Result<u8, Error> {
     let topology = Arc::new(daemon::local_topology(run.settings.node.discover_gpus)?);
@@ -47,8 +48,8 @@ pub fn run(job: &JobPlan, run: &RunPlan) -> Result<u8, Error> {
         print(&map::planned(&placed, &nodes, format))?;
     }
     if session.report_bindings {
-        super::mpirun::report(
-            &crate::session::Destination::Stderr,
+        mpirun::report(
+            &Destination::Stderr,
             &map::planned_bindings(&placed, &nodes),
         )?;
     }

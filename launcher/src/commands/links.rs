@@ -6,7 +6,8 @@ use std::{env, fs, io};
 
 use clap::Parser;
 
-use super::{Error, Invocation, NAMES, print, say};
+use super::{Error, Invocation, NAMES, print};
+use crate::report::Report;
 
 /// Link mpirun, mpiexec, prun and the other names to rankrun. Nothing is overwritten.
 #[derive(Parser)]
@@ -18,24 +19,16 @@ struct Arguments {
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let Arguments { directory } = Arguments::parse_from(call.words);
-    let failure = |action, path: &Path| {
-        let path = path.to_owned();
-        move |source| Error::File {
-            action,
-            path,
-            source,
-        }
-    };
-    let binary = env::current_exe().map_err(failure("find", Path::new("rankrun")))?;
-    fs::create_dir_all(&directory).map_err(failure("create", &directory))?;
+    let binary = env::current_exe().map_err(Error::file("find", Path::new("rankrun")))?;
+    fs::create_dir_all(&directory).map_err(Error::file("create", &directory))?;
     let mut status = 0;
     for link in NAMES.map(|name| directory.join(name)) {
         match symlink(&binary, &link) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(failure("create", &link)(error));
+                return Err(Error::file("create", &link)(error));
             }
             Err(_) if fs::canonicalize(&link).ok().as_ref() != Some(&binary) => {
-                say(&format!("{} exists, and was left as it is", link.display()));
+                Report::error(format!("{} exists, and was left as it is", link.display())).print();
                 status = 1;
             }
             _ => print(&format!("{} -> {}\n", link.display(), binary.display()))?,

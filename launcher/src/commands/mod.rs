@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use crate::cli::{self, Context, Parsed};
+use crate::report::Report;
 
 /// The names that the binary answers to, besides its own.
 const NAMES: [&str; 8] = [
@@ -42,6 +43,16 @@ pub enum Error {
     Output(io::Error),
 }
 
+impl Error {
+    fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File {
+            action,
+            path: path.to_owned(),
+            source,
+        }
+    }
+}
+
 /// How a command was called.
 pub struct Invocation {
     /// One of [`NAMES`], or `rankrun`.
@@ -64,7 +75,7 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     match invocation(&binary, words).and_then(dispatch) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
-            say(&error.to_string());
+            Report::error(error.to_string()).print();
             ExitCode::FAILURE
         }
     }
@@ -137,9 +148,4 @@ fn print(text: &str) -> Result<(), Error> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Output(error)),
         _ => Ok(()),
     }
-}
-
-/// Writes a message of our own to stderr. If that fails, there is nowhere to say so.
-fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("rankrun: {message}\n").as_bytes());
 }

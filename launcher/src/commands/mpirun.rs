@@ -7,9 +7,10 @@ use clap::Command;
 use daemon::Head;
 use state_machine::Request;
 
-use super::{Error, Invocation, dry_run, dvm, print, say, unless_answered};
+use super::{Error, Invocation, dry_run, dvm, print, unless_answered};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
+use crate::report::Report;
 use crate::session::{self, Destination, Verbosity};
 
 pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
@@ -52,7 +53,7 @@ pub(super) fn run(
     match head.stop() {
         Ok(()) => Ok(status),
         Err(error) => {
-            say(&error.to_string());
+            Report::error(error.to_string()).print();
             Ok(status.max(1))
         }
     }
@@ -85,7 +86,7 @@ pub fn plan(
 pub(super) fn warn(job: &JobPlan) {
     if job.session.verbosity > Verbosity::Quiet {
         for warning in &job.warnings {
-            say(&format!("warning: {warning}"));
+            Report::warning(warning).print();
         }
     }
 }
@@ -97,10 +98,6 @@ pub(super) fn report(destination: &Destination, text: &str) -> Result<(), Error>
         Destination::Stderr => io::stderr()
             .write_all(text.as_bytes())
             .map_err(Error::Output),
-        Destination::File(path) => fs::write(path, text).map_err(|source| Error::File {
-            action: "write",
-            path: path.clone(),
-            source,
-        }),
+        Destination::File(path) => fs::write(path, text).map_err(Error::file("write", path)),
     }
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use state_machine::JobId;
 
-use super::{Error, Invocation, print, say};
+use super::{Error, Invocation, print};
+use crate::report::Report;
 use crate::report::words;
 use crate::trace::analysis::Analysis;
 use crate::trace::{html, load};
@@ -38,7 +39,7 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
             true => String::new(),
             false => format!("; it has {}", words::list(timeline.jobs.keys())),
         };
-        say(&format!("{} has no job{wanted}{others}", file.display()));
+        Report::error(format!("{} has no job{wanted}{others}", file.display())).print();
         return Ok(1);
     };
     if let Some(out) = html {

@@ -93,7 +93,7 @@ pub struct JobArguments {
 #[group(skip)]
 #[command(next_help_heading = "Limits and failures")]
 pub struct LimitArguments {
-    /// End the job after this long, as in 90, 15m or 1:30:00
+    /// End the job after 90, 15m, 1:30:00...
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub timeout: Option<Duration>,
     /// Accepted, and not needed: a timeout always shows the ranks' states

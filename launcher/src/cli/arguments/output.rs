@@ -27,7 +27,7 @@ pub struct OutputArguments {
     /// Write the output as one XML document
     #[arg(long)]
     pub xml: bool,
-    /// Also write each rank's output to DIR/1/rank.N/
+    /// Also write output to DIR/1/rank.N/
     #[arg(long, value_name = "DIR")]
     pub output_filename: Option<String>,
     /// Also write each rank's output to DIR/NAMESPACE/rank.N/
@@ -63,7 +63,7 @@ pub struct ReportArguments {
     /// Print no warnings and no progress
     #[arg(short, long)]
     pub quiet: bool,
-    /// Show map, allocation, bind, topo or cpus; add :json or :parseable
+    /// Show map[:json], allocation, bind, topo, cpus
     #[arg(long, value_name = "LIST")]
     pub display: Vec<String>,
     /// As --display map

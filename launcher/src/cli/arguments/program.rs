@@ -12,7 +12,7 @@ use crate::cli::values::{count, positive};
 #[group(skip)]
 #[command(next_help_heading = "Programs")]
 pub struct ProgramArguments {
-    /// Run this many ranks; the default is one per slot
+    /// Run this many ranks [default: one per slot]
     #[arg(short = 'n', long = "np", visible_short_alias = 'c', alias = "n", value_name = "N", value_parser = count::<u32>)]
     pub count: Option<u32>,
     /// Run in this directory; the default is the current one
@@ -59,13 +59,13 @@ pub struct HostArguments {
 #[group(skip)]
 #[command(next_help_heading = "Placement")]
 pub struct PlacementArguments {
-    /// Deal ranks by slot, node, core, numa, package, ppr:N:OBJECT...
+    /// Deal ranks by slot, node, numa, ppr:N:node...
     #[arg(long, alias = "mapby", value_name = "POLICY")]
     pub map_by: Option<MapBy>,
     /// Number ranks by slot, node, fill or span
     #[arg(long, alias = "rankby", value_name = "POLICY")]
     pub rank_by: Option<RankBy>,
-    /// Bind each rank to a core, hwthread, numa, package... or none
+    /// Bind ranks to a core, numa, package... or none
     #[arg(long, aliases = ["bindto", "binding"], value_name = "OBJECT")]
     pub bind_to: Option<BindTo>,
     /// Put this many ranks on each node
@@ -98,7 +98,7 @@ pub struct PlacementArguments {
     /// Use only these cpus, as in 0-3,8
     #[arg(long, visible_alias = "cpu-list", value_name = "LIST")]
     pub cpu_set: Option<CpuList>,
-    /// Give each rank its N nearest GPUs, and bind it beside them
+    /// Give each rank its N nearest GPUs
     #[arg(long, value_name = "N", value_parser = count::<u16>)]
     pub gpus_per_proc: Option<u16>,
     /// Take each rank's host and cpus from this file
@@ -134,7 +134,7 @@ pub struct PlacementArguments {
 #[group(skip)]
 #[command(next_help_heading = "Environment")]
 pub struct ExportArguments {
-    /// Give ranks a variable: NAME, NAME=VALUE or PREFIX*
+    /// Give ranks NAME, NAME=VALUE or PREFIX*
     #[arg(short = 'x', long = "set-env", alias = "x", value_name = "NAME")]
     pub export: Vec<OsString>,
     /// Set a variable for this program
@@ -155,7 +155,7 @@ pub struct ExportArguments {
 #[group(skip)]
 #[command(next_help_heading = "Parameters")]
 pub struct ParameterArguments {
-    /// Set a parameter of the MPI library or of rankrun
+    /// Set a parameter of MPI or of rankrun
     #[arg(long, visible_aliases = ["gmca", "omca", "gomca"], num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     pub mca: Vec<String>,
     /// Set a parameter of rankrun

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use placement::{Allocation, Host, HostSelection, Mapping, Request, Scheduler};
+use placement::{Allocation, Host, HostSelection, MapError, Request, Scheduler};
 
 use crate::cli::arguments::{HostArguments, RunArguments};
 use crate::cli::parameters::Parameter;
@@ -44,15 +44,10 @@ impl Named {
 
     /// A list selects from a file, the program's own or else the shared one.
     pub fn or(self, shared: &Self) -> HostSelection {
-        let (listed, in_files) = match (self.listed.is_empty(), self.in_files.is_empty()) {
-            (true, true) => (shared.listed.clone(), shared.in_files.clone()),
-            (false, true) => (self.listed, shared.in_files.clone()),
-            (_, false) => (self.listed, self.in_files),
-        };
-        match (listed.is_empty(), in_files.is_empty()) {
-            (true, _) => in_files,
-            (_, true) => listed,
-            _ => listed.within(in_files),
+        match (self.listed.is_empty(), self.in_files.is_empty()) {
+            (true, true) => shared.listed.clone().within(shared.in_files.clone()),
+            (false, true) => self.listed.within(shared.in_files.clone()),
+            (_, false) => self.listed.within(self.in_files),
         }
     }
 }
@@ -95,12 +90,11 @@ pub fn pool(
 ) -> Result<(Vec<Host>, Option<Scheduler>), Error> {
     let allocation = allocation(arguments, parameters, context)?;
     let scheduler = allocation.as_ref().map(|allocation| allocation.scheduler);
-    let mut given = allocation.map(|allocation| allocation.hosts);
-    if let Some(mut defaults) = default_hosts(arguments, parameters, context)? {
-        defaults.normalize(&context.local);
-        apply_defaults(&defaults, requests, &mut given);
-    }
-    let mut hosts = placement::pool(requests, given, &context.local)?;
+    let allocated = allocation.map(|allocation| allocation.hosts);
+    let mut hosts = match default_hosts(arguments, parameters, context)? {
+        Some(defaults) => pool_with_defaults(defaults, allocated, requests, context)?,
+        None => placement::pool(requests, allocated, &context.local)?,
+    };
     if let Some(most) = arguments.max_vm_size {
         hosts.truncate(most as usize);
     }
@@ -113,30 +107,26 @@ pub fn pool(
     Ok((hosts, scheduler))
 }
 
-/// Default hosts stand in for an allocation, or narrow one. They yield to hosts outside them.
-fn apply_defaults(
-    defaults: &HostSelection,
+/// Default hosts narrow an allocation, or stand in for one. Hosts that options name outside them
+/// replace them.
+fn pool_with_defaults(
+    mut defaults: HostSelection,
+    allocated: Option<Vec<Host>>,
     requests: &mut [Request],
-    given: &mut Option<Vec<Host>>,
-) {
+    context: &Context,
+) -> Result<Vec<Host>, MapError> {
+    defaults.normalize(&context.local);
     for request in requests
         .iter_mut()
         .filter(|request| request.hosts.is_empty())
     {
-        if given.is_some() || request.policy.mapping == Some(Mapping::Sequential) {
-            request.hosts = defaults.clone();
-        }
+        request.hosts = defaults.clone();
     }
-    if given.is_some() {
-        return;
+    if allocated.is_some() {
+        return placement::pool(requests, allocated, &context.local);
     }
-    let hosts = defaults.hosts();
-    let known: std::collections::HashSet<_> = hosts.iter().map(|host| &host.name).collect();
-    let is_within =
-        |request: &Request| (request.hosts.hosts().iter()).all(|host| known.contains(&host.name));
-    if requests.iter().all(is_within) {
-        *given = Some(hosts);
-    }
+    placement::pool(requests, Some(defaults.hosts()), &context.local)
+        .or_else(|_| placement::pool(requests, None, &context.local))
 }
 
 fn default_hosts(

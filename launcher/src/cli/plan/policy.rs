@@ -41,21 +41,23 @@ pub fn of_programs<T>(
         .collect())
 }
 
-/// A mapping replaces the default one together with the qualifiers that shape it.
+/// Fills `own` from the defaults that fit it.
 fn inherit(own: Policy, defaults: &Policy) -> Policy {
-    if own.mapping.is_none() || defaults.mapping.is_none() {
-        return own.or(defaults);
+    let mut defaults = defaults.clone();
+    // A mapping replaces another together with the qualifiers that shape it.
+    if own.mapping.is_some() && defaults.mapping.is_some() {
+        (defaults.span, defaults.ordered) = (false, false);
+        (defaults.cpus_per_rank, defaults.file, defaults.rankfile) = (None, None, None);
     }
-    own.or(&Policy {
-        oversubscribe: defaults.oversubscribe,
-        no_local: defaults.no_local,
-        hwthreads: defaults.hwthreads,
-        cpu_list: defaults.cpu_list.clone(),
-        rank_by: defaults.rank_by,
-        bind_to: defaults.bind_to,
-        default_slots: defaults.default_slots,
-        ..Policy::default()
-    })
+    // `PE=` goes only with a binding to cores or hardware threads.
+    let is_wide = |bind: &BindTo| !matches!(bind.object, Some(Object::Core | Object::HwThread));
+    if own.bind_to.as_ref().is_some_and(is_wide) {
+        defaults.cpus_per_rank = None;
+    }
+    if own.cpus_per_rank.is_some() {
+        defaults.bind_to.take_if(|bind| is_wide(bind));
+    }
+    own.or(&defaults)
 }
 
 fn of_options(given: &PlacementArguments, context: &Context) -> Result<Policy, Error> {

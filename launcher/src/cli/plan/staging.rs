@@ -1,8 +1,8 @@
 //! `--preload-binary` and `--preload-files`: what is sent, and where the programs then run.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use daemon::StagedFile;
 use state_machine::{AppSpec, WorkingDirectory};
@@ -10,53 +10,68 @@ use state_machine::{AppSpec, WorkingDirectory};
 use crate::cli::arguments::JobArguments;
 use crate::cli::{Context, Error};
 
-const ARCHIVES: [&str; 4] = [".tar", ".tar.gz", ".tgz", ".zip"];
-
 pub fn stage(
     job: &JobArguments,
     apps: &mut [AppSpec],
     context: &Context,
 ) -> Result<Vec<StagedFile>, Error> {
-    // Whether each file is unpacked.
-    let mut files: BTreeMap<PathBuf, bool> = (job.preload_files.iter())
-        .map(|path| (context.absolute(path), is_archive(path)))
-        .collect();
-    if files.is_empty() && !job.preload_binary && !job.set_cwd_to_session_dir {
+    let needs_scratch = job.preload_binary || job.set_cwd_to_session_dir;
+    if job.preload_files.is_empty() && !needs_scratch {
         return Ok(Vec::new());
     }
+    let mut programs = BTreeSet::new();
     for app in apps {
-        if let WorkingDirectory::Required(_) = app.directory {
-            let other = "running in the job's directory, where preloaded files are";
-            return Err(Error::contradiction("--wdir", other));
+        match app.directory {
+            WorkingDirectory::Required(_) if needs_scratch => {
+                return Err(Error::contradiction(
+                    "--wdir",
+                    "running in the job's directory",
+                ));
+            }
+            WorkingDirectory::Required(_) => continue,
+            _ => app.directory = WorkingDirectory::Scratch,
         }
-        app.directory = WorkingDirectory::Scratch;
         let program = PathBuf::from(&app.argv[0]);
         if job.preload_binary {
             let found = find(&program, app, context)?;
-            app.argv[0] = Path::new(".")
-                .join(found.file_name().unwrap_or_default())
-                .into();
-            files.insert(found, false);
-        } else if !may_be_staged(&program, &files) && (context.is_file)(&context.absolute(&program))
+            app.argv[0] = Path::new(".").join(staged_name(&found)).into();
+            programs.insert(found);
+        } else if !is_staged(&program, &job.preload_files)
+            && (context.is_file)(&context.absolute(&program))
         {
             app.argv[0] = context.absolute(&program).into();
         }
     }
-    Ok((files
-        .into_iter()
-        .map(|(path, unpack)| StagedFile { path, unpack }))
-    .collect())
+    let files = job.preload_files.iter().map(|path| (path.clone(), true));
+    let all = files.chain(programs.into_iter().map(|path| (path, false)));
+    Ok(all
+        .map(|(path, unpack)| StagedFile { path, unpack })
+        .collect())
 }
 
-fn is_archive(path: &Path) -> bool {
-    let name = path.to_string_lossy().to_ascii_lowercase();
-    ARCHIVES.iter().any(|suffix| name.ends_with(suffix))
+/// Where a file arrives in the job's directory.
+fn staged_name(path: &Path) -> &Path {
+    let path = path.strip_prefix(".").unwrap_or(path);
+    match path.file_name() {
+        Some(name)
+            if !path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_))) =>
+        {
+            Path::new(name)
+        }
+        _ => path,
+    }
 }
 
-/// An archive may hold anything, and a file or directory arrives under its last name.
-fn may_be_staged(program: &Path, files: &BTreeMap<PathBuf, bool>) -> bool {
-    let first = program.iter().find(|name| *name != ".");
-    (files.iter()).any(|(path, unpack)| *unpack || path.file_name() == first)
+/// Whether the program is among the files, or in the folder that one of them is an archive of,
+/// as `env/bin/python` is in `env.tar.gz`.
+fn is_staged(program: &Path, files: &[PathBuf]) -> bool {
+    let program = program.strip_prefix(".").unwrap_or(program);
+    let folder = program.parent().and_then(|parent| parent.iter().next());
+    files.iter().any(|file| {
+        program.starts_with(staged_name(file)) || (folder.is_some() && folder == file.file_prefix())
+    })
 }
 
 fn find(program: &Path, app: &AppSpec, context: &Context) -> Result<PathBuf, Error> {
@@ -64,9 +79,9 @@ fn find(program: &Path, app: &AppSpec, context: &Context) -> Result<PathBuf, Err
     (app.search_path.iter().map(PathBuf::from))
         .chain(context.search_path())
         .filter(|_| is_bare)
-        .chain([PathBuf::new()])
-        .map(|directory| context.absolute(directory.join(program)))
-        .find(|path| (context.is_file)(path))
+        .map(|directory| directory.join(program))
+        .chain([program.to_owned()])
+        .find(|path| (context.is_file)(&context.absolute(path)))
         .ok_or_else(|| {
             let why = "this host has no such program, so it never started";
             Error::value("--preload-binary", program.display(), why)

@@ -1,0 +1,227 @@
+use std::time::Duration;
+
+use placement::{BindTo, Mapping, Object};
+use state_machine::{Forward, OnFailure, WorkingDirectory};
+
+use super::*;
+use crate::output::{FileOptions, Layout, Tag};
+
+#[test]
+fn other_spellings_make_the_same_plan() {
+    let world = world().file("ranks", "rank 0=a slot=0");
+    for (one, other) in [
+        ("-N 2", "--map-by ppr:2:node"),
+        ("-N 2 --map-by slot:PE=2", "--map-by ppr:2:node:PE=2"),
+        ("-N 2 --map-by node", "--ppr 2:node --rank-by node"),
+        ("--pernode", "--npernode 1"),
+        ("--npersocket 2", "--mapby ppr:2:package"),
+        (
+            "--bynode --bind-to-socket",
+            "--map-by node --bind-to package",
+        ),
+        ("--byslot --cpus-per-rank 2", "--map-by slot:PE=2"),
+        ("--cpu-set 0-3", "--map-by pe-list=0-3"),
+        ("--nolocal -H a", "--map-by :NOLOCAL -H a"),
+        ("--use-hwthread-cpus", "--map-by :HWTCPUS"),
+        ("--oversubscribe", "--map-by :OVERSUBSCRIBE"),
+        ("-rf ranks", "--rankfile ranks"),
+        (
+            "--tag-output --timestamp-output --xml",
+            "--output TAG,timestamp,xml",
+        ),
+        (
+            "--merge-stderr-to-stdout",
+            "--output merge-stderr-to-stdout",
+        ),
+        ("--output-directory d:nocopy", "--output dir=d:NOCOPY"),
+        ("--display-map --report-bindings", "--display map,bind"),
+        (
+            "--timeout 90 --do-not-launch",
+            "--rtos timeout=1:30,donotlaunch,max-restarts=0",
+        ),
+        ("--enable-recovery", "--runtime-options recoverable"),
+        ("--exec-agent 'env -i'", "--rtos 'exec-agent=env -i'"),
+        ("-genv A=1", "-genv A 1"),
+    ] {
+        let whole = |options| world.plan(&format!("{options} a")).whole();
+        assert_eq!(whole(one), whole(other), "{one}");
+        assert_ne!(whole(one), whole(""), "{one}");
+    }
+}
+
+#[test]
+fn the_first_programs_exports_reach_the_later_ones() {
+    let plan = plan("-x A=1 -x B=x=y -env C 1 -genv D 1 a : -x A=2 -x E= b : c");
+    assert_eq!(plan.exports(0), ["A=1", "B=x=y", "C=1", "D=1"]);
+    assert_eq!(plan.exports(1), ["A=2", "B=x=y", "D=1", "E="]);
+    assert_eq!(plan.exports(2), ["A=1", "B=x=y", "D=1"]);
+}
+
+#[test]
+fn names_and_prefixes_take_their_values_from_the_environment() {
+    let world = world()
+        .with("NCCL_A", "1")
+        .with("NCCL_B", "2")
+        .with("NCCLX", "3")
+        .with("P", "4")
+        .with("PP", "5");
+    let plan = world.plan("-x 'NCCL_*' -x P -x ABSENT a : b");
+    assert_eq!(plan.exports(1), ["NCCL_A=1", "NCCL_B=2", "P=4"]);
+    assert_eq!(
+        plan.job.warnings,
+        ["ABSENT is not set, so it is not exported"]
+    );
+}
+
+#[test]
+fn placement_options_hold_for_programs_that_have_none() {
+    let plan = plan(
+        "--map-by slot:PE=2 --gpus-per-proc 1 a : b : --map-by node --bind-to none --gpus-per-proc 0 c",
+    );
+    assert_eq!(plan.policy(1), plan.policy(0));
+    assert_eq!(plan.policy(0).bind_to, None);
+    assert_eq!(
+        super::plan("a : --bind-to none b").policy(0).bind_to,
+        Some(BindTo::NONE)
+    );
+    let last = plan.policy(2);
+    assert_eq!(
+        (last.mapping, last.cpus_per_rank, last.gpus_per_rank),
+        (Some(Mapping::Node), None, 0)
+    );
+    assert!(plan.run.settings.node.discover_gpus);
+}
+
+#[test]
+fn a_script_for_hydra_may_have_more_ranks_than_slots() {
+    assert_eq!(plan("-n 64 a").policy(0).oversubscribe, None);
+    for options in ["-ppn 2", "-hosts x", "-genv A 1", "-l"] {
+        assert_eq!(
+            plan(&format!("{options} a")).policy(0).oversubscribe,
+            Some(true),
+            "{options}"
+        );
+    }
+    assert_eq!(
+        plan("-l --nooversubscribe a").policy(0).oversubscribe,
+        Some(false)
+    );
+    let bind_to = plan("-bind-to core:4 a").policy(0).bind_to.unwrap();
+    assert_eq!((bind_to.object, bind_to.count), (Some(Object::Core), 4));
+}
+
+#[test]
+fn the_environment_is_forwarded_unless_all_programs_decline() {
+    for (line, forward) in [
+        ("a", Forward::All),
+        ("--export-only a", Forward::Exports),
+        ("-genvnone a", Forward::Exports),
+        ("-genvlist HOME a", Forward::Exports),
+        ("-envnone a : -envlist HOME b", Forward::Exports),
+        ("-envnone a : b", Forward::All),
+        (
+            "--mca rankrun_export_only 1 --fwd-environment a",
+            Forward::All,
+        ),
+        ("--fwd-environment=false a", Forward::Exports),
+    ] {
+        assert_eq!(plan(line).job.spec.options.forward, forward, "{line}");
+    }
+}
+
+#[test]
+fn failures_are_treated_as_asked() {
+    for (line, on_failure) in [
+        ("--with-ft no a", OnFailure::EndJob),
+        ("--with-ft ulfm a", OnFailure::Recover),
+        ("-disable-auto-cleanup a", OnFailure::Recover),
+        (
+            "--rtos error-nonzero-status=false a",
+            OnFailure::IgnoreExitStatus,
+        ),
+        (
+            "--mca orte_abort_on_non_zero_status 0 a",
+            OnFailure::IgnoreExitStatus,
+        ),
+    ] {
+        assert_eq!(plan(line).job.spec.options.on_failure, on_failure, "{line}");
+    }
+    assert_eq!(
+        plan("--with-ft ulfm a").exports(0),
+        ["OMPI_MCA_mpi_ft_enable=1"]
+    );
+}
+
+#[test]
+fn times_take_units_and_zero_is_no_limit() {
+    let world = world().with("MPIEXEC_TIMEOUT", "7");
+    for (options, milliseconds) in [
+        ("", Some(7_000)),
+        ("--timeout 0", None),
+        ("--timeout 0.25", Some(250)),
+        ("--timeout 40ms", Some(40)),
+        ("--timeout 2m", Some(120_000)),
+        ("--timeout 1:00:05", Some(3_605_000)),
+    ] {
+        let timeout = world.plan(&format!("{options} a")).job.spec.options.timeout;
+        assert_eq!(
+            timeout,
+            milliseconds.map(Duration::from_millis),
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn a_colon_in_an_output_path_is_part_of_it() {
+    let output = plan("--output rank,file=Logs/12:30:nocopy:raw a")
+        .job
+        .session
+        .output;
+    let layout = Layout::Flat("Logs/12:30".into());
+    assert_eq!(
+        output.files,
+        Some(FileOptions {
+            layout,
+            copy: false
+        })
+    );
+    assert_eq!((output.tag, output.raw), (Some(Tag::Rank), true));
+}
+
+#[test]
+fn directories_are_absolute_and_each_programs_own() {
+    let apps = plan("-wd run --path bin:/opt a : b").job.spec.apps;
+    assert_eq!(
+        apps[0].directory,
+        WorkingDirectory::Required("/work/run".into())
+    );
+    assert_eq!(apps[0].search_path, ["/work/bin", "/opt"]);
+    assert_eq!(
+        apps[1].directory,
+        WorkingDirectory::Inherited("/work".into())
+    );
+}
+
+#[test]
+fn a_program_is_still_found_when_the_job_runs_beside_staged_files() {
+    let world = world().with("PATH", "/bin");
+    for (line, program) in [
+        ("-s exists", "./exists"),
+        ("-s ./build/exists", "./build/exists"),
+        ("-s ../exists", "./exists"),
+        ("--preload-files data ./exists", "/work/exists"),
+        ("--preload-files exists ./exists", "./exists"),
+        (
+            "--preload-files env.tar.gz env/bin/exists",
+            "env/bin/exists",
+        ),
+        ("--preload-files env.tar.gz bin/python", "bin/python"),
+    ] {
+        let plan = world.plan(line);
+        assert_eq!(plan.argv(), [program], "{line}");
+        assert_eq!(plan.job.spec.apps[0].directory, WorkingDirectory::Scratch);
+        assert_eq!(plan.job.session.staged.len(), 1);
+    }
+    assert!(world.refusal("-s absent").contains("never started"));
+}
