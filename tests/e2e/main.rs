@@ -5,13 +5,16 @@
 #[macro_use]
 pub mod harness;
 
+mod command_lines;
 mod doctor;
 mod dvm;
 mod hosts;
 mod input;
 mod mpi;
 mod node;
+mod options;
 mod output;
+mod placement;
 mod pmix;
 mod processes;
 mod signals;

@@ -25,10 +25,7 @@ fn other_spellings_make_the_same_plan() {
         ("--use-hwthread-cpus", "--map-by :HWTCPUS"),
         ("--oversubscribe", "--map-by :OVERSUBSCRIBE"),
         ("-rf ranks", "--rankfile ranks"),
-        (
-            "--tag-output --timestamp-output --xml",
-            "--output TAG,timestamp,xml",
-        ),
+        ("--timestamp-output --xml", "--output TIMESTAMP,xml"),
         (
             "--merge-stderr-to-stdout",
             "--output merge-stderr-to-stdout",

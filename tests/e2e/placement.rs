@@ -1,0 +1,212 @@
+//! Placement through the command line: planned on other machines' topologies, and done on this one.
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::harness::{Outcome, Testbed, rankrun, sh};
+
+const CASES: &str = include_str!("../../placement/tests/cases.jsonl");
+const ALLOWED_CPUS: &str = "sed -n 's/^Cpus_allowed_list:\t//p' /proc/self/status";
+
+fn seats_of(ranks: &Value) -> Vec<String> {
+    let seat = |(rank, seat): (usize, &Value)| {
+        assert_eq!(seat["rank"], rank);
+        let cpus = seat["cpus"].as_str().unwrap_or("unbound");
+        format!("{} {cpus}", seat["host"].as_str().unwrap())
+    };
+    ranks
+        .as_array()
+        .unwrap()
+        .iter()
+        .enumerate()
+        .map(seat)
+        .collect()
+}
+
+/// Each rank's host and cpus, from `--display map:json`.
+pub fn seats(outcome: &Outcome) -> Vec<String> {
+    seats_of(&serde_json::from_str::<Value>(&outcome.stdout).unwrap()["ranks"])
+}
+
+fn planned(options: &str) -> crate::harness::Script {
+    sh(format!("mpirun --do-not-launch {options} program"))
+        .env("HWLOC_SYNTHETIC", "package:2 numa:1 core:2 pu:2")
+}
+
+/// The first two cpus that tests may use, if there are two.
+fn two_cpus() -> [usize; 2] {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let mut cpus = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu).unwrap());
+    [(); 2].map(|()| cpus.next().expect("the tests need two cpus"))
+}
+
+#[test]
+fn every_recorded_case_is_placed_as_open_mpi_places_it() {
+    let cases: Vec<Value> = CASES
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let command = |case: &Value| {
+        let words = case["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(Value::to_string);
+        let (topology, words) = (&case["topology"], words.collect::<Vec<_>>().join(" "));
+        format!(
+            "HWLOC_SYNTHETIC={topology} mpirun --do-not-launch --display map:json {words} program \
+             || echo \"status $?\"\n"
+        )
+    };
+    let outcome = sh(cases.iter().map(command).collect::<String>())
+        .timeout(300)
+        .run();
+    assert_eq!(outcome.stdout.lines().count(), cases.len(), "{outcome}");
+    for (case, line) in cases.iter().zip(outcome.stdout.lines()) {
+        match serde_json::from_str::<Value>(line) {
+            _ if case["expect"] == "error" => assert_eq!(line, "status 1", "{case}"),
+            Ok(map) => assert_eq!(seats_of(&map["ranks"]), seats_of(&case["expect"]), "{case}"),
+            Err(_) => panic!("{line} for {case}"),
+        }
+    }
+}
+
+#[test]
+fn a_dry_run_contacts_no_host_and_shows_a_table() {
+    let outcome = planned("-H a:2,b --mca plm_rsh_agent ./agent")
+        .executable("agent", "#!/bin/sh\ntouch contacted")
+        .run();
+    let rows: Vec<Vec<_>> = (outcome.ok().stdout.lines())
+        .map(|line| line.split_whitespace().take(3).collect())
+        .collect();
+    let expected = [
+        ["RANK", "HOST", "CPUS"],
+        ["0", "a", "0-1"],
+        ["1", "a", "2-3"],
+        ["2", "b", "0-1"],
+    ];
+    assert_eq!(rows, expected);
+    assert!(!outcome.path("contacted").exists());
+}
+
+#[test]
+fn the_other_displays_show_hosts_and_hardware() {
+    let shown = |options| planned(options).file("hosts", "a\nb slots=7").run();
+    shown("--hostfile hosts --display allocation:parseable")
+        .ok()
+        .stdout_has(r#"<host name="a" slots="4"/>"#)
+        .stdout_has(r#"<host name="b" slots="7"/>"#);
+    shown("-n 1 --display map:parseable")
+        .ok()
+        .stdout_has(r#"<rank id="0" appid="0" cpus="0-1""#);
+    shown("--display cpus")
+        .ok()
+        .stdout_has("package 1: cpus 4-7");
+    shown("--display topo")
+        .ok()
+        .stdout_has("[0-1] [2-3] [4-5] [6-7]");
+    shown("--display bind")
+        .ok()
+        .stderr_has("Rank 3 bound to package[1]");
+}
+
+#[test]
+fn files_and_older_spellings_place_ranks() {
+    for (options, expected) in [
+        ("-rf ranks", ["b 4-5", "a 0-3"]),
+        ("--map-by rankfile:file=ranks", ["b 4-5", "a 0-3"]),
+        (
+            "--map-by seq:file=order --bind-to none",
+            ["b unbound", "a unbound"],
+        ),
+        (
+            "--map-by seq --default-hostfile order --bind-to none",
+            ["b unbound", "a unbound"],
+        ),
+        ("-H a:4 -npersocket 1", ["a 0-3", "a 4-7"]),
+        ("-H a:4 -n 2 --cpus-per-proc 2", ["a 0-3", "a 4-7"]),
+        ("-H a:4 -n 2 -bind-to core:2", ["a 0-3", "a 4-7"]),
+        ("-H a:4,b:4 -n 2 -bynode", ["a 0-1", "b 0-1"]),
+        ("-H head:4,b:4 -n 2 -nolocal", ["b 0-1", "b 2-3"]),
+        ("-H a:8 -n 2 --use-hwthread-cpus", ["a 0", "a 1"]),
+        ("-hosts a -n 2", ["a unbound", "a unbound"]),
+    ] {
+        let outcome = planned(&format!("--display map:json {options}"))
+            .file("ranks", "rank 0=b slot=1:0\r\nrank 1=a slot=0:*\r\n")
+            .file("order", "b\na\n")
+            .run();
+        assert_eq!(seats(outcome.ok()), expected, "{options}");
+    }
+}
+
+#[test]
+fn too_few_slots_start_nothing() {
+    let outcome = rankrun(["-H", "localhost:1", "-n", "2", "echo", "ran"]).run();
+    outcome.status(1).stdout("").stderr_has("not enough slots");
+}
+
+#[test]
+fn ranks_run_on_the_cpus_that_were_planned() {
+    let [first, second] = two_cpus();
+    let run = |cpus: String, options: &str| {
+        let script = format!(r#"taskset -c {cpus} mpirun -l {options} sh -c "$1""#);
+        sh(script).args([ALLOWED_CPUS]).run()
+    };
+    let both = || format!("{first},{second}");
+    run(both(), "-n 2 --use-hwthread-cpus --bind-to hwthread")
+        .lines([format!("[0] {first}"), format!("[1] {second}")]);
+    run(second.to_string(), "-n 1 --bind-to core").lines([format!("[0] {second}")]);
+    let unbound = sh(format!("taskset -c {} {ALLOWED_CPUS}", both())).run();
+    run(both(), "-n 1 --bind-to none").stdout(&format!("[0] {}", unbound.stdout));
+}
+
+#[test]
+fn each_rank_gets_the_gpu_beside_it() {
+    let script = r#"HWLOC_XMLFILE=$TESTS/topologies/gpus.xml mpirun --gpus-per-proc 1 "$@""#;
+    let outcome = sh(script)
+        .args(["-n", "2", "--do-not-launch", "--display", "map:json", "x"])
+        .run();
+    let map: Value = serde_json::from_str(&outcome.ok().stdout).unwrap();
+    let ranks = map["ranks"].as_array().unwrap();
+    let gpus: Vec<_> = ranks
+        .iter()
+        .map(|rank| rank["gpus"][0].as_str().unwrap())
+        .collect();
+    assert_ne!(gpus[0], gpus[1]);
+    assert_eq!(seats(&outcome), ["head 0-1", "head 2-3"]);
+
+    let show = [
+        "-l",
+        "-n",
+        "2",
+        "--bind-to",
+        "none",
+        "printenv",
+        "CUDA_VISIBLE_DEVICES",
+    ];
+    let expected = [0, 1].map(|rank| format!("[{rank}] {}", gpus[rank]));
+    sh(script).args(show).run().ok().lines(expected);
+    sh(script)
+        .args(["-n", "9", "--oversubscribe", "true"])
+        .run()
+        .status(1)
+        .stderr_has("GPUs");
+}
+
+#[test]
+fn torch_gets_its_ranks_and_one_meeting_point() {
+    needs!(Testbed);
+    let script = r#"mpirun --torch -H node1:2,node2 sh -c \
+        'echo $RANK $LOCAL_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR; echo $MASTER_PORT >&2'"#;
+    let outcome = sh(script).nodes(2).run();
+    outcome
+        .ok()
+        .lines(["0 0 3 2 node1", "1 1 3 2 node1", "2 0 3 1 node1"]);
+    let ports: Vec<u16> = outcome
+        .stderr
+        .lines()
+        .map(|port| port.parse().unwrap())
+        .collect();
+    assert_eq!(ports, [ports[0]; 3]);
+}
