@@ -40,6 +40,13 @@ const RUNTIME_OWN: &[&str] = &[
 /// What Open MPI forwards unasked.
 const PARAMETERS: &[&str] = &["OMPI_*", "PMIX_MCA_*"];
 
+/// These decide which program runs, which libraries it loads, and which files they read.
+#[rustfmt::skip]
+const LOADING: &[&str] = &[
+    "PATH", "HOME", "LD_*", "PYTHON*", "OPAL_*", "OMPI_MCA_mca_*", "OMPI_MCA_opal_mca_*",
+    "UCX_CONFIG_DIR",
+];
+
 fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
     let name = name.as_encoded_bytes();
     patterns.iter().any(|pattern| match pattern.as_bytes() {
@@ -62,4 +69,8 @@ pub fn is_runtime_own(name: &OsStr) -> bool {
 
 pub fn is_parameter(name: &OsStr) -> bool {
     is_among(name, PARAMETERS)
+}
+
+pub fn steers_loading(name: &OsStr) -> bool {
+    is_among(name, LOADING)
 }

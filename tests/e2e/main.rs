@@ -16,6 +16,7 @@ mod options;
 mod output;
 mod placement;
 mod pmix;
+mod probes;
 mod processes;
 mod signals;
 mod stuck;

@@ -11,7 +11,7 @@ mod exec;
 mod ledger;
 mod out_of_memory;
 pub(crate) mod processes;
-mod program;
+pub(crate) mod program;
 pub(crate) mod protocol;
 pub(crate) mod removal;
 mod serve;

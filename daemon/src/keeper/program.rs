@@ -64,12 +64,12 @@ impl Image {
     }
 }
 
-fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
+pub(crate) fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
     let found = program.environment.iter().find(|(name, _)| name == wanted);
     found.map(|(_, value)| value.as_os_str())
 }
 
-fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
+pub(crate) fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
     // The final dot makes a file fail as "not a directory".
     let enterable = |path: &OsStr| access(&Path::new(path).join("."), AccessFlags::X_OK);
     match &program.directory {
@@ -97,7 +97,7 @@ fn logical_directory<'a>(program: &'a Program, directory: &'a Path) -> &'a OsStr
     inherited.unwrap_or(directory).as_os_str()
 }
 
-fn search(program: &Program, name: &OsStr, directory: &Path) -> Result<PathBuf, Errno> {
+pub(crate) fn search(program: &Program, name: &OsStr, directory: &Path) -> Result<PathBuf, Errno> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }

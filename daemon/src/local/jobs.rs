@@ -8,15 +8,15 @@ use std::{fs, mem};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared};
+use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared, Program};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 
 use super::output::Gate;
 use super::ranks::Ranks;
-use super::{Parts, scratch};
+use super::{News, Parts, scratch};
 use crate::keeper::protocol::Order;
 use crate::keeper::{processes, removal};
-use crate::node::{Cores, Unpacker};
+use crate::node::{Cores, Unpacker, examine};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -41,8 +41,33 @@ enum Staging {
     #[default]
     None,
     /// With the answer that is due when the files are there.
-    Feeding(Unpacker, Prepared),
+    Feeding(Unpacker, Answer),
     Finishing(JoinHandle<()>),
+}
+
+/// The answer to `Prepare`, but for the look at the programs, which may be staged files.
+struct Answer {
+    id: JobId,
+    news: News,
+    prepared: Prepared,
+    programs: Vec<Program>,
+}
+
+impl Answer {
+    fn send(mut self) {
+        let reads_files = !self.programs.is_empty();
+        let finish = move || {
+            self.prepared.linkages = examine(&self.programs, &self.prepared.directory);
+            self.news
+                .send(LocalEvent::Prepared(self.id, Ok(self.prepared)));
+        };
+        // Programs and their libraries often lie on a network file system.
+        if reads_files {
+            drop(spawn_blocking(finish))
+        } else {
+            finish()
+        }
+    }
 }
 
 impl Staging {
@@ -56,25 +81,26 @@ impl Staging {
 }
 
 impl Parts {
-    pub(super) fn prepare(&self, id: JobId, preparation: Preparation) {
-        let staging = preparation.staging;
-        let answer = match self.make_job(id, preparation) {
-            Ok((mut job, prepared)) => {
-                let answer = if staging {
-                    let unpacker = Unpacker::start(id, job.directory.clone(), self.news.0.clone());
-                    job.staging = Staging::Feeding(unpacker, prepared);
-                    None
-                } else {
-                    Some(Ok(prepared))
-                };
-                self.jobs.borrow_mut().by_id.insert(id, job);
-                answer
-            }
-            Err(why) => Some(Err(why)),
+    pub(super) fn prepare(&self, id: JobId, mut preparation: Preparation) {
+        let (staging, programs) = (preparation.staging, mem::take(&mut preparation.examine));
+        let (mut job, prepared) = match self.make_job(id, preparation) {
+            Ok(made) => made,
+            Err(why) => return self.news.send(LocalEvent::Prepared(id, Err(why))),
         };
-        if let Some(answer) = answer {
-            self.news.send(LocalEvent::Prepared(id, answer));
+        let news = self.news.clone();
+        let answer = Answer {
+            id,
+            news,
+            prepared,
+            programs,
+        };
+        if staging {
+            let unpacker = Unpacker::start(id, job.directory.clone(), self.news.0.clone());
+            job.staging = Staging::Feeding(unpacker, answer);
+        } else {
+            answer.send();
         }
+        self.jobs.borrow_mut().by_id.insert(id, job);
     }
 
     fn make_job(&self, id: JobId, wish: Preparation) -> Result<(Job, Prepared), String> {
@@ -98,6 +124,7 @@ impl Parts {
             directory: directory.clone().into(),
             bindings: bindings.into_iter().map(|it| it.map(located)).collect(),
             port,
+            linkages: Vec::new(),
         };
         let job = Job {
             directory,
@@ -131,16 +158,17 @@ impl Parts {
     /// False if nothing takes the bytes.
     fn stage(&self, id: JobId, job: &mut Job, bytes: Bytes) -> bool {
         match mem::take(&mut job.staging) {
-            Staging::Feeding(unpacker, prepared) if bytes.is_empty() => {
-                let news = self.news.clone();
+            Staging::Feeding(unpacker, answer) if bytes.is_empty() => {
                 job.staging = Staging::Finishing(spawn_local(async move {
-                    let answer = unpacker.finish().await.map(|()| prepared);
-                    news.send(LocalEvent::Prepared(id, answer));
+                    match unpacker.finish().await {
+                        Ok(()) => answer.send(),
+                        Err(why) => answer.news.send(LocalEvent::Prepared(id, Err(why))),
+                    }
                 }));
             }
-            Staging::Feeding(unpacker, prepared) => {
+            Staging::Feeding(unpacker, answer) => {
                 unpacker.feed(bytes);
-                job.staging = Staging::Feeding(unpacker, prepared);
+                job.staging = Staging::Feeding(unpacker, answer);
             }
             other => {
                 job.staging = other;

@@ -33,6 +33,8 @@ pub enum Error {
     Unexpected(String),
     #[error("{0}")]
     Syntax(&'static str),
+    #[error(transparent)]
+    ParameterFile(#[from] state_machine::parameter_file::Error),
     #[error("cannot read the {kind} {}: {source}", path.display())]
     Unreadable {
         kind: &'static str,

@@ -7,7 +7,7 @@ use state_machine::{Request, Signal};
 use crate::output::OutputOptions;
 use crate::report::map::Format;
 
-/// `session::run` derives the job's `report_ranks`, `staging` and `trace` from these.
+/// `session::run` derives the job's `report_ranks`, `remarks`, `staging` and `trace` from these.
 #[derive(Clone, Debug, Default)]
 pub struct SessionOptions {
     /// The head's, as in `prterun-HOST-PID`.
@@ -36,6 +36,7 @@ impl SessionOptions {
             || self.report_bindings
             || self.proctable.is_some()
             || self.output.needs_processes();
+        job.remarks |= self.verbosity >= Verbosity::Verbose;
         job.staging = !self.staged.is_empty();
         job.trace |= self.trace.is_on();
     }

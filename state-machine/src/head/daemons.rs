@@ -12,8 +12,8 @@ use super::trace::Clock;
 use super::{Command, Head, Timer};
 use crate::tree::{DaemonReport, Order};
 use crate::{
-    Cause, Contact, DaemonFailure, DaemonFault, DaemonStep, NodeId, Notice, StarterNews, Starters,
-    Warning,
+    Cause, Contact, DaemonFailure, DaemonFault, DaemonStep, Hardware, NodeId, Notice, StarterNews,
+    Starters, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -25,6 +25,7 @@ pub struct Daemon {
     pub link: Link,
     /// Known once it has reported.
     pub pid: Option<u32>,
+    pub hardware: Hardware,
     pub silent: bool,
     pub clock: Clock,
     starter: NodeId,
@@ -53,6 +54,7 @@ impl Daemon {
             in_pool,
             link,
             pid: None,
+            hardware: Hardware::default(),
             silent: false,
             clock: Clock::default(),
             starter: NodeId::HEAD,
@@ -280,7 +282,14 @@ impl Head {
         self.advance_below(node);
     }
 
-    pub(super) fn daemon_ready(&mut self, node: NodeId, pid: u32, topology: Arc<Topology>) {
+    pub(super) fn daemon_ready(
+        &mut self,
+        node: NodeId,
+        pid: u32,
+        topology: Arc<Topology>,
+        hardware: Hardware,
+    ) {
+        self.daemon_mut(node).hardware = hardware;
         self.daemon_mut(node).pid = Some(pid);
         if matches!(self.daemon(node).link, Link::Linked(_)) {
             self.out.timers.cancel(Timer::Daemon(node));

@@ -9,8 +9,8 @@ use super::Outbox;
 use super::streams::Inflow;
 use crate::tree::{Asker, JobOrder};
 use crate::{
-    Cause, ClientId, Entry, JobId, JobSpec, JobState, JobStep, NodeId, Notice, ProcId, Rank, Step,
-    Time,
+    Cause, ClientId, Entry, Hardware, JobId, JobSpec, JobState, JobStep, NodeId, Notice, ProcId,
+    Rank, Step, Time,
 };
 
 pub struct Job {
@@ -19,6 +19,8 @@ pub struct Job {
     pub client: ClientId,
     /// Taken from the connection that asked for the job, and never changed.
     pub origin: Option<Origin>,
+    /// Of its family's hosts. A spawned job has its parent's; any other gets it at its launch.
+    pub hardware: Option<Hardware>,
     pub submitted: Time,
     pub state: State,
     /// The first cause, once the job is on its way out.
@@ -208,6 +210,13 @@ impl Job {
         let wanted = self.stop.is_none() && self.spec.options.stop_at.is_none();
         let launched = self.launched_mut().filter(|_| wanted);
         launched.is_some_and(|launched| !std::mem::replace(&mut launched.stuck_reported, true))
+    }
+
+    /// Says it once, however many nodes do.
+    pub fn remark(&mut self, remark: String, out: &mut Outbox) {
+        if self.spec.options.remarks && self.shown.insert(remark.clone()) {
+            out.notify(self.client, Notice::Remark(remark));
+        }
     }
 
     pub fn order(&self, order: JobOrder, out: &mut Outbox) {

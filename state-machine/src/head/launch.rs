@@ -50,6 +50,7 @@ impl Head {
             spec: spec.clone(),
             client,
             origin,
+            hardware: parent.and_then(|parent| self.jobs.get(&parent.job)?.hardware),
             submitted: self.out.now,
             state: State::Queued,
             stop: None,
@@ -305,6 +306,7 @@ impl Head {
     pub(super) fn send_launch(&mut self, id: JobId) {
         self.introduce_nodes(id);
         let muted = self.mute_if_backlogged(id);
+        let hardware = self.hardware_of_family(id);
         let Some((job, launched)) = self
             .jobs
             .get(&id)
@@ -327,6 +329,7 @@ impl Head {
             layout: launched.layout.clone(),
             window: launched.window,
             muted,
+            hardware,
         };
         self.out
             .order(job.open_nodes(), NodeOrder::Launch(Arc::new(launch)));

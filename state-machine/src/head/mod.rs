@@ -10,6 +10,7 @@ mod family;
 mod job;
 mod launch;
 mod pool;
+mod probes;
 mod queue;
 mod spawn;
 mod streams;
@@ -188,7 +189,11 @@ impl Head {
             return;
         }
         match report {
-            Report::Ready { pid, topology } => self.daemon_ready(node, pid, topology),
+            Report::Ready {
+                pid,
+                topology,
+                hardware,
+            } => self.daemon_ready(node, pid, topology, hardware),
             Report::Broken(why) => self.daemon_broken(node, why),
             Report::Time { asked, now } => self.note_clock(node, asked, now),
             Report::Daemon(subject, report) => self.daemon_report(node, subject, report),
@@ -256,6 +261,7 @@ impl Head {
                 self.rank_failed(failure);
             }
             JobReport::Ended(ranks) => self.ranks_ended(node, id, &ranks),
+            JobReport::Remark(remark) => job.remark(remark, &mut self.out),
             JobReport::Lingered => {
                 let waited = job.spec.options.linger;
                 self.out.warn(

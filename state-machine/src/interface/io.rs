@@ -9,8 +9,8 @@ use pmix_server::{Channel, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClientId, Ending, Environment, Feed, Frame, Inspection, NodeId, Notice, Request, Signal, Span,
-    StartError, Stdout, WorkingDirectory,
+    ClientId, Ending, Environment, Feed, Frame, Inspection, Linkage, NodeId, Notice, Request,
+    Signal, Span, StartError, Stdout, WorkingDirectory,
 };
 
 /// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
@@ -122,6 +122,16 @@ pub struct Hardware {
     pub copy_module: bool,
 }
 
+impl Hardware {
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            fabric: self.fabric || other.fabric,
+            gpu: self.gpu || other.gpu,
+            copy_module: self.copy_module || other.copy_module,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Preparation {
     /// The cpus of each local rank.
@@ -131,6 +141,8 @@ pub struct Preparation {
     /// The job is prepared only when its staging feed has been unpacked.
     pub staging: bool,
     pub wants_port: bool,
+    /// Find the MPI library of each. They carry only the words and variables that bear on that.
+    pub examine: Vec<Program>,
 }
 
 #[derive(Debug, Default)]
@@ -140,6 +152,8 @@ pub struct Prepared {
     pub bindings: Vec<Option<(CpuSet, String)>>,
     /// A free TCP port, if one was wanted.
     pub port: Option<u16>,
+    /// For each program examined: its library, or why that cannot be told.
+    pub linkages: Vec<Result<Linkage, String>>,
 }
 
 /// All of a job's ranks on this node.
@@ -158,7 +172,7 @@ pub struct SpawnBatch {
     pub mark: OsString,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
     /// A bare name is looked for in `search_path`, the environment's `PATH`, and the directory.
     pub argv: Vec<OsString>,

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod failure;
 pub mod io;
+pub mod linkage;
 pub mod log;
 pub mod spec;
 pub mod status;

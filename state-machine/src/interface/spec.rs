@@ -138,6 +138,8 @@ pub struct JobOptions {
     pub staging: bool,
     /// Send `Notice::Started`.
     pub report_ranks: bool,
+    /// Send `Notice::Remark`.
+    pub remarks: bool,
     /// Send `Notice::Log`.
     pub trace: bool,
 }
@@ -167,6 +169,7 @@ impl Default for JobOptions {
             skip_probes: true,
             staging: false,
             report_ranks: false,
+            remarks: false,
             trace: false,
         }
     }

@@ -10,10 +10,12 @@ use std::path::Path;
 use placement::{Placed, Share};
 
 use crate::tree::Launch;
-use crate::variables::{is_node_own, is_parameter, is_runtime_own, is_slurm_task_own};
+use crate::variables::{
+    is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, steers_loading,
+};
 use crate::{
-    AppSpec, Environment, Forward, NodeId, PMI_FD, Prepared, Program, Rank, RankStart, Run,
-    SpawnBatch, Stdin, StopAt, Surroundings,
+    AppSpec, Environment, Forward, JobSpec, NodeId, PMI_FD, Prepared, Program, Rank, RankStart,
+    Run, SpawnBatch, Stdin, StopAt, Surroundings,
 };
 
 type Variables = BTreeMap<OsString, OsString>;
@@ -41,10 +43,81 @@ fn words(numbers: impl Iterator<Item = u32>) -> String {
         .join(" ")
 }
 
+fn inherited<'a>(
+    spec: &'a JobSpec,
+    node: NodeId,
+    here: &'a Surroundings,
+) -> impl Iterator<Item = &'a (OsString, OsString)> {
+    let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
+    let is_remote = node != NodeId::HEAD;
+    // The daemon's own Slurm variables describe the daemons' step, not the allocation.
+    let login = here.environment.iter();
+    let login = login.filter(move |(name, _)| is_remote && (!is_slurm(name) || is_node_own(name)));
+    let launcher = spec
+        .environment
+        .iter()
+        .filter(move |(name, _)| match spec.options.forward {
+            _ if !is_remote => true,
+            _ if is_node_own(name) => false,
+            Forward::All => true,
+            Forward::Exports => is_parameter(name) || is_slurm(name),
+        });
+    let is_true_here = |name: &OsStr| !is_runtime_own(name) && !is_slurm_task_own(name);
+    login
+        .chain(launcher)
+        .filter(move |(name, _)| is_true_here(name))
+}
+
+/// One for each program of the node's `SpawnBatch`, in order; none if no probe is to be skipped.
+pub fn programs_to_examine(
+    launch: &Launch,
+    share: &Share,
+    node: NodeId,
+    here: &Surroundings,
+) -> Vec<Program> {
+    if launch.hardware.is_none() {
+        return Vec::new();
+    }
+    let spec = &launch.spec;
+    let first_ranks: Vec<_> = launch.layout.first_ranks().collect();
+    let app_of =
+        |placed: &Placed| first_ranks.partition_point(|&first| first <= Rank(placed.rank)) - 1;
+    let mut apps: Vec<_> = share.ranks.iter().map(app_of).collect();
+    apps.dedup();
+    let matters = |(name, _): &&(OsString, OsString)| steers_loading(name);
+    let inherited: Vec<_> = inherited(spec, node, here).filter(matters).collect();
+    let program = |app: &AppSpec| {
+        let variables = inherited
+            .iter()
+            .copied()
+            .chain(app.exports.iter().filter(matters));
+        Program {
+            argv: spec
+                .options
+                .exec_agent
+                .iter()
+                .chain(&app.argv)
+                .take(1)
+                .cloned()
+                .collect(),
+            directory: app.directory.clone(),
+            search_path: app.search_path.clone(),
+            environment: variables
+                .cloned()
+                .collect::<Variables>()
+                .into_iter()
+                .collect(),
+        }
+    };
+    apps.into_iter()
+        .map(|app| program(&spec.apps[app]))
+        .collect()
+}
+
 impl Setting<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
-        let inherited = self.inherited();
+        let inherited: Variables = inherited(spec, self.node, self.here).cloned().collect();
         let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
@@ -83,30 +156,6 @@ impl Setting<'_> {
             stop_on_exec: spec.options.stop_at == Some(StopAt::Exec),
             mark: format!("PMIX_NAMESPACE={}", layout.namespace).into(),
         }
-    }
-
-    fn inherited(&self) -> Variables {
-        let spec = &self.launch.spec;
-        let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
-        let is_remote = self.node != NodeId::HEAD;
-        // The daemon's own Slurm variables describe the daemons' step, not the allocation.
-        let login = self.here.environment.iter();
-        let login = login.filter(|(name, _)| is_remote && (!is_slurm(name) || is_node_own(name)));
-        let launcher = spec
-            .environment
-            .iter()
-            .filter(|(name, _)| match spec.options.forward {
-                _ if !is_remote => true,
-                _ if is_node_own(name) => false,
-                Forward::All => true,
-                Forward::Exports => is_parameter(name) || is_slurm(name),
-            });
-        let is_true_here = |name: &OsStr| !is_runtime_own(name) && !is_slurm_task_own(name);
-        login
-            .chain(launcher)
-            .filter(|(name, _)| is_true_here(name))
-            .cloned()
-            .collect()
     }
 
     fn program(

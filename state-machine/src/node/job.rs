@@ -8,9 +8,9 @@ use bytes::Bytes;
 use placement::{CpuSet, Share, Topology};
 use pmix_server::{Binding, LocalJob, Server};
 
-use super::environment::Setting;
+use super::environment::{Setting, programs_to_examine};
 use super::proc::{Life, Proc, Registration};
-use super::{JobTimer, Outbox, Timer};
+use super::{JobTimer, Outbox, Timer, probes};
 use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
 use crate::{
     Channel, Ending, Entry, Fault, JobId, JobOptions, LocalEffect, Preparation, Prepared, ProcId,
@@ -67,7 +67,7 @@ impl Job {
     pub fn new(
         launch: Arc<Launch>,
         share: Arc<Share>,
-        topology: Arc<Topology>,
+        here: &Surroundings,
         out: &mut Outbox,
     ) -> Self {
         let (id, options) = (launch.layout.job, &launch.spec.options);
@@ -87,13 +87,14 @@ impl Job {
                 movable: share.movable,
                 staging: options.staging,
                 wants_port: options.torch && procs.first().is_some_and(|proc| proc.rank == Rank(0)),
+                examine: programs_to_examine(&launch, &share, out.node, here),
             },
         ));
         let mut job = Self {
             id,
             launch,
             share,
-            topology,
+            topology: here.topology.clone(),
             phase: Phase::Preparing,
             stopping: false,
             swept: false,
@@ -259,7 +260,15 @@ impl Job {
             master_port: self.master_port,
             server: server.job_environment(self.id, self.options().pmi1),
         };
-        let batch = setting.batch();
+        let mut batch = setting.batch();
+        if let Some(hardware) = self.launch.hardware {
+            for (program, linkage) in batch.programs.iter_mut().zip(&prepared.linkages) {
+                let remarks = probes::skip(program, linkage, hardware);
+                for remark in remarks.into_iter().filter(|_| self.options().remarks) {
+                    out.report_job(self.id, JobReport::Remark(remark));
+                }
+            }
+        }
         self.phase = Phase::Starting(batch.ranks.iter().map(|start| start.cpus.clone()).collect());
         out.effects.push(LocalEffect::Spawn(Box::new(batch)));
         let ended: Vec<_> = self

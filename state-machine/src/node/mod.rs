@@ -4,6 +4,7 @@ mod calls;
 mod collectives;
 mod environment;
 mod job;
+mod probes;
 mod proc;
 mod survey;
 
@@ -168,7 +169,7 @@ impl Node {
                 if let Some((share, here)) =
                     self.assigned.remove(&id).zip(self.surroundings.as_ref())
                 {
-                    let job = Job::new(launch, share, here.topology.clone(), &mut self.out);
+                    let job = Job::new(launch, share, here, &mut self.out);
                     self.jobs.insert(id, job);
                 }
             }
@@ -209,6 +210,7 @@ impl Node {
         self.out.reports.push_back(Report::Ready {
             pid: here.pid,
             topology,
+            hardware: here.hardware,
         });
         self.surroundings = Some(here);
     }

@@ -13,8 +13,8 @@ use pmix_server::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Contact, Entry, Errand, Fault, Feed, JobSpec, NodeId, RankStatus, Signal, StartedRank,
-    StarterNews, Time,
+    Contact, Entry, Errand, Fault, Feed, Hardware, JobSpec, NodeId, RankStatus, Signal,
+    StartedRank, StarterNews, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +82,8 @@ pub struct Launch {
     pub window: usize,
     /// The client is far behind, so the window opens only with a later `Credit`.
     pub muted: bool,
+    /// What the hosts of the job's family have between them. `None` if no probe is to be skipped.
+    pub hardware: Option<Hardware>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +107,7 @@ pub enum Report {
     Ready {
         pid: u32,
         topology: Arc<Topology>,
+        hardware: Hardware,
     },
     /// The node's last report.
     Broken(String),
@@ -163,6 +166,7 @@ pub enum JobReport {
     /// More ranks have ended, and the node has more to say.
     Ended(Vec<EndedRank>),
     Lingered,
+    Remark(String),
     Log(Vec<Entry>),
     /// The last ranks have ended, all output is sent, and nothing of the job is left.
     Done(Vec<EndedRank>),

@@ -1,7 +1,6 @@
 //! MCA parameters. Each is one that rankrun acts on, one of another runtime that draws a warning,
 //! or one of the ranks' libraries that is exported to them.
 
-mod file;
 mod names;
 mod sources;
 
@@ -11,6 +10,8 @@ use std::fmt::Display;
 
 pub(super) use names::{Parameter, SUBSYSTEMS};
 pub(super) use sources::is_meant_for_this_run;
+
+use state_machine::parameter_file::Audience;
 
 use super::{Error, values};
 
@@ -33,27 +34,8 @@ struct Setting {
     origin: String,
 }
 
-/// Whom a parameter was addressed to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Audience {
-    /// The MPI library, unless the name is a runtime's.
-    Any,
-    Runtime,
-    Pmix,
-}
-
-impl Audience {
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::Any => "OMPI_MCA_",
-            Self::Runtime => "PRTE_MCA_",
-            Self::Pmix => "PMIX_MCA_",
-        }
-    }
-
-    fn is_runtime(self, name: &str) -> bool {
-        self == Self::Runtime || (self == Self::Any && names::is_runtime(name))
-    }
+fn is_runtime(audience: Audience, name: &str) -> bool {
+    audience == Audience::Runtime || (audience == Audience::Any && names::is_runtime(name))
 }
 
 impl Parameters {
@@ -62,7 +44,7 @@ impl Parameters {
         if let Some(parameter) = parameter.filter(|parameter| has_effect(*parameter, value)) {
             let value = value.to_string_lossy().trim().to_owned();
             self.runtime.insert(parameter, Setting { value, origin });
-        } else if !audience.is_runtime(name) {
+        } else if !is_runtime(audience, name) {
             let variable = format!("{}{name}", audience.prefix());
             self.exports.insert(variable.into(), value.to_owned());
         } else if !names::is_dialect(name) {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::file::{self, Entry};
+use state_machine::parameter_file::{self, Audience, Entry};
+
 use super::names::{self, Parameter};
-use super::{Audience, Parameters};
+use super::{Parameters, is_runtime};
 use crate::cli::arguments::ParameterArguments;
 use crate::cli::{Context, Error};
 
@@ -96,7 +97,7 @@ impl Parameters {
         usual: Audience,
     ) -> Result<(), Error> {
         let located = |error: Error| error.at(path, number);
-        for entry in file::parse_line(line).map_err(located)? {
+        for entry in parameter_file::parse_line(line).map_err(|error| located(error.into()))? {
             match entry {
                 Entry::Export(export) => self.export_requests.push(export.into()),
                 Entry::Parameter {
@@ -120,7 +121,7 @@ impl Parameters {
                 continue;
             };
             // The outer run has warned already, or set the variable itself.
-            let is_ignored = Parameter::named(&name).is_none() && audience.is_runtime(&name);
+            let is_ignored = Parameter::named(&name).is_none() && is_runtime(audience, &name);
             if is_meant_for_this_run(variable, is_nested) && !(is_nested && is_ignored) {
                 self.set(audience, &name, value, variable.display().to_string());
             }

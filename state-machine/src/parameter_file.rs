@@ -1,7 +1,36 @@
 //! Parameter files and tune files: lines of `name = value`, or of `--mca` and `-x` options.
 
-use super::Audience;
-use crate::cli::{Error, values};
+/// Whom a parameter was addressed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// The MPI library, unless the name is a runtime's.
+    Any,
+    Runtime,
+    Pmix,
+}
+
+impl Audience {
+    /// What precedes a parameter's name in the environment.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Any => "OMPI_MCA_",
+            Self::Runtime => "PRTE_MCA_",
+            Self::Pmix => "PMIX_MCA_",
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("expected NAME = VALUE")]
+    NoAssignment,
+    #[error("a quote is not closed, or the line ends in a backslash")]
+    OpenQuote,
+    #[error("{option} needs {values} after it")]
+    MissingValue { option: String, values: String },
+    #[error("unexpected word '{0}'")]
+    Unexpected(String),
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Entry {
@@ -27,9 +56,7 @@ pub fn parse_line(line: &str) -> Result<Vec<Entry>, Error> {
 }
 
 fn assignment(line: &str) -> Result<Entry, Error> {
-    let (name, value) = line
-        .split_once('=')
-        .ok_or(Error::Syntax("expected NAME = VALUE"))?;
+    let (name, value) = line.split_once('=').ok_or(Error::NoAssignment)?;
     Ok(Entry::Parameter {
         audience: None,
         name: name.trim_end().to_owned(),
@@ -62,8 +89,8 @@ fn unquoted(value: &str) -> &str {
 }
 
 fn options(line: &str) -> Result<Vec<Entry>, Error> {
-    let mut words = values::words(line)
-        .map_err(Error::Syntax)?
+    let mut words = shlex::split(line)
+        .ok_or(Error::OpenQuote)?
         .into_iter()
         .peekable();
     let mut entries = Vec::new();

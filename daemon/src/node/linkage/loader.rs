@@ -1,0 +1,176 @@
+//! Follows a program's libraries in the order and by the rules of glibc's dynamic loader.
+
+use std::cell::OnceCell;
+use std::collections::{HashSet, VecDeque};
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::Subject;
+use super::object::Object;
+
+pub(super) const OPEN_MPI: &str = "libmpi.so.40";
+const MPICH: [&str; 2] = ["libmpi.so.12", "libmpich.so.12"];
+
+/// The languages' own libraries lead to no MPI and start no thread as they load.
+#[rustfmt::skip]
+const RUNTIMES: [&str; 13] = [
+    "ld-linux", "libc.", "libm.", "libmvec.", "libdl.", "librt.", "libutil.", "libpthread.",
+    "libgcc_s.", "libstdc++.", "libgfortran.", "libquadmath.", "libgomp.",
+];
+
+pub(super) struct Loader<'a> {
+    subject: &'a Subject<'a>,
+    /// The bytes of `/etc/ld.so.cache`.
+    system: OnceCell<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(super) struct Closure {
+    /// What these need in turn is not followed.
+    pub mpi: Vec<Mpi>,
+    /// The program comes first.
+    pub others: Vec<Object>,
+}
+
+pub(super) struct Mpi {
+    pub name: String,
+    pub object: Object,
+    /// The `rpath` directories of those that led to it.
+    pub inherited: Vec<PathBuf>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(subject: &'a Subject) -> Self {
+        Self {
+            subject,
+            system: OnceCell::new(),
+        }
+    }
+
+    /// `roots` is the program, and the modules that it will open.
+    pub fn load(&self, mut roots: Vec<Object>) -> Result<Closure, String> {
+        let program = &mut roots[0];
+        let preloaded = self
+            .subject
+            .variable("LD_PRELOAD")
+            .unwrap_or_default()
+            .to_string_lossy();
+        let preloaded = preloaded.split([' ', ':']).filter(|name| !name.is_empty());
+        program.needed.splice(..0, preloaded.map(String::from));
+        let of_program = program.directories(&program.rpath);
+
+        let mut queue: VecDeque<_> = roots
+            .into_iter()
+            .map(|root| (root, of_program.clone()))
+            .collect();
+        let (mut closure, mut seen) = (Closure::default(), HashSet::new());
+        while let Some((asker, inherited)) = queue.pop_front() {
+            for name in &asker.needed {
+                if RUNTIMES.iter().any(|start| name.starts_with(start))
+                    || !seen.insert(name.clone())
+                {
+                    continue;
+                }
+                let mut object = (self.find(name, &asker, &inherited))
+                    .ok_or_else(|| format!("its library {name} cannot be located"))?;
+                let inherited = [asker.directories(&asker.rpath), inherited.clone()].concat();
+                let name = name.rsplit('/').next().unwrap_or(name).to_owned();
+                if is_binding(&name) {
+                    object.needed.retain(|name| name.starts_with("libmpi"));
+                }
+                if name == OPEN_MPI || MPICH.contains(&name.as_str()) {
+                    closure.mpi.push(Mpi {
+                        name,
+                        object,
+                        inherited,
+                    });
+                } else {
+                    queue.push_back((object, inherited));
+                }
+            }
+            closure.others.push(asker);
+        }
+        Ok(closure)
+    }
+
+    pub fn find(&self, name: &str, asker: &Object, inherited: &[PathBuf]) -> Option<Object> {
+        let open = |path: &Path| {
+            let object = Object::open_library(&self.subject.directory.join(path));
+            object.filter(|object| object.architecture == asker.architecture)
+        };
+        if name.contains('/') {
+            return open(name.as_ref());
+        }
+        let mut directories = asker.directories(&asker.rpath);
+        if asker.runpath.is_none() {
+            directories.extend_from_slice(inherited);
+        }
+        directories.extend(
+            self.subject
+                .variable("LD_LIBRARY_PATH")
+                .into_iter()
+                .flat_map(env::split_paths),
+        );
+        directories.extend(asker.directories(&asker.runpath));
+        for directory in directories {
+            // Only the loader knows what `$LIB` and `$PLATFORM` stand for, or splits at a semicolon.
+            if directory
+                .as_os_str()
+                .as_bytes()
+                .iter()
+                .any(|byte| b"$;".contains(byte))
+            {
+                return None;
+            }
+            if let Some(object) = open(&directory.join(name)) {
+                return Some(object);
+            }
+        }
+        let cache = self
+            .system
+            .get_or_init(|| fs::read("/etc/ld.so.cache").unwrap_or_default());
+        let usual = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"]
+            .map(|directory| Path::new(directory).join(name));
+        cached(cache, name)
+            .find_map(open)
+            .or_else(|| usual.iter().find_map(|path| open(path)))
+    }
+}
+
+/// MPI's Fortran and C++ interfaces are linked to all that the library itself is, UCX included.
+fn is_binding(name: &str) -> bool {
+    [
+        "libmpi_",
+        "libmpifort.",
+        "libmpicxx.",
+        "libmpichfort.",
+        "libmpichcxx.",
+    ]
+    .iter()
+    .any(|start| name.starts_with(start))
+}
+
+/// The paths that `ldconfig` has listed under a name.
+fn cached<'a>(cache: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a Path> {
+    const HEADER: usize = 48;
+    const ENTRY: usize = 24;
+    // Before glibc 2.32, a table in an older format comes first.
+    let start = memchr::memmem::find(cache, b"glibc-ld.so.cache1.1");
+    let cache = &cache[start.unwrap_or(cache.len())..];
+    let number =
+        move |at: usize| Some(u32::from_ne_bytes(*cache.get(at..)?.first_chunk()?) as usize);
+    let string = move |at| {
+        Some(
+            CStr::from_bytes_until_nul(cache.get(number(at)?..)?)
+                .ok()?
+                .to_bytes(),
+        )
+    };
+    let entries = (HEADER..cache.len())
+        .step_by(ENTRY)
+        .take(number(20).unwrap_or(0));
+    let named = entries.filter(move |entry| string(entry + 4) == Some(name.as_bytes()));
+    named.filter_map(move |entry| Some(Path::new(OsStr::from_bytes(string(entry + 8)?))))
+}

@@ -1,0 +1,82 @@
+//! The variables that keep an MPI library from probing for hardware that no host has.
+//!
+//! A probe is skipped only if it is bound to find nothing, and nobody has said anything about what
+//! it probes for. Whatever is in doubt stays as it is.
+
+mod open_mpi;
+mod parameters;
+#[cfg(test)]
+mod tests;
+mod ucx;
+
+use crate::{Environment, Hardware, Linkage, MpiLibrary, Program};
+
+const HARDWARE_IS_PRESENT: &str = "a host may have the hardware";
+
+#[derive(Default)]
+struct Decision {
+    variables: Vec<(String, String)>,
+    /// What is left alone, and why.
+    kept: Vec<(&'static str, String)>,
+}
+
+/// Adds to the program's environment, and returns what there is to say about that.
+pub fn skip(
+    program: &mut Program,
+    linkage: &Result<Linkage, String>,
+    hardware: Hardware,
+) -> Vec<String> {
+    let name = program.argv.first().map(|name| name.to_string_lossy());
+    let opening = format!("probes of {}:", name.unwrap_or_default());
+    let decided = (linkage.as_ref().map_err(String::clone))
+        .and_then(|linkage| decide(linkage, &program.environment, hardware));
+    let Decision { variables, kept } = match decided {
+        Ok(decision) => decision,
+        Err(why) => return vec![format!("{opening} none skipped, since {why}")],
+    };
+    let settings: Vec<_> = variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    let mut remarks = vec![match settings.is_empty() {
+        true => format!("{opening} none skipped"),
+        false => format!(
+            "{opening} skipped where no host has the hardware, by {}",
+            settings.join(" ")
+        ),
+    }];
+    remarks.extend(
+        kept.iter()
+            .map(|(what, why)| format!("{opening} {what} left alone, since {why}")),
+    );
+    for (name, value) in variables {
+        program.environment.retain(|(other, _)| *other != *name);
+        program.environment.push((name.into(), value.into()));
+    }
+    remarks
+}
+
+fn decide(
+    linkage: &Linkage,
+    environment: &Environment,
+    hardware: Hardware,
+) -> Result<Decision, String> {
+    let mut decision = Decision::default();
+    let mpi_uses_ucx = match &linkage.library {
+        MpiLibrary::OpenMpi(library) => {
+            open_mpi::exclude(library, environment, hardware, &mut decision)?
+        }
+        MpiLibrary::Mpich => true,
+    };
+    if let Some(ucx) = &linkage.ucx {
+        ucx::hasten(ucx, mpi_uses_ucx, environment, hardware, &mut decision);
+    }
+    Ok(decision)
+}
+
+/// Says so if a variable that begins with one of the prefixes is set.
+fn set_among(environment: &Environment, prefixes: &[&str]) -> Option<String> {
+    let mut names = environment.iter().filter_map(|(name, _)| name.to_str());
+    let name = names.find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))?;
+    Some(format!("{name} is set"))
+}

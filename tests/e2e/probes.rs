@@ -1,0 +1,185 @@
+//! Skipping probes: when it happens, what survives it, and that it changes no choice of the library.
+
+use crate::harness::{Library, Mpi, Script, Testbed, sh};
+
+const SKIPPED: &str = "skipped where no host has the hardware";
+
+/// Shell words that give the calling host a device tree without any hardware.
+const BARE: &str =
+    "mount -t tmpfs tmpfs /sys/class; mkdir /sys/class/net; mount -t tmpfs tmpfs /sys/module";
+
+/// `./linked` is linked to the library, and prints the variables that are set for it.
+fn linked(mpi: Mpi, script: &str) -> Script {
+    sh(script).program(mpi, "linked").set_up(BARE)
+}
+
+#[test]
+fn debians_exclusions_survive_and_one_option_turns_skipping_off() {
+    linked(
+        Mpi::OpenMpi4,
+        "rankrun -v -n 1 ./linked mtl btl; rankrun -v --full-probe -n 1 ./linked mtl",
+    )
+    .run()
+    .ok()
+    .stdout_has("mtl=^ofi,psm,psm2\n")
+    .stdout_has("mtl is unset\n")
+    .stderr_has(SKIPPED)
+    .stderr_has("none skipped, as asked");
+}
+
+#[test]
+fn the_files_that_the_library_reads_are_those_that_count() {
+    let script = "
+        show() { rankrun -n 1 \"$@\" ./linked mtl; }
+        export OPAL_SYSCONFDIR=$PWD/site
+        show
+        show -x OMPI_MCA_mca_base_param_files=named
+        show --mca mtl ^given
+        show --mca mtl chosen
+        show -x OPAL_SYSCONFDIR=/nowhere
+        echo 'mtl = ^forced' >site/openmpi-mca-params-override.conf
+        show";
+    let outcome = linked(Mpi::OpenMpi4, script)
+        .file("site/openmpi-mca-params.conf", "# Ours.\nmtl = ^ofi,site\n")
+        .file("named", "mtl = ^ofi,named\n")
+        .run();
+    let lines: Vec<_> = outcome.ok().stdout.lines().collect();
+    assert_eq!(
+        lines[..2],
+        ["mtl=^ofi,site,psm,psm2", "mtl=^ofi,named,psm,psm2"]
+    );
+    assert!(
+        lines[2].starts_with("mtl=^given,") && lines[2].ends_with("psm2"),
+        "{outcome}"
+    );
+    assert_eq!(lines[3..], ["mtl=chosen", "mtl is unset", "mtl is unset"]);
+}
+
+#[test]
+fn the_library_is_found_as_the_loader_finds_it() {
+    needs!(Mpi::OpenMpi5);
+    let script = r#"
+        echo 'int MPI_Finalized(int *); int between(int *f) { return MPI_Finalized(f); }' >between.c
+        cc -shared -fPIC between.c -o libbetween.so $(pkg-config --libs ompi-c)
+        cc -DMPI_Finalized=between "$TESTS/programs/linked.c" -o indirect -L. -lbetween '-Wl,-rpath,$ORIGIN'
+        rankrun -n 1 ./indirect mtl
+        rankrun -n 1 -x LD_LIBRARY_PATH="$1/lib" ./indirect mtl
+        rankrun -v -n 1 true
+        rankrun -v -n 1 ./wrapper"#;
+    linked(Mpi::OpenMpi4, script)
+        .args(Mpi::OpenMpi5.prefix())
+        .executable("wrapper", "#!/bin/sh\nexec ./linked mtl\n")
+        .run()
+        .ok()
+        .stdout("mtl=^ofi,psm,psm2\nmtl=^ofi,psm2\nmtl is unset\n")
+        .stderr_has("probes of true: none skipped, since it is linked to no MPI library")
+        .stderr_has("probes of ./wrapper: none skipped, since it is a script");
+}
+
+#[test]
+fn python_is_known_by_its_mpi4py() {
+    needs!(Mpi::OpenMpi5);
+    sh(r#"PATH=$1/bin:$PATH rankrun -n 1 python show : -n 1 --oversubscribe ./show"#)
+        .args(Mpi::OpenMpi5.prefix())
+        .executable(
+            "show",
+            "#!/usr/bin/env python3\nimport os\nprint(os.environ['OMPI_MCA_pml'])\n",
+        )
+        .set_up(BARE)
+        .run()
+        .ok()
+        .stdout("^ucx\n^ucx\n");
+}
+
+#[test]
+fn mpich_keeps_its_hooks_and_ucx_hears_of_no_variable_that_it_lacks() {
+    for mpi in [Mpi::Mpich4, Mpi::Mpich5] {
+        needs!(mpi);
+        let outcome = sh("rankrun -v -n 2 --oversubscribe ./hello")
+            .program(mpi, "hello")
+            .run();
+        outcome
+            .ok()
+            .stderr_has(SKIPPED)
+            .lacks("UCX_MEM_EVENTS")
+            .lacks("WARN");
+        let waits = !outcome.stderr.contains("UCX_MEM_BISTRO_GRACE_DURATION=0");
+        outcome.check(
+            waits == (mpi == Mpi::Mpich4),
+            "only the newer UCX has the wait",
+        );
+    }
+}
+
+#[test]
+fn one_host_with_the_hardware_keeps_the_probes_on_all() {
+    needs!(Testbed);
+    let adapter = "mkdir -p /sys/class/infiniband/mlx5_0";
+    linked(
+        Mpi::OpenMpi4,
+        "rankrun -v -H node1,node2 ./linked mtl; rankrun -H node1 ./linked mtl",
+    )
+    .nodes(2)
+    .set_up(&format!("cluster exec node1 sh -ec '{BARE}'"))
+    .set_up(&format!("cluster exec node2 sh -ec '{BARE}; {adapter}'"))
+    .run()
+    .ok()
+    .stdout("mtl is unset\nmtl is unset\nmtl=^ofi,psm,psm2\n")
+    .stderr_has("node2 has or may have a fabric adapter");
+}
+
+/// The components that carry messages and windows, with and without, on one node and on two.
+fn selects_the_same_components(mpi: Mpi) {
+    needs!(Testbed, mpi);
+    let script = r#"
+        export OMPI_MCA_pml_base_verbose=10 OMPI_MCA_btl_base_verbose=10 OMPI_MCA_osc_base_verbose=10
+        choices() {
+            rankrun -v --bind-to none "$@" ./ping_pong window >log 2>&1 || fail "$(cat log)"
+            grep -oE 'component \w+ selected|Using \w+ btl|osc/\w+: .*selected|^rank .*' log | sort -u
+        }
+        for hosts in node1:2 node1,node2; do
+            choices -H $hosts --full-probe >full
+            choices -H $hosts >skipping
+            grep -q 'skipped where' log || fail "$(cat log)"
+            diff full skipping || fail "the choices differ on $hosts"
+            cat skipping
+        done"#;
+    let outcome = sh(script).program(mpi, "ping_pong").nodes(2).run();
+    outcome
+        .ok()
+        .stdout_has("component ob1 selected")
+        .stdout_has("Using tcp btl")
+        .stdout_has("rank 0 got 1");
+}
+
+#[test]
+fn open_mpi_4_selects_the_same_components() {
+    selects_the_same_components(Mpi::OpenMpi4);
+}
+
+#[test]
+fn bundled_open_mpi_4_selects_the_same_components() {
+    selects_the_same_components(Mpi::OpenMpi4Bundled);
+}
+
+#[test]
+fn open_mpi_5_selects_the_same_components() {
+    selects_the_same_components(Mpi::OpenMpi5);
+}
+
+#[test]
+fn open_mpi_5_does_without_ucxs_hooks_unless_the_program_or_the_user_wants_them() {
+    needs!(Mpi::OpenMpi5);
+    let script = r#"
+        hooks() { rankrun -v -n 1 "$@" pml 2>&1 | grep -o 'UCX_MEM_[A-Z_]*=.*' || echo untouched; }
+        cc "$TESTS/programs/linked.c" -o direct -L"$1/lib" -Wl,-rpath,"$1/lib",--no-as-needed -lmpi -lucp
+        hooks ./linked
+        hooks ./direct
+        echo UCX_MEM_EVENTS=y >ucx.conf
+        hooks ./linked"#;
+    linked(Mpi::OpenMpi5, script)
+        .args(Mpi::OpenMpi5.prefix())
+        .run()
+        .ok()
+        .stdout("UCX_MEM_EVENTS=no\nuntouched\nuntouched\n");
+}
