@@ -38,12 +38,13 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
 }
 
 pub fn job(program: &str, script: &[String], size: u32) -> JobSpec {
-    let mut app = AppSpec::default();
-    app.argv = [program]
+    let words = [program]
         .into_iter()
-        .chain(script.iter().map(String::as_str))
-        .map(Into::into)
-        .collect();
+        .chain(script.iter().map(String::as_str));
+    let mut app = AppSpec {
+        argv: words.map(Into::into).collect(),
+        ..AppSpec::default()
+    };
     app.placement.count = Some(size);
     JobSpec {
         apps: vec![app],
