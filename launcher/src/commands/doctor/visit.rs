@@ -6,8 +6,7 @@ use daemon::Connection;
 use state_machine::{Cause, Channel, JobSpec, Notice, Request};
 
 use super::probe::Facts;
-use crate::commands::say;
-use crate::report::words;
+use crate::report::{Report, words};
 use crate::trace::EventLog;
 use crate::trace::timeline::{Node, Timeline};
 
@@ -45,10 +44,10 @@ impl Visit {
                     requests.send(Request::Consumed(1));
                 }
                 Notice::DaemonCommand { host: of, command } if of == host => {
-                    say(&format!("on {host}, run: {command}"));
+                    Report::note(format!("on {host}, run: {command}")).print();
                 }
                 Notice::DaemonLog { host: of, line } if of == host => {
-                    say(&format!("[{host}] {}", words::printable(&line)))
+                    Report::note(format!("[{host}] {}", words::printable(&line))).print()
                 }
                 Notice::Failed { cause, .. } => failure = failure.or(Some(cause)),
                 Notice::Finished(_) => break,
