@@ -267,7 +267,7 @@ fn a_rankfile_with_logs_and_a_limit() {
     let outcome = with(&["solver"], line)
         .file("ranks.txt", "rank 0=head slot=0\n")
         .run();
-    outcome.ok().stdout_has(":0/1 head solver\n");
+    outcome.ok().stdout_has("<stdout>: 0/1 head solver\n");
     assert!(
         outcome
             .file("logs/1/rank.0/stdout")

@@ -174,7 +174,7 @@ fn each_rank_gets_the_gpu_beside_it() {
         .map(|rank| rank["gpus"][0].as_str().unwrap())
         .collect();
     assert_ne!(gpus[0], gpus[1]);
-    assert_eq!(seats(&outcome), ["head 0-1", "head 2-3"]);
+    assert_eq!(seats(&outcome), ["head 2", "head 0"]);
 
     let show = [
         "-l",

@@ -135,7 +135,6 @@ impl<'a> Rules<'a> {
             None => match self.object {
                 Some(object) if !none => Extent::Object(object),
                 _ if has_list => Extent::List,
-                _ if has_gpus && policy.mapping.is_none() => Extent::Units,
                 _ => Extent::ByJobSize,
             },
         };

@@ -208,7 +208,7 @@ fn ranks_run_beside_their_own_gpus() {
     check_on(
         &topology(EIGHT, &["4-7", "4-7", "0-3", "0-3"]),
         &[
-            "--gpus-per-proc 1 => head:4/0 head:5/1 head:0/2 head:1/3",
+            "--gpus-per-proc 1 => head:4-5/0 head:4-5/1 head:0-1/2 head:0-1/3",
             "--gpus-per-proc 2 --cpus-per-proc 4 => head:4-7/0/1 head:0-3/2/3",
             "--gpus-per-proc 1 --map-by ppr:1:package => head:0-3/2 head:4-7/0",
             "--gpus-per-proc 2 --bind-to package => head:4-7/0/1 head:0-3/2/3",
