@@ -18,6 +18,8 @@ pub enum Output {
     /// The rank began to speak PMIx or PMI-1. It may do so again after finalizing.
     Initialized(ProcId),
     Finalized(ProcId),
+    /// Files that the job's MPI library may make, to be removed when the job has ended.
+    MayLeave(JobId, Vec<CleanupPath>),
     /// The rank committed data, which a held `Call::Fetch` may be waiting for.
     Committed(ProcId),
     /// The rank cannot be served. libpmix would hang or run alone, so its job has to end.

@@ -28,6 +28,8 @@ pub struct Job {
     /// Job information, packed when first asked for.
     pub packed: BTreeMap<(Dialect, View), Bytes>,
     pub released: bool,
+    /// Whether any rank on this node has.
+    pub has_initialized: bool,
 }
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ impl Job {
             key_space: KeySpace::default(),
             packed: BTreeMap::new(),
             released: false,
+            has_initialized: false,
         }
     }
 

@@ -10,6 +10,7 @@ mod ids;
 mod job;
 mod layout;
 mod limits;
+mod mpich_files;
 mod pmi1;
 mod pmix;
 mod server;

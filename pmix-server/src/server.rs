@@ -262,9 +262,21 @@ impl Server {
         let before = rank.is_connected();
         change(rank);
         match (before, rank.is_connected()) {
-            (false, true) => self.outputs.push_back(Output::Initialized(proc)),
+            (false, true) => {
+                self.outputs.push_back(Output::Initialized(proc));
+                self.foresee_files(proc.job);
+            }
             (true, false) => self.outputs.push_back(Output::Finalized(proc)),
             _ => {}
+        }
+    }
+
+    fn foresee_files(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && !std::mem::replace(&mut job.has_initialized, true)
+        {
+            let files = crate::mpich_files::of(job);
+            self.outputs.push_back(Output::MayLeave(id, files));
         }
     }
 }

@@ -21,7 +21,8 @@ impl Head {
             job.hardware = hosts()
                 .map(|daemon| daemon.hardware)
                 .reduce(Hardware::union);
-            let kinds: [(_, fn(Hardware) -> bool); 3] = [
+            type Test = fn(Hardware) -> bool;
+            let kinds: [(_, Test); 3] = [
                 ("a fabric adapter", |hardware| hardware.fabric),
                 ("a GPU", |hardware| hardware.gpu),
                 ("xpmem or knem", |hardware| hardware.copy_module),

@@ -237,6 +237,9 @@ impl Node {
                 Output::Finalized(proc) => {
                     self.with_job(proc.job, |job, out| job.finalized(proc.rank, out));
                 }
+                Output::MayLeave(job, files) => {
+                    (self.out.effects).push(LocalEffect::RegisterCleanup(job, files));
+                }
                 Output::Committed(proc) => self.retry_fetches(proc),
                 Output::Refused(proc, why) => {
                     self.with_job(proc.job, |job, out| {
