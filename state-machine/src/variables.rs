@@ -13,6 +13,7 @@ const NODE_OWN: &[&str] = &[
     "SLURMD_*", "SLURM_CONF", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS",
     "SLURM_TOPOLOGY_ADDR*", "SLURM_TMPDIR",
     "PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "LSF_PM_TASKID",
+    "K_MPI_JOB_ROLE",
 ];
 
 /// These describe the Slurm task that the launcher or a daemon runs as, which no rank is.

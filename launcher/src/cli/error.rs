@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use clap::error::ContextKind;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", first_paragraph(.0))]
@@ -83,7 +85,11 @@ impl Error {
 fn first_paragraph(error: &clap::Error) -> String {
     let text = error.to_string();
     let text = text.strip_prefix("error: ").unwrap_or(&text);
-    text.split("\n\n").next().unwrap_or(text).trim().to_owned()
+    let complaint = text.split("\n\n").next().unwrap_or(text).trim();
+    let similar = [ContextKind::SuggestedArg, ContextKind::SuggestedValue]
+        .into_iter()
+        .find_map(|kind| Some(error.get(kind)?.to_string()));
+    complaint.to_owned() + &hint(&similar)
 }
 
 fn hint(similar: &Option<String>) -> String {

@@ -24,6 +24,8 @@ const COMMON: &[&str] = &[
     "verbose",
 ];
 
+const THE_REST: &str = "Long options also work with one dash. '--help all' shows the rest.";
+
 impl Tables {
     /// Both tables as one command.
     pub(super) fn joined(&self) -> Command {
@@ -59,6 +61,7 @@ impl Tables {
     pub(super) fn help(&self, all: bool) -> String {
         let mut command = self.joined();
         if self.takes_programs() && !all {
+            let own = command.get_after_help().map(|text| format!("\n{text}"));
             command = command
                 .mut_args(|option| {
                     let is_common = COMMON.contains(&option.get_id().as_str());
@@ -66,7 +69,7 @@ impl Tables {
                     option.visible_alias(None).visible_short_alias(None)
                 })
                 .help_template("{about}\n\nUsage: {usage}\n\n{options}{after-help}")
-                .after_help("Long options also work with one dash. '--help all' shows the rest.");
+                .after_help(THE_REST.to_owned() + &own.unwrap_or_default());
         }
         command.render_help().to_string()
     }

@@ -12,7 +12,7 @@ use crate::report::Report;
 /// Link mpirun, mpiexec, prun and the other names to rankrun. Nothing is overwritten.
 #[derive(Parser)]
 #[command(name = "rankrun links", no_binary_name = true)]
-struct Arguments {
+pub(super) struct Arguments {
     /// Where to put the links. It is made if need be
     directory: PathBuf,
 }

@@ -1,5 +1,6 @@
 //! One module for each command, and the choice among them by the binary's name and first word.
 
+pub mod catalogue;
 mod doctor;
 mod dry_run;
 pub mod dvm;
@@ -16,11 +17,7 @@ use std::process::ExitCode;
 
 use crate::cli::{self, Context, Parsed};
 use crate::report::Report;
-
-/// The names that the binary answers to, besides its own.
-const NAMES: [&str; 8] = [
-    "mpirun", "mpiexec", "prterun", "orterun", "oshrun", "prte", "prun", "pterm",
-];
+use catalogue::{NAMES, SUBCOMMANDS};
 
 /// Why a command ended before its work was done.
 #[derive(Debug, thiserror::Error)]
@@ -106,19 +103,11 @@ fn invocation(binary: &OsStr, words: Vec<OsString>) -> Result<Invocation, Error>
 }
 
 fn dispatch(mut call: Invocation) -> Result<u8, Error> {
-    type Command = fn(Invocation) -> Result<u8, Error>;
-    let subcommand: Option<Command> = match call.words.first().and_then(|word| word.to_str()) {
-        _ if call.name != "rankrun" => None,
-        Some("dvm") => Some(dvm::run),
-        Some("doctor") => Some(doctor::run),
-        Some("links") => Some(links::run),
-        Some("status") => Some(status::run),
-        Some("trace") => Some(trace::run),
-        _ => None,
-    };
-    if let Some(subcommand) = subcommand {
+    let first = call.words.first().filter(|_| call.name == "rankrun");
+    let named = first.and_then(|word| SUBCOMMANDS.iter().find(|it| word == it.name));
+    if let Some(subcommand) = named {
         call.words.remove(0);
-        return subcommand(call);
+        return (subcommand.run)(call);
     }
     match call.name {
         "prte" => dvm::prte(call),

@@ -7,7 +7,7 @@ use clap::Command;
 use daemon::Head;
 use state_machine::Request;
 
-use super::{Error, Invocation, dry_run, dvm, print, unless_answered};
+use super::{Error, Invocation, catalogue, dry_run, dvm, print, unless_answered};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
 use crate::report::Report;
@@ -15,7 +15,11 @@ use crate::session::{self, Destination, Verbosity};
 
 pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
     let about = "Run an MPI program on this host, on those named, or in a scheduler's allocation";
-    Grammar::with_programs(Command::new(name).about(about))
+    let command = Command::new(name).about(about);
+    Grammar::with_programs(match name {
+        "rankrun" => command.after_help(catalogue::subcommand_help()),
+        _ => command,
+    })
 }
 
 pub(super) fn run(

@@ -19,7 +19,7 @@ const STACKS_DEADLINE: Duration = Duration::from_secs(40);
 /// Show your running jobs: nodes, ranks, pids, states, CPU, memory, and what each rank awaits
 #[derive(Parser)]
 #[command(name = "rankrun status", no_binary_name = true)]
-struct Arguments {
+pub(super) struct Arguments {
     /// Show only the run of this mpirun or prte
     pid: Option<u32>,
     /// Print a JSON array with one object for each run

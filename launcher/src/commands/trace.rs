@@ -16,7 +16,7 @@ use crate::trace::{html, load};
 /// Show where a job's time went: each state, the critical path, the slowest nodes and ranks
 #[derive(Parser)]
 #[command(name = "rankrun trace", no_binary_name = true)]
-struct Arguments {
+pub(super) struct Arguments {
     /// What --trace-file wrote, or output that holds the lines of state_base_verbose; - for stdin
     file: PathBuf,
     /// Also write the timeline as one self-contained web page

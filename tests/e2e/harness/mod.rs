@@ -25,8 +25,8 @@ mod tests;
 
 pub use needs::{Need, Testbed};
 pub use outcome::Outcome;
-pub use programs::{Library, Mpi, Pmix};
+pub use programs::{Dask, Library, Mpi, Pmix};
 pub use script::{Script, rankrun, sh};
 
 /// The root of the repository.
-const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");

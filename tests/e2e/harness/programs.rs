@@ -108,6 +108,22 @@ impl Library for Pmix {
     }
 }
 
+/// A Python with dask-mpi, on Open MPI 5.
+pub struct Dask;
+
+impl Dask {
+    pub fn python() -> PathBuf {
+        conda("dask").join("bin/python")
+    }
+}
+
+impl Need for Dask {
+    fn lack(&self) -> Option<String> {
+        let missing = !Self::python().exists();
+        missing.then(|| "dask-mpi is missing; contrib/test installs it with micromamba".into())
+    }
+}
+
 fn conda(name: &str) -> PathBuf {
     let home = std::env::home_dir().unwrap();
     home.join(".cache/rankrun-test").join(name)

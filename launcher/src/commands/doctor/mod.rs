@@ -21,7 +21,7 @@ use visit::Visit;
 
 #[derive(Clone, Debug, Args)]
 #[group(skip)]
-struct Arguments {
+pub(super) struct Arguments {
     #[command(flatten)]
     hosts: HostArguments,
     #[command(flatten)]
@@ -30,7 +30,7 @@ struct Arguments {
     parameters: ParameterArguments,
 }
 
-fn grammar() -> Grammar<Arguments> {
+pub(super) fn grammar() -> Grammar<Arguments> {
     let about = "Check that jobs can run on these hosts, and time each step of getting there";
     Grammar::without_programs(Command::new("rankrun doctor").about(about))
 }
