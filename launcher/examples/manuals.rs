@@ -48,7 +48,11 @@ fn write_rankruns(share: &Path) -> io::Result<()> {
     put(Shell::Fish, "rankrun", &script)?;
 
     let launch = with_program(definition("rankrun"), Shell::Zsh).name("rankrun-launch");
-    put(Shell::Zsh, "rankrun-launch", &completions(Shell::Zsh, launch))?;
+    put(
+        Shell::Zsh,
+        "rankrun-launch",
+        &completions(Shell::Zsh, launch),
+    )?;
     let tools = Command::new("rankrun-tools").subcommands(subcommands());
     put(Shell::Zsh, "rankrun-tools", &completions(Shell::Zsh, tools))?;
     let names = Vec::from_iter(subcommands().map(|command| command.get_name().to_owned()));

@@ -134,6 +134,24 @@ impl Policy {
         }
     }
 
+    /// Whether nothing in it says or suggests which cpus a rank gets.
+    pub fn implies_no_binding(&self) -> bool {
+        self.bind_to.is_none()
+            && self.named_object().is_none()
+            && self.cpus_per_rank.is_none()
+            && self.cpu_list.is_none()
+            && self.rankfile.is_none()
+            && self.gpus_per_rank == 0
+    }
+
+    pub(crate) fn named_object(&self) -> Option<Object> {
+        match self.mapping? {
+            Mapping::Object(object) => Some(object),
+            Mapping::PerResource { object, .. } => object,
+            _ => None,
+        }
+    }
+
     /// What a job spawned by this one inherits.
     pub fn for_child(&self) -> Self {
         let ignores_slots = matches!(self.mapping, Some(Mapping::PerHost(_)));

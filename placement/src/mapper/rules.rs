@@ -70,7 +70,7 @@ impl<'a> Rules<'a> {
         let hydra = hosts.is_hydra() || matches!(deal, Deal::Turns(_));
         let bound = policy.bind_to.and_then(|bind| bind.object);
         let threads = policy.hwthreads == Some(true)
-            || [named_object(policy), bound].contains(&Some(Object::HwThread));
+            || [policy.named_object(), bound].contains(&Some(Object::HwThread));
         let cpu = if threads {
             Object::HwThread
         } else {
@@ -105,7 +105,9 @@ impl<'a> Rules<'a> {
             // Several cores do not fit in one, so `core:PE=4` can only mean the next four.
             let too_narrow = |object: &Object| self.width > 1 && *object >= self.unit;
             let is_pattern = matches!(self.deal, Deal::Pattern(_));
-            let named = named_object(policy).filter(|object| is_pattern || !too_narrow(object));
+            let named = policy
+                .named_object()
+                .filter(|object| is_pattern || !too_narrow(object));
             if !matches!(self.deal, Deal::Turns(_)) {
                 return named;
             }
@@ -194,14 +196,6 @@ fn deal<'a>(policy: &'a Policy, hosts: &HostSelection) -> Result<Deal<'a>, MapEr
         Some(Mapping::Sequential) => Deal::Lines,
         Some(Mapping::Rankfile) => return Err(MapError::NoRankfile),
     })
-}
-
-fn named_object(policy: &Policy) -> Option<Object> {
-    match policy.mapping? {
-        Mapping::Object(object) => Some(object),
-        Mapping::PerResource { object, .. } => object,
-        _ => None,
-    }
 }
 
 /// What a bound rank uses up: `PE=` cpus, or the objects of Hydra's `core:4`.

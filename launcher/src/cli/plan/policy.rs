@@ -38,7 +38,18 @@ pub fn of_programs<T>(
                 .unwrap_or(0),
             ..inherit(policy, &of_job)
         })
+        .map(|policy| with_room_for_threads(policy, context))
         .collect())
+}
+
+/// A task that Slurm gave several cpus has threads, which the default binding would put on one core.
+fn with_room_for_threads(mut policy: Policy, context: &Context) -> Policy {
+    let cpus = context.variable("SLURM_CPUS_PER_TASK");
+    let has_several = cpus.and_then(|cpus| cpus.parse().ok()) > Some(1u32);
+    if has_several && policy.implies_no_binding() {
+        policy.bind_to = Some(BindTo::NONE);
+    }
+    policy
 }
 
 /// Fills `own` from the defaults that fit it.

@@ -66,7 +66,7 @@ pub fn definition() -> Command {
         .disable_help_subcommand(true)
         .subcommands([
             start_grammar("start").definition(),
-            run_grammar("run").definition(),
+            run_grammar("rankrun dvm run").definition().name("run"),
             batch::definition(),
             control::ps_definition(),
             control::kill_definition(),
