@@ -136,7 +136,8 @@ impl Example {
 
     fn pattern(&self, shown: &str) -> Regex {
         let anything = [&self.varies[..], &[r"\.\.\.".into()]].concat().join("|");
-        let special = format!(r"(?<any>{anything})|(?<quantity>{QUANTITY})|(?<number>{NUMBER})|\s+");
+        let special =
+            format!(r"(?<any>{anything})|(?<quantity>{QUANTITY})|(?<number>{NUMBER})|\s+");
         let digits = Regex::new(r"[\d.]+").unwrap();
         let (mut pattern, mut done) = (String::new(), 0);
         for found in Regex::new(&special).unwrap().captures_iter(shown) {

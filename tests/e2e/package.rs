@@ -22,7 +22,8 @@ fn built() -> &'static Path {
 
 /// The script finds the package unpacked in `root`.
 fn with_package(script: &str) -> Script {
-    let unpack = r#"package=$("$TESTS/../contrib/build-deb" "$BUILT" .) && dpkg -x "$package" root"#;
+    let unpack =
+        r#"package=$("$TESTS/../contrib/build-deb" "$BUILT" .) && dpkg -x "$package" root"#;
     sh(format!("{unpack} || fail packing\n{script}"))
         .env("BUILT", built())
         .env("DPKG_DEB_COMPRESSOR_TYPE", "none")
@@ -63,7 +64,10 @@ fn the_binary_works_with_the_newer_hwloc_of_a_conda_environment() {
         ldd "$(command -v rankrun)" | grep -c "libhwloc.* => $LD_LIBRARY_PATH/"
         rankrun -n 1 --bind-to hwthread nproc && rankrun -n 1 ./hello"#;
     sh(script)
-        .env("LD_LIBRARY_PATH", Mpi::OpenMpi5.prefix().unwrap().join("lib"))
+        .env(
+            "LD_LIBRARY_PATH",
+            Mpi::OpenMpi5.prefix().unwrap().join("lib"),
+        )
         .program(Mpi::OpenMpi5, "hello")
         .run()
         .ok()
@@ -97,7 +101,7 @@ fn each_command_has_a_page_with_its_own_options() {
 fn completes(shell: &str) {
     needs!(Manuals);
     let script = r#"
-        export XDG_DATA_DIRS=$PWD/share TMUX_TMPDIR=$PWD
+        export XDG_DATA_DIRS=$PWD/share TMUX_TMPDIR=$PWD XDG_RUNTIME_DIR=$PWD TMPDIR=$PWD
         echo 'for f in share/bash-completion/completions/*; do . $f; done' >~/.bashrc
         echo 'fpath=($PWD/share/zsh/site-functions $fpath); autoload compinit; compinit -u' >~/.zshrc
         mkdir -p ~/.local/share/fish/generated_completions

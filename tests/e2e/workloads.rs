@@ -45,7 +45,9 @@ fn mpi4py_futures_spawns_its_workers_or_finds_them_started() {
 #[test]
 fn dask_mpi_computes_on_workers_of_both_nodes() {
     needs!(Testbed, Dask);
-    let script = r#"mpirun -H node1:2,node2:2 --map-by node $PYTHON "$TESTS/workloads/dask_sum.py""#;
+    let script = r#"
+        export DASK_TEMPORARY_DIRECTORY=$PWD
+        mpirun -H node1:2,node2:2 --map-by node $PYTHON "$TESTS/workloads/dask_sum.py""#;
     let outcome = python(Dask::python(), script).run();
     outcome.ok().stdout("328350 node1 node2\n");
 }
@@ -104,9 +106,9 @@ fn kubeflows_variables_alone_reach_a_worker_whose_sshd_is_late() {
     needs!(Testbed);
     // Only the long names resolve.
     let names = r#"
-        sed -E 's/ (node[12])$/ \1.job.default.svc/' /etc/hosts >names && cat names >/etc/hosts
-        cluster crash node2"#;
+        sed -E 's/ (node[12])$/ \1.job.default.svc/' /etc/hosts >names && cat names >/etc/hosts"#;
     let script = r#"
+        cluster crash node2
         was_refused() { cluster exec node2 nstat -asz TcpOutRsts | grep -q 'Rsts  *[1-9]'; }
         start mpirun --allow-run-as-root sh -c 'echo $(hostname)$K_MPI_JOB_ROLE; exec ./hello'
         await was_refused; cluster boot node2

@@ -5,7 +5,7 @@ import socket
 from dask_mpi import initialize
 from distributed import Client
 
-initialize(interface="eth0", dashboard=False, local_directory="dask")
+initialize(interface="eth0", dashboard=False)
 with Client() as client:
     client.wait_for_workers(2)
     squares = client.map(lambda number: number * number, range(100))
