@@ -17,12 +17,12 @@ fn while_stuck(options: &str, then: &str) -> Script {
         touch go
         wait $job"#
     );
-    sh(script).program(Mpi::Mpich4, "latecomer").nodes(2)
+    sh(script).program(Mpi::OpenMpi4, "latecomer").nodes(2)
 }
 
 #[test]
 fn a_stuck_start_is_reported_once_and_nothing_is_killed() {
-    needs!(Testbed, Mpi::Mpich4);
+    needs!(Testbed, Mpi::OpenMpi4);
     let outcome = while_stuck("--stuck-after 3", "await has_lines 1 err 'try:'").run();
     assert_eq!(outcome.ok().file("out"), "through\n".repeat(4));
     let report = outcome.file("err");
@@ -53,7 +53,7 @@ fn a_timeout_reports_who_is_missing_and_groups_equal_stacks_of_all_nodes() {
 
 #[test]
 fn status_shows_each_rank_and_what_it_awaits() {
-    needs!(Testbed, Mpi::Mpich4);
+    needs!(Testbed, Mpi::OpenMpi4);
     let then = r#"
         rankrun status --stacks && rankrun status --json >json || fail status
         echo $job >pid; pgrep -x latecomer >pids"#;

@@ -75,9 +75,9 @@ fn states<'a>(log: &'a str, origin: &str, subject: &str) -> Vec<&'a str> {
 
 #[test]
 fn state_lines_cover_daemons_jobs_and_ranks_on_all_nodes() {
-    needs!(Testbed, Mpi::Mpich4);
+    needs!(Testbed, Mpi::Mpich5);
     let script = sh("mpirun --mca state_base_verbose 5 -H node1,node2 ./hello");
-    let outcome = script.program(Mpi::Mpich4, "hello").nodes(2).run();
+    let outcome = script.program(Mpi::Mpich5, "hello").nodes(2).run();
     let log = &outcome.ok().stderr;
     assert_eq!(
         states(log, "[head:", "@0").join(", "),
@@ -290,7 +290,7 @@ fn a_late_rank_is_named_as_the_cause_from_the_file_and_from_mixed_output() {
     let script = r#"
         mpirun --trace-file trace.json --mca state_base_verbose 1 -H node1:2,node2:2 ./latecomer 2 5 &>log &&
         rankrun trace trace.json >from-file && rankrun trace - <log >from-log"#;
-    for mpi in [Mpi::OpenMpi4, Mpi::Mpich4] {
+    for mpi in [Mpi::OpenMpi4, Mpi::Mpich5] {
         needs!(mpi);
         let outcome = sh(script).program(mpi, "latecomer").nodes(2).run();
         for report in ["from-file", "from-log"].map(|name| outcome.ok().file(name)) {

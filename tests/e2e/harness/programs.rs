@@ -16,6 +16,7 @@ pub enum Mpi {
     OpenMpi4Bundled,
     /// 5.0, on libpmix 5.0. Its `bin/python` has mpi4py and numpy.
     OpenMpi5,
+    /// Debian's. Across nodes it often deadlocks in `MPI_Finalize`, so no test may wait for that.
     Mpich4,
     Mpich5,
 }
