@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockop
 use nix::unistd::geteuid;
 
 use super::wire::VERSION;
-use crate::local::{directory_prefix, scratch_roots};
+use crate::local::{run_directories, scratch_roots};
 
 const SOCKET: &str = "head.socket";
 /// Lines of text: the version, the pid, whether the head is persistent, and the run's name.
@@ -36,23 +36,10 @@ pub struct HeadInfo {
 pub fn running_heads(scratch_root: Option<&OsStr>) -> Vec<HeadInfo> {
     let roots = scratch_roots(scratch_root);
     let roots: BTreeSet<_> = roots.iter().flat_map(fs::canonicalize).collect();
-    let entries = roots.iter().flat_map(fs::read_dir).flatten().flatten();
-    let mut heads: Vec<_> = entries
-        .filter(is_own_run_directory)
-        .filter_map(|entry| live_head(&entry.path()))
-        .collect();
+    let directories = roots.iter().flat_map(|root| run_directories(root));
+    let mut heads: Vec<_> = directories.filter_map(|it| live_head(&it)).collect();
     heads.sort_by_key(|head| head.pid);
     heads
-}
-
-fn is_own_run_directory(entry: &fs::DirEntry) -> bool {
-    let name = entry.file_name();
-    let is_private = |found: fs::Metadata| {
-        found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0
-    };
-    name.as_encoded_bytes()
-        .starts_with(directory_prefix().as_bytes())
-        && entry.metadata().is_ok_and(is_private)
 }
 
 fn live_head(directory: &Path) -> Option<HeadInfo> {

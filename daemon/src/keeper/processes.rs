@@ -99,20 +99,17 @@ fn send(target: libc::pid_t, signal: Signal) {
     unsafe { libc::kill(target, signal.0) };
 }
 
-/// Kills what a dead, unreaped keeper left: the members of its session, the bearers of a mark,
-/// and the descendants of both.
-pub(crate) fn kill_survivors(keeper: Pid, marks: &[&OsStr]) {
-    let is_marked = |pid| {
-        let environment = Environment::of(pid);
-        marks.iter().any(|mark| environment.has(mark))
-    };
+/// Kills what a dead keeper left: the bearers of the mark, the members of its session if it is still
+/// unreaped, and the descendants of both.
+pub(crate) fn kill_survivors(keeper: Option<Pid>, mark: &OsStr) {
+    let is_marked = |pid| Environment::of(pid).has(mark);
     // They are stopped first, so that none forks, or exits and orphans its children, unseen.
     let mut found = HashSet::new();
     loop {
         let before = found.len();
         for it in all_processes().filter(|it| it.pid != Pid::this()) {
             let is_survivor = !found.contains(&it.pid)
-                && (it.session == keeper || found.contains(&it.parent) || is_marked(it.pid))
+                && (Some(it.session) == keeper || found.contains(&it.parent) || is_marked(it.pid))
                 && !is_keeper(it.pid);
             if is_survivor && kill(it.pid, SIGSTOP).is_ok() {
                 found.insert(it.pid);

@@ -255,10 +255,9 @@ impl Parts {
 
     /// Kills what the keeper would have, had it lived.
     pub(super) fn kill_for_keeper(&self) {
-        let jobs = self.jobs.borrow();
-        let spawned = jobs.by_id.values().filter_map(|job| job.ranks.as_ref());
-        let marks: Vec<_> = spawned.map(Ranks::mark).collect();
-        processes::kill_survivors(self.keeper.pid, &marks);
+        if let Some(directory) = self.directory.get() {
+            processes::kill_survivors(Some(self.keeper.pid), &scratch::mark(directory));
+        }
     }
 
     pub(super) fn clean_up_for_keeper(&self) {

@@ -10,9 +10,11 @@ mod listeners;
 mod output;
 mod peer;
 mod ranks;
+mod remains;
 mod scratch;
 mod socket;
 mod stdin;
+mod tripwire;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
@@ -34,7 +36,10 @@ use tokio::time::timeout;
 use self::connections::Connections;
 use self::jobs::Jobs;
 use self::keeper_link::KeeperLink;
-pub(crate) use self::scratch::{directory_prefix, scratch_roots};
+use self::remains::Locked;
+#[cfg(test)]
+pub(crate) use self::scratch::directory_prefix;
+pub(crate) use self::scratch::{run_directories, scratch_roots};
 use crate::keeper::Keeper;
 use crate::keeper::protocol::Order;
 use crate::node::{self, Localities};
@@ -59,6 +64,9 @@ struct Parts {
     jobs: RefCell<Jobs>,
     /// It writes into the run's directory.
     survey: Cell<Option<JoinHandle<()>>>,
+    lock: OnceCell<Option<Locked>>,
+    /// It clears what dead runs left, and must not be cut short.
+    clearing: Cell<Option<JoinHandle<()>>>,
 }
 
 #[derive(Clone)]
@@ -147,6 +155,9 @@ impl Local {
                 let _ = survey.await;
             }
             parts.stop_all_staging().await;
+            if let Some(clearing) = parts.clearing.take() {
+                let _ = clearing.await;
+            }
         };
         let _ = timeout(WRITERS_LIMIT, writers).await;
         if !parts.keeper.dismiss().await {
@@ -166,6 +177,8 @@ impl Parts {
             layout: OnceCell::new(),
             jobs: RefCell::default(),
             survey: Cell::new(None),
+            lock: OnceCell::new(),
+            clearing: Cell::new(None),
         }))
     }
 
@@ -174,6 +187,7 @@ impl Parts {
             |directory: Option<&Path>| self.keeper.order(&Order::Own(directory.map(Into::into)));
         let directory = scratch::make_run_directory(settings.scratch_root.as_deref(), own)?;
         let directory = self.directory.get_or_init(|| directory);
+        self.lock.get_or_init(|| Locked::seal(directory));
 
         let endpoints = listeners::listen(directory, &self.connections)?;
         self.pmix_port.set(endpoints.tcp_port);
@@ -188,12 +202,26 @@ impl Parts {
                     let activity = Activity::Topology;
                     let _ = parts.news.0.send(Event::Timed(Span { activity, began }));
                     parts.announce(survey, endpoints);
+                    spawn_local(parts.clear_dead_runs());
                 }
                 Err(why) => parts.news.send(LocalEvent::Broken(why)),
             }
         });
         self.survey.set(Some(task));
         Ok(())
+    }
+
+    /// Nothing waits for the search, which takes long in a crowded directory.
+    async fn clear_dead_runs(self: Rc<Self>) -> Option<()> {
+        let root = self.directory.get()?.parent()?.to_owned();
+        let dead = spawn_blocking(move || remains::dead_runs(&root))
+            .await
+            .ok()?;
+        if !dead.is_empty() && !self.keeper.is_dismissed() {
+            let clear = || dead.into_iter().for_each(Locked::clear);
+            self.clearing.set(Some(spawn_blocking(clear)));
+        }
+        Some(())
     }
 
     fn announce(&self, survey: node::Survey, endpoints: Endpoints) {

@@ -1,7 +1,6 @@
 //! A job's ranks as the daemon sees them: it acts on the keeper's reports, and passes them on.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
@@ -16,13 +15,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Parts;
 use super::output::Gate;
 use super::stdin::Stdin;
+use super::tripwire::Tripwire;
 use crate::keeper::protocol::{Delivery, Order, Report, Role};
 
 /// Descriptors that ranks may not take, so that the daemon can still link, stage and report.
 const RESERVED_DESCRIPTORS: usize = 8;
+/// Tripwires are set only while at most one descriptor in this many is in use.
+const PLENTY: u64 = 8;
 
 pub(super) struct Ranks {
-    mark: OsString,
     /// With their programs' names.
     unstarted: HashMap<Rank, Rc<str>>,
     running: HashMap<Rank, Running>,
@@ -35,13 +36,10 @@ struct Running {
     pmi1: Option<ConnectionId>,
     /// Dropping it stops the feed, which the rank's children might otherwise hold up.
     _stdin: Option<DropGuard>,
+    _tripwire: Option<Tripwire>,
 }
 
 impl Ranks {
-    pub fn mark(&self) -> &OsStr {
-        &self.mark
-    }
-
     /// False if no rank takes stdin.
     pub fn feed(&self, bytes: Bytes) -> bool {
         self.stdin.as_ref().is_some_and(|stdin| stdin.feed(bytes))
@@ -78,7 +76,6 @@ impl Parts {
         let takers = batch.ranks.iter().filter(|start| start.takes_stdin);
         let takers = takers.map(|start| start.rank).collect();
         job.ranks = Some(Ranks {
-            mark: batch.mark.clone(),
             unstarted: (batch.ranks.iter())
                 .map(|start| (start.rank, Rc::clone(&names[start.program])))
                 .collect(),
@@ -153,13 +150,18 @@ impl Parts {
         let known = self.with_ranks(proc.job, |ranks, gate| {
             self.news.send(LocalEvent::Started(proc, pid));
             let mut running = Running::default();
+            let mut in_use = 0;
             for (role, end) in ends {
+                in_use = end.as_raw_fd() as u64;
                 match role {
                     Role::Stdout => gate.read(proc, Channel::Stdout, end),
                     Role::Stderr => gate.read(proc, Channel::Stderr, end),
                     Role::Stdin => running._stdin = ranks.stdin.as_ref().and_then(|it| it.add(end)),
                     Role::Pmi1 => running.pmi1 = self.connections.add_pmi1(proc, end),
                 }
+            }
+            if in_use <= self.keeper.descriptor_limit / PLENTY {
+                running._tripwire = Tripwire::for_group(pid).ok();
             }
             ranks.settle(proc.rank);
             ranks.running.insert(proc.rank, running);

@@ -1,14 +1,16 @@
 //! Where a run keeps its files on this node.
 
-use std::ffi::OsStr;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
 
+/// In every rank's environment, it names the run's directory.
+pub(super) const DIRECTORY_VARIABLE: &str = "PMIX_SERVER_TMPDIR";
 const FALLBACK_ROOTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// MPI libraries add their own names to it, in buffers of a fixed size.
 const LONGEST_ROOT: usize = 512;
@@ -19,6 +21,28 @@ const LEAST_FREE_BYTES: u64 = 512 << 10;
 /// What the names of this user's run directories begin with.
 pub(crate) fn directory_prefix() -> String {
     format!("rankrun-{}-", geteuid())
+}
+
+/// What tells the processes of one daemon from those of another on the same machine.
+pub(super) fn mark(directory: &Path) -> OsString {
+    [OsStr::new(DIRECTORY_VARIABLE), directory.as_os_str()].join(OsStr::new("="))
+}
+
+/// The directories of this user's runs, living or dead.
+pub(crate) fn run_directories(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let (prefix, user) = (directory_prefix(), geteuid().as_raw());
+    let is_private = move |found: fs::Metadata| {
+        found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0
+    };
+    (fs::read_dir(root).into_iter().flatten().flatten())
+        .filter(move |entry| {
+            entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(prefix.as_bytes())
+        })
+        .filter(move |entry| entry.metadata().is_ok_and(is_private))
+        .map(|entry| entry.path())
 }
 
 /// The places for a run's directory, best first. A chosen one is the only one.
