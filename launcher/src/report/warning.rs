@@ -21,6 +21,10 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
         Warning::NodeLost { host, why } => {
             Report::warning(format!("{host} was lost, and the job goes on: {why}"))
         }
+        Warning::LostWhileEnding { host, why } => {
+            Report::warning(format!("{host} was lost while the job was ending: {why}"))
+                .detail("If the ranks that failed had missed their peers there, this is the cause.")
+        }
         Warning::RankFailed(failure) => Report::warning(format!(
             "{}; the job goes on",
             cause::sentence(&[failure], own)

@@ -124,7 +124,11 @@ impl Head {
         {
             client.status.get_or_insert(cause.status());
         }
-        job.stop = Some(Stop { cause, reported });
+        job.stop = Some(Stop {
+            cause,
+            reported,
+            lost_a_node: false,
+        });
     }
 
     fn hasten(&mut self, id: JobId, haste: Haste) {
@@ -352,10 +356,23 @@ impl Head {
                     );
                 }
             }
-            _ if job.stop.is_some() => {}
+            _ if job.stop.is_some() => self.warn_of_late_loss(id, cause),
             _ => self.fail(id, cause.clone()),
         }
         self.write_off_part(node, id);
+    }
+
+    /// Ranks may miss a node before the daemons do, so a loss that comes second may be the cause.
+    fn warn_of_late_loss(&mut self, id: JobId, loss: &Cause) {
+        if let Cause::NodeLost { host, why } = loss.clone()
+            && let Some(job) = self.jobs.get_mut(&id)
+            && let Some(stop) = &mut job.stop
+            && matches!(stop.cause, Cause::Ranks(_))
+            && !replace(&mut stop.lost_a_node, true)
+        {
+            self.out
+                .warn(job.client, Warning::LostWhileEnding { host, why });
+        }
     }
 
     fn write_off_part(&mut self, node: NodeId, id: JobId) {
@@ -412,6 +429,7 @@ impl Head {
                 Some(Stop {
                     cause,
                     reported: true,
+                    ..
                 }),
                 _,
             ) => {

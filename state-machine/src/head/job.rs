@@ -55,6 +55,8 @@ pub struct Stop {
     pub cause: Cause,
     /// The cause is the user's to read. Jobs that are only taken along add nothing to it.
     pub reported: bool,
+    /// A node was lost afterwards, and the user was told.
+    pub lost_a_node: bool,
 }
 
 pub struct Launched {

@@ -89,7 +89,9 @@ impl Head {
         &mut self,
         client: ClientId,
         origin: &Origin,
-        Stop { cause, reported }: Stop,
+        Stop {
+            cause, reported, ..
+        }: Stop,
     ) {
         let status = if matches!(cause, Cause::Refused(_)) {
             Status::FailedToMap

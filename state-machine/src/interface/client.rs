@@ -165,6 +165,11 @@ pub enum Warning {
         host: String,
         waited: Duration,
     },
+    /// After a rank had failed.
+    LostWhileEnding {
+        host: String,
+        why: String,
+    },
     /// The job was ended without the node's word that its ranks are gone.
     Unconfirmed {
         host: String,
