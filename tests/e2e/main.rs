@@ -8,6 +8,7 @@ pub mod harness;
 mod command_lines;
 mod doctor;
 mod dvm;
+mod faults;
 mod hosts;
 mod input;
 mod manual;

@@ -82,13 +82,6 @@ fn a_killed_keeper_is_reported_and_leaves_nothing() {
 }
 
 #[test]
-fn ranks_die_even_if_launcher_and_keeper_are_killed_together() {
-    let script = r#"kill -STOP $launcher; kill -KILL "$(<keeper)" $launcher
-        for rank in $(<ranks); do await is_gone "$rank"; done"#;
-    with_running_ranks(script).allow_leftovers().run().ok();
-}
-
-#[test]
 fn a_run_inside_a_killed_run_cleans_up_too() {
     let script = "start rankrun -n 1 rankrun -n 1 ./spreader sleep 1000
         await has_lines 1 ranks

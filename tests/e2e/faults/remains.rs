@@ -1,0 +1,62 @@
+//! Daemon and keeper are killed together, so that nobody is left to clean up.
+
+use super::{assert_node2_was_lost, everywhere};
+use crate::harness::{Script, Testbed, sh};
+
+/// A script that runs its program as a child, and has a stray in another session.
+const WRAPPER: &str = r#"#!/bin/bash
+setsid sleep 1001 &>/dev/null & echo $! >stray
+sleep 1002 & echo $$ $! >rank
+echo $PPID >keeper; echo "$PMIX_SERVER_TMPDIR" >directory
+wait"#;
+
+/// `then` begins when a run has died in this way, and its rank with its program.
+fn after_a_massacre(then: &str) -> Script {
+    let massacre = r#"start rankrun -n 1 ./wrapper >out
+        await has_lines 1 directory
+        has_settled() { rankrun status | grep -q " $(cut -d' ' -f1 rank) "; }; await has_settled
+        kill -STOP $! "$(<keeper)"; kill -KILL "$(<keeper)" $!; wait $!
+        for pid in $(<rank); do await is_gone "$pid"; done
+        dead=$(<directory); [[ -d $dead ]] || fail "who removed it?""#;
+    sh(format!("{massacre}\n{then}")).executable("wrapper", WRAPPER)
+}
+
+#[test]
+fn ranks_die_with_their_children_and_the_next_run_clears_the_rest() {
+    let script = r#"ln -s "$PWD/precious" "$dead/link"
+        rankrun -n 1 bash -c "await test ! -e $dead""#;
+    let outcome = after_a_massacre(script).file("precious/file", "kept").run();
+    assert_eq!(outcome.ok().file("precious/file"), "kept");
+}
+
+#[test]
+fn only_what_is_known_to_be_a_dead_run_of_this_host_is_cleared() {
+    let script = r#"
+        seal=$(basename "$dead"/locked-*)
+        mkdir -m 700 /tmp/rankrun-0-{starting,other-host} linked
+        touch /tmp/rankrun-0-other-host/locked-another-boot-1 "linked/$seal"
+        ln -s "$PWD/linked" /tmp/rankrun-0-link
+        mv "$dead" /tmp/hidden
+
+        start rankrun -n 1 bash -c 'echo $PMIX_SERVER_TMPDIR >living; await test -e go'
+        stopped=$!; await has_lines 1 living; kill -STOP $stopped
+        mv /tmp/hidden "$dead"
+        rankrun -n 1 bash -c "await test ! -e $dead"
+
+        ls -d "$(<living)"/locked-* /tmp/rankrun-0-{starting,other-host/*,link/*} >found || fail gone
+        rm -r /tmp/rankrun-0-{starting,other-host,link}
+        kill -CONT $stopped; touch go; wait $stopped"#;
+    after_a_massacre(script).run().ok();
+}
+
+#[test]
+fn on_another_node_the_job_ends_and_the_next_daemon_clears_the_rest() {
+    needs!(Testbed);
+    let script = r#"running ./waiter
+        both=("$(keeper_on node2)" "$(daemon_on node2)")
+        kill -STOP "${both[@]}"; kill -KILL "${both[@]}"
+        conclude; status=$?
+        run bash -c 'until [[ $(echo /tmp/rankrun-*) == "$PMIX_SERVER_TMPDIR" ]]; do sleep 0.02; done' &&
+        exit $status"#;
+    everywhere(script).for_each(|outcome| assert_node2_was_lost(&outcome));
+}
