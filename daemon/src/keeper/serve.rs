@@ -11,8 +11,9 @@ use std::time::Instant;
 use bytes::BytesMut;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getppid};
 use state_machine::{CleanupPath, JobId};
 use tokio_util::codec::Decoder;
 
@@ -24,7 +25,8 @@ const READ_SIZE: usize = 32 * 1024;
 
 struct Server {
     spawners: Arc<Spawners>,
-    child_signals: SignalFd,
+    signals: SignalFd,
+    daemon: Pid,
     directory: Option<PathBuf>,
     registered: BTreeMap<JobId, Vec<CleanupPath>>,
 }
@@ -39,7 +41,8 @@ pub(super) fn run(
     setup::detach([&orders, &reports].into_iter().chain(&held))?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let mut server = Server {
-        child_signals: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?,
+        signals: SignalFd::with_flags(&(Signal::SIGCHLD | Signal::SIGINT), flags)?,
+        daemon: getppid(),
         spawners: Spawners::start(reports, users_limit),
         directory: None,
         registered: BTreeMap::new(),
@@ -75,14 +78,20 @@ impl Server {
             let left = deadline.saturating_duration_since(Instant::now());
             PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)
         });
-        let sources = [Some(self.child_signals.as_fd()), orders.map(AsFd::as_fd)];
+        let sources = [Some(self.signals.as_fd()), orders.map(AsFd::as_fd)];
         let mut watched: Vec<_> = (sources.into_iter().flatten())
             .map(|source| PollFd::new(source, PollFlags::POLLIN))
             .collect();
         poll(&mut watched, timeout)?;
         let ready = |index: usize| watched.get(index).and_then(PollFd::any) == Some(true);
-        if ready(0) {
-            self.child_signals.read_signal()?;
+        if ready(0)
+            && let Some(signal) = self.signals.read_signal()?
+            && signal.ssi_signo == Signal::SIGINT as u32
+            && getppid() == self.daemon
+        {
+            // Slurm is ending the step. A daemon that stayed stopped would be killed with its
+            // keeper, and nobody would clean up.
+            let _ = kill(self.daemon, Signal::SIGCONT);
         }
         Ok(ready(1))
     }

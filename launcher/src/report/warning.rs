@@ -16,7 +16,9 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             "the daemon on {host} has not answered for {}",
             words::duration(*silent_for)
         ))
-        .detail("The host can be reached, so it is overloaded or the daemon is stopped."),
+        .detail(
+            "It is overloaded, stopped or cut off. Only in the last case is the host given up.",
+        ),
         Warning::Responsive { host } => Report::note(format!("the daemon on {host} answers again")),
         Warning::NodeLost { host, why } => {
             Report::warning(format!("{host} was lost, and the job goes on: {why}"))

@@ -72,16 +72,21 @@ fn a_stopped_daemon_is_reported_and_the_job_goes_on() {
 }
 
 #[test]
-fn ctrl_c_works_while_one_daemon_is_stopped_and_another_cut_off() {
+fn ctrl_c_works_while_a_daemon_is_stopped_or_cut_off() {
     needs!(Testbed);
-    let script = r#"running --node-timeout 1h --grace 0.5 ./waiter
-        daemon=$(daemon_on node2); kill -STOP "$daemon"; cluster cut node3
-        kill -INT $job; await is_gone $job
-        kill -CONT "$daemon"; cluster heal node3; conclude"#;
-    for outcome in everywhere(script) {
+    let script = r#"running --node-timeout 1h --grace 1 ./waiter
+        daemon=$(daemon_on node2); eval "$1"
+        kill -INT $job; await has_lines 1 err 'another Ctrl-C'; eval "$2"
+        await is_gone $job
+        kill -CONT "$daemon" 2>/dev/null; cluster heal node2; conclude"#;
+    for (starter, fault, insistence) in [
+        (Starter::Ssh, "kill -STOP $daemon", ""),
+        (Starter::Slurm, "kill -STOP $daemon", "kill -INT $job"),
+        (Starter::Ssh, "cluster cut node2", "kill -INT $job"),
+    ] {
+        let outcome = starter.script(script).args([fault, insistence]).run();
         outcome.status(130).stderr_has("was ended on signal 2");
         outcome.stderr_has("node2 has not confirmed that its ranks are gone");
-        outcome.stderr_has("node3 has not confirmed that its ranks are gone");
     }
 }
 

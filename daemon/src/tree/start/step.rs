@@ -18,7 +18,8 @@ use crate::tree::FAREWELL;
 use crate::tree::charter::Context;
 use crate::tree::ticket::Announcement;
 
-const SIGNALS: &[Signal] = &[Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL];
+/// After `TERM`, srun would wait for a crashed node. After `KILL`, its child cancels the step.
+const SIGNALS: &[Signal] = &[Signal::SIGINT, Signal::SIGKILL];
 /// Every node's news holds the command, so it names no more hosts than this.
 const HOSTS_SHOWN: usize = 4;
 
