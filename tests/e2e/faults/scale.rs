@@ -16,7 +16,8 @@ timed start prte --daemonize --no-ready-msg --hostfile /run/cluster/hostfile --r
 kill $(cat /run/cluster/node*/sshd.pid)
 timed hostname prun -N 1 hostname >names
 sort names | cmp - <(sort /run/cluster/hostfile) || fail "not every node answered"
-timed fence prun -N 1 ./pmix_data collected
+# Every node holds every rank's data, and all share this machine's memory: keep it small.
+timed fence prun -N 1 ./pmix_data overwritten
 
 memory head "$(<head)"
 memory daemons $(pgrep -x rankrun | grep -vx "$(<head)")
@@ -35,7 +36,7 @@ for node in $(</run/cluster/hostfile); do cluster boot "$node"; done"#;
 
 /// With `--nocapture`, it shows times and memory. node1 is the parent of 64 other daemons.
 #[test]
-#[ignore = "it takes minutes, and 1,500 processes"]
+#[ignore = "it takes minutes, 1,500 processes and 3 GB"]
 fn two_hundred_and_fifty_daemons_run_jobs_and_go_on_without_one_of_them() {
     needs!(Testbed);
     let script = sh(SCRIPT).program(Pmix::V4, "pmix_data");
