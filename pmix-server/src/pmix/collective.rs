@@ -22,12 +22,7 @@ pub struct Construct {
 impl Server {
     pub(super) fn fence(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         let (members, directives) = self.participants(caller, request)?;
-        // Open MPI's `MPI_Comm_disconnect` is a fence. All members must name the same collective,
-        // so nothing but the members may decide this.
-        let kind = match jobs_of(&members).len() {
-            1 => CollectiveKind::Fence,
-            _ => CollectiveKind::Disconnect,
-        };
+        let kind = CollectiveKind::Fence;
         self.enter(
             caller,
             Collective { kind, members },

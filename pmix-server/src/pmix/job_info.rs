@@ -277,6 +277,7 @@ impl Server {
             ("pmix.hname", Value::text(&node.name)),
         ];
         if detail >= Detail::Locality {
+            facts.extend(self.origin(job));
             let local_rank = node.ranks.count_below(rank);
             facts.push(("pmix.lrank", Value::number(Kind::UINT16, local_rank)));
             facts.push((
@@ -307,7 +308,6 @@ impl Server {
                 .map(|app| &app.process_sets)
                 .filter(|sets| !sets.is_empty());
             facts.extend(sets.map(|sets| ("pmix.pset.nms", Value::text(sets.join(",")))));
-            facts.extend(self.origin(job));
         }
         facts
     }

@@ -11,7 +11,7 @@ use pmix_server::{Answer, Collective, CollectiveKind, Member, Status};
 use super::Head;
 use super::job::Job;
 use crate::tree::{Completion, NodeOrder};
-use crate::{Cause, Fault, JobStep, NodeId, OnFailure, ProcId, Rank, RankFailure};
+use crate::{Cause, Fault, JobId, JobStep, NodeId, OnFailure, ProcId, Rank, RankFailure};
 
 pub struct Gathering {
     awaited: BTreeSet<NodeId>,
@@ -90,9 +90,10 @@ impl Head {
                 context: self.next_context(),
             },
         };
+        let disconnects = self.disconnects(&collective.kind, &ids);
         match (&collective.kind, &answer) {
             (CollectiveKind::Connect, Answer::Completed { .. }) => self.families.connect(&ids),
-            (CollectiveKind::Disconnect, _) => {
+            _ if disconnects => {
                 self.families.disconnect(
                     &ids.iter()
                         .copied()
@@ -106,9 +107,7 @@ impl Head {
         for job in ids.iter().filter_map(|id| self.jobs.get(id)) {
             job.log(JobStep::FenceCompleted, &mut self.out);
         }
-        let foreign = ids
-            .iter()
-            .filter(|_| ids.len() > 1 && collective.kind != CollectiveKind::Disconnect);
+        let foreign = ids.iter().filter(|_| ids.len() > 1 && !disconnects);
         let jobs = foreign
             .filter_map(|&id| self.acquaint(id, &nodes))
             .collect();
@@ -125,6 +124,18 @@ impl Head {
         };
         self.out
             .order(nodes, NodeOrder::Complete(Box::new(completion)));
+    }
+
+    /// Open MPI's `MPI_Comm_disconnect` is a fence over the jobs. Only a spawn tells whether a job
+    /// is an MPI one.
+    fn disconnects(&self, kind: &CollectiveKind, ids: &BTreeSet<JobId>) -> bool {
+        let mut origins = ids
+            .iter()
+            .filter_map(|id| self.jobs.get(id)?.origin.as_ref());
+        match kind {
+            CollectiveKind::Fence => ids.len() > 1 && origins.all(|origin| origin.is_mpi),
+            kind => *kind == CollectiveKind::Disconnect,
+        }
     }
 
     fn absence(&self, member: Member) -> Option<Status> {

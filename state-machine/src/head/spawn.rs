@@ -128,16 +128,16 @@ impl Head {
 
     /// `MPI_Comm_spawn` returns only when the children have called `MPI_Init`.
     pub(super) fn require_mpi_children_to_initialize(&mut self, id: JobId, ended: &[EndedRank]) {
-        let is_awaited = |job: &&Job| {
-            job.stop.is_none() && job.origin.as_ref().is_some_and(|origin| origin.is_mpi)
-        };
-        if self.jobs.get(&id).filter(is_awaited).is_none() {
+        let origin = self.jobs.get(&id).and_then(|job| job.origin.as_ref());
+        let Some(origin) = origin.filter(|origin| origin.is_mpi) else {
             return;
-        }
-        let absent = ended
-            .iter()
-            .filter(|ended| ended.status == 0 && !ended.initialized);
-        let failures = absent.filter_map(|ended| {
+        };
+        let absent = ended.iter().filter(|ended| !ended.initialized);
+        let is_stranded = origin.answered && absent.clone().next().is_some();
+        let parent = origin.parent.job;
+        let is_running = |id| self.jobs.get(&id).is_some_and(|job| job.stop.is_none());
+        let unexplained = absent.filter(|ended| ended.status == 0 && is_running(id));
+        let failures = unexplained.filter_map(|ended| {
             self.failure(
                 ProcId {
                     job: id,
@@ -149,6 +149,10 @@ impl Head {
         let failures: Vec<_> = failures.collect();
         if !failures.is_empty() {
             self.fail(id, Cause::Ranks(failures));
+        }
+        // Even a parent that recovers from failures would wait for ever.
+        if is_stranded && self.jobs.get(&parent).is_some_and(|job| job.stop.is_none()) {
+            self.fail(parent, Cause::Relative(id));
         }
     }
 }
@@ -230,9 +234,11 @@ impl Heir<'_> {
             .environment
             .iter()
             .filter(|(name, _)| name == PARENT_PORT || !is_runtime_own(name));
-        let kept = self.parent.exports.iter().filter(|(name, _)| {
+        let is_kept = |name: &OsString| {
             name != PARENT_PORT && !app.environment.iter().any(|(given, _)| given == name)
-        });
+        };
+        let kept = self.parent.exports.iter().filter(|(name, _)| is_kept(name));
+        let kept_edits = self.parent.edits.iter().filter(|(name, _)| is_kept(name));
         Ok(AppSpec {
             argv: app.argv.clone(),
             directory,
@@ -240,6 +246,7 @@ impl Heir<'_> {
                 .chain(self.parent.search_path.iter().cloned())
                 .collect(),
             exports: kept.chain(given).cloned().collect(),
+            edits: kept_edits.chain(&app.edits).cloned().collect(),
             placement: Request {
                 count: Some(app.count).filter(|&count| count > 0),
                 hosts,

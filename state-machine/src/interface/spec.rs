@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use placement::{Host, LocalNames, Request};
-use pmix_server::{JobId, Rank};
+use pmix_server::{JobId, Rank, VariableEdit};
 use serde::{Deserialize, Serialize};
 
 pub type Environment = Vec<(OsString, OsString)>;
@@ -74,6 +74,8 @@ pub struct AppSpec {
     pub search_path: Vec<OsString>,
     /// From `-x` and parameters. These reach every node, and spawned jobs.
     pub exports: Environment,
+    /// What spawns asked to change, in order, after the exports. Only a node knows the old values.
+    pub edits: Vec<(OsString, VariableEdit)>,
     /// Already normalized against the launcher's names.
     pub placement: Request,
     pub process_set: Option<String>,

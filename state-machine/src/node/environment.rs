@@ -167,6 +167,10 @@ impl Setting<'_> {
     ) -> Program {
         let mut variables = inherited.clone();
         variables.extend(app.exports.iter().cloned());
+        for (name, edit) in &app.edits {
+            let old = variables.remove(name);
+            variables.extend(edit.apply(old.as_deref()).map(|new| (name.clone(), new)));
+        }
         variables.extend(of_job.iter().cloned());
         if self.share.oversubscribed {
             variables

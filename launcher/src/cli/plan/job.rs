@@ -101,6 +101,7 @@ fn apps<T>(
             directory: directory(own, shared, context),
             search_path: search_path.collect(),
             exports: exports.of_program(own)?,
+            edits: Vec::new(),
             placement: request(count, hosts, policy, context)?,
             process_set: own.pset.clone().or_else(|| shared.pset.clone()),
         })
