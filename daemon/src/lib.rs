@@ -16,7 +16,9 @@ mod verbosity;
 
 pub use clock::now;
 pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
+pub use local::system_server;
 pub use node::{StagedFile, local_names, local_topology, pack};
+pub use pmix_server::SERVER_VERSION;
 pub use process::{adopt_descriptor, fork};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;

@@ -53,6 +53,7 @@ impl Head {
                 Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
                 None => Err(Error("the run has no scratch directory".into())),
             };
+            local.show_to_tools(&config, &settings);
             listening.get_or_init(|| (socket, local.pmix_port()));
             let tree = Tree::head(settings, &config, events);
             let reactor = Reactor {
@@ -82,9 +83,9 @@ impl Head {
         self.addresses.wait().0.clone()
     }
 
-    /// The loopback port of the head's PMIx server.
-    pub fn pmix_port(&self) -> u16 {
-        self.addresses.wait().1
+    /// Where PMIx clients reach the head's server, which is rank 0 of the daemons' `namespace`.
+    pub fn pmix_uri(&self, namespace: &str) -> String {
+        pmix_server::server_uri(namespace, 0, self.addresses.wait().1)
     }
 
     /// Waits until the head exits by itself. An error is the reason for which it gave up.

@@ -13,6 +13,8 @@ pub struct Settings {
     pub links: LinkSettings,
     /// Each daemon prints the `tracing` events of these targets.
     pub subsystems: Vec<String>,
+    /// The head is this host's PMIx system server.
+    pub system_server: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

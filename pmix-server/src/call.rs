@@ -7,7 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConnectionId, Event, JobId, Member, ProcId, RequestId, SharedLayout, Value};
+use crate::{
+    ConnectionId, Event, Guest, JobId, Member, ProcId, RequestId, SharedLayout, StopAt, Value,
+};
 
 /// What the server wants done, in order.
 #[derive(Debug)]
@@ -22,6 +24,12 @@ pub enum Output {
     MayLeave(JobId, Vec<CleanupPath>),
     /// The rank committed data, which a held `Call::Fetch` may be waiting for.
     Committed(ProcId),
+    /// The rank waits for `Server::release`, or for a debugger's word.
+    Held(ProcId),
+    /// Must be answered with `Server::welcome` or `Server::turn_away`.
+    Knocked(ConnectionId, Guest),
+    /// The tool that started this run has hung up, or refused the call.
+    Uninvited,
     /// The rank cannot be served. libpmix would hang or run alone, so its job has to end.
     Refused(ProcId, String),
     /// Must be answered exactly once, with `Status::Timeout` when `timeout` has passed.
@@ -82,6 +90,10 @@ pub enum Call {
     Notify { event: Event, jobs: Vec<JobId> },
     /// The running jobs, and the processes of one. Answer: `Census`.
     Census { procs_of: Option<JobId> },
+    /// A guest wants a copy of these jobs' output. Answer: `Done`.
+    Tap(Vec<JobId>),
+    /// The tool that started this run lets its job start. Answer: `Done`.
+    Proceed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -198,6 +210,9 @@ pub struct Spawn {
     pub is_mpi: bool,
     /// The caller wants an event when the job ends.
     pub notify_end: bool,
+    pub stop_at: Option<StopAt>,
+    /// The output that a guest does not want printed.
+    pub withheld: Vec<Channel>,
     pub preput: Vec<(String, String)>,
 }
 
@@ -275,6 +290,10 @@ pub enum News {
         job: JobId,
         status: i32,
     },
+    /// All of the job's ranks have started.
+    Launched(JobId),
+    /// All of them wait for a debugger.
+    Held(JobId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 
-use crate::{JobId, Server};
+use crate::{JobId, Server, server_uri};
 
 /// The libpmix release whose server this one behaves like. Clients choose message forms by it.
-const SERVER_VERSION: &str = "5.0.8";
+pub const SERVER_VERSION: &str = "5.0.8";
 
 impl Server {
     /// The variables that all of a job's ranks on this node have in common.
@@ -14,10 +14,7 @@ impl Server {
             return Vec::new();
         };
         let (site, endpoints) = (&self.site, &self.site.endpoints);
-        let uri = format!(
-            "{}.{};tcp4://127.0.0.1:{}",
-            site.namespace, site.node, endpoints.tcp_port
-        );
+        let uri = server_uri(&site.namespace, site.node, endpoints.tcp_port);
         let mut variables: Vec<(&str, OsString)> = vec![
             ("PMIX_NAMESPACE", (&job.layout.namespace).into()),
             // A client takes the newest of these that it knows, and with it the encoding.

@@ -25,7 +25,7 @@ pub struct Member {
 }
 
 /// A client's socket. The caller issues these, and never the same one twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(pub u64);
 
 /// A call that awaits its answer. Never reused, so a late answer finds nothing.

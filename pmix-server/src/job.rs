@@ -8,7 +8,7 @@ use crate::pmi1::KeySpace;
 use crate::pmix::View;
 use crate::store::{Committed, Pair};
 use crate::wire::{Dialect, Info, Name};
-use crate::{LocalJob, NodeLayout, Rank, SharedLayout};
+use crate::{LocalJob, NodeLayout, Rank, SharedLayout, StopAt};
 
 pub struct Job {
     pub layout: SharedLayout,
@@ -27,7 +27,6 @@ pub struct Job {
     pub key_space: KeySpace,
     /// Job information, packed when first asked for.
     pub packed: BTreeMap<(Dialect, View), Bytes>,
-    pub released: bool,
     /// Whether any rank on this node has.
     pub has_initialized: bool,
 }
@@ -40,6 +39,8 @@ pub struct LocalRank {
     /// Present once the rank has committed, or gone past the point where it would have.
     pub committed: Option<Committed>,
     pub put_bytes: usize,
+    /// No debugger holds it any longer.
+    pub released: bool,
 }
 
 impl Job {
@@ -54,7 +55,6 @@ impl Job {
             group_info: BTreeMap::new(),
             key_space: KeySpace::default(),
             packed: BTreeMap::new(),
-            released: false,
             has_initialized: false,
         }
     }
@@ -91,6 +91,12 @@ impl Job {
             &self.layout.namespace,
             rank.map_or(Name::WILDCARD, |rank| rank.0),
         )
+    }
+
+    /// Whether the rank is to wait for a debugger when it initializes.
+    pub fn holds(&self, rank: Rank) -> bool {
+        matches!(self.layout.stop_at, Some(StopAt::Init | StopAt::App))
+            && !self.ranks.get(&rank).is_some_and(|rank| rank.released)
     }
 
     pub fn committed(&self, rank: Rank) -> Option<&Committed> {

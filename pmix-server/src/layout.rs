@@ -22,8 +22,18 @@ pub struct Layout {
     pub nodes: Vec<NodeLayout>,
     /// Keys that a PMI-1 parent left for its children.
     pub preput: Vec<(String, String)>,
-    /// Ranks wait inside `PMIx_Init` until a debugger releases them.
-    pub stop_in_init: bool,
+    pub stop_at: Option<StopAt>,
+}
+
+/// Where ranks wait for a debugger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopAt {
+    /// At their first instruction.
+    Exec,
+    /// When they first call their server.
+    Init,
+    /// Where the program chooses. Open MPI 5 chooses `MPI_Init`.
+    App,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

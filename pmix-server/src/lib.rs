@@ -6,6 +6,7 @@
 
 mod call;
 mod environment;
+mod guest;
 mod ids;
 mod job;
 mod layout;
@@ -13,6 +14,7 @@ mod limits;
 mod mpich_files;
 mod pmi1;
 mod pmix;
+mod rendezvous;
 mod server;
 mod store;
 #[cfg(test)]
@@ -20,8 +22,11 @@ mod tests;
 mod wire;
 
 pub use call::*;
+pub use environment::SERVER_VERSION;
+pub use guest::{Guest, GuestKind, Invitation};
 pub use ids::*;
 pub use layout::*;
-pub use pmix::Event;
+pub use pmix::{Event, Unclaimed};
+pub use rendezvous::{Rendezvous, server_uri, system_file};
 pub use server::{Protocol, Server};
 pub use wire::Value;

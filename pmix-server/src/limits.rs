@@ -17,5 +17,8 @@ pub const OPEN_CALLS: usize = 1 << 16;
 pub const EVENT_CODES: usize = 1 << 12;
 pub const CACHED_EVENTS: usize = 64;
 pub const CACHED_EVENT_BYTES: usize = 64 << 10;
+/// Output that waits for a tool to ask for it.
+pub const KEPT_OUTPUT_BYTES: usize = 1 << 20;
+pub const PULLS: usize = 1 << 12;
 /// A PMI-1 line, or all the lines of a spawn.
 pub const PMI1_COMMAND_BYTES: usize = 1 << 20;

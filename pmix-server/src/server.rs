@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::guest::Knock;
 use crate::job::{Job, LocalRank};
 use crate::wire::Info;
 use crate::{
-    Answer, Call, ConnectionId, JobId, LocalJob, Output, ProcId, RequestId, SharedLayout, Site,
-    Status, limits, pmi1, pmix,
+    Answer, Call, ConnectionId, Guest, GuestKind, Invitation, JobId, LocalJob, Output, ProcId,
+    RequestId, SharedLayout, Site, Status, limits, pmi1, pmix,
 };
 
 /// What a connection speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Pmix,
     /// The socket pair that this rank inherited.
     Pmi1(ProcId),
+    /// This end has called, and has sent the greeting.
+    Invited(Invitation),
 }
 
 /// Serves the ranks of one node. Call [`Server::poll`] until it is empty after every other method.
@@ -46,6 +49,9 @@ pub enum Peer {
     Stranger,
     /// It is told so in the reply to its first request.
     Unwelcome(pmix::Framing),
+    /// A guest that waits for the runtime to let it in.
+    Knocking(Knock),
+    Inviter(pmix::Inviter),
     Pmix(Box<pmix::Client>),
     Pmi1(pmi1::Client),
 }
@@ -84,7 +90,8 @@ impl Server {
     /// The caller has checked with the kernel that the peer is this user.
     pub fn accept(&mut self, id: ConnectionId, protocol: Protocol) {
         let peer = match protocol {
-            Protocol::Pmix => Peer::Stranger,
+            Protocol::Pmix | Protocol::Invited(Invitation::Singleton { .. }) => Peer::Stranger,
+            Protocol::Invited(Invitation::Tool { .. }) => Peer::Inviter(pmix::Inviter::Greeted),
             Protocol::Pmi1(proc) => Peer::Pmi1(pmi1::Client::new(proc)),
         };
         self.connections.insert(
@@ -95,6 +102,21 @@ impl Server {
                 open_calls: 0,
             },
         );
+        if let Protocol::Invited(Invitation::Singleton { .. }) = protocol {
+            let guest = Guest {
+                kind: GuestKind::Singleton,
+                namespace: None,
+                pid: None,
+                command: None,
+            };
+            self.knock(id, Knock::Pmi1, guest);
+        }
+    }
+
+    /// Returns what the peer was before.
+    pub(crate) fn set_peer(&mut self, id: ConnectionId, peer: Peer) -> Option<Peer> {
+        let connection = self.connections.get_mut(&id)?;
+        Some(std::mem::replace(&mut connection.peer, peer))
     }
 
     /// Takes any bytes, split in any way.
@@ -105,6 +127,7 @@ impl Server {
         connection.inbox.extend_from_slice(bytes);
         match connection.peer {
             Peer::Pmi1(_) => while self.serve_line(id).is_some() {},
+            Peer::Inviter(_) => while self.hear_inviter(id).is_some() {},
             _ => while self.serve_message(id).is_some() {},
         }
         // Or one large message would keep its room for as long as the rank runs.
@@ -133,6 +156,7 @@ impl Server {
                     rank.speaks_pmi1 = false;
                 }
             }
+            Some(Peer::Inviter(_)) => self.outputs.push_back(Output::Uninvited),
             _ => {}
         }
     }
@@ -284,7 +308,7 @@ impl Server {
 impl Peer {
     fn proc(&self) -> Option<ProcId> {
         match self {
-            Self::Stranger | Self::Unwelcome(_) => None,
+            Self::Stranger | Self::Unwelcome(_) | Self::Knocking(_) | Self::Inviter(_) => None,
             Self::Pmix(client) => Some(client.proc),
             Self::Pmi1(client) => Some(client.proc),
         }

@@ -22,7 +22,7 @@ pub use interface::status::*;
 pub use interface::{ClientId, NodeId, Signal, Time};
 pub use machine::Machine;
 pub use pmix_server::{
-    Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank,
-    SharedTopology,
+    Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId,
+    Protocol, Rank, SharedTopology, StopAt,
 };
 pub use tree::Frame;

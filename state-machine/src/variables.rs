@@ -38,6 +38,9 @@ const RUNTIME_OWN: &[&str] = &[
     "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE",
 ];
 
+/// A tool sets these for the launcher that it starts.
+const TOOL_OWN: &[&str] = &["PMIX_LAUNCHER_*", "PMIX_KEEPALIVE_PIPE"];
+
 /// What Open MPI forwards unasked.
 const PARAMETERS: &[&str] = &["OMPI_*", "PMIX_MCA_*"];
 
@@ -66,6 +69,10 @@ pub fn is_slurm_task_own(name: &OsStr) -> bool {
 
 pub fn is_runtime_own(name: &OsStr) -> bool {
     is_among(name, RUNTIME_OWN)
+}
+
+pub fn is_tool_own(name: &OsStr) -> bool {
+    is_among(name, TOOL_OWN)
 }
 
 pub fn is_parameter(name: &OsStr) -> bool {

@@ -11,4 +11,5 @@ mod wire;
 
 pub(crate) use clients::{Clients, Door};
 pub use connection::{Connection, Disconnected, Sender};
+pub(crate) use rendezvous::live_head;
 pub use rendezvous::{HeadInfo, running_heads};

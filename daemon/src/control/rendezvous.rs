@@ -42,7 +42,7 @@ pub fn running_heads(scratch_root: Option<&OsStr>) -> Vec<HeadInfo> {
     heads
 }
 
-fn live_head(directory: &Path) -> Option<HeadInfo> {
+pub(crate) fn live_head(directory: &Path) -> Option<HeadInfo> {
     let socket = directory.join(SOCKET);
     // A full backlog belongs to a head that lives.
     if dial(&socket).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {

@@ -19,7 +19,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, chdir, getppid, setpgid};
 use placement::CpuSet;
-use state_machine::{RankStart, StartError, StartStep};
+use state_machine::{RankStart, StartError, StartStep, StopAt};
 
 use super::program::{Image, assignment, start_error};
 
@@ -31,7 +31,7 @@ pub(super) struct Launch<'a> {
     pub rank: &'a RankStart,
     /// Each descriptor with the number that it gets.
     pub descriptors: Vec<(RawFd, RawFd)>,
-    pub stop_on_exec: bool,
+    pub stop_at: Option<StopAt>,
 }
 
 /// What one thread needs to start children.
@@ -91,7 +91,7 @@ impl Executor {
         if let Some((step, errno)) = child.failure {
             return Err(launch.error(step, errno));
         }
-        if launch.stop_on_exec {
+        if launch.stop_at == Some(StopAt::Exec) {
             leave_stopped(Pid::from_raw(cloned));
         }
         Ok(())
@@ -179,7 +179,12 @@ impl Child<'_> {
             Errno::result(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, limit) })?;
         }
         SigSet::empty().thread_set_mask()?;
-        if self.launch.stop_on_exec {
+        if self.launch.stop_at.is_some() {
+            // Under Yama only a process's ancestors may attach to it, unless it says otherwise.
+            // SAFETY: the call takes no pointer. Without Yama it fails, and is not needed.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
+        }
+        if self.launch.stop_at == Some(StopAt::Exec) {
             ptrace::traceme()?;
         }
         Ok(())

@@ -182,14 +182,14 @@ impl Spawners {
         let image = batch.image(rank)?;
         let streams = Streams::open(&batch.order, rank.takes_stdin)
             .map_err(|error| batch.not_created(rank, &error))?;
-        let stop_on_exec = batch.order.stop_on_exec;
+        let stop_at = batch.order.stop_at;
         // The reaper would take the tracee's stop for itself.
-        let no_reaping = stop_on_exec.then(|| self.ledger());
+        let no_reaping = (stop_at == Some(state_machine::StopAt::Exec)).then(|| self.ledger());
         let launch = Launch {
             image,
             rank,
             descriptors: streams.redirections(),
-            stop_on_exec,
+            stop_at,
         };
         executor.run(&launch, pid)?;
         drop(no_reaping);

@@ -81,8 +81,8 @@ impl Connections {
         self.add(socket, Transport::Inherited, Protocol::Pmi1(proc))
     }
 
-    pub fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport) {
-        let Some(id) = self.add(socket, transport, Protocol::Pmix) else {
+    pub fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport, protocol: Protocol) {
+        let Some(id) = self.add(socket, transport, protocol) else {
             return;
         };
         self.dialled.update(|count| count + 1);
@@ -120,6 +120,16 @@ impl Connections {
             Some((socket, _)) if socket.backlog() > FATAL_BACKLOG => self.lose(id),
             Some((socket, _)) => socket.send(bytes),
             None => {}
+        }
+    }
+
+    pub fn flush(&self, id: ConnectionId) {
+        if let Some((socket, _)) = self.find(id) {
+            let news = self.news.clone();
+            spawn_local(async move {
+                socket.backlog_at_most(0).await;
+                news.send(LocalEvent::Flushed(id));
+            });
         }
     }
 

@@ -15,11 +15,12 @@ use rustix::net::{
     AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, acceptfrom_with, bind,
     getsockname, socket_with,
 };
-use state_machine::Endpoints;
+use state_machine::{Endpoints, Protocol};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::connections::{Connections, Transport};
 use super::peer::TcpOwners;
@@ -37,15 +38,19 @@ struct Listener {
     connections: Rc<Connections>,
 }
 
-/// The endpoints lack their topology.
-pub(super) fn listen(directory: &Path, connections: &Rc<Connections>) -> Result<Endpoints, String> {
+/// The endpoints lack their topology. Those who call before the server is `ready` wait.
+pub(super) fn listen(
+    directory: &Path,
+    connections: &Rc<Connections>,
+    ready: &CancellationToken,
+) -> Result<Endpoints, String> {
     let serve = |socket, owners| {
         let listener = Listener {
             socket,
             owners,
             connections: Rc::clone(connections),
         };
-        spawn_local(listener.serve());
+        spawn_local(listener.serve(ready.clone()));
     };
     let (socket, address) =
         listen_on_loopback().map_err(|error| format!("cannot listen on 127.0.0.1: {error}"))?;
@@ -86,7 +91,8 @@ fn accept(listener: &OwnedFd) -> io::Result<(OwnedFd, Option<SocketAddrAny>)> {
 }
 
 impl Listener {
-    async fn serve(mut self) {
+    async fn serve(mut self, ready: CancellationToken) {
+        ready.cancelled().await;
         // Given up for a moment to turn a client away, which would otherwise wait for ever.
         let mut spare = None;
         loop {
@@ -123,7 +129,8 @@ impl Listener {
             }
         };
         if user == Some(geteuid().as_raw()) {
-            self.connections.add_dialled(socket, transport);
+            self.connections
+                .add_dialled(socket, transport, Protocol::Pmix);
         } else {
             tracing::debug!(?user, "refused a PMIx client that is not this user's");
         }

@@ -4,6 +4,7 @@
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
 mod connections;
+mod invitation;
 mod jobs;
 mod keeper_link;
 mod listeners;
@@ -11,6 +12,7 @@ mod output;
 mod peer;
 mod ranks;
 mod remains;
+mod rendezvous;
 mod scratch;
 mod socket;
 mod stdin;
@@ -19,24 +21,28 @@ mod tripwire;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, process};
 
-use nix::unistd::geteuid;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, geteuid};
 use placement::Topology;
 use state_machine::{
     Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use self::connections::Connections;
 use self::jobs::Jobs;
 use self::keeper_link::KeeperLink;
 use self::remains::Locked;
+pub use self::rendezvous::system_server;
 #[cfg(test)]
 pub(crate) use self::scratch::directory_prefix;
 pub(crate) use self::scratch::{run_directories, scratch_roots};
@@ -60,6 +66,9 @@ struct Parts {
     connections: Rc<Connections>,
     directory: OnceCell<PathBuf>,
     pmix_port: Cell<u16>,
+    /// Set once `Ready` has been sent.
+    ready: CancellationToken,
+    doomed_parent: Cell<Option<u32>>,
     layout: OnceCell<(Arc<Topology>, Localities)>,
     jobs: RefCell<Jobs>,
     /// It writes into the run's directory.
@@ -137,6 +146,9 @@ impl Local {
             LocalEffect::Release(job) => parts.release(job),
             LocalEffect::Send(connection, bytes) => parts.connections.send(connection, bytes),
             LocalEffect::Close(connection) => parts.connections.close(connection),
+            LocalEffect::Flush(connection) => parts.connections.flush(connection),
+            LocalEffect::Dial(invitation) => drop(spawn_local(Rc::clone(parts).accept(invitation))),
+            LocalEffect::EndParent(pid) => parts.doomed_parent.set(Some(pid)),
             LocalEffect::Inspect {
                 errand,
                 pids,
@@ -163,6 +175,10 @@ impl Local {
         if !parts.keeper.dismiss().await {
             parts.clean_up_for_keeper();
         }
+        if let Some(pid) = parts.doomed_parent.get().filter(|&pid| pid == parent_id()) {
+            // A parent that has gone meanwhile needs no signal.
+            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+        }
     }
 }
 
@@ -174,6 +190,8 @@ impl Parts {
             news,
             directory: OnceCell::new(),
             pmix_port: Cell::new(0),
+            ready: CancellationToken::new(),
+            doomed_parent: Cell::new(None),
             layout: OnceCell::new(),
             jobs: RefCell::default(),
             survey: Cell::new(None),
@@ -189,7 +207,7 @@ impl Parts {
         let directory = self.directory.get_or_init(|| directory);
         self.lock.get_or_init(|| Locked::seal(directory));
 
-        let endpoints = listeners::listen(directory, &self.connections)?;
+        let endpoints = listeners::listen(directory, &self.connections, &self.ready)?;
         self.pmix_port.set(endpoints.tcp_port);
 
         let began = clock::now();
@@ -241,6 +259,7 @@ impl Parts {
                 ..endpoints
             },
         })));
+        self.ready.cancel();
     }
 }
 

@@ -50,7 +50,7 @@ impl Context {
         (!value.is_empty()).then_some(value)
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         self.variable_os(name)?.to_str()
     }
 

@@ -4,8 +4,10 @@ pub mod catalogue;
 mod doctor;
 mod dry_run;
 pub mod dvm;
+mod inviter;
 mod links;
 pub mod mpirun;
+mod singleton;
 mod status;
 mod trace;
 mod version;
@@ -108,6 +110,9 @@ fn dispatch(mut call: Invocation) -> Result<u8, Error> {
     if let Some(subcommand) = named {
         call.words.remove(0);
         return (subcommand.run)(call);
+    }
+    if (call.words.first()).is_some_and(|word| word == singleton::MPICH_FLAG) {
+        return singleton::of_mpich(&call);
     }
     match call.name {
         "prte" => dvm::prte(call),

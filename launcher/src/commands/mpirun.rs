@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use clap::Command;
 use daemon::Head;
-use state_machine::Request;
+use state_machine::{JobId, Request};
 
+use super::inviter::Inviter;
 use super::{Error, Invocation, catalogue, dry_run, dvm, print, unless_answered};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
@@ -51,9 +52,20 @@ pub(super) fn run(
     if job.is_dry_run {
         return dry_run::run(&job, &run);
     }
+    let inviter = Inviter::find(&context, &run.head.run.namespace(JobId::DAEMONS))?;
     let head = Head::start(run.head, run.settings)?;
+    let connection = head.connect();
+    if !inviter.consents(&head, connection.sender())? {
+        head.stop()?;
+        Report::error("the tool that started mpirun went away before it let the job start").print();
+        return Ok(1);
+    }
     let submit = Request::Submit(Box::new(job.spec));
-    let status = session::run(head.connect(), submit, &job.session);
+    let status = session::run(connection, submit, &job.session);
+    conclude(head, status)
+}
+
+pub(super) fn conclude(head: Head, status: u8) -> Result<u8, Error> {
     match head.stop() {
         Ok(()) => Ok(status),
         Err(error) => {

@@ -51,7 +51,7 @@ impl<'a> Conversation<'a> {
         events: Events,
     ) -> Result<Self, super::SetUpError> {
         let (job, apps) = match opening {
-            Request::Submit(spec) => (&spec.options, &spec.apps[..]),
+            Request::Submit(spec) | Request::Adopt(spec, _) => (&spec.options, &spec.apps[..]),
             _ => (&JobOptions::default(), &[][..]),
         };
         let programs = apps.iter().filter_map(|app| app.argv.first());

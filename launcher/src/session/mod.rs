@@ -65,7 +65,33 @@ pub fn run_then(
     options: &SessionOptions,
     afterwards: impl Fn(Caught) + Send + 'static,
 ) -> u8 {
-    converse(connection, opening, options, afterwards).unwrap_or_else(|error| {
+    status_of(converse(
+        connection,
+        opening,
+        options,
+        afterwards,
+        || Ok(()),
+    ))
+}
+
+/// As `run`. Whatever `sent` sets off reaches the head after the opening.
+pub fn run_once_sent(
+    connection: Connection,
+    opening: Request,
+    options: &SessionOptions,
+    sent: impl FnOnce() -> io::Result<()>,
+) -> u8 {
+    status_of(converse(
+        connection,
+        opening,
+        options,
+        signals::act_by_default,
+        sent,
+    ))
+}
+
+fn status_of(outcome: Result<u8, SetUpError>) -> u8 {
+    outcome.unwrap_or_else(|error| {
         Report::error(error.to_string()).print();
         1
     })
@@ -76,6 +102,7 @@ fn converse(
     mut opening: Request,
     options: &SessionOptions,
     afterwards: impl Fn(Caught) + Send + 'static,
+    sent: impl FnOnce() -> io::Result<()>,
 ) -> Result<u8, SetUpError> {
     options.ask_of(&mut opening);
     let (events, inbox) = mpsc::channel();
@@ -89,6 +116,7 @@ fn converse(
         }
     })?;
     head.send(opening);
+    sent()?;
     listen(connection, events)?;
     Ok(conversation
         .run(&inbox, |timeout| next(&inbox, timeout))

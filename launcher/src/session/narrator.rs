@@ -71,6 +71,13 @@ impl<'a> Narrator<'a> {
                 }
             }
             Notice::Started { job, host, ranks } => return self.started(*job, host, ranks, output),
+            Notice::Held => {
+                let report = Report::note("the ranks wait for a debugger").detail(format!(
+                    "to let them go on: kill -CONT {}",
+                    std::process::id()
+                ));
+                self.say(Verbosity::Normal, &report, output);
+            }
             Notice::Message { channel, text, .. } => output.say(*channel, text.clone()),
             Notice::Warning(warning) => {
                 self.say(

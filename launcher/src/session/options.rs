@@ -28,7 +28,7 @@ pub struct SessionOptions {
 impl SessionOptions {
     /// Makes the job send and expect what this client needs.
     pub(super) fn ask_of(&self, opening: &mut Request) {
-        let Request::Submit(spec) = opening else {
+        let (Request::Submit(spec) | Request::Adopt(spec, _)) = opening else {
             return;
         };
         let job = &mut spec.options;

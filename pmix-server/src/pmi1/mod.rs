@@ -18,6 +18,7 @@ pub use key_space::KeySpace;
 
 const KEY_BYTES: usize = 64;
 const VALUE_BYTES: usize = 1024;
+const INITIALIZED: &str = "response_to_init pmi_version=1 pmi_subversion=2 rc=0";
 
 pub struct Client {
     pub proc: ProcId,
@@ -28,6 +29,8 @@ pub struct Client {
     block_start: usize,
     /// The text of an abort may run over several lines, which are no commands.
     aborted: bool,
+    /// Its `init` is answered when a debugger releases it.
+    held: bool,
 }
 
 pub enum Sequel {
@@ -49,6 +52,7 @@ impl Client {
             spawn: Vec::new(),
             block_start: 0,
             aborted: false,
+            held: false,
         }
     }
 
@@ -79,6 +83,7 @@ impl Sequel {
 enum Step {
     Reply(Vec<u8>),
     Call(Call, Sequel),
+    Hold,
 }
 
 fn reply(text: impl Into<Vec<u8>>) -> Step {
@@ -135,18 +140,50 @@ impl Server {
             Some(Step::Call(call, sequel)) => {
                 self.ask(id, call, None, server::Sequel::Pmi1(sequel))
             }
+            Some(Step::Hold) => {
+                if let Peer::Pmi1(client) = &mut self.connections.get_mut(&id)?.peer {
+                    client.held = true;
+                }
+                self.outputs.push_back(Output::Held(proc));
+            }
             None => {}
         }
         Some(())
+    }
+
+    pub(crate) fn answer_released_pmi1(&mut self) {
+        let mut released = Vec::new();
+        for (&id, connection) in &mut self.connections {
+            if let Peer::Pmi1(client) = &mut connection.peer
+                && client.held
+                && let Some(job) = self.jobs.get(&client.proc.job)
+                && !job.holds(client.proc.rank)
+            {
+                client.held = false;
+                released.push(id);
+            }
+        }
+        for id in released {
+            self.send_line(id, INITIALIZED.as_bytes());
+        }
     }
 
     fn command(&mut self, proc: ProcId, fields: &Fields) -> Option<Step> {
         let job = self.jobs.get(&proc.job)?;
         Some(match fields.get("cmd")? {
             b"init" if fields.number("pmi_version") == Some(1) => {
+                let is_held = job.holds(proc.rank);
                 self.change_presence(proc, |rank| rank.speaks_pmi1 = true);
-                reply("response_to_init pmi_version=1 pmi_subversion=2 rc=0")
+                if is_held {
+                    Step::Hold
+                } else {
+                    reply(INITIALIZED)
+                }
             }
+            b"singinit" => reply(format!(
+                "singinit_info versionok=yes stdio=no kvsname={}",
+                job.layout.namespace
+            )),
             b"init" => reply("response_to_init pmi_version=1 pmi_subversion=2 rc=-1"),
             b"finalize" => {
                 self.change_presence(proc, |rank| rank.speaks_pmi1 = false);

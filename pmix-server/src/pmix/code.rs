@@ -20,6 +20,7 @@ impl Code {
     pub const PARTIAL_SUCCESS: Self = Self(-52);
     pub const READY_FOR_DEBUGGER: Self = Self(-58);
     pub const JOB_ENDED: Self = Self(-145);
+    pub const LAUNCH_COMPLETE: Self = Self(-174);
     pub const JOB_FAILED: Self = Self(-187);
     pub const PROC_ENDED_UNFINALIZED: Self = Self(-200);
     pub const PROC_SIGNALED: Self = Self(-402);

@@ -9,7 +9,7 @@ use super::frame::EVENT_TAG;
 use super::members::jobs_of;
 use super::{Caller, Client, Code, Halt, Outcome, Sequel, Speech};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
-use crate::{Call, Demise, JobId, Member, News, ProcId, Server, Value, limits};
+use crate::{Call, Demise, GuestKind, JobId, Member, News, Output, ProcId, Server, Value, limits};
 
 /// The command that carries an event, in both directions.
 pub const NOTIFY: u8 = 12;
@@ -83,7 +83,9 @@ impl Server {
     /// Sends an event to the clients here that it is meant for.
     pub fn deliver(&mut self, event: &Event) {
         let heard_by = self.send_event(event);
-        if event.may_be_kept() {
+        if event.code == Code::DEBUGGER_RELEASE {
+            self.note_release(event);
+        } else if event.may_be_kept() {
             if self.recent_events.len() == limits::CACHED_EVENTS {
                 self.recent_events.pop_front();
             }
@@ -111,6 +113,8 @@ impl Server {
                 (Code::PROC_ENDED_UNFINALIZED, proc.into(), status)
             }
             News::JobEnded { job, status } => (Code::JOB_ENDED, Member::all_of(job), status),
+            News::Launched(job) => return self.announce_step(Code::LAUNCH_COMPLETE, job, to),
+            News::Held(job) => return self.announce_step(Code::READY_FOR_DEBUGGER, job, to),
         };
         // Open MPI takes every value of type process for a failed one, so there is only this.
         let mut infos = vec![
@@ -140,14 +144,29 @@ impl Server {
 
     /// Lets the job's ranks return from `PMIx_Init`, also those that have not got there yet.
     pub fn release(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id) {
-            job.released = true;
-            self.send_event(&self.own_event(
-                Code::DEBUGGER_RELEASE,
-                vec![Member::all_of(id)],
-                Vec::new(),
-            ));
+        let ranks = vec![Member::all_of(id)];
+        self.deliver(&self.own_event(Code::DEBUGGER_RELEASE, ranks, Vec::new()));
+    }
+
+    fn note_release(&mut self, event: &Event) {
+        let ranks = (self.jobs.iter())
+            .flat_map(|(&job, known)| known.local_ranks().map(move |rank| ProcId { job, rank }));
+        let ranks = ranks.filter(|&proc| self.is_in_range(proc, event));
+        for proc in ranks.collect::<Vec<_>>() {
+            if let Some(rank) = self.local_rank(proc) {
+                rank.released = true;
+            }
         }
+        self.answer_released_pmi1();
+    }
+
+    fn announce_step(&mut self, code: Code, job: JobId, to: &[Member]) {
+        let name = self.name_of(Member::all_of(job));
+        let infos = vec![
+            Info::new("pmix.nspace", Value::text(&name.namespace)),
+            Info::new(AFFECTED, Value::name(&name)),
+        ];
+        self.deliver(&self.own_event(code, to.to_vec(), infos));
     }
 
     /// Open MPI's handler of last resort aborts the rank, so the runtime's events pass it by.
@@ -176,15 +195,17 @@ impl Server {
         hearers.into_iter().map(|(_, proc, _)| proc).collect()
     }
 
+    fn is_in_range(&self, proc: ProcId, event: &Event) -> bool {
+        match &event.audience {
+            Audience::Everyone => true,
+            Audience::Node(node) => *node == self.site.node,
+            Audience::Members(members) => members.iter().any(|member| member.includes(proc)),
+        }
+    }
+
     fn hears(&self, client: &Client, event: &Event) -> bool {
         let proc = client.proc;
-        let (in_range, is_named) = match &event.audience {
-            Audience::Everyone => (true, false),
-            Audience::Node(node) => (*node == self.site.node, false),
-            Audience::Members(members) => {
-                (members.iter().any(|member| member.includes(proc)), true)
-            }
-        };
+        let is_named = matches!(event.audience, Audience::Members(_));
         // A stranger's broadcast must not reach the handler on which Open MPI aborts.
         let parent = self
             .jobs
@@ -198,7 +219,7 @@ impl Server {
         let by_default = (is_named || is_kin)
             && client.interest.contains(&Code::ANY_EVENT)
             && !event.infos.is_set(NOT_FOR_DEFAULT_HANDLERS);
-        in_range
+        self.is_in_range(proc, event)
             && event.sender != Some(proc)
             && (by_default || client.interest.contains(&event.code))
     }
@@ -207,6 +228,13 @@ impl Server {
         let code = Code(request.one()?.int(Int::I32)?);
         let range: u8 = request.one()?.int(Int::U8)?;
         let infos = request.infos()?;
+        let guest = &mut self.client(caller)?.guest;
+        // Its first release is for the launcher, under a name that the tool made up.
+        if code == Code::DEBUGGER_RELEASE && matches!(guest, Some(GuestKind::Inviter { .. })) {
+            *guest = Some(GuestKind::Tool);
+            self.call(caller, Call::Proceed, None, Sequel::Acknowledge);
+            return Ok(());
+        }
         let audience = match range {
             0 | 4 | 5 => Audience::Everyone,
             2 => Audience::Node(self.site.node),
@@ -265,12 +293,16 @@ impl Server {
         }
         interest.extend(&codes);
         self.reply_status(caller, Code::SUCCESS);
-        if codes.contains(&Code::DEBUGGER_RELEASE) && self.job(caller.proc.job)?.released {
-            self.send_event(&self.own_event(
-                Code::DEBUGGER_RELEASE,
-                vec![caller.proc.into()],
-                Vec::new(),
-            ));
+        if codes.contains(&Code::DEBUGGER_RELEASE) {
+            if self
+                .local_rank(caller.proc)
+                .is_some_and(|rank| rank.released)
+            {
+                let rank = vec![caller.proc.into()];
+                self.send_event(&self.own_event(Code::DEBUGGER_RELEASE, rank, Vec::new()));
+            } else if self.job(caller.proc.job)?.holds(caller.proc.rank) {
+                self.outputs.push_back(Output::Held(caller.proc));
+            }
         }
         self.catch_up(caller);
         Ok(())

@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 pub const EVENT_TAG: u32 = 0;
 pub const HEARTBEAT_TAG: u32 = 1;
+pub const OUTPUT_TAG: u32 = 2;
 const HEADER: usize = 16;
 
 /// The byte order of headers.

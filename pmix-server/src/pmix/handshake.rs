@@ -6,15 +6,66 @@ use bytes::Bytes;
 
 use super::{Client, Code, Framing, Speech};
 use crate::server::Peer;
-use crate::wire::{self, Dialect, Name, Reader};
-use crate::{ConnectionId, Output, ProcId, Rank, Server};
+use crate::wire::{self, Dialect, Infos, Name, Reader};
+use crate::{ConnectionId, Guest, GuestKind, Output, ProcId, Rank, Server, guest};
 
-const UNTAGGED_BUFFERS: u8 = 1;
+pub const UNTAGGED_BUFFERS: u8 = 1;
+/// A namespace is padded to this length.
+pub const NAME_BYTES: usize = 256;
+
+/// What a caller says that it is.
+#[derive(Clone, Copy)]
+pub struct Role(u8);
+
+impl Role {
+    const RANK: u8 = 0;
+    const NAMELESS_TOOL: u8 = 3;
+    const STARTED_TOOL: u8 = 5;
+    const NAMELESS_LAUNCHER: u8 = 6;
+    pub const STARTED_LAUNCHER: u8 = 8;
+    const SINGLETON: u8 = 9;
+
+    fn is_guest(self) -> bool {
+        (Self::NAMELESS_TOOL..=Self::SINGLETON).contains(&self.0)
+    }
+
+    fn has_name(self) -> bool {
+        ![Self::NAMELESS_TOOL, Self::NAMELESS_LAUNCHER].contains(&self.0)
+    }
+
+    fn may_be_rank(self) -> bool {
+        [Self::STARTED_TOOL, Self::STARTED_LAUNCHER].contains(&self.0)
+    }
+
+    fn kind(self) -> GuestKind {
+        match self.0 {
+            Self::SINGLETON => GuestKind::Singleton,
+            _ => GuestKind::Tool,
+        }
+    }
+}
+
+/// What is known of a guest until it is let in.
+pub struct Knock {
+    pub(super) speech: Speech,
+    pub(super) welcome: Welcome,
+    pub(super) kind: GuestKind,
+    pub(super) namespace: Option<String>,
+}
+
+/// The answer that a guest waits for.
+pub enum Welcome {
+    None,
+    Plain,
+    WithName,
+}
 
 enum Hello {
     /// A process that a daemon started.
     Rank(Framing, Name, Library),
-    /// A tool, a launcher or a singleton.
+    /// A tool, a launcher or a singleton, with its pid and its command.
+    Guest(Role, Option<Name>, Library, Infos),
+    /// A scheduler, or a tool of libpmix 3.
     OtherRole,
 }
 
@@ -26,6 +77,13 @@ struct Library {
 
 fn string(hello: &mut Reader) -> wire::Result<String> {
     Ok(String::from_utf8_lossy(&hello.c_string()?).into_owned())
+}
+
+fn name(hello: &mut Reader) -> wire::Result<Name> {
+    Ok(Name {
+        namespace: string(hello)?,
+        rank: u32::from_be_bytes(hello.array()?),
+    })
 }
 
 impl Hello {
@@ -43,19 +101,21 @@ impl Hello {
     fn over_tcp(hello: &mut Reader) -> wire::Result<Self> {
         let credential = u32::from_be_bytes(hello.array()?);
         hello.take(credential as usize)?;
-        if hello.array()? != [0] {
+        let role = Role(u8::from_be_bytes(hello.array()?));
+        if role.0 == Role::RANK {
+            let name = name(hello)?;
+            let library = Library::parse(string(hello)?, hello)?;
+            return Ok(Self::Rank(Framing::Network, name, library));
+        }
+        if !role.is_guest() {
             return Ok(Self::OtherRole);
         }
-        let name = Name {
-            namespace: string(hello)?,
-            rank: u32::from_be_bytes(hello.array()?),
-        };
-        let version = string(hello)?;
-        Ok(Self::Rank(
-            Framing::Network,
-            name,
-            Library::parse(version, hello)?,
-        ))
+        let _user_and_group = hello.array::<8>()?;
+        let name = role.has_name().then(|| name(hello)).transpose()?;
+        let library = Library::parse(string(hello)?, hello)?;
+        let _store = hello.c_string()?;
+        let about = hello.rest_in(Dialect::V41).infos().unwrap_or_default();
+        Ok(Self::Guest(role, name, library, about))
     }
 
     fn over_unix_socket(namespace: String, hello: &mut Reader) -> wire::Result<Self> {
@@ -91,11 +151,12 @@ impl Library {
             version, encoding, ..
         } = self;
         let dialect = match &**encoding {
-            "v41" => Dialect::V41,
+            // A guest takes the newest that it knows. The later ones only add types.
+            "v41" | "v51" | "v61" => Dialect::V41,
             "v3" | "v21" => Dialect::V3,
             _ => {
                 return Err(format!(
-                    "its libpmix {version:?} chose the encoding {encoding:?}, and only v41 and v3 are served; \
+                    "its libpmix {version:?} chose the encoding {encoding:?}, which is not served; \
                  check that nothing sets PMIX_SERVER_URI variables or PMIX_MCA_bfrops"
                 ));
             }
@@ -119,21 +180,88 @@ impl Server {
     pub(super) fn greet(&mut self, id: ConnectionId, body: Bytes) {
         match Hello::parse(body) {
             Ok(Hello::Rank(framing, name, library)) => {
+                // libpmix 4 and 5 hang on an error here, and 6 carries on as a singleton.
+                // All fail `PMIx_Init` on an empty reply to their first request.
                 let peer = self.admit(framing, &name, &library);
-                if let Some(connection) = self.connections.get_mut(&id) {
-                    // libpmix 4 and 5 hang on an error here, and 6 carries on as a singleton.
-                    // All fail `PMIx_Init` on an empty reply to their first request.
-                    connection.peer = peer.unwrap_or(Peer::Unwelcome(framing));
-                }
+                self.set_peer(id, peer.unwrap_or(Peer::Unwelcome(framing)));
                 // The status, and the client's peer index.
                 self.send(id, vec![0; 8]);
             }
-            Ok(Hello::OtherRole) => {
-                self.send(id, Code::NOT_SUPPORTED.0.to_be_bytes().to_vec());
-                self.close(id);
+            Ok(Hello::Guest(role, name, library, about)) => {
+                self.greet_guest(id, role, name, &library, &about);
             }
+            Ok(Hello::OtherRole) => self.refuse_guest(id),
             Err(_) => self.close(id),
         }
+    }
+
+    fn greet_guest(
+        &mut self,
+        id: ConnectionId,
+        role: Role,
+        name: Option<Name>,
+        library: &Library,
+        about: &Infos,
+    ) {
+        let Ok(speech) = library.speech(Framing::Network) else {
+            return self.refuse_guest(id);
+        };
+        // A debugger's daemon is a rank that calls `PMIx_tool_init`.
+        let as_rank = name.as_ref().filter(|_| role.may_be_rank());
+        if let Some(peer) = as_rank.and_then(|name| self.admit(speech.framing, name, library)) {
+            self.set_peer(id, peer);
+            return self.send_welcome(id, None);
+        }
+        let namespace = name.map(|name| name.namespace);
+        let guest = Guest {
+            kind: role.kind(),
+            namespace: namespace.clone().filter(|name| !name.is_empty()),
+            pid: about.number("pmix.ppid"),
+            command: about.string("pmix.cmd.line"),
+        };
+        let knock = Knock {
+            speech,
+            welcome: match namespace {
+                Some(_) => Welcome::Plain,
+                None => Welcome::WithName,
+            },
+            kind: guest.kind,
+            namespace,
+        };
+        self.knock(id, guest::Knock::Pmix(knock), guest);
+    }
+
+    fn refuse_guest(&mut self, id: ConnectionId) {
+        self.send(id, Code::NOT_SUPPORTED.0.to_be_bytes().to_vec());
+        self.close(id);
+    }
+
+    pub(crate) fn let_in(&mut self, id: ConnectionId, proc: ProcId, knock: Knock) {
+        let given = self.name_of(proc.into());
+        match knock.welcome {
+            Welcome::None => {}
+            Welcome::Plain => self.send_welcome(id, None),
+            Welcome::WithName => self.send_welcome(id, Some(&given)),
+        }
+        let client = Client {
+            guest: Some(knock.kind),
+            own_namespace: knock.namespace.or(Some(given.namespace)),
+            ..self.new_client(proc, knock.speech)
+        };
+        self.set_peer(id, Peer::Pmix(Box::new(client)));
+    }
+
+    /// A status, the guest's new name, the server's name, and the verdict on the credential.
+    fn send_welcome(&mut self, id: ConnectionId, given: Option<&Name>) {
+        let mut welcome = vec![0; 4];
+        let own = Name::new(&self.site.namespace, self.site.node);
+        for Name { namespace, rank } in given.into_iter().chain([&own]) {
+            let padded = namespace.bytes().chain(std::iter::repeat(0));
+            welcome.extend(padded.take(NAME_BYTES - 1).chain([0]));
+            welcome.extend(rank.to_be_bytes());
+        }
+        welcome.extend([0; 4]);
+        self.send(id, welcome);
     }
 
     fn admit(&mut self, framing: Framing, name: &Name, library: &Library) -> Option<Peer> {
@@ -148,15 +276,22 @@ impl Server {
         let speech = (library.speech(framing))
             .map_err(|why| self.outputs.push_back(Output::Refused(proc, why)))
             .ok()?;
+        Some(Peer::Pmix(Box::new(self.new_client(proc, speech))))
+    }
+
+    fn new_client(&mut self, proc: ProcId, speech: Speech) -> Client {
         self.change_presence(proc, |rank| rank.speaks_pmix = true);
-        Some(Peer::Pmix(Box::new(Client {
+        Client {
             proc,
             finalized: false,
+            guest: None,
+            own_namespace: None,
+            forwarding: Default::default(),
             speech,
             interest: Default::default(),
             groups: Default::default(),
             sent_in_bulk: Default::default(),
             described: Default::default(),
-        })))
+        }
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{Caller, Code, Outcome};
 use crate::job::{Job, comma_separated};
 use crate::wire::{Dialect, Info, Int, Kind, Writer};
-use crate::{JobId, NodeLayout, Rank, Server, Value};
+use crate::{JobId, NodeLayout, Rank, Server, StopAt, Value};
 
 /// Up to this size, a job's information covers every rank and node, not only the local ones.
 const LISTED_RANKS: u32 = 1024;
@@ -135,9 +135,13 @@ impl Job {
 
 impl Server {
     pub(super) fn send_job_info(&mut self, caller: Caller) -> Outcome {
-        let packed = self
-            .packed_job_info(caller, caller.proc.job, View::Own)
-            .ok_or(Code::NOT_FOUND)?;
+        let packed = match &self.client(caller)?.own_namespace {
+            // Its library makes up the facts of a job of one.
+            Some(namespace) => Writer::pack(caller.speech.dialect, |it| it.one().text(namespace)),
+            None => self
+                .packed_job_info(caller, caller.proc.job, View::Own)
+                .ok_or(Code::NOT_FOUND)?,
+        };
         self.send(
             caller.connection,
             caller.speech.framing.frame(caller.tag, &packed),
@@ -229,8 +233,10 @@ impl Server {
                 .as_ref()
                 .map(|local| ("pmix.nsdir", Value::text(local.directory.as_bytes()))),
         );
-        if layout.stop_in_init {
-            facts.push(("pmix.dbg.init", Value::yes()));
+        match layout.stop_at {
+            Some(StopAt::Init) => facts.push(("pmix.dbg.init", Value::yes())),
+            Some(StopAt::App) => facts.push(("pmix.dbg.notify", Value::yes())),
+            Some(StopAt::Exec) | None => {}
         }
         if let Some(shared) = &endpoints.shared_topology {
             facts.extend([

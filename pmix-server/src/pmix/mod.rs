@@ -7,8 +7,10 @@ mod collective;
 mod control;
 mod data;
 mod events;
+mod forwarding;
 mod frame;
 mod handshake;
+mod inviter;
 mod job_info;
 mod members;
 mod publish;
@@ -22,16 +24,23 @@ use bytes::Bytes;
 
 use crate::server::{self, Peer};
 use crate::wire::{Dialect, Info, Int, Reader, WireError, Writer};
-use crate::{Answer, Call, ConnectionId, JobId, Member, Output, ProcId, Server, limits};
+use crate::{Answer, Call, ConnectionId, GuestKind, JobId, Member, Output, ProcId, Server, limits};
 use code::Code;
 pub use events::{Event, RecentEvent};
+pub use forwarding::Unclaimed;
 pub use frame::Framing;
+pub use handshake::Knock;
+pub use inviter::{Inviter, greeting};
 pub use job_info::View;
 
 /// A process that has passed the handshake.
 pub struct Client {
     pub proc: ProcId,
     pub finalized: bool,
+    guest: Option<GuestKind>,
+    /// What a guest calls itself, which another may have taken first.
+    own_namespace: Option<String>,
+    forwarding: forwarding::Forwarding,
     speech: Speech,
     interest: events::Interest,
     /// Kept per client, because disjoint groups may have one name.
@@ -125,6 +134,7 @@ impl Server {
         let (framing, limit) = match &connection.peer {
             Peer::Pmix(client) => (client.speech.framing, limits::MESSAGE_BYTES),
             Peer::Unwelcome(framing) => (*framing, limits::HANDSHAKE_BYTES),
+            Peer::Knocking(_) => return None,
             _ => (Framing::Host, limits::HANDSHAKE_BYTES),
         };
         match (
@@ -195,8 +205,10 @@ impl Server {
             15 => self.query(caller, request),
             16 => self.log(caller, request),
             18 => self.control(caller, request),
+            22 => self.pull_output(caller, request),
             24 => self.construct_group(caller, request),
             28 => self.destruct_group(caller, request),
+            29 => self.stop_pulling(caller, request),
             33 => self.refresh(caller, request),
             37 => self.resolve_peers(caller, request),
             38 => self.resolve_nodes(caller, request),

@@ -5,10 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::{Caller, Code, Outcome, Sequel, View};
 use crate::wire::{self, Info, Infos, Int, Kind, Reader};
-use crate::{Call, Server, SharedLayout, Spawn, SpawnApp, Value, VariableEdit, limits};
+use crate::{
+    Call, Channel, Server, SharedLayout, Spawn, SpawnApp, StopAt, Value, VariableEdit, limits,
+};
 
 /// Directives for the job as a whole, and those that ask for what always happens.
-const UNDERSTOOD: [&str; 11] = [
+const UNDERSTOOD: [&str; 14] = [
+    "pmix.dbg.exec",
+    "pmix.dbg.init",
+    "pmix.dbg.notify",
     "pmix.pers",
     "pmix.nonpmi",
     "pmix.spchildsep",
@@ -125,6 +130,28 @@ fn variable_edit(key: &str, value: &Value) -> Option<(OsString, VariableEdit)> {
     Some((name, edit))
 }
 
+/// A value that names ranks stops them all.
+pub fn stop_at(directives: &Infos) -> Option<StopAt> {
+    let places = [
+        ("pmix.dbg.exec", StopAt::Exec),
+        ("pmix.dbg.init", StopAt::Init),
+        ("pmix.dbg.notify", StopAt::App),
+    ];
+    let is_asked = |key| (directives.get(key)).is_some_and(|it| it.is_true() || !it.is_flag());
+    let mut asked = places.into_iter().filter(|(key, _)| is_asked(key));
+    asked.next().map(|(_, place)| place)
+}
+
+fn withheld(directives: &Infos) -> Vec<Channel> {
+    let channels = [
+        ("pmix.fwd.stdout", Channel::Stdout),
+        ("pmix.fwd.stderr", Channel::Stderr),
+    ];
+    let is_declined = |key| directives.get(key).is_some_and(|value| !value.is_true());
+    let declined = channels.into_iter().filter(|(key, _)| is_declined(key));
+    declined.map(|(_, channel)| channel).collect()
+}
+
 fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
     let listed = request.list(limits::LIST_ITEMS, read_app)?;
     // Each program gets its own copy of the job's directives.
@@ -156,6 +183,8 @@ fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
         separate: directives.get("pmix.spchildsep").map(Value::is_true),
         is_mpi: is_open_mpi && !directives.is_set("pmix.nonpmi"),
         notify_end: directives.is_set("pmix.notecomp") || directives.is_set("pmix.note.jev"),
+        stop_at: stop_at(directives),
+        withheld: withheld(directives),
         preput: Vec::new(),
     })
 }

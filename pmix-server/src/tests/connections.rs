@@ -34,17 +34,17 @@ fn strangers_and_twins_are_turned_away_without_disturbing_the_job() {
 
 #[test]
 fn a_rank_with_an_unknown_encoding_is_reported() {
-    let outputs = knock(&mut one_node(), &hello(NAMESPACE, 0, "v61"));
+    let outputs = knock(&mut one_node(), &hello(NAMESPACE, 0, "v71"));
     assert!(
-        matches!(&outputs[0], Output::Refused(rank, why) if *rank == proc(0) && why.contains("v61"))
+        matches!(&outputs[0], Output::Refused(rank, why) if *rank == proc(0) && why.contains("v71"))
     );
 }
 
 #[test]
-fn a_tool_is_told_that_it_is_not_supported() {
+fn a_scheduler_is_told_that_it_is_not_supported() {
     let outputs = knock(
         &mut one_node(),
-        &Framing::Host.frame(u32::MAX, b"native\0\0\0\0\0\x03"),
+        &Framing::Host.frame(u32::MAX, b"native\0\0\0\0\0\x0a"),
     );
     assert!(
         matches!(&outputs[..], [Output::Send(_, status), Output::Close(_)] if **status == (-47i32).to_be_bytes())

@@ -59,7 +59,7 @@ fn layout<R: IntoIterator<Item = u32>>(
         }],
         nodes,
         preput: Vec::new(),
-        stop_in_init: false,
+        stop_at: None,
     })
 }
 

@@ -17,6 +17,10 @@ impl Reader {
         Self { rest, dialect }
     }
 
+    pub fn rest_in(&self, dialect: Dialect) -> Self {
+        Self::new(dialect, self.rest.clone())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rest.is_empty()
     }

@@ -33,8 +33,10 @@ impl Head {
                         !job.spec.options.repeat_messages && job.shown.len() < MESSAGE_KEYS_KEPT
                     });
                     if key.is_none_or(|key| job.shown.insert(key)) {
+                        let client = job.client;
+                        self.pass_to_guest(client, (from, channel, text.clone()));
                         self.out.notify(
-                            job.client,
+                            client,
                             Notice::Message {
                                 proc: from,
                                 channel,
@@ -87,6 +89,8 @@ impl Head {
                 self.out.order(nodes, NodeOrder::Deliver(event));
                 Answer::Done
             }
+            Call::Tap(jobs) => self.guests.tap(from.job, jobs),
+            Call::Proceed => self.proceed(),
             Call::Census { procs_of } => self.census(procs_of),
             // Nodes handle these themselves, or report them in another form.
             Call::Cleanup(_) | Call::Enter { .. } | Call::Spawn(_) => {
@@ -109,7 +113,7 @@ impl Head {
         self.cancel_spawn(asker);
     }
 
-    fn layouts(&self) -> impl Iterator<Item = &SharedLayout> {
+    pub(super) fn layouts(&self) -> impl Iterator<Item = &SharedLayout> {
         self.jobs
             .values()
             .filter_map(|job| Some(&job.launched()?.layout))
@@ -166,13 +170,17 @@ impl Head {
                 })
         });
         Answer::Census {
-            jobs: self.layouts().cloned().collect(),
+            jobs: (self
+                .layouts()
+                .filter(|layout| !self.guests.is_tool(layout.job)))
+            .cloned()
+            .collect(),
             procs: procs.collect(),
         }
     }
 
     /// The targets by job, with `None` for a whole job. A rank may act on its own client's jobs and
-    /// on those connected to it.
+    /// on those connected to it, and a tool on any.
     fn targets(
         &self,
         from: ProcId,
@@ -184,6 +192,7 @@ impl Head {
         for member in if members.is_empty() { &own } else { members } {
             let job = self.jobs.get(&member.job).ok_or(Status::NotFound)?;
             if Some(job.client) != client
+                && !self.guests.is_tool(from.job)
                 && !self
                     .families
                     .connected_to(from.job)

@@ -32,7 +32,7 @@ pub struct Client {
 }
 
 impl Client {
-    fn new(root: JobId, time_limit: Option<Duration>) -> Self {
+    pub fn new(root: JobId, time_limit: Option<Duration>) -> Self {
         Self {
             jobs: BTreeSet::new(),
             root,
@@ -51,10 +51,13 @@ impl Head {
     pub fn request(&mut self, client: ClientId, request: Request) {
         let is_new = !self.clients.contains_key(&client);
         match request {
-            Request::Submit(spec) if is_new && spec.apps.is_empty() => {
+            Request::Submit(spec) | Request::Adopt(spec, _) if is_new && spec.apps.is_empty() => {
                 self.refuse(client, Cause::Refused("the job has no program".into()));
             }
-            Request::Submit(spec) if is_new => {
+            Request::Adopt(spec, who) if is_new => self.expect_singleton(client, *spec, who),
+            Request::CallTool(invitation) if is_new => self.call_tool(client, invitation),
+            Request::Submit(mut spec) if is_new => {
+                self.guests.direct(&mut spec.options);
                 let job = self.next_job_id();
                 self.open_with_job(client, job, *spec);
             }
@@ -117,7 +120,11 @@ impl Head {
                 );
             }
             // A connection has one opening request.
-            Request::Submit(_) | Request::StartDaemons { .. } | Request::Kill(_) => {}
+            Request::Submit(_)
+            | Request::Adopt(..)
+            | Request::CallTool(_)
+            | Request::StartDaemons { .. }
+            | Request::Kill(_) => {}
         }
     }
 
@@ -131,6 +138,7 @@ impl Head {
     fn remove_client(&mut self, client: ClientId) {
         self.clients.remove(&client);
         self.out.timers.cancel(Timer::TimeLimit(client));
+        self.out.timers.cancel(Timer::Orphans(client));
     }
 
     pub(super) fn next_job_id(&mut self) -> JobId {
@@ -204,7 +212,7 @@ impl Head {
         }
     }
 
-    fn close(&mut self, cause: Cause) {
+    pub(super) fn close(&mut self, cause: Cause) {
         let haste = if self.closing.is_some() {
             Haste::AtOnce
         } else {

@@ -200,6 +200,10 @@ impl Head {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
+        if failure.fault == Fault::NotFinalized && job.spec.options.allow_exit_without_finalize {
+            // Only of a singleton, whose node does not know its options.
+            return;
+        }
         let recovers = recovers(job);
         match (&mut job.stop, &failure.fault) {
             (
@@ -420,6 +424,9 @@ impl Head {
         self.awaiting_daemons.remove(&id);
         self.queue.remove(id);
         self.directory.job_ended(id);
+        if let Some(stop) = job.stop.as_ref().filter(|stop| stop.reported) {
+            self.explain_to_guest(job.client, id, &stop.cause);
+        }
         self.tell_of_end(&job);
         match (job.stop.take(), &job.origin) {
             (Some(stop), Some(origin)) if !origin.answered => {
@@ -443,6 +450,7 @@ impl Head {
         let followers = self.families.followers(id);
         self.families.remove(id);
         self.finish_clients(&job);
+        self.update_guests(&job);
         for follower in followers {
             self.stop(
                 follower,
@@ -491,6 +499,14 @@ impl Head {
                 },
                 vec![origin.parent.into()],
             );
+        }
+        if !job.is_unborn() && !self.guests.is_tool(job.id) {
+            let (job, status) = (job.id, status.into());
+            self.tell_tools(News::JobEnded { job, status });
+        }
+        if self.guests.is_adopted(job) {
+            // Its children may ask for its data until they are stopped, and the run ends with them.
+            return;
         }
         let nodes = launched.parts.keys().chain(&launched.acquainted).copied();
         let nodes: BTreeSet<_> = nodes.filter(|&node| self.is_alive(node)).collect();

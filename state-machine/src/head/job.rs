@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pmix_server::{Member, SharedLayout};
 
 use super::Outbox;
-use super::streams::Inflow;
+use super::streams::{Inflow, output_window};
 use crate::tree::{Asker, JobOrder};
 use crate::{
     Cause, ClientId, Entry, Hardware, JobId, JobSpec, JobState, JobStep, NodeId, Notice, ProcId,
@@ -99,6 +99,33 @@ pub struct Part {
     pub owed: usize,
     /// Something has happened since the head last wondered whether to give the node up.
     pub active: bool,
+}
+
+impl Launched {
+    /// Its ranks are yet to start, and take no input.
+    pub fn new(
+        at: Time,
+        layout: SharedLayout,
+        procs: Vec<Proc>,
+        parts: BTreeMap<NodeId, Part>,
+    ) -> Self {
+        Self {
+            at,
+            layout,
+            live: procs.len(),
+            procs,
+            acquainted: BTreeSet::new(),
+            starting_parts: parts.len(),
+            open_parts: parts.len(),
+            unregistered_parts: parts.len(),
+            window: output_window(parts.len()),
+            stdin: Inflow::to([]),
+            staging: Inflow::to([]),
+            parts,
+            survived: 0,
+            stuck_reported: false,
+        }
+    }
 }
 
 impl Job {

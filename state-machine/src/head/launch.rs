@@ -8,12 +8,12 @@ use placement::{Map, Request};
 use pmix_server::{AppLayout, Layout, NodeLayout};
 
 use super::job::{Job, Launched, Origin, Part, Proc, State};
-use super::streams::{Inflow, output_window};
+use super::streams::Inflow;
 use super::{Head, JobTimer, Timer};
 use crate::tree::{Launch, NodeOrder};
 use crate::{
     Cause, ClientId, DaemonStep, Feed, JobId, JobSpec, JobStep, NodeId, Notice, Rank, StartedRank,
-    Stdin, StopAt, Warning,
+    Stdin, Warning,
 };
 
 const FIRST_PROGRESS: Duration = Duration::from_secs(1);
@@ -25,13 +25,14 @@ pub fn requests(spec: &JobSpec) -> Vec<Request> {
 }
 
 impl Head {
-    pub(super) fn submit(
+    /// Makes the job, and tells its client of it.
+    pub(super) fn accept(
         &mut self,
         id: JobId,
         client: ClientId,
         spec: Arc<JobSpec>,
         origin: Option<Origin>,
-    ) {
+    ) -> Job {
         let parent = origin.as_ref().map(|origin| origin.parent);
         let namespace = self.config.run.namespace(id);
         self.out.notify(
@@ -45,9 +46,9 @@ impl Head {
         if let Some(client) = self.clients.get_mut(&client) {
             client.jobs.insert(id);
         }
-        let job = Job {
+        Job {
             id,
-            spec: spec.clone(),
+            spec,
             client,
             origin,
             hardware: parent.and_then(|parent| self.jobs.get(&parent.job)?.hardware),
@@ -56,7 +57,17 @@ impl Head {
             stop: None,
             killers: Vec::new(),
             shown: BTreeSet::new(),
-        };
+        }
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        id: JobId,
+        client: ClientId,
+        spec: Arc<JobSpec>,
+        origin: Option<Origin>,
+    ) {
+        let job = self.accept(id, client, spec.clone(), origin);
         self.begin_trace(&job);
         job.log(JobStep::Submitted, &mut self.out);
         self.jobs.insert(id, job);
@@ -255,27 +266,12 @@ impl Head {
             Stdin::All => parts.keys().copied().collect(),
         };
         let staged = parts.keys().copied().filter(|_| job.spec.options.staging);
+        let namespace = self.config.run.namespace(id);
+        let layout = Arc::new(layout(job, namespace, &map.sizes, map.universe, nodes));
         job.state = State::Launched(Box::new(Launched {
-            at: self.out.now,
-            layout: Arc::new(layout(
-                job,
-                self.config.run.namespace(id),
-                &map.sizes,
-                map.universe,
-                nodes,
-            )),
-            live: procs.len(),
-            procs,
-            acquainted: BTreeSet::new(),
-            starting_parts: parts.len(),
-            open_parts: parts.len(),
-            unregistered_parts: parts.len(),
-            window: output_window(parts.len()),
             stdin: Inflow::to(readers),
             staging: Inflow::to(staged),
-            parts,
-            survived: 0,
-            stuck_reported: false,
+            ..Launched::new(self.out.now, layout, procs, parts)
         }));
         job.log(JobStep::Mapping, &mut self.out);
         let described = |&host: &usize| {
@@ -305,6 +301,7 @@ impl Head {
 
     pub(super) fn send_launch(&mut self, id: JobId) {
         self.introduce_nodes(id);
+        self.introduce_parent(id);
         let muted = self.mute_if_backlogged(id);
         let hardware = self.hardware_of_family(id);
         let Some((job, launched)) = self
@@ -370,11 +367,12 @@ impl Head {
             self.ask_the_time(id);
             self.open_feed(id, Feed::Stdin);
             self.answer_spawn(id);
+            self.announce_launch(id);
         }
     }
 }
 
-fn layout(
+pub fn layout(
     job: &Job,
     namespace: String,
     sizes: &[u32],
@@ -413,6 +411,6 @@ fn layout(
             .as_ref()
             .map(|origin| origin.preput.clone())
             .unwrap_or_default(),
-        stop_in_init: job.spec.options.stop_at == Some(StopAt::Init),
+        stop_at: job.spec.options.stop_at,
     }
 }

@@ -7,6 +7,7 @@ mod daemons;
 mod directory;
 mod ending;
 mod family;
+mod guests;
 mod job;
 mod launch;
 mod pool;
@@ -26,6 +27,7 @@ use self::collectives::Gathering;
 use self::daemons::Daemon;
 use self::directory::Directory;
 use self::family::Families;
+use self::guests::Guests;
 use self::job::Job;
 use self::pool::Pool;
 use self::queue::Queue;
@@ -52,6 +54,8 @@ enum Timer {
     Daemon(NodeId),
     Survey(Errand),
     TimeLimit(ClientId),
+    /// The client's singleton has ended before its children.
+    Orphans(ClientId),
     Job(JobId, JobTimer),
 }
 
@@ -115,6 +119,7 @@ pub struct Head {
     awaiting_daemons: BTreeSet<JobId>,
     queue: Queue,
     families: Families,
+    guests: Guests,
     gatherings: BTreeMap<Collective, Gathering>,
     /// The last context id given to a group.
     last_context: u64,
@@ -144,6 +149,7 @@ impl Head {
             awaiting_daemons: BTreeSet::new(),
             queue: Queue::default(),
             families: Families::default(),
+            guests: Guests::default(),
             gatherings: BTreeMap::new(),
             last_context: 0,
             fetches: BTreeMap::new(),
@@ -178,6 +184,7 @@ impl Head {
                 Timer::Job(job, JobTimer::NameSlowDaemons) => self.name_slow_daemons(job),
                 Timer::Job(job, JobTimer::SpawnPatience) => self.stop_waiting_for_slots(job),
                 Timer::Job(job, JobTimer::SendLaunch) => self.send_launch(job),
+                Timer::Orphans(client) => self.end_orphans(client),
                 Timer::TimeLimit(client) => self.time_is_up(client),
                 Timer::Job(job, JobTimer::GiveUp) => self.give_up_on_silent_nodes(job),
             }
@@ -207,6 +214,7 @@ impl Head {
             Report::Enter(collective, data) => self.enter(node, collective, data),
             Report::Withdraw(collective) => self.withdraw(node, collective),
             Report::Exported(asker, data) => self.exported(asker, data),
+            Report::Guest(report) => self.guest_report(*report),
             Report::Survey(errand, ranks) => self.surveyed(node, errand, ranks),
         }
     }
@@ -243,6 +251,7 @@ impl Head {
                     job.log(JobStep::Registered, &mut self.out);
                 }
             }
+            JobReport::Held(rank) => self.rank_held(id, rank),
             JobReport::Stuck => {
                 if job.take_stuck_report() {
                     let waited = job.spec.options.stuck_after;

@@ -144,7 +144,8 @@ impl Head {
             .flat_map(|job| self.families.ancestors(job.id))
             .collect();
         let mut prospect = Prospect::None;
-        for other in self.jobs.values().filter(|job| job.launched().is_some()) {
+        let holds_slots = |job: &&Job| job.launched().is_some() && !self.guests.contains(job.id);
+        for other in self.jobs.values().filter(holds_slots) {
             if other.client != spawn.client && !blocked_clients.contains(&other.client) {
                 return Prospect::Stranger;
             } else if other.stop.is_some() || !blocked_jobs.contains(&other.id) {

@@ -11,7 +11,7 @@ use super::Head;
 use super::ending::{Haste, Weight};
 use super::family::Bond;
 use super::job::{Job, Origin, Stop};
-use crate::tree::{Asker, EndedRank};
+use crate::tree::{Asker, EndedRank, NodeOrder};
 use crate::variables::is_runtime_own;
 use crate::{
     AppSpec, Cause, ClientId, Fault, JobId, JobOptions, JobSpec, ProcId, Stdin, Warning,
@@ -44,18 +44,18 @@ impl Head {
         let spec = match spec {
             Ok(spec) => spec,
             Err(why) => {
-                self.out.warn(
-                    client,
-                    Warning::SpawnFailed {
-                        parent,
-                        cause: Cause::Refused(why),
-                    },
-                );
+                let cause = Cause::Refused(why);
+                self.explain_to_guest(client, parent.job, &cause);
+                self.out
+                    .warn(client, Warning::SpawnFailed { parent, cause });
                 return self.answer(asker, Answer::Failed(Status::BadParameter));
             }
         };
         let id = self.next_job_id();
+        // A tool watches its jobs fail, and is told of every job's end unasked.
+        let for_tool = self.guests.is_tool(parent.job);
         let bond = match spawn.separate {
+            _ if for_tool => Bond::Separate,
             None => Bond::Usual,
             Some(true) => Bond::Separate,
             Some(false) => Bond::EndsWithParent,
@@ -66,10 +66,24 @@ impl Head {
             asker,
             answered: false,
             is_mpi: spawn.is_mpi,
-            notify_end: spawn.notify_end,
+            notify_end: spawn.notify_end && !for_tool,
             preput: spawn.preput.clone(),
         };
         self.submit(id, client, Arc::new(spec), Some(origin));
+    }
+
+    /// A guest's namespace does not follow from its job's id, as the others' do.
+    pub(super) fn introduce_parent(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let parent = job.origin.as_ref().map(|origin| origin.parent.job);
+        if let Some(parent) = parent.filter(|&parent| self.guests.contains(parent)) {
+            let nodes: Vec<_> = job.open_nodes().collect();
+            if let Some(layout) = self.acquaint(parent, &nodes) {
+                self.out.order(nodes, NodeOrder::Introduce(layout));
+            }
+        }
     }
 
     /// Once every rank of the job has started.
@@ -192,7 +206,8 @@ impl Heir<'_> {
             stdin: Stdin::None,
             // The parent's limit is for the whole family.
             timeout: None,
-            stop_at: None,
+            stop_at: spawn.stop_at,
+            withheld: [&parent.options.withheld[..], &spawn.withheld].concat(),
             torch: false,
             staging: false,
             ..parent.options.clone()

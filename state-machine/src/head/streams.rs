@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::Head;
 use super::job::{Job, Launched};
-use crate::tree::JobOrder;
+use crate::tree::{GuestOrder, JobOrder};
 use crate::{Channel, ClientId, Feed, JobId, NodeId, Notice, ProcId};
 
 /// The output that one job may have under way, shared among its nodes.
@@ -85,6 +85,7 @@ impl Launched {
 
 impl Head {
     pub(super) fn output(&mut self, node: NodeId, proc: ProcId, channel: Channel, bytes: Bytes) {
+        self.copy_to_tools(proc, channel, &bytes);
         let Some(job) = self.jobs.get_mut(&proc.job) else {
             return;
         };
@@ -95,6 +96,9 @@ impl Head {
         if let Some(client) = self.clients.get_mut(&id).filter(|client| !client.given_up) {
             client.unconsumed.push_back((proc.job, node, length));
             client.backlog += length;
+            if let Some(guest) = self.pass_to_guest(id, (proc, channel, bytes.clone())) {
+                return self.order_about_guest(GuestOrder::Flush(guest));
+            }
             self.out.notify(
                 id,
                 Notice::Output {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use placement::{CpuSet, Host};
-use pmix_server::{Channel, JobId, ProcId, Rank};
+use pmix_server::{Channel, CleanupPath, Invitation, JobId, ProcId, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Entry, JobSpec, NodeId, RankFailure, Signal, Status};
@@ -16,6 +16,10 @@ use crate::{Cause, Entry, JobSpec, NodeId, RankFailure, Signal, Status};
 pub enum Request {
     /// Opens: run a job, and the jobs that it spawns.
     Submit(Box<JobSpec>),
+    /// Opens: run the jobs that this process spawns, as if it were the job's only rank.
+    Adopt(Box<JobSpec>, Singleton),
+    /// Opens: call the tool that started the run. Finishes when that lets the next job start.
+    CallTool(Invitation),
     /// Opens: start a daemon on every host. Finishes when all have reported.
     StartDaemons { trace: bool },
     /// Opens: one `Notice::Status`. After a `Submit`, it covers that client's jobs and finishes
@@ -33,6 +37,18 @@ pub enum Request {
     Signal(Signal),
     /// End the client's jobs with a grace period. A second one kills them at once.
     Stop(Cause),
+}
+
+/// An MPI program that was started by itself, and has started this run as its child.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Singleton {
+    pub pid: u32,
+    /// Open MPI's calls the server under this name.
+    pub namespace: Option<String>,
+    /// MPICH's waits to be called here.
+    pub port: Option<u16>,
+    /// What it made before it had a server to clean up after it.
+    pub files: Vec<CleanupPath>,
 }
 
 /// A byte stream from the client to its job.
@@ -82,6 +98,8 @@ pub enum Notice {
         host: String,
         ranks: Vec<StartedRank>,
     },
+    /// All ranks of a job wait for a debugger.
+    Held,
     /// The client may send this many more bytes of the feed.
     Credit(Feed, usize),
     /// Bytes as the rank wrote them, cut anywhere. Empty bytes end a stream that had some.

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
-use pmix_server::{Channel, CleanupPath, ConnectionId, Endpoints, JobId, ProcId, Protocol, Rank};
+use pmix_server::{
+    Channel, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId, Protocol, Rank,
+    StopAt,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -62,6 +65,8 @@ pub enum LocalEvent {
     Accepted(ConnectionId, Protocol),
     Received(ConnectionId, Bytes),
     Closed(ConnectionId),
+    /// The kernel has taken all that was sent before a `Flush`.
+    Flushed(ConnectionId),
     /// One for each pid, in order; `None` if it has gone.
     Inspected(Errand, Vec<Option<Inspection>>),
     FileRead(Errand, Result<String, String>),
@@ -86,6 +91,11 @@ pub enum LocalEffect {
     Release(JobId),
     Send(ConnectionId, Bytes),
     Close(ConnectionId),
+    Flush(ConnectionId),
+    /// Call and greet. `Accepted` follows, or `Broken`.
+    Dial(Invitation),
+    /// When the run is over, end this process if it is still the launcher's parent.
+    EndParent(u32),
     Inspect {
         errand: Errand,
         pids: Vec<u32>,
@@ -166,8 +176,8 @@ pub struct SpawnBatch {
     pub merge_stderr: bool,
     /// Give each rank a socket pair, on `PMI_FD`.
     pub pmi1: bool,
-    /// Leave each rank stopped at its first instruction, ready for a debugger.
-    pub stop_on_exec: bool,
+    /// Let debuggers attach. For `Exec`, leave each rank stopped at its first instruction.
+    pub stop_at: Option<StopAt>,
     /// A `NAME=value` in the ranks' environment that tells their strays from other jobs'.
     pub mark: OsString,
 }

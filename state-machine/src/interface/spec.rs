@@ -4,8 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use placement::{Host, LocalNames, Request};
-use pmix_server::{JobId, Rank, VariableEdit};
+use pmix_server::{Channel, JobId, Rank, StopAt, VariableEdit};
 use serde::{Deserialize, Serialize};
+
+use crate::Cause;
 
 pub type Environment = Vec<(OsString, OsString)>;
 
@@ -42,6 +44,8 @@ pub struct HeadConfig {
     pub relay_daemon_logs: bool,
     /// A DVM: jobs wait for free slots, where otherwise they would be refused.
     pub persistent: bool,
+    /// Puts a failure into words, for a tool, which has no launcher to do so.
+    pub explain: fn(&Cause) -> String,
 }
 
 /// Who starts the daemons.
@@ -125,13 +129,16 @@ pub struct JobOptions {
     pub grace: Duration,
     /// From TERM to KILL, after a failure.
     pub failure_grace: Duration,
-    /// How long the ranks' background children may hold their streams.
+    /// How long the ranks' background children may hold their streams, and how long the jobs of a
+    /// singleton may outlive it.
     pub linger: Duration,
     /// Stands in for the slot total.
     pub universe: Option<u32>,
     /// Words that precede every program.
     pub exec_agent: Vec<OsString>,
     pub stop_at: Option<StopAt>,
+    /// The output that a tool gets only if it asks for it.
+    pub withheld: Vec<Channel>,
     /// Set the variables of `torch.distributed`.
     pub torch: bool,
     /// Let the MPI library skip probing for hardware that no node has.
@@ -167,6 +174,7 @@ impl Default for JobOptions {
             universe: None,
             exec_agent: Vec::new(),
             stop_at: None,
+            withheld: Vec::new(),
             torch: false,
             skip_probes: true,
             staging: false,
@@ -206,10 +214,4 @@ pub enum OnFailure {
     IgnoreExitStatus,
     /// The other ranks are told and run on. Only an abort ends the job.
     Recover,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StopAt {
-    Exec,
-    Init,
 }

@@ -66,8 +66,7 @@ impl Node {
                 message,
                 targets,
             } if targets.is_empty() => {
-                let fault = Fault::Aborted { code, message };
-                self.with_job(from.job, |job, out| job.blame(from.rank, fault, out));
+                self.blame(from, Fault::Aborted { code, message });
                 self.server.answer(id, Answer::Done);
             }
             Call::Cleanup(paths) => {
@@ -83,7 +82,9 @@ impl Node {
                 wait(self, On::Collective(collective.clone()));
                 self.enter(id, from, collective, collect);
             }
-            Call::Fetch(fetch) if self.proc(fetch.target).is_some() => {
+            Call::Fetch(fetch)
+                if self.proc(fetch.target).is_some() || self.is_live(fetch.target) =>
+            {
                 wait(self, On::LocalData(fetch.target));
                 self.export(
                     Asker {
@@ -126,7 +127,7 @@ impl Node {
     }
 
     pub(super) fn is_live(&self, proc: ProcId) -> bool {
-        self.proc(proc).is_some_and(|proc| !proc.has_ended())
+        self.proc(proc).is_some_and(|proc| !proc.has_ended()) || self.guests.contains_key(&proc.job)
     }
 
     pub(super) fn answer(&mut self, id: RequestId, answer: Answer) {
@@ -205,7 +206,10 @@ impl Node {
         if let Some(file) = unread.last() {
             let layout = self.jobs.get(&from.job).map(|job| &job.launch.layout);
             let app = layout.and_then(|layout| layout.apps.get(layout.app_of(from.rank)));
-            let path = Path::new(app.map_or("", |app| &app.directory)).join(file);
+            // A guest's directory is known only from what it asks for its children.
+            let of_guest = spawn.apps.first().and_then(|app| app.directory.as_deref());
+            let directory = app.map(|app| app.directory.as_ref()).or(of_guest);
+            let path = Path::new(directory.unwrap_or_default()).join(file);
             self.out
                 .effects
                 .push(LocalEffect::ReadFile(Errand(id.0), path.into()));

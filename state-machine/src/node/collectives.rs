@@ -108,6 +108,7 @@ impl Node {
                 job: member.job,
                 rank,
             })),
+            None if self.guests.contains_key(&member.job) => 1,
             None => self.jobs.get(&member.job).map_or(0, |job| job.live),
         };
         collective.members.iter().map(live).sum()

@@ -11,11 +11,11 @@ use placement::{Placed, Share};
 
 use crate::tree::Launch;
 use crate::variables::{
-    is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, steers_loading,
+    is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, steers_loading,
 };
 use crate::{
     AppSpec, Environment, Forward, JobSpec, NodeId, PMI_FD, Prepared, Program, Rank, RankStart,
-    Run, SpawnBatch, Stdin, StopAt, Surroundings,
+    Run, SpawnBatch, Stdin, Surroundings,
 };
 
 type Variables = BTreeMap<OsString, OsString>;
@@ -62,7 +62,8 @@ fn inherited<'a>(
             Forward::All => true,
             Forward::Exports => is_parameter(name) || is_slurm(name),
         });
-    let is_true_here = |name: &OsStr| !is_runtime_own(name) && !is_slurm_task_own(name);
+    let is_true_here =
+        |name: &OsStr| !is_runtime_own(name) && !is_slurm_task_own(name) && !is_tool_own(name);
     login
         .chain(launcher)
         .filter(move |(name, _)| is_true_here(name))
@@ -153,7 +154,7 @@ impl Setting<'_> {
             stdout: spec.options.stdout,
             merge_stderr: spec.options.merge_stderr,
             pmi1: spec.options.pmi1,
-            stop_on_exec: spec.options.stop_at == Some(StopAt::Exec),
+            stop_at: spec.options.stop_at,
             mark: format!("PMIX_NAMESPACE={}", layout.namespace).into(),
         }
     }
@@ -244,7 +245,6 @@ impl Setting<'_> {
                 variable("PMI_SIZE", size),
                 variable("MPI_LOCALNRANKS", local_size),
             ]);
-            variables.extend(layout.parent.map(|_| variable("PMI_SPAWNED", 1)));
         }
         if let Some((port, first)) = self.master_port.zip(layout.nodes.first()) {
             variables.extend([

@@ -3,6 +3,7 @@
 mod calls;
 mod collectives;
 mod environment;
+mod guests;
 mod job;
 mod probes;
 mod proc;
@@ -16,12 +17,13 @@ use pmix_server::{JobId, Output, RequestId, Server, Site};
 
 use self::calls::Calls;
 use self::collectives::Collectives;
+use self::guests::Visit;
 use self::job::Job;
 use crate::timers::Timers;
-use crate::tree::{JobReport, NodeOrder, Report};
+use crate::tree::{GuestReport, JobOrder, JobReport, NodeOrder, Report};
 use crate::{
-    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, ProcId, RankStatus, Run, Surroundings,
-    Time,
+    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, ProcId, RankStatus, Run, Signal,
+    Surroundings, Time,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +65,7 @@ pub struct Node {
     server: Server,
     assigned: BTreeMap<JobId, Arc<Share>>,
     jobs: BTreeMap<JobId, Job>,
+    guests: BTreeMap<JobId, Visit>,
     /// Ranks that have exited and whose sockets are still open.
     last_words: BTreeSet<ProcId>,
     calls: Calls,
@@ -79,6 +82,7 @@ impl Node {
             server: Server::new(Site::default()),
             assigned: BTreeMap::new(),
             jobs: BTreeMap::new(),
+            guests: BTreeMap::new(),
             last_words: BTreeSet::new(),
             calls: Calls::default(),
             collectives: Collectives::default(),
@@ -155,7 +159,9 @@ impl Node {
             LocalEvent::Closed(connection) => {
                 self.server.closed(connection);
                 self.judge_the_silent();
+                self.miss_guests();
             }
+            LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(errand, inspections) => self.inspected(errand, inspections),
             LocalEvent::FileRead(errand, text) => self.file_read(errand, text),
         }
@@ -173,7 +179,15 @@ impl Node {
                     self.jobs.insert(id, job);
                 }
             }
+            NodeOrder::Job(job, JobOrder::Stop { .. }) if self.guests.contains_key(&job) => {
+                self.expel(job);
+            }
             NodeOrder::Job(job, order) => {
+                if matches!(order, JobOrder::Signal(None, Signal::CONT))
+                    && (self.jobs.get(&job)).is_some_and(|job| job.options().stop_at.is_some())
+                {
+                    self.server.release(job);
+                }
                 self.with_job(job, |job, out| job.obey(order, out));
                 self.advance(job);
             }
@@ -184,6 +198,8 @@ impl Node {
             NodeOrder::Export(asker, fetch) => self.export(asker, fetch),
             NodeOrder::Deliver(event) => self.server.deliver(&event),
             NodeOrder::Announce(news, audience) => self.server.announce(news, &audience),
+            NodeOrder::Introduce(layout) => self.server.learn_job(layout),
+            NodeOrder::Guest(order) => self.obey_about_guest(order),
             NodeOrder::Survey {
                 errand,
                 jobs,
@@ -195,6 +211,14 @@ impl Node {
     fn with_job(&mut self, job: JobId, act: impl FnOnce(&mut Job, &mut Outbox)) {
         if let Some(job) = self.jobs.get_mut(&job) {
             act(job, &mut self.out);
+        }
+    }
+
+    #[track_caller]
+    fn blame(&mut self, proc: ProcId, fault: Fault) {
+        match self.jobs.get_mut(&proc.job) {
+            Some(job) => job.blame(proc.rank, fault, &mut self.out),
+            None => self.blame_guest(proc.job, fault),
         }
     }
 
@@ -236,16 +260,19 @@ impl Node {
                 }
                 Output::Finalized(proc) => {
                     self.with_job(proc.job, |job, out| job.finalized(proc.rank, out));
+                    self.see_off(proc.job);
+                }
+                Output::Held(proc) => self.out.report_job(proc.job, JobReport::Held(proc.rank)),
+                Output::Knocked(connection, guest) => self.knocked(connection, guest),
+                Output::Uninvited => {
+                    let report = Report::Guest(Box::new(GuestReport::Uninvited));
+                    self.out.reports.push_back(report);
                 }
                 Output::MayLeave(job, files) => {
                     (self.out.effects).push(LocalEffect::RegisterCleanup(job, files));
                 }
                 Output::Committed(proc) => self.retry_fetches(proc),
-                Output::Refused(proc, why) => {
-                    self.with_job(proc.job, |job, out| {
-                        job.blame(proc.rank, Fault::Refused(why), out)
-                    });
-                }
+                Output::Refused(proc, why) => self.blame(proc, Fault::Refused(why)),
                 Output::Call {
                     id,
                     from,

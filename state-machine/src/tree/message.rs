@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use placement::{Host, Share, Topology};
 use pmix_server::{
-    Answer, Call, Channel, Collective, Fetch, JobId, Member, News, ProcId, Rank, RequestId,
-    SharedLayout, Spawn,
+    Answer, Call, Channel, Collective, ConnectionId, Fetch, Guest, Invitation, JobId, Member, News,
+    ProcId, Rank, RequestId, SharedLayout, Spawn, Unclaimed,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Contact, Entry, Errand, Fault, Feed, Hardware, JobSpec, NodeId, RankStatus, Signal,
-    StartedRank, StarterNews, Time,
+    Contact, Entry, Environment, Errand, Fault, Feed, Hardware, JobSpec, NodeId, RankStatus,
+    Signal, Singleton, StartedRank, StarterNews, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,11 +47,38 @@ pub enum NodeOrder {
     Export(Asker, Fetch),
     Deliver(pmix_server::Event),
     Announce(News, Vec<Member>),
+    /// The node will have to name a job that it has no part in.
+    Introduce(SharedLayout),
+    Guest(GuestOrder),
     Survey {
         errand: Errand,
         jobs: Option<Vec<JobId>>,
         stacks: bool,
     },
+}
+
+/// For the head's own node. A guest is known by its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GuestOrder {
+    Accept(Invitation),
+    Welcome {
+        connection: ConnectionId,
+        layout: SharedLayout,
+        /// If it is the one that started the run.
+        singleton: Option<Singleton>,
+    },
+    TurnAway(ConnectionId),
+    Forward(JobId, (ProcId, Channel, Bytes), Unclaimed),
+    /// Report when the guest has taken what was forwarded.
+    Flush(JobId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GuestReport {
+    /// With the daemon's environment.
+    Knocked(ConnectionId, Guest, Environment),
+    Flushed(JobId),
+    Uninvited,
 }
 
 impl From<NodeOrder> for Order {
@@ -134,6 +161,7 @@ pub enum Report {
     Withdraw(Collective),
     Exported(Asker, Option<Bytes>),
     Survey(Errand, Vec<(JobId, RankStatus)>),
+    Guest(Box<GuestReport>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -156,6 +184,8 @@ pub enum JobReport {
     Registered,
     /// The start-up fence has waited too long.
     Stuck,
+    /// The rank waits for a debugger.
+    Held(Rank),
     Output(Rank, Channel, Bytes),
     Fed(Feed, usize),
     Failed {

@@ -17,6 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn config(workers: u32, width: u32) -> HeadConfig {
     HeadConfig {
+        explain: |cause| format!("{cause:?}"),
         run: Run {
             name: "simulation".into(),
             nonce: 1,

@@ -191,7 +191,12 @@ impl World {
                     LocalEvent::Inspected(errand, vec![None; pids.len()]),
                 );
             }
-            LocalEffect::RegisterCleanup(..) | LocalEffect::ReadFile(..) => {
+            // The simulated nodes have no files.
+            LocalEffect::RegisterCleanup(..) => {}
+            LocalEffect::ReadFile(..)
+            | LocalEffect::Flush(_)
+            | LocalEffect::Dial(_)
+            | LocalEffect::EndParent(_) => {
                 unreachable!("no rank asks for this")
             }
         }

@@ -11,13 +11,13 @@ mod streams;
 use crate::harness::Need;
 
 /// Runs a command as a user without privileges, whom limits and permissions bind.
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 /// Lets that user reach the script's directory and a copy of the binary, `./rankrun`.
 const OPEN_TO_NOBODY: &str = r#"chmod a+rx .. .; cp "$(command -v rankrun)" ."#;
 
 /// The right to become other users.
-struct Root;
+pub struct Root;
 
 impl Need for Root {
     fn lack(&self) -> Option<String> {

@@ -32,6 +32,12 @@ pub struct Prte {
     /// Stop when this inherited pipe is closed
     #[arg(long, value_name = "FD", value_parser = values::count::<RawFd>)]
     pub keepalive: Option<RawFd>,
+    /// Be this host's PMIx system server, for this user's tools and singletons
+    #[arg(long)]
+    pub system_server: bool,
+    /// Serve the MPI program that runs this command; Open MPI passes it
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["daemonize", "system_server"])]
+    pub singleton: Option<String>,
     /// As --launch-timeout
     #[arg(long, value_name = "TIME", value_parser = values::positive_duration)]
     pub timeout: Option<Duration>,
@@ -72,7 +78,7 @@ pub struct ChoiceArguments {
     /// The DVM of this name
     #[arg(long, value_name = "NAME", conflicts_with = "dvm")]
     pub namespace: Option<String>,
-    /// The same as one word: search, file:FILE, uri:URI, pid:PID or ns:NAME
+    /// The same as one word: search, system, file:FILE, uri:URI, pid:PID or ns:NAME
     #[arg(long, value_name = "WHICH")]
     pub dvm: Option<String>,
     /// Look here, for a DVM that was started with --tmpdir
@@ -84,7 +90,10 @@ pub struct ChoiceArguments {
     /// Wait that long, or a second, this many times
     #[arg(long, value_name = "N", value_parser = values::count::<u16>)]
     pub num_connect_retries: Option<u16>,
-    /// Accepted, and not needed: there is no system server
+    /// The DVM that was started with --system-server, if there is one
     #[arg(long)]
     pub system_server_first: bool,
+    /// That DVM, and no other
+    #[arg(long, conflicts_with_all = ["dvm_uri", "pid", "namespace", "dvm"])]
+    pub system_server_only: bool,
 }

@@ -71,6 +71,7 @@ pub fn plan_run(
                 || !subsystems.is_empty()
                 || parameters.is_on(Parameter::DebugDaemons)?,
             persistent,
+            explain: |cause| crate::report::cause::report(cause, None, None).render(false),
         },
         settings: Settings {
             node: NodeSettings {
@@ -80,6 +81,7 @@ pub fn plan_run(
             start: start(launcher, given, parameters, context)?,
             links,
             subsystems,
+            system_server: false,
         },
     })
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use daemon::HeadInfo;
+use daemon::{HeadInfo, SERVER_VERSION};
 
 use super::{CommandError, Error};
 use crate::cli::arguments::ChoiceArguments;
@@ -11,8 +11,6 @@ use crate::cli::{Context, Parameters};
 
 /// Nothing announces a DVM that is yet to be started.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
-/// libpmix takes the second line of a URI file for the server's version.
-const VERSION_LINE: &str = "v5.0.8";
 const ROOT_LINE: &str = "tmpdir=";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,14 +21,10 @@ enum Wanted {
     Named(String, Option<PathBuf>),
 }
 
-pub fn uri(name: &str, port: u16) -> String {
-    format!("{name}@0.0;tcp4://127.0.0.1:{port}")
-}
-
-/// It also leads clients to a DVM that has a scratch root of its own.
+/// libpmix reads the first two lines. The third leads clients to a DVM that has a scratch root of its own.
 pub fn uri_file(uri: &str, socket: &Path) -> String {
     let root = socket.ancestors().nth(2).unwrap_or(socket).display();
-    format!("{uri}\n{VERSION_LINE}\n{ROOT_LINE}{root}\n")
+    format!("{uri}\n{SERVER_VERSION}\n{ROOT_LINE}{root}\n")
 }
 
 pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, CommandError> {
@@ -98,30 +92,42 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Comm
         arguments.pid.as_deref(),
         arguments.namespace.as_deref(),
     );
+    let (mut system_only, mut system_first) =
+        (arguments.system_server_only, arguments.system_server_first);
     if let Some(word) = arguments.dvm.as_deref() {
         match word.split_once(':') {
             Some(("file", _)) => uri = Some(word),
             Some(("uri", value)) => uri = Some(value),
             Some(("pid", value)) => pid = Some(value),
             Some(("ns", value)) => name = Some(value),
-            _ if ["search", "system-first"].contains(&word) => {}
+            _ if word == "system" => system_only = true,
+            _ if word == "system-first" => system_first = true,
+            _ if word == "search" => {}
             _ => {
-                let expected = "search, file:FILE, uri:URI, pid:PID or ns:NAME";
+                let expected = "search, system, file:FILE, uri:URI, pid:PID or ns:NAME";
                 return Err(unrecognized("--dvm", expected, word).into());
             }
         }
     }
-    Ok(if let Some(uri) = uri {
-        parse_uri(&text("URI file", uri)?)?
-    } else if let Some(pid) = pid {
-        let pid = text("pid file", pid)?;
-        let number = pid.trim().parse();
-        Wanted::Pid(number.map_err(|_| unrecognized("--pid", "a process id", pid.trim()))?)
-    } else if let Some(name) = name {
-        Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
-    } else {
-        Wanted::TheOnly
-    })
+    let system = (system_only || system_first).then(daemon::system_server);
+    Ok(
+        if let Some(HeadInfo { name, socket, .. }) = system.flatten() {
+            Wanted::Named(name, socket.ancestors().nth(2).map(PathBuf::from))
+        } else if system_only {
+            let why = "no system server is running\n  try: prte --system-server --daemonize";
+            return Err(Error::Refused(why.into()).into());
+        } else if let Some(uri) = uri {
+            parse_uri(&text("URI file", uri)?)?
+        } else if let Some(pid) = pid {
+            let pid = text("pid file", pid)?;
+            let number = pid.trim().parse();
+            Wanted::Pid(number.map_err(|_| unrecognized("--pid", "a process id", pid.trim()))?)
+        } else if let Some(name) = name {
+            Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
+        } else {
+            Wanted::TheOnly
+        },
+    )
 }
 
 fn parse_uri(text: &str) -> Result<Wanted, Error> {
@@ -135,7 +141,7 @@ fn parse_uri(text: &str) -> Result<Wanted, Error> {
     Ok(Wanted::Named(name.to_owned(), root.map(PathBuf::from)))
 }
 
-fn unrecognized(origin: &str, expected: &'static str, found: &str) -> Error {
+pub fn unrecognized(origin: &str, expected: &'static str, found: &str) -> Error {
     Error::Unrecognized {
         origin: origin.to_owned(),
         expected,
@@ -149,11 +155,11 @@ mod tests {
 
     #[test]
     fn a_uri_file_names_the_dvm_and_its_scratch_root() {
-        let uri = uri("prte-a.b-7", 4000);
-        let file = uri_file(&uri, Path::new("/my tmp/rankrun-x/head.socket"));
+        let uri = "prte-a.b-7@0.0;tcp4://127.0.0.1:4000";
+        let file = uri_file(uri, Path::new("/my tmp/rankrun-x/head.socket"));
         let named = |root: Option<&str>| Wanted::Named("prte-a.b-7".into(), root.map(Into::into));
         assert_eq!(parse_uri(&file).unwrap(), named(Some("/my tmp")));
-        assert_eq!(parse_uri(&uri).unwrap(), named(None));
+        assert_eq!(parse_uri(uri).unwrap(), named(None));
         assert!(parse_uri("dvm.uri").is_err());
     }
 }

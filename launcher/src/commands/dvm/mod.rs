@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
 
+pub(super) use choice::unrecognized;
 pub use control::{pterm, stop_grammar};
 pub use start::grammar as start_grammar;
 pub use submit::{grammar as run_grammar, prun};

@@ -1,25 +1,22 @@
 //! `prte`: starts a head with a daemon on every host, and keeps it until it is told to stop.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Command;
 use daemon::{Head, Sender};
-use state_machine::Request;
+use state_machine::{JobId, Request};
 
 use super::detach::{self, Parent, Role};
 use super::{CommandError, Error, Invocation, cannot, choice};
 use crate::cli::arguments::Prte;
 use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
+use crate::commands::singleton::{self, Pipes};
 use crate::commands::{mpirun, print, unless_answered};
 use crate::report::Report;
 use crate::session::signals::{self, Caught};
 use crate::session::{self, Destination, SessionOptions, Verbosity};
-
-/// The variables that a singleton sets from what it reads on `--report-uri FD`.
-const URI_VARIABLES: &str =
-    "PMIX_SERVER_URI41:PMIX_SERVER_URI4:PMIX_SERVER_URI3:PMIX_SERVER_URI2:PMIX_SERVER_URI21";
 
 /// What the command does without `--daemonize` and `--foreground`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +39,10 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
     let Some(arguments) = unless_answered(grammar(name).parse_options(words)?, name)? else {
         return Ok(0);
     };
-    let inherited = Inherited::adopt(&arguments)?;
+    let pipes = adopt_pipes(&arguments)?;
+    if let Some(name) = &arguments.singleton {
+        return singleton::of_open_mpi(name, &arguments, pipes, &context);
+    }
     let mut parent = None;
     if arguments.daemonize || (usually == Usually::Detaches && !arguments.foreground) {
         match detach::fork().map_err(cannot("detach"))? {
@@ -55,19 +55,22 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
             .advice("--daemonize")
             .print();
     }
-    let (run, options) = plan(&arguments, &context)?;
+    let (mut run, options) = plan(&arguments, &context)?;
+    run.settings.system_server = arguments.system_server;
+    let namespace = run.head.run.namespace(JobId::DAEMONS);
     let head = Head::start(run.head, run.settings)?;
     // A request counts only while its connection is open.
     let control = head.connect();
     let mut written = Vec::new();
     let started = start_daemons(&head, control.sender(), &options);
     let announced = (started == 0).then(|| {
-        stop_when_closed(inherited.keepalive, control.sender())?;
+        let uri = head.pmix_uri(&namespace);
         announce(
             &arguments,
             &head,
-            &options.run_name,
-            inherited.uri,
+            &uri,
+            pipes,
+            control.sender(),
             &mut written,
         )?;
         let dismissed = parent.map_or(Ok(()), Parent::dismiss);
@@ -86,26 +89,19 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
 }
 
 /// The descriptors that options name.
-struct Inherited {
-    keepalive: Option<File>,
-    uri: Option<File>,
-}
-
-impl Inherited {
-    fn adopt(arguments: &Prte) -> Result<Self, Error> {
-        let adopt = |number: Option<i32>, action| {
-            let adopted = number.map(daemon::adopt_descriptor).transpose();
-            adopted.map(|it| it.map(File::from)).map_err(cannot(action))
-        };
-        let uri = match &arguments.report_uri {
-            Some(Destination::File(path)) => path.to_str().and_then(|text| text.parse().ok()),
-            _ => None,
-        };
-        Ok(Self {
-            keepalive: adopt(arguments.keepalive, "use the descriptor of --keepalive")?,
-            uri: adopt(uri, "use the descriptor of --report-uri")?,
-        })
-    }
+fn adopt_pipes(arguments: &Prte) -> Result<Pipes, Error> {
+    let adopt = |number: Option<i32>, action| {
+        let adopted = number.map(daemon::adopt_descriptor).transpose();
+        adopted.map(|it| it.map(File::from)).map_err(cannot(action))
+    };
+    let uri = match &arguments.report_uri {
+        Some(Destination::File(path)) => path.to_str().and_then(|text| text.parse().ok()),
+        _ => None,
+    };
+    Ok(Pipes {
+        keepalive: adopt(arguments.keepalive, "use the descriptor of --keepalive")?,
+        uri: adopt(uri, "use the descriptor of --report-uri")?,
+    })
 }
 
 fn plan(arguments: &Prte, context: &Context) -> Result<(RunPlan, SessionOptions), cli::Error> {
@@ -159,25 +155,13 @@ fn start_daemons(head: &Head, control: Sender, options: &SessionOptions) -> u8 {
     )
 }
 
-fn stop_when_closed(pipe: Option<File>, control: Sender) -> Result<(), Error> {
-    let Some(mut pipe) = pipe else {
-        return Ok(());
-    };
-    let watch = move || {
-        // An error is as good as the end.
-        let _ = io::copy(&mut pipe, &mut io::sink());
-        control.send(Request::Shutdown);
-    };
-    let started = std::thread::Builder::new().spawn(watch);
-    started.map(drop).map_err(cannot("start a thread"))
-}
-
 /// Tells the user that the DVM is ready, and notes each file that it writes for that.
 fn announce(
     arguments: &Prte,
     head: &Head,
-    name: &str,
-    uri_pipe: Option<File>,
+    uri: &str,
+    pipes: Pipes,
+    control: Sender,
     written: &mut Vec<(PathBuf, String)>,
 ) -> Result<(), CommandError> {
     let mut report = |destination: &Destination, text: String| {
@@ -187,18 +171,21 @@ fn announce(
         }
         Ok::<_, CommandError>(())
     };
-    let (socket, uri) = (head.socket()?, choice::uri(name, head.pmix_port()));
+    let socket = head.socket()?;
     if let Some(destination) = &arguments.run.report_pid {
         report(destination, format!("{}\n", std::process::id()))?;
     }
-    match (uri_pipe, &arguments.report_uri) {
-        (Some(mut pipe), _) => pipe
-            .write_all(format!("{URI_VARIABLES};{uri}\0").as_bytes())
-            .map_err(cannot("report the URI"))?,
-        (_, Some(file @ Destination::File(_))) => report(file, choice::uri_file(&uri, &socket))?,
-        (_, Some(stream)) => report(stream, format!("{uri}\n"))?,
-        (None, None) => {}
+    match arguments
+        .report_uri
+        .as_ref()
+        .filter(|_| pipes.uri.is_none())
+    {
+        Some(file @ Destination::File(_)) => report(file, choice::uri_file(uri, &socket))?,
+        Some(stream) => report(stream, format!("{uri}\n"))?,
+        None => {}
     }
+    let served = pipes.serve(uri, control, Duration::ZERO);
+    served.map_err(cannot("use the pipes of --keepalive and --report-uri"))?;
     if !arguments.no_ready_msg {
         print("DVM ready\n")?;
     }

@@ -7,7 +7,7 @@ use state_machine::Request;
 use super::{CommandError, Error, Invocation, choice};
 use crate::cli::arguments::Prun;
 use crate::cli::{self, Grammar, JobPlan, Parameters};
-use crate::commands::{mpirun, unless_answered};
+use crate::commands::{inviter, mpirun, unless_answered};
 use crate::session;
 
 pub fn grammar(name: &'static str) -> Grammar<Prun> {
@@ -28,6 +28,13 @@ pub fn prun(
     let parameters = Parameters::gather(&line.parameters(), &context)?;
     let mut job = cli::plan_job(&line, &line.options.job, &parameters, &context)?;
     check(&job)?;
+    if context.variable(inviter::RENDEZVOUS).is_some() {
+        let why = format!(
+            "a tool has set {}, which only mpirun answers\n  try: let the tool connect to the DVM and spawn the job there",
+            inviter::RENDEZVOUS
+        );
+        return Err(Error::Refused(why).into());
+    }
     mpirun::warn(&job);
     let head = choice::find_with(&line.options.choice, &parameters, &context)?;
     job.session.run_name = head.name;

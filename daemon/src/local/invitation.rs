@@ -1,0 +1,50 @@
+//! Calls the tool or the singleton that started this run, and that listens for it.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use nix::unistd::{getegid, geteuid};
+use rustix::net::getsockname;
+use state_machine::{Invitation, LocalEvent, Protocol};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use super::Parts;
+use super::connections::Transport;
+use super::peer::TcpOwners;
+
+impl Parts {
+    pub(super) async fn accept(self: Rc<Self>, invitation: Invitation) {
+        self.ready.cancelled().await;
+        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, invitation.port());
+        match call(address, &invitation).await {
+            Ok(socket) => {
+                let protocol = Protocol::Invited(invitation);
+                (self.connections).add_dialled(socket, Transport::Tcp, protocol);
+            }
+            Err(error) => self.news.send(LocalEvent::Broken(format!(
+                "cannot reach the process that started rankrun, at {address}: {error}"
+            ))),
+        }
+    }
+}
+
+async fn call(address: SocketAddrV4, invitation: &Invitation) -> io::Result<OwnedFd> {
+    let user = geteuid().as_raw();
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let greeting = invitation.greeting(user, getegid().as_raw());
+    stream.write_all(&greeting).await?;
+    // Its socket has an owner only once it has been accepted. There is no time limit, as the
+    // caller may itself be under a debugger.
+    if stream.peek(&mut [0]).await? == 0 {
+        return Err(io::Error::other("it hung up"));
+    }
+    let own = getsockname(&stream)?.try_into()?;
+    if TcpOwners::new(own).user_of(address) != Some(user) {
+        return Err(io::Error::other("the port is not this user's"));
+    }
+    Ok(stream.into_std()?.into())
+}

@@ -1,0 +1,71 @@
+//! What a PMIx tool, such as a debugger, asks of the `mpirun` that it starts. It asks in variables.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+
+use daemon::{Head, Sender};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use state_machine::{Invitation, Notice, Request};
+
+use super::{Error, dvm};
+use crate::cli::Context;
+
+pub const RENDEZVOUS: &str = "PMIX_LAUNCHER_RNDZ_URI";
+
+pub struct Inviter {
+    invitation: Option<Invitation>,
+    /// It breaks when the tool has gone.
+    keepalive: Option<File>,
+}
+
+impl Inviter {
+    /// `own_namespace` is the launcher's, unless the tool has given it another.
+    pub fn find(context: &Context, own_namespace: &str) -> Result<Self, Error> {
+        let invitation = |uri: &str| {
+            let port = uri.split_once(";tcp4://127.0.0.1:");
+            let port = port.and_then(|(_, port)| port.parse().ok());
+            let expected = "a URI such as NAME.0;tcp4://127.0.0.1:PORT";
+            let rank = context.variable("PMIX_RANK");
+            Ok::<_, Error>(Invitation::Tool {
+                port: port.ok_or_else(|| dvm::unrecognized(RENDEZVOUS, expected, uri))?,
+                namespace: (context.variable("PMIX_NAMESPACE").unwrap_or(own_namespace)).into(),
+                rank: rank.and_then(|rank| rank.parse().ok()).unwrap_or(0),
+            })
+        };
+        Ok(Self {
+            invitation: context.variable(RENDEZVOUS).map(invitation).transpose()?,
+            keepalive: context.variable("PMIX_KEEPALIVE_PIPE").and_then(pipe),
+        })
+    }
+
+    /// Waits until the tool lets the job start. False if it never will.
+    /// `control` stops the run when the tool has gone.
+    pub fn consents(self, head: &Head, control: Sender) -> Result<bool, Error> {
+        if let Some(pipe) = self.keepalive {
+            let watch = move || {
+                // libpmix passes the end that is written to, so it cannot be read.
+                let mut broken = [PollFd::new(pipe.as_fd(), PollFlags::empty())];
+                while poll(&mut broken, PollTimeout::NONE) == Err(Errno::EINTR) {}
+                control.send(Request::Shutdown);
+            };
+            let started = std::thread::Builder::new().spawn(watch);
+            started.map_err(|error| dvm::Error::System("start a thread", error))?;
+        }
+        let Some(invitation) = self.invitation else {
+            return Ok(true);
+        };
+        let mut connection = head.connect();
+        connection.sender().send(Request::CallTool(invitation));
+        Ok(connection.recv(None) == Ok(Some(Notice::Finished(0))))
+    }
+}
+
+/// The variable may have come through a script that has closed the descriptor.
+fn pipe(number: &str) -> Option<File> {
+    let number = number.parse().ok().filter(|&number| number > 2)?;
+    let found = fs::metadata(format!("/proc/self/fd/{number}")).ok()?;
+    let adopted = (found.file_type().is_fifo()).then(|| daemon::adopt_descriptor(number));
+    adopted?.ok().map(File::from)
+}
