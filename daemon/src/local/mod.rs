@@ -35,7 +35,7 @@ use state_machine::{
     Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::connections::Connections;
@@ -55,6 +55,8 @@ use crate::{Events, NodeSettings, clock};
 const LARGEST_FILE: u64 = 16 << 20;
 /// How long a shutdown waits for the threads that write to the run's directory.
 const WRITERS_LIMIT: Duration = Duration::from_secs(2);
+/// In a crowded directory, the search for dead runs would take a cpu from ranks that are starting.
+const SEARCH_DELAY: Duration = Duration::from_secs(1);
 
 /// Without its parts it has sent `Broken`, and does nothing.
 pub(crate) struct Local(Option<Rc<Parts>>);
@@ -229,8 +231,8 @@ impl Parts {
         Ok(())
     }
 
-    /// Nothing waits for the search, which takes long in a crowded directory.
     async fn clear_dead_runs(self: Rc<Self>) -> Option<()> {
+        sleep(SEARCH_DELAY).await;
         let root = self.directory.get()?.parent()?.to_owned();
         let dead = spawn_blocking(move || remains::dead_runs(&root))
             .await
