@@ -1,7 +1,7 @@
 //! A daemon dies while the job starts, waits in a fence, spawns or ends.
 
 use super::{Starter, assert_node2_was_lost, assert_reports};
-use crate::harness::{Mpi, Testbed};
+use crate::harness::{Mpi, Pmix, Testbed};
 
 /// A daemon that works, but on node3 not before there is a file `late`.
 const LATE_DAEMON: &str = r#"#!/bin/bash
@@ -43,6 +43,26 @@ fn during_a_fence_the_ranks_that_wait_are_not_blamed() {
     for starter in Starter::BOTH {
         let script = starter.script(script).program(Mpi::OpenMpi4, "latecomer");
         assert_node2_was_lost(&script.run());
+    }
+}
+
+#[test]
+fn during_a_spawn_the_parent_gets_an_error() {
+    needs!(Testbed);
+    // The children are due on node2, whose daemon is there already, and stopped.
+    let script = r#"rankrun() { "${as_user[@]}" ./rankrun "$@"; }
+        rankrun dvm start --no-ready-msg -H node1:1,node2:2 || fail
+        daemon=$(daemon_on node2); kill -STOP "$daemon"
+        rankrun --dvm search -n 1 --bind-to none ./pmix_services parent >out 2>err &
+        job=$!
+        is_spawning() { rankrun status | grep -q pmix_services.child; }; await is_spawning
+        kill -KILL "$daemon"; conclude; echo $?; rankrun dvm stop >/dev/null"#;
+    for starter in Starter::BOTH {
+        let script = starter.script(script).program(Pmix::V4, "pmix_services");
+        let outcome = script.run();
+        assert_reports(outcome.stdout("1\n"), &["rank 0 on node1"]);
+        outcome.stderr_has("rank 0 could not spawn a job");
+        outcome.stderr_has("node2 was lost");
     }
 }
 
