@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use pmix_server::{Demise, Member, News};
 
-use super::job::{Job, State, Stop};
+use super::job::{Job, Stop};
 use super::{Head, JobTimer, Timer};
 use crate::tree::{EndedRank, JobOrder, NodeOrder};
 use crate::{
-    Cause, Fault, JobId, JobOptions, JobState, JobStep, NodeId, Notice, OnFailure, ProcId, Rank,
-    RankFailure, StopReason, Warning,
+    Cause, JobId, JobOptions, JobStep, NodeId, Notice, OnFailure, ProcId, Rank, StopReason, Warning,
 };
 
 /// How long a node that should have killed its ranks may say nothing.
@@ -195,88 +194,7 @@ impl Head {
         }
     }
 
-    pub(super) fn rank_failed(&mut self, failure: RankFailure) {
-        let id = failure.proc.job;
-        let Some(job) = self.jobs.get_mut(&id) else {
-            return;
-        };
-        if failure.fault == Fault::NotFinalized && job.spec.options.allow_exit_without_finalize {
-            // Only of a singleton, whose node does not know its options.
-            return;
-        }
-        let recovers = recovers(job);
-        match (&mut job.stop, &failure.fault) {
-            (
-                Some(Stop {
-                    cause: Cause::Ranks(failures),
-                    ..
-                }),
-                fault,
-            ) => {
-                if failures
-                    .first()
-                    .is_some_and(|first| are_alike(&first.fault, fault))
-                {
-                    failures.push(failure);
-                }
-            }
-            (Some(_), _) => {}
-            (None, Fault::Exited(_) | Fault::NotFinalized) if recovers => {
-                self.survive(failure, Demise::Exited)
-            }
-            (None, Fault::Signaled { .. }) if recovers => self.survive(failure, Demise::Signaled),
-            (None, _) => self.fail(id, Cause::Ranks(vec![failure])),
-        }
-    }
-
-    /// The job goes on without the rank.
-    pub(super) fn survive(&mut self, failure: RankFailure, how: Demise) {
-        let (proc, status) = (failure.proc, failure.fault.status());
-        let Some(job) = self.jobs.get(&proc.job) else {
-            return;
-        };
-        // Being killed is what a fault-tolerant job is written to survive. A rank's own word that
-        // something went wrong must still show in the status.
-        let is_own_word =
-            status != 0 && matches!(failure.fault, Fault::Exited(_) | Fault::Aborted { .. });
-        if let Some(client) = self
-            .clients
-            .get_mut(&job.client)
-            .filter(|_| is_own_word && counts(job))
-        {
-            client.status.get_or_insert(status);
-        }
-        self.out
-            .warn(job.client, Warning::RankFailed(failure.clone()));
-        self.announce_failure(proc, status, how, Cause::Ranks(vec![failure]));
-    }
-
-    /// The cause ends the job if no rank is left that has not failed.
-    fn announce_failure(&mut self, proc: ProcId, status: u8, how: Demise, cause: Cause) {
-        let audience: Vec<_> = self
-            .families
-            .connected_to(proc.job)
-            .chain([proc.job])
-            .map(Member::all_of)
-            .collect();
-        self.announce(
-            News::ProcFailed {
-                proc,
-                status: status.into(),
-                how,
-            },
-            audience,
-        );
-        let Some(launched) = self.jobs.get_mut(&proc.job).and_then(Job::launched_mut) else {
-            return;
-        };
-        launched.survived += 1;
-        if launched.survived == launched.procs.len() {
-            self.fail(proc.job, cause);
-        }
-    }
-
-    fn announce(&mut self, news: News, audience: Vec<Member>) {
+    pub(super) fn announce(&mut self, news: News, audience: Vec<Member>) {
         self.out.order(
             self.live_nodes(&audience),
             NodeOrder::Announce(news, audience),
@@ -310,90 +228,6 @@ impl Head {
             .procs_ended(id, ranks.iter().map(|ended| ended.rank));
         self.stop_awaiting_the_dead(node);
         self.require_mpi_children_to_initialize(id, ranks);
-    }
-
-    pub(super) fn node_lost(&mut self, node: NodeId, cause: &Cause) {
-        self.queue.reconsider();
-        for id in self.jobs.keys().copied().collect::<Vec<_>>() {
-            let Some(job) = self.jobs.get_mut(&id) else {
-                continue;
-            };
-            if matches!(&job.state, State::AwaitingDaemons { missing, .. } if missing.contains(&node))
-            {
-                self.fail(id, cause.clone());
-            } else if job.open_part(node).is_some() {
-                self.job_lost_node(id, node, cause);
-            } else if matches!(&job.state, State::AwaitingDaemons { needed, .. } if needed.contains(&node))
-                && !self.config.persistent
-                && job.origin.is_none()
-            {
-                // Without the host the job would be refused for want of slots, or run smaller.
-                self.fail(id, cause.clone());
-            }
-        }
-        self.fail_calls_needing(node);
-        self.stop_awaiting_survey(node);
-    }
-
-    fn job_lost_node(&mut self, id: JobId, node: NodeId, cause: &Cause) {
-        let Some(job) = self.jobs.get(&id) else {
-            return;
-        };
-        match cause {
-            // Ranks that never started are nothing that the others could recover from.
-            Cause::NodeLost { host, why }
-                if recovers(job) && job.summary() == JobState::Running =>
-            {
-                self.out.warn(
-                    job.client,
-                    Warning::NodeLost {
-                        host: host.clone(),
-                        why: why.clone(),
-                    },
-                );
-                for rank in live_ranks_on(job, node) {
-                    self.announce_failure(
-                        ProcId { job: id, rank },
-                        cause.status(),
-                        Demise::NodeLost,
-                        cause.clone(),
-                    );
-                }
-            }
-            _ if job.stop.is_some() => self.warn_of_late_loss(id, cause),
-            _ => self.fail(id, cause.clone()),
-        }
-        self.write_off_part(node, id);
-    }
-
-    /// Ranks may miss a node before the daemons do, so a loss that comes second may be the cause.
-    fn warn_of_late_loss(&mut self, id: JobId, loss: &Cause) {
-        if let Cause::NodeLost { host, why } = loss.clone()
-            && let Some(job) = self.jobs.get_mut(&id)
-            && let Some(stop) = &mut job.stop
-            && matches!(stop.cause, Cause::Ranks(_))
-            && !replace(&mut stop.lost_a_node, true)
-        {
-            self.out
-                .warn(job.client, Warning::LostWhileEnding { host, why });
-        }
-    }
-
-    fn write_off_part(&mut self, node: NodeId, id: JobId) {
-        let Some(job) = self.jobs.get(&id) else {
-            return;
-        };
-        let written_off = |rank| EndedRank {
-            rank,
-            status: 1,
-            initialized: true,
-        };
-        let ranks: Vec<_> = live_ranks_on(job, node)
-            .into_iter()
-            .map(written_off)
-            .collect();
-        self.ranks_ended(node, id, &ranks);
-        self.close_part(node, id);
     }
 
     pub(super) fn close_part(&mut self, node: NodeId, id: JobId) {
@@ -514,31 +348,13 @@ impl Head {
     }
 }
 
-fn recovers(job: &Job) -> bool {
+pub(super) fn recovers(job: &Job) -> bool {
     job.spec.options.on_failure == OnFailure::Recover
 }
 
 /// Whether the job's failure may give the exit status.
-fn counts(job: &Job) -> bool {
+pub(super) fn counts(job: &Job) -> bool {
     !job.is_unborn() && (job.origin.is_none() || !job.spec.options.report_children_separately)
-}
-
-fn live_ranks_on(job: &Job, node: NodeId) -> Vec<Rank> {
-    let here = job
-        .launched()
-        .and_then(|launched| launched.layout.node(node.0));
-    let ranks = here.into_iter().flat_map(|here| here.ranks.iter());
-    ranks
-        .filter(|&rank| job.proc(rank).is_some_and(|proc| proc.status.is_none()))
-        .collect()
-}
-
-fn are_alike(first: &Fault, other: &Fault) -> bool {
-    match (first, other) {
-        (Fault::Aborted { code, .. }, Fault::Aborted { code: other, .. }) => code == other,
-        (Fault::Signaled { signal, .. }, Fault::Signaled { signal: other, .. }) => signal == other,
-        _ => first == other,
-    }
 }
 
 fn reason(cause: &Cause) -> StopReason {

@@ -10,6 +10,7 @@ mod family;
 mod guests;
 mod job;
 mod launch;
+mod losses;
 mod pool;
 mod probes;
 mod queue;

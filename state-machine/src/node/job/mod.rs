@@ -1,0 +1,247 @@
+//! A job's ranks on one node, from the launch order until nothing of them is left.
+
+mod ranks;
+mod start;
+mod streams;
+
+use std::mem::{replace, take};
+use std::sync::Arc;
+use std::time::Duration;
+
+use placement::{CpuSet, Share, Topology};
+
+use super::environment::programs_to_examine;
+use super::proc::Proc;
+use super::{JobTimer, Outbox, Timer};
+use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
+use crate::{
+    Entry, JobId, JobOptions, LocalEffect, Preparation, Prepared, ProcId, ProcStep, Rank, Signal,
+    Step, Surroundings,
+};
+
+/// Exits that are no failures, and log entries, wait this long for more of their kind.
+const REPORT_DELAY: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+enum Phase {
+    Preparing,
+    /// Until the master port is known, if the job needs one.
+    Prepared(Prepared),
+    /// With the cpus of each rank.
+    Starting(Vec<Option<CpuSet>>),
+    Running,
+    /// Every rank has ended, and a stream is still open.
+    Draining {
+        read: usize,
+    },
+    Releasing,
+    Released,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub id: JobId,
+    pub launch: Arc<Launch>,
+    share: Arc<Share>,
+    topology: Arc<Topology>,
+    phase: Phase,
+    stopping: bool,
+    /// Its leftovers have been killed.
+    swept: bool,
+    pub forgotten: bool,
+    /// A collective of the job has completed, so its start-up is over.
+    pub fenced: bool,
+    master_port: Option<u16>,
+    /// In rank order.
+    pub procs: Vec<Proc>,
+    unstarted: usize,
+    uninitialized: usize,
+    pub live: usize,
+    open_streams: usize,
+    credit: usize,
+    ended: Vec<EndedRank>,
+    log: Vec<Entry>,
+}
+
+impl Job {
+    pub fn new(
+        launch: Arc<Launch>,
+        share: Arc<Share>,
+        here: &Surroundings,
+        out: &mut Outbox,
+    ) -> Self {
+        let (id, options) = (launch.layout.job, &launch.spec.options);
+        let procs: Vec<_> = share
+            .ranks
+            .iter()
+            .map(|placed| Proc::new(Rank(placed.rank)))
+            .collect();
+        out.effects.push(LocalEffect::Prepare(
+            id,
+            Preparation {
+                bindings: share
+                    .ranks
+                    .iter()
+                    .map(|placed| placed.cpus.clone())
+                    .collect(),
+                movable: share.movable,
+                staging: options.staging,
+                wants_port: options.torch && procs.first().is_some_and(|proc| proc.rank == Rank(0)),
+                examine: programs_to_examine(&launch, &share, out.node, here),
+            },
+        ));
+        let mut job = Self {
+            id,
+            launch,
+            share,
+            topology: here.topology.clone(),
+            phase: Phase::Preparing,
+            stopping: false,
+            swept: false,
+            forgotten: false,
+            fenced: false,
+            master_port: None,
+            unstarted: procs.len(),
+            uninitialized: procs.len(),
+            live: procs.len(),
+            procs,
+            open_streams: 0,
+            credit: 0,
+            ended: Vec::new(),
+            log: Vec::new(),
+        };
+        for index in 0..job.procs.len() {
+            job.log(job.procs[index].rank, ProcStep::Assigned, out);
+        }
+        job
+    }
+
+    pub fn options(&self) -> &JobOptions {
+        &self.launch.spec.options
+    }
+
+    fn index(&self, rank: Rank) -> Option<usize> {
+        self.procs
+            .binary_search_by_key(&rank, |proc| proc.rank)
+            .ok()
+    }
+
+    pub fn proc(&self, rank: Rank) -> Option<&Proc> {
+        self.index(rank).map(|index| &self.procs[index])
+    }
+
+    fn live_proc(&mut self, rank: Rank) -> Option<&mut Proc> {
+        self.index(rank)
+            .map(|index| &mut self.procs[index])
+            .filter(|proc| !proc.has_ended())
+    }
+
+    pub fn is_released(&self) -> bool {
+        matches!(self.phase, Phase::Released)
+    }
+
+    pub fn is_aborted_before_spawn(&self) -> bool {
+        self.stopping && matches!(self.phase, Phase::Preparing | Phase::Prepared(_))
+    }
+
+    pub fn obey(&mut self, order: JobOrder, out: &mut Outbox) {
+        match order {
+            _ if matches!(self.phase, Phase::Releasing | Phase::Released) => {}
+            JobOrder::MasterPort(port) => self.master_port = Some(port),
+            JobOrder::Credit(bytes) => self.grant(bytes, out),
+            JobOrder::Feed(feed, bytes) => {
+                out.effects.push(LocalEffect::Feed(self.id, feed, bytes))
+            }
+            JobOrder::Signal(ranks, signal) => self.signal(ranks, signal, out),
+            JobOrder::EndRanks(ranks) => {
+                for &rank in &ranks {
+                    self.live_proc(rank)
+                        .into_iter()
+                        .for_each(|proc| proc.settled = true);
+                }
+                self.signal(Some(ranks), Signal::KILL, out);
+            }
+            JobOrder::Stop { grace } => {
+                if !replace(&mut self.stopping, true) && !grace.is_zero() {
+                    // A stopped rank would not see the TERM.
+                    self.signal(None, Signal::CONT, out);
+                    self.signal(None, Signal::TERM, out);
+                }
+                out.timers.cancel(self.timer(JobTimer::Stuck));
+                out.timers
+                    .set_at_latest(self.timer(JobTimer::Kill), out.now + grace);
+            }
+        }
+    }
+
+    pub fn tick(&mut self, timer: JobTimer, out: &mut Outbox) {
+        match timer {
+            JobTimer::Report => self.send_gathered(out),
+            JobTimer::Stuck => out.report_job(self.id, JobReport::Stuck),
+            JobTimer::Kill => {
+                self.signal(None, Signal::KILL, out);
+                self.swept = true;
+                if matches!(self.phase, Phase::Draining { .. }) {
+                    out.effects.push(LocalEffect::Sweep(self.id));
+                }
+            }
+            // The client's next credit sets the timer again.
+            JobTimer::Linger if self.credit < self.launch.window / 2 && self.may_be_backlog() => {}
+            JobTimer::Linger if replace(&mut self.swept, true) => {}
+            JobTimer::Linger => {
+                out.effects.push(LocalEffect::Sweep(self.id));
+                out.report_job(self.id, JobReport::Lingered);
+            }
+        }
+    }
+
+    pub fn timer(&self, timer: JobTimer) -> Timer {
+        Timer::Job(self.id, timer)
+    }
+
+    fn signal(&self, ranks: Option<Vec<Rank>>, signal: Signal, out: &mut Outbox) {
+        if !matches!(self.phase, Phase::Preparing | Phase::Prepared(_)) {
+            let ranks = ranks.unwrap_or_else(|| self.procs.iter().map(|proc| proc.rank).collect());
+            out.effects
+                .push(LocalEffect::Signal(self.id, ranks, signal));
+        }
+    }
+
+    fn release(&mut self, out: &mut Outbox) {
+        self.phase = Phase::Releasing;
+        for timer in [JobTimer::Stuck, JobTimer::Kill, JobTimer::Linger] {
+            out.timers.cancel(self.timer(timer));
+        }
+        out.effects.push(LocalEffect::Release(self.id));
+    }
+
+    pub fn released(&mut self, out: &mut Outbox) {
+        self.phase = Phase::Released;
+        out.timers.cancel(self.timer(JobTimer::Report));
+        self.send_log(out);
+        out.report_job(self.id, JobReport::Done(take(&mut self.ended)));
+    }
+
+    #[track_caller]
+    pub fn log(&mut self, rank: Rank, step: ProcStep, out: &mut Outbox) {
+        if self.options().trace {
+            let step = Step::Proc(ProcId { job: self.id, rank }, step);
+            self.log.push(Entry::new(out.now, out.node, step));
+            out.timers
+                .set_at_latest(self.timer(JobTimer::Report), out.now + REPORT_DELAY);
+        }
+    }
+
+    fn send_log(&mut self, out: &mut Outbox) {
+        if !self.log.is_empty() {
+            out.report_job(self.id, JobReport::Log(take(&mut self.log)));
+        }
+    }
+
+    pub fn send_gathered(&mut self, out: &mut Outbox) {
+        self.send_log(out);
+        if !self.ended.is_empty() {
+            out.report_job(self.id, JobReport::Ended(take(&mut self.ended)));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What a running rank does, and what its exit means.
+
+use std::mem::replace;
+
+use super::{Job, Phase, REPORT_DELAY};
+use crate::node::proc::{Life, Proc, Registration};
+use crate::node::{JobTimer, Outbox};
+use crate::tree::{EndedRank, JobReport};
+use crate::{Ending, Fault, LocalEffect, ProcStep, Rank};
+
+impl Job {
+    pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
+        let Some(proc) = self.live_proc(rank) else {
+            return;
+        };
+        let before = replace(&mut proc.registration, Registration::Initialized);
+        self.log(rank, ProcStep::Initialized, out);
+        if before == Registration::Never {
+            self.uninitialized -= 1;
+            if self.uninitialized == 0 && self.options().trace {
+                self.send_gathered(out);
+                out.report_job(self.id, JobReport::Registered);
+            }
+        }
+    }
+
+    pub fn finalized(&mut self, rank: Rank, out: &mut Outbox) {
+        let Some(proc) = self.live_proc(rank) else {
+            return;
+        };
+        proc.registration = Registration::Finalized;
+        self.log(rank, ProcStep::Finalized, out);
+    }
+
+    /// Reports the rank's first fault.
+    #[track_caller]
+    pub fn blame(&mut self, rank: Rank, fault: Fault, out: &mut Outbox) {
+        let Some(proc) = self.live_proc(rank).filter(|proc| !proc.settled) else {
+            return;
+        };
+        proc.settled = true;
+        let pid = proc.pid.unwrap_or(0);
+        self.log(rank, ProcStep::Failed((&fault).into()), out);
+        self.send_log(out);
+        out.report_job(self.id, JobReport::Failed { rank, pid, fault });
+    }
+
+    pub fn exited(&mut self, rank: Rank, ending: Ending, out: &mut Outbox) {
+        let Some(proc) = self.live_proc(rank) else {
+            return;
+        };
+        proc.life = Life::Exited(ending);
+        self.log(rank, ProcStep::Reaped, out);
+    }
+
+    pub fn judge(&mut self, rank: Rank, out: &mut Outbox) {
+        let Some(
+            proc @ &Proc {
+                life: Life::Exited(ending),
+                ..
+            },
+        ) = self.proc(rank)
+        else {
+            return;
+        };
+        match proc.verdict(ending, self.options(), self.stopping) {
+            Some(fault) => self.blame(rank, fault, out),
+            None if self.stopping && !proc.settled => {
+                self.live_proc(rank)
+                    .into_iter()
+                    .for_each(|proc| proc.settled = true);
+                self.log(rank, ProcStep::Killed, out);
+            }
+            None if proc.open_streams == 0 && !proc.settled => self.log(rank, ProcStep::Ended, out),
+            None => {}
+        }
+        self.end(rank, Some(ending), out);
+    }
+
+    pub(super) fn end(&mut self, rank: Rank, ending: Option<Ending>, out: &mut Outbox) {
+        let Some(proc) = self.live_proc(rank) else {
+            return;
+        };
+        proc.life = Life::Ended(ending);
+        let initialized = proc.registration != Registration::Never;
+        self.ended.push(EndedRank {
+            rank,
+            status: ending.map_or(1, Ending::status),
+            initialized,
+        });
+        self.live -= 1;
+        out.timers
+            .set_at_latest(self.timer(JobTimer::Report), out.now + REPORT_DELAY);
+        if self.live == 0 && matches!(self.phase, Phase::Running) {
+            self.phase = Phase::Draining { read: 0 };
+            if self.swept {
+                out.effects.push(LocalEffect::Sweep(self.id));
+            } else if !self.stopping {
+                out.timers.set(
+                    self.timer(JobTimer::Linger),
+                    out.now + self.options().linger,
+                );
+            }
+            self.release_if_drained(out);
+        }
+    }
+
+    /// Gives up the ranks that have not ended, and returns them.
+    pub fn abandon(&mut self, out: &mut Outbox) -> Vec<Rank> {
+        if !matches!(self.phase, Phase::Releasing | Phase::Released) {
+            self.release(out);
+        }
+        let live: Vec<_> = self
+            .procs
+            .iter()
+            .filter(|proc| !proc.has_ended())
+            .map(|proc| proc.rank)
+            .collect();
+        live.iter().for_each(|&rank| self.end(rank, None, out));
+        live
+    }
+}
