@@ -9,10 +9,15 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::{ForkResult, Pid};
 
+/// Whether this process has another thread than the caller's.
+pub(crate) fn has_threads() -> io::Result<bool> {
+    Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
+}
+
 /// Returns the child's pid in the parent, and `None` in the child. It refuses a process that has
 /// started a thread.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+    if has_threads()? {
         return Err(io::Error::other("the process has threads"));
     }
     // SAFETY: there is no other thread, so the child finds no lock held.

@@ -49,7 +49,9 @@ struct Child<'a> {
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     cpu_mask: Option<Vec<c_ulong>>,
-    failure: Option<(StartStep, Errno)>,
+    /// Apart from `errno`, so that a child killed between the two stores leaves each valid.
+    failed_step: Option<StartStep>,
+    errno: Errno,
 }
 
 impl Executor {
@@ -77,19 +79,20 @@ impl Executor {
             arguments: pointers([SHELL].into_iter().chain(arguments)),
             environment: pointers(variables.map(CString::as_c_str)),
             cpu_mask: launch.rank.cpus.as_ref().map(cpu_mask),
-            failure: None,
+            failed_step: None,
+            errno: Errno::UnknownErrno,
         };
 
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
         let stack_top = self.stack.as_mut_ptr_range().end.cast();
         let argument = ptr::from_mut(&mut child).cast();
         // SAFETY: this thread is suspended until the child has called `exec` or exited, so the
-        // child has sole use of `child`, the stack and this thread's `errno`. No signal has a
-        // handler in the keeper, so none can run in the child.
+        // child has sole use of `child`, the stack and this thread's `errno`. The keeper has no
+        // signal handler of ours that could run in the child.
         let cloned = unsafe { libc::clone(enter, stack_top, flags, argument, pid.as_ptr()) };
         let cloned = Errno::result(cloned).map_err(|it| launch.error(StartStep::Create, it))?;
-        if let Some((step, errno)) = child.failure {
-            return Err(launch.error(step, errno));
+        if let Some(step) = child.failed_step {
+            return Err(launch.error(step, child.errno));
         }
         if launch.stop_at == Some(StopAt::Exec) {
             leave_stopped(Pid::from_raw(cloned));
@@ -135,10 +138,11 @@ fn leave_stopped(child: Pid) {
 extern "C" fn enter(child: *mut c_void) -> c_int {
     // SAFETY: `Executor::run` passes its `Child`, and does not touch it until this process is done.
     let child = unsafe { &mut *child.cast::<Child>() };
-    child.failure = Some(match child.prepare() {
+    let (step, errno) = match child.prepare() {
         Ok(()) => (StartStep::Execute, child.execute()),
         Err(failure) => failure,
-    });
+    };
+    (child.errno, child.failed_step) = (errno, Some(step));
     127
 }
 
@@ -198,7 +202,10 @@ impl Child<'_> {
             return errno;
         }
         // A script without `#!`. The shell takes its path in place of its name.
-        self.arguments[1] = file.as_ptr();
+        let [_, name, .., _null] = &mut self.arguments[..] else {
+            return errno;
+        };
+        *name = file.as_ptr();
         self.replace_with(SHELL, 0)
     }
 

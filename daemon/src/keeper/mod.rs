@@ -63,7 +63,9 @@ impl Keeper {
         let (orders, keepers_orders) = pair(SockType::Stream)?;
         let (reports, keepers_reports) = pair(SockType::SeqPacket)?;
 
-        // SAFETY: the process has one thread, so the child inherits no held lock.
+        debug_assert!(!crate::process::has_threads().unwrap_or(false));
+        // SAFETY: no thread of ours has started, so the child inherits no held lock of ours. A
+        // preloaded library may have one, but the C library keeps its allocator usable over `fork`.
         match unsafe { fork() }? {
             ForkResult::Child => {
                 drop((orders, reports));

@@ -26,12 +26,12 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
     (ObjectType::NUMANode, Object::Numa, "NM"),
 ];
 
-/// Spares every later load hwloc's plugins, which triple its time. Call it before any thread
-/// starts.
+/// Spares every later load hwloc's plugins, which triple its time. Once a thread has started, it
+/// does nothing.
 #[allow(unsafe_code)]
 pub(super) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
-    if env::var_os(PATH).is_some() {
+    if env::var_os(PATH).is_some() || crate::process::has_threads().unwrap_or(true) {
         return;
     }
     // SAFETY: no other thread exists that could read the environment.
