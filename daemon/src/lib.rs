@@ -11,6 +11,7 @@ mod node;
 mod process;
 mod reactor;
 mod settings;
+mod strangers;
 mod tree;
 mod verbosity;
 
@@ -22,6 +23,8 @@ pub use pmix_server::SERVER_VERSION;
 pub use process::{adopt_descriptor, fork};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
+#[doc(hidden)]
+pub use tree::Announcement;
 pub use verbosity::show_subsystems;
 
 /// The way into the state machine. Its credits bound what can queue here.

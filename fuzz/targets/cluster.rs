@@ -81,6 +81,7 @@ impl Cluster {
             launch_deadline: Duration::from_secs(60),
             relay_daemon_logs: true,
             persistent: false,
+            explain: |_| "a cause".into(),
         };
         let mut cluster = Self {
             machines: [Machine::head(config), Machine::member(run, NODES[1])],

@@ -11,6 +11,7 @@ mod dvm;
 mod families;
 mod fault_tolerance;
 mod faults;
+mod guards;
 mod hosts;
 mod input;
 mod load;

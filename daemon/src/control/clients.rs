@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, mpsc as blocking};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use serde::de::DeserializeOwned;
 use state_machine::{ClientId, Event, Notice, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -15,8 +14,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
-use super::wire::{self, Messages, VERSION};
+use super::wire::{self, Messages};
 use super::{Connection, rendezvous};
+use crate::strangers::{GREETING_DEADLINE, MOST_LOCAL, Strangers};
 use crate::{Error, Events, lock};
 
 /// How long an exiting head waits for clients to take their last notices.
@@ -151,23 +151,40 @@ impl Drop for Ticket {
 }
 
 async fn accept(listener: UnixListener, door: Door, mut stopped: oneshot::Receiver<()>) {
-    let mut connections = JoinSet::new();
+    let (mut greetings, mut connections) = (JoinSet::new(), JoinSet::new());
+    let mut strangers = Strangers::new(MOST_LOCAL);
     loop {
         tokio::select! {
             _ = &mut stopped => break,
             Some(_) = connections.join_next() => {}
+            Some(greeted) = greetings.join_next() => {
+                if let Ok(Ok(stream)) = greeted {
+                    connections.spawn_local(serve(stream, door.clone()));
+                }
+            }
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn_local(serve(stream, door.clone()))),
+                Ok((stream, _)) => strangers.add(greetings.spawn_local(greet(stream))).await,
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             },
         }
     }
-    drop(listener);
+    drop((listener, greetings));
     connections.join_all().await;
 }
 
-async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
+/// No length is believed, and no room made for it, until the peer has proved to be a client.
+async fn greet(mut stream: UnixStream) -> io::Result<UnixStream> {
     rendezvous::check_peer(&stream)?;
+    let expected = wire::greeting();
+    let mut greeting = vec![0; expected.len()];
+    tokio::time::timeout(GREETING_DEADLINE, stream.read_exact(&mut greeting)).await??;
+    match greeting == expected {
+        true => Ok(stream),
+        false => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
     let (outbox, notices) = mpsc::unbounded_channel();
     let ticket = door.admit(Outbox::Socket(outbox));
     let (reader, writer) = stream.split();
@@ -180,21 +197,9 @@ async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
 
 async fn read_requests(mut reader: ReadHalf<'_>, ticket: &Ticket) -> io::Result<()> {
     let mut messages = Messages::new();
-    if read::<String>(&mut reader, &mut messages).await? != VERSION {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
     loop {
-        ticket.send(read(&mut reader, &mut messages).await?);
-    }
-}
-
-async fn read<T: DeserializeOwned>(
-    reader: &mut ReadHalf<'_>,
-    messages: &mut Messages,
-) -> io::Result<T> {
-    loop {
-        if let Some(message) = messages.next()? {
-            return Ok(message);
+        while let Some(request) = messages.next()? {
+            ticket.send(request);
         }
         if reader.read_buf(&mut messages.buffer).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -17,7 +17,7 @@ use state_machine::{Notice, Request};
 
 use super::clients::Ticket;
 use super::rendezvous;
-use super::wire::{self, Messages, VERSION};
+use super::wire::{self, Messages};
 use crate::Error;
 
 /// Dropping it tells the head that the client has gone.
@@ -63,6 +63,8 @@ impl Connection {
             ))
         };
         let stream = Arc::new(rendezvous::connect(socket).map_err(failed)?);
+        // At once, since the head gives a stranger little time.
+        (&*stream).write_all(&wire::greeting()).map_err(failed)?;
         let (requests, queue) = mpsc::channel();
         let writer = Arc::clone(&stream);
         thread::Builder::new()
@@ -121,7 +123,6 @@ impl Sender {
 /// It has a thread to itself, so that a stopped head blocks nobody.
 fn write_requests(mut stream: &UnixStream, queue: mpsc::Receiver<Request>) -> io::Result<()> {
     let mut buffer = BytesMut::new();
-    wire::encode(&VERSION, &mut buffer)?;
     for request in queue {
         wire::encode(&request, &mut buffer)?;
         stream.write_all(&buffer)?;

@@ -138,14 +138,15 @@ async fn another_version_or_an_oversized_message_is_cut_off() {
         wire::encode(&"rankrun 0.0.0", &mut other_version).unwrap();
         wire::encode(&Request::Shutdown, &mut other_version).unwrap();
         let oversized = (wire::MESSAGE_LIMIT as u32 + 1).to_be_bytes();
+        let oversized = [&wire::greeting()[..], &oversized].concat();
         for bytes in [&other_version[..], &oversized] {
             let mut stream = rendezvous::connect(&head.socket).unwrap();
             stream.write_all(bytes).unwrap();
-            let event = head.inbox.recv().await;
-            assert!(matches!(event, Some(Event::ClientGone(_))), "{event:?}");
             let closed = spawn_blocking(move || stream.read(&mut [0]).unwrap_or(0));
             assert_eq!(closed.await.unwrap(), 0);
         }
+        let event = head.inbox.recv().await;
+        assert!(matches!(event, Some(Event::ClientGone(_))), "{event:?}");
         fs::write(head.socket.with_file_name("head.card"), "rankrun 0.0.0\n").unwrap();
         let refusal = Connection::open(&head.socket).err().unwrap();
         assert!(refusal.0.contains("it runs rankrun 0.0.0"), "{refusal}");

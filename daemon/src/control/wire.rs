@@ -17,6 +17,13 @@ pub(super) const MESSAGE_LIMIT: usize = 256 << 20;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
+/// A client's first message, as `encode` gives it.
+pub(super) fn greeting() -> BytesMut {
+    let mut buffer = BytesMut::new();
+    encode(&VERSION, &mut buffer).expect("a string can be serialized");
+    buffer
+}
+
 /// Appends a message to `buffer`.
 pub(super) fn encode(message: &impl Serialize, buffer: &mut BytesMut) -> io::Result<()> {
     let start = buffer.len();

@@ -16,11 +16,8 @@ use tokio::time::timeout;
 
 use super::News;
 use super::socket::Socket;
+use crate::strangers::{self, GREETING_DEADLINE, MOST_LOCAL};
 
-/// A client that dials and then says nothing for this long is dropped.
-const FIRST_WORD_LIMIT: Duration = Duration::from_secs(30);
-/// Beyond this many such clients, or a quarter of the descriptors, the oldest is dropped.
-const MOST_SILENT: usize = 1024;
 /// A client with this much left to read is not heard until it has caught up.
 const PAUSING_BACKLOG: usize = 4 << 20;
 /// One that is this far behind when yet more is sent to it is dropped.
@@ -39,8 +36,9 @@ pub(super) enum Transport {
 pub(super) struct Connections {
     news: News,
     open: RefCell<HashMap<ConnectionId, Connection>>,
-    silent: RefCell<BTreeSet<ConnectionId>>,
-    most_silent: usize,
+    /// Those that dialled, and whose handshake the server has not answered.
+    strangers: RefCell<BTreeSet<ConnectionId>>,
+    most_strangers: usize,
     dialled: Cell<usize>,
     last_id: Cell<u64>,
     buffer: RefCell<Vec<u8>>,
@@ -60,12 +58,12 @@ enum Heard {
 }
 
 impl Connections {
-    pub fn new(news: News, descriptor_limit: u64) -> Rc<Self> {
+    pub fn new(news: News) -> Rc<Self> {
         Rc::new(Self {
             news,
             open: RefCell::default(),
-            silent: RefCell::default(),
-            most_silent: MOST_SILENT.min(descriptor_limit as usize / 4),
+            strangers: RefCell::default(),
+            most_strangers: strangers::room(MOST_LOCAL),
             dialled: Cell::new(0),
             last_id: Cell::new(0),
             buffer: RefCell::default(),
@@ -81,17 +79,24 @@ impl Connections {
         self.add(socket, Transport::Inherited, Protocol::Pmi1(proc))
     }
 
-    pub fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport, protocol: Protocol) {
-        let Some(id) = self.add(socket, transport, protocol) else {
+    /// A connection that this end made, and so no stranger's.
+    pub fn add_called(self: &Rc<Self>, socket: OwnedFd, protocol: Protocol) {
+        if self.add(socket, Transport::Tcp, protocol).is_some() {
+            self.dialled.update(|count| count + 1);
+        }
+    }
+
+    pub async fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport) {
+        let Some(id) = self.add(socket, transport, Protocol::Pmix) else {
             return;
         };
         self.dialled.update(|count| count + 1);
-        self.silent.borrow_mut().insert(id);
+        self.strangers.borrow_mut().insert(id);
         self.catch_up(id);
-        let crowded = self.silent.borrow().len() > self.most_silent;
-        let oldest = self.silent.borrow().first().copied();
+        let crowded = self.strangers.borrow().len() > self.most_strangers;
+        let oldest = self.strangers.borrow().first().copied();
         if let Some(oldest) = oldest.filter(|_| crowded) {
-            self.drop_if_silent(oldest);
+            self.drop_if_stranger(oldest).await;
         }
     }
 
@@ -104,7 +109,7 @@ impl Connections {
         let socket = Socket::new(socket).ok()?;
         self.last_id.update(|last| last + 1);
         let id = ConnectionId(self.last_id.get());
-        let reading = Rc::clone(self).listen_to(id, Rc::clone(&socket), transport);
+        let reading = Rc::clone(self).attend(id, Rc::clone(&socket), transport);
         let connection = Connection {
             socket,
             transport,
@@ -116,6 +121,7 @@ impl Connections {
     }
 
     pub fn send(&self, id: ConnectionId, bytes: Bytes) {
+        self.strangers.borrow_mut().remove(&id);
         match self.find(id) {
             Some((socket, _)) if socket.backlog() > FATAL_BACKLOG => self.lose(id),
             Some((socket, _)) => socket.send(bytes),
@@ -150,13 +156,18 @@ impl Connections {
         }
     }
 
-    async fn listen_to(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
-        if self.silent.borrow().contains(&id) {
-            let _ = timeout(FIRST_WORD_LIMIT, socket.descriptor.readable()).await;
-            self.drop_if_silent(id);
+    async fn attend(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
+        let listening = || self.listen_to(id, &socket, transport);
+        if transport != Transport::Inherited {
+            let _ = timeout(GREETING_DEADLINE, listening()).await;
+            self.drop_if_stranger(id).await;
         }
+        listening().await;
+    }
+
+    async fn listen_to(&self, id: ConnectionId, socket: &Socket, transport: Transport) {
         while let Ok(mut readiness) = socket.descriptor.readable().await {
-            match self.hear(id, &socket, transport) {
+            match self.hear(id, socket, transport) {
                 // The state machine takes each piece before the next is read, so none pile up.
                 Heard::Something => yield_now().await,
                 Heard::Nothing => readiness.clear_ready(),
@@ -183,7 +194,6 @@ impl Connections {
                 if transport == Transport::Tcp {
                     let _ = set_tcp_quickack(&socket.descriptor, true);
                 }
-                self.silent.borrow_mut().remove(&id);
                 let bytes = Bytes::copy_from_slice(&buffer[..count]);
                 self.news.send(LocalEvent::Received(id, bytes));
                 Heard::Something
@@ -191,9 +201,11 @@ impl Connections {
         }
     }
 
-    fn drop_if_silent(&self, id: ConnectionId) {
+    /// The server first gets its turn to answer what has arrived.
+    async fn drop_if_stranger(&self, id: ConnectionId) {
         self.catch_up(id);
-        if self.silent.borrow().contains(&id) {
+        yield_now().await;
+        if self.strangers.borrow().contains(&id) {
             self.lose(id);
         }
     }
@@ -217,7 +229,7 @@ impl Connections {
     fn remove(&self, id: ConnectionId) -> Option<Rc<Socket>> {
         let connection = self.open.borrow_mut().remove(&id)?;
         connection.reader.abort();
-        self.silent.borrow_mut().remove(&id);
+        self.strangers.borrow_mut().remove(&id);
         if connection.transport != Transport::Inherited {
             self.dialled.update(|count| count - 1);
         }

@@ -12,7 +12,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::Parts;
-use super::connections::Transport;
 use super::peer::TcpOwners;
 
 impl Parts {
@@ -22,7 +21,7 @@ impl Parts {
         match call(address, &invitation).await {
             Ok(socket) => {
                 let protocol = Protocol::Invited(invitation);
-                (self.connections).add_dialled(socket, Transport::Tcp, protocol);
+                self.connections.add_called(socket, protocol);
             }
             Err(error) => self.news.send(LocalEvent::Broken(format!(
                 "cannot reach the process that started rankrun, at {address}: {error}"

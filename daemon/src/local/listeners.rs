@@ -15,7 +15,7 @@ use rustix::net::{
     AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, acceptfrom_with, bind,
     getsockname, socket_with,
 };
-use state_machine::{Endpoints, Protocol};
+use state_machine::Endpoints;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
@@ -98,7 +98,7 @@ impl Listener {
         loop {
             spare = spare.or_else(|| fcntl_dupfd_cloexec(&self.socket, 0).ok());
             match self.socket.async_io(Interest::READABLE, accept).await {
-                Ok((socket, address)) => self.admit(socket, address),
+                Ok((socket, address)) => self.admit(socket, address).await,
                 Err(error) => match Errno::from_io_error(&error) {
                     Some(Errno::CONNABORTED) => {}
                     Some(Errno::MFILE) if spare.take().is_some() => self.turn_away().await,
@@ -117,7 +117,7 @@ impl Listener {
         }
     }
 
-    fn admit(&mut self, socket: OwnedFd, address: Option<SocketAddrAny>) {
+    async fn admit(&mut self, socket: OwnedFd, address: Option<SocketAddrAny>) {
         let (transport, user) = match &mut self.owners {
             Some(owners) => {
                 let address = address.and_then(|address| address.try_into().ok());
@@ -129,8 +129,7 @@ impl Listener {
             }
         };
         if user == Some(geteuid().as_raw()) {
-            self.connections
-                .add_dialled(socket, transport, Protocol::Pmix);
+            self.connections.add_dialled(socket, transport).await;
         } else {
             tracing::debug!(?user, "refused a PMIx client that is not this user's");
         }

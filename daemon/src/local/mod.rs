@@ -187,7 +187,7 @@ impl Local {
 impl Parts {
     fn new(keeper: Keeper, news: News) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            connections: Connections::new(news.clone(), keeper.descriptor_limit),
+            connections: Connections::new(news.clone()),
             keeper: KeeperLink::new(keeper)?,
             news,
             directory: OnceCell::new(),

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
@@ -12,6 +13,8 @@ use crate::report::Report;
 use crate::report::words;
 use crate::trace::analysis::Analysis;
 use crate::trace::{html, load};
+
+const LARGEST_FILE: u64 = 1 << 30;
 
 /// Show where a job's time went: each state, the critical path, the slowest nodes and ranks
 #[derive(Parser)]
@@ -56,11 +59,18 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match path.to_str() {
-        Some("-") => io::stdin().read_to_end(&mut bytes)?,
-        _ => File::open(path)?.read_to_end(&mut bytes)?,
+    let file = match path.to_str() {
+        Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        _ => File::open(path)?,
     };
+    let too_large = || io::Error::other(format!("it is larger than {} GiB", LARGEST_FILE >> 30));
+    if file.metadata()?.len() > LARGEST_FILE {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
+        return Err(too_large());
+    }
     Ok(bytes)
 }
 

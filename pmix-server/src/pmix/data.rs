@@ -68,7 +68,21 @@ fn read_pairs(mut buffer: Reader) -> Outcome<Vec<Pair>> {
 }
 
 impl Server {
+    /// libpmix tells its caller that a refused commit succeeded, so the peers would wait in vain.
     pub(super) fn commit(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        let outcome = self.store(caller, request);
+        if let Err(Halt::Fail(Code::OUT_OF_RESOURCE)) = outcome {
+            let why = format!(
+                "it committed more than {} MiB of data, or a value of more than {} levels",
+                limits::COMMITTED_BYTES >> 20,
+                limits::NESTING
+            );
+            self.outputs.push_back(Output::Refused(caller.proc, why));
+        }
+        outcome
+    }
+
+    fn store(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         self.settle(caller.proc);
         let data = self
             .local_rank(caller.proc)

@@ -2,12 +2,16 @@
 //!
 //! Variables set the counts, as in `SPAWNS=1000 cargo test --test e2e load:: -- --nocapture`.
 
+mod dvm;
+mod soak;
 mod spawns;
 
 use std::collections::BTreeMap;
 
 use crate::harness::Outcome;
 
+/// The daemons are measured after each.
+const ROUNDS: u32 = 5;
 /// Allocators keep the most that was ever needed at once, which varies from round to round.
 const MOST_GROWTH_KIB: u64 = 2048;
 

@@ -1,11 +1,8 @@
 //! Parents that spawn over and over.
 
-use super::{check_memory, count};
+use super::{ROUNDS, check_memory, count};
 use crate::harness::{Mpi, Script};
 use crate::steps::{Site, with_mpi, with_pmix};
-
-/// The daemons are measured after each.
-const ROUNDS: u32 = 5;
 
 struct Parents {
     /// The program and its first steps.

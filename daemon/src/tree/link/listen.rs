@@ -1,7 +1,7 @@
 //! Accepts the connections of daemons that hold the right key, and sheds all others.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
@@ -18,11 +18,9 @@ use super::dial::HANDSHAKE_DEADLINE;
 use super::noise::{HANDSHAKE_RECORD, read_record, write_record};
 use super::{Handshake, Secured, Watch, Wire, interfaces};
 use crate::LinkSettings;
+use crate::strangers::{MOST_REMOTE, Strangers};
 use crate::tree::ticket::Endpoint;
 use crate::tree::{Task, spawn};
-
-/// Beyond this many connections that have proved nothing, the oldest is closed.
-const MOST_STRANGERS: usize = 128;
 
 /// Yields each new link with its first message, a `T`.
 pub struct Listener<T> {
@@ -88,14 +86,10 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
 
 impl<T: DeserializeOwned + 'static> Door<T> {
     async fn serve(self: Rc<Self>, socket: TcpListener, only: Option<Vec<IpAddr>>) {
-        let mut strangers: VecDeque<Task> = VecDeque::new();
+        let mut strangers = Strangers::new(MOST_REMOTE);
         loop {
-            let accepted = socket.accept().await;
-            strangers.retain(|task| !task.is_finished());
-            if strangers.len() >= MOST_STRANGERS || accepted.is_err() {
-                strangers.pop_front();
-            }
-            let Ok((stream, peer)) = accepted else {
+            let Ok((stream, peer)) = socket.accept().await else {
+                strangers.close_oldest();
                 // Descriptors have run out, and nothing tells when one is free again.
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
@@ -107,13 +101,12 @@ impl<T: DeserializeOwned + 'static> Door<T> {
                 continue;
             }
             let door = self.clone();
-            strangers.push_back(spawn(async move {
+            let screening = tokio::task::spawn_local(async move {
                 if let Err(error) = in_time(door.screen(stream)).await {
                     tracing::debug!(target: "oob", "turned {peer} away: {error}");
                 }
-            }));
-            // A daemon's first record is read before a flood can push its connection out.
-            tokio::task::yield_now().await;
+            });
+            strangers.add(screening.abort_handle()).await;
         }
     }
 
