@@ -137,14 +137,15 @@ fn each_request_keeps_its_own_timeout() {
     }
 }
 
-/// The keeper would kill the rank, so it is stopped until the rank has spoken.
+/// The rank's group dies with the daemon, so the client leaves it. The keeper would kill it too, so
+/// it is stopped until the client has spoken.
 #[test]
 fn a_client_that_loses_its_server_learns_of_it() {
     for pmix in Pmix::installed() {
         let lost = if pmix == Pmix::V3 { -101 } else { -61 };
         let script = sh(format!(
             r#"start rankrun -n 1 sh -c 'echo $PPID >keeper
-                exec ./pmix_steps listen {lost} say up hear >out'
+                setsid ./pmix_steps listen {lost} say up hear >out; exit'
             await has_lines 1 out up
             kill -STOP $(<keeper); await in_state T $(<keeper); kill -KILL $!
             await has_lines 1 out event; kill -CONT $(<keeper); cat out"#

@@ -64,5 +64,5 @@ fn open_mpi_spawns_in_turn() {
 #[test]
 #[ignore = "a soak"]
 fn sixteen_open_mpi_parents_spawn_at_once() {
-    OPEN_MPI.spawn_often(16, count("SPAWNS", 160));
+    OPEN_MPI.spawn_often(16, count("SPAWNS", 640));
 }
