@@ -5,6 +5,7 @@
 
 mod clock;
 mod control;
+mod groundwork;
 mod keeper;
 mod local;
 mod node;
@@ -16,11 +17,12 @@ mod tree;
 mod verbosity;
 
 pub use clock::now;
-pub use control::{Connection, Disconnected, HeadInfo, Sender, running_heads};
+pub use control::{Connection, Deliver, Disconnected, Forwarding, HeadInfo, Sender, running_heads};
+pub use groundwork::Groundwork;
 pub use local::system_server;
 pub use node::{StagedFile, local_names, local_topology, pack};
 pub use pmix_server::SERVER_VERSION;
-pub use process::{adopt_descriptor, fork};
+pub use process::{adopt_descriptor, fork, share_one_heap};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
 #[doc(hidden)]

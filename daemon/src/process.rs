@@ -14,6 +14,16 @@ pub(crate) fn has_threads() -> io::Result<bool> {
     Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
 }
 
+/// Has all threads allocate from one arena. One more for each would cost time at every start, and
+/// memory that the others cannot reuse. Call it before any thread starts.
+pub fn share_one_heap() {
+    // SAFETY: the call takes no pointer, and only changes a setting of the allocator.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// Returns the child's pid in the parent, and `None` in the child. It refuses a process that has
 /// started a thread.
 pub fn fork() -> io::Result<Option<Pid>> {

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -11,17 +11,17 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use nix::sys::signal::Signal;
-use state_machine::{Effect, Event, HeadConfig, LocalEvent, Machine, Request};
+use state_machine::{DaemonLog, Effect, Event, HeadConfig, LocalEvent, Machine, Request};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::control::{Clients, Door};
-use crate::keeper::Keeper;
 use crate::local::Local;
 use crate::tree::{Tree, check_build};
-use crate::{Connection, Error, Events, Settings, clock, node};
+use crate::{Connection, Error, Events, Groundwork, Settings, clock};
 
 /// The first argument of a daemon, under any name of the binary.
 pub const DAEMON_FLAG: &str = "--daemon";
@@ -34,13 +34,15 @@ pub struct Head {
     door: Door,
     /// The head's socket, and the port of its PMIx server.
     addresses: Arc<OnceLock<(Result<PathBuf, Error>, u16)>>,
-    thread: JoinHandle<Result<(), Error>>,
+    thread: JoinHandle<Result<Vec<DaemonLog>, Error>>,
 }
 
 impl Head {
-    /// It forks, so call it before any thread starts.
-    pub fn start(config: HeadConfig, settings: Settings) -> Result<Self, Error> {
-        let keeper = prepare_process(None)?;
+    pub fn start(
+        groundwork: Groundwork,
+        config: HeadConfig,
+        settings: Settings,
+    ) -> Result<Self, Error> {
         let runtime = runtime()?;
         let (events, inbox) = unbounded_channel();
         let mut clients = Clients::new(events.clone());
@@ -48,7 +50,7 @@ impl Head {
         let addresses = Arc::new(OnceLock::new());
         let listening = Arc::clone(&addresses);
         let head = async move || {
-            let local = Local::start(keeper, &settings.node, events.clone());
+            let local = Local::start(groundwork, &settings.node, events.clone());
             let socket = match local.directory() {
                 Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
                 None => Err(Error("the run has no scratch directory".into())),
@@ -88,14 +90,15 @@ impl Head {
         pmix_server::server_uri(namespace, 0, self.addresses.wait().1)
     }
 
-    /// Waits until the head exits by itself. An error is the reason for which it gave up.
-    pub fn wait(self) -> Result<(), Error> {
+    /// Waits until the head exits by itself, and returns the logs that came too late for its client.
+    /// An error is the reason for which it gave up.
+    pub fn wait(self) -> Result<Vec<DaemonLog>, Error> {
         let outcome = self.thread.join();
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Ends all jobs and daemons, and waits for that.
-    pub fn stop(self) -> Result<(), Error> {
+    pub fn stop(self) -> Result<Vec<DaemonLog>, Error> {
         let connection = self.connect();
         connection.sender().send(Request::Shutdown);
         self.wait()
@@ -109,8 +112,8 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
     }
     // ssh and srun wait for the end of stderr, and Slurm then kills whatever is left.
     let stderr = io::stderr().as_fd().try_clone_to_owned().ok();
-    let outcome =
-        prepare_process(stderr).and_then(|keeper| block_on(runtime()?, member(keeper, args)));
+    let outcome = Groundwork::holding(stderr)
+        .and_then(|groundwork| block_on(runtime()?, member(groundwork, args)));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(why) => {
@@ -121,7 +124,7 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
     }
 }
 
-async fn member(keeper: Keeper, args: Vec<OsString>) -> Result<(), Error> {
+async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<(), Error> {
     let (events, inbox) = unbounded_channel();
     let mut signalled = Box::pin(ending_signal()?);
     let (tree, welcome) = tokio::select! {
@@ -132,12 +135,12 @@ async fn member(keeper: Keeper, args: Vec<OsString>) -> Result<(), Error> {
     crate::show_subsystems(&welcome.settings.subsystems, &host.to_string_lossy());
     let reactor = Reactor {
         machine: Machine::member(welcome.run, welcome.node),
-        local: Local::start(keeper, &welcome.settings.node, events.clone()),
+        local: Local::start(groundwork, &welcome.settings.node, events.clone()),
         tree,
         clients: Clients::new(events.clone()),
     };
     tokio::task::spawn_local(report_broken(signalled, events));
-    reactor.run(inbox).await
+    reactor.run(inbox).await.map(drop)
 }
 
 async fn report_broken(why: impl Future<Output = String>, events: Events) {
@@ -161,22 +164,14 @@ fn ending_signal() -> Result<impl Future<Output = String>, Error> {
     })
 }
 
-/// Does what must be done while the process has one thread.
-fn prepare_process(held_by_keeper: Option<OwnedFd>) -> Result<Keeper, Error> {
-    let keeper = Keeper::fork(held_by_keeper);
-    let keeper = keeper.map_err(|error| Error(format!("cannot start a process: {error}")))?;
-    node::begin_survey();
-    Ok(keeper)
-}
-
-fn runtime() -> Result<tokio::runtime::Runtime, Error> {
+fn runtime() -> Result<Runtime, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     runtime.map_err(|error| Error(format!("cannot start the event loop: {error}")))
 }
 
-fn block_on<T>(runtime: tokio::runtime::Runtime, daemon: impl Future<Output = T>) -> T {
+fn block_on<T>(runtime: Runtime, daemon: impl Future<Output = T>) -> T {
     let outcome = runtime.block_on(LocalSet::new().run_until(daemon));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
@@ -191,7 +186,7 @@ struct Reactor {
 }
 
 impl Reactor {
-    async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Result<(), Error> {
+    async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Result<Vec<DaemonLog>, Error> {
         let mut batch = Vec::with_capacity(BATCH);
         let mut timer = pin!(sleep_until(Instant::now()));
         let mut armed = None;
@@ -222,7 +217,8 @@ impl Reactor {
         };
         tokio::join!(self.local.shutdown(), self.tree.shutdown());
         self.clients.shutdown().await;
-        outcome
+        let late = std::iter::from_fn(|| inbox.try_recv().ok());
+        outcome.map(|()| self.machine.unheard_logs(late))
     }
 
     /// Returns how the daemon ends, once it does.

@@ -11,5 +11,6 @@ pub mod session;
 pub mod trace;
 
 pub fn main() -> std::process::ExitCode {
+    daemon::share_one_heap();
     commands::run(std::env::args_os())
 }

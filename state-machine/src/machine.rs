@@ -6,7 +6,8 @@ use crate::head::{Command, Head};
 use crate::node::Node;
 use crate::tree::{Arrival, DaemonReport, Order, Report, Router};
 use crate::{
-    Effect, Entry, Event, HeadConfig, LocalEvent, NodeId, Run, Step, Time, TreeEffect, TreeEvent,
+    DaemonLog, Effect, Entry, Event, HeadConfig, LocalEvent, NodeId, Run, StarterNews, Step, Time,
+    TreeEffect, TreeEvent,
 };
 
 /// To drive it: give [`handle`](Self::handle) each event, carry out what [`poll`](Self::poll)
@@ -97,6 +98,19 @@ impl Machine {
             .flatten()
             .min()
             .filter(|_| matches!(self.life, Life::Running))
+    }
+
+    /// What daemons logged that no client has seen, given the events that came after the exit.
+    pub fn unheard_logs(self, late: impl Iterator<Item = Event>) -> Vec<DaemonLog> {
+        let Some(mut head) = self.head else {
+            return Vec::new();
+        };
+        for event in late {
+            if let Event::Tree(TreeEvent::Starter(node, StarterNews::Said(line))) = event {
+                head.relay_log(node, line);
+            }
+        }
+        head.unheard_logs
     }
 
     fn handle_tree(&mut self, event: TreeEvent) {

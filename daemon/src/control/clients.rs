@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
 use super::wire::{self, Messages};
-use super::{Connection, rendezvous};
+use super::{Connection, Deliver, Disconnected, rendezvous};
 use crate::strangers::{GREETING_DEADLINE, MOST_LOCAL, Strangers};
 use crate::{Error, Events, lock};
 
@@ -47,7 +47,17 @@ struct Register {
 
 enum Outbox {
     InProcess(blocking::Sender<Notice>),
+    Direct(Direct),
     Socket(mpsc::UnboundedSender<Notice>),
+}
+
+/// Spares a client in this process a thread that only passes notices on.
+struct Direct(Box<dyn Deliver>);
+
+impl Drop for Direct {
+    fn drop(&mut self) {
+        self.0(Err(Disconnected));
+    }
 }
 
 /// One client's standing with the head. Dropping it says that the client has gone.
@@ -90,6 +100,7 @@ impl Clients {
         // A client that has gone is reported by its ticket.
         match outboxes.get(&client) {
             Some(Outbox::InProcess(outbox)) => drop(outbox.send(notice)),
+            Some(Outbox::Direct(outbox)) => outbox.0(Ok(notice)),
             Some(Outbox::Socket(outbox)) => drop(outbox.send(notice)),
             None => {}
         }
@@ -140,6 +151,16 @@ impl Door {
 impl Ticket {
     pub fn send(&self, request: Request) {
         let _ = self.door.events.send(Event::Client(self.client, request));
+    }
+
+    /// The notices that are `waiting` come first.
+    pub fn deliver_directly(&self, waiting: blocking::Receiver<Notice>, deliver: impl Deliver) {
+        let mut register = lock(&self.door.register);
+        waiting.try_iter().map(Ok).for_each(&deliver);
+        let direct = Direct(Box::new(deliver));
+        if let Some(outbox) = register.outboxes.get_mut(&self.client) {
+            *outbox = Outbox::Direct(direct);
+        }
     }
 }
 

@@ -1,23 +1,17 @@
 //! A client's side of its conversation with the head.
 
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bytes::BytesMut;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use state_machine::{Notice, Request};
 
 use super::clients::Ticket;
-use super::rendezvous;
-use super::wire::{self, Messages};
+use super::socket::{SocketReader, SocketWriter};
+use super::{rendezvous, wire};
 use crate::Error;
 
 /// Dropping it tells the head that the client has gone.
@@ -29,7 +23,7 @@ enum Transport {
         notices: mpsc::Receiver<Notice>,
     },
     Socket {
-        requests: mpsc::Sender<Request>,
+        requests: Arc<SocketWriter>,
         notices: SocketReader,
     },
 }
@@ -41,7 +35,17 @@ pub struct Sender(Route);
 #[derive(Clone)]
 enum Route {
     InProcess(Weak<Ticket>),
-    Socket(mpsc::Sender<Request>),
+    Socket(Arc<SocketWriter>),
+}
+
+/// Takes the head's notices, and then hears of the connection's end.
+pub trait Deliver: Fn(Result<Notice, Disconnected>) + Send + 'static {}
+impl<F: Fn(Result<Notice, Disconnected>) + Send + 'static> Deliver for F {}
+
+/// Keeps a client whose notices are forwarded in the head's books.
+#[must_use]
+pub struct Forwarding {
+    _ticket: Option<Arc<Ticket>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,17 +69,8 @@ impl Connection {
         let stream = Arc::new(rendezvous::connect(socket).map_err(failed)?);
         // At once, since the head gives a stranger little time.
         (&*stream).write_all(&wire::greeting()).map_err(failed)?;
-        let (requests, queue) = mpsc::channel();
-        let writer = Arc::clone(&stream);
-        thread::Builder::new()
-            .name("requests".into())
-            .spawn(move || write_requests(&writer, queue))
-            .map_err(failed)?;
-        let notices = SocketReader {
-            stream,
-            messages: Messages::new(),
-            chunk: vec![0; 128 << 10],
-        };
+        let requests = Arc::new(SocketWriter::new(Arc::clone(&stream)));
+        let notices = SocketReader::new(stream);
         Ok(Self(Transport::Socket { requests, notices }))
     }
 
@@ -100,9 +95,24 @@ impl Connection {
         }
     }
 
-    /// The next notice, if it is already here.
-    pub fn try_recv(&mut self) -> Result<Option<Notice>, Disconnected> {
-        self.recv(Some(Duration::ZERO))
+    /// Calls `deliver` with each notice up to the last, from another thread. It must not block.
+    pub fn forward(mut self, deliver: impl Deliver) -> io::Result<Forwarding> {
+        if let Transport::InProcess { ticket, notices } = self.0 {
+            ticket.deliver_directly(notices, deliver);
+            return Ok(Forwarding {
+                _ticket: Some(ticket),
+            });
+        }
+        thread::Builder::new().spawn(move || {
+            while let Some(heard) = self.recv(None).transpose() {
+                let is_last = matches!(heard, Err(_) | Ok(Notice::Finished(_)));
+                deliver(heard);
+                if is_last {
+                    break;
+                }
+            }
+        })?;
+        Ok(Forwarding { _ticket: None })
     }
 }
 
@@ -115,53 +125,7 @@ impl Sender {
                     ticket.send(request);
                 }
             }
-            Route::Socket(requests) => drop(requests.send(request)),
+            Route::Socket(requests) => requests.send(&request),
         }
-    }
-}
-
-/// It has a thread to itself, so that a stopped head blocks nobody.
-fn write_requests(mut stream: &UnixStream, queue: mpsc::Receiver<Request>) -> io::Result<()> {
-    let mut buffer = BytesMut::new();
-    for request in queue {
-        wire::encode(&request, &mut buffer)?;
-        stream.write_all(&buffer)?;
-        buffer.clear();
-    }
-    Ok(())
-}
-
-struct SocketReader {
-    stream: Arc<UnixStream>,
-    messages: Messages,
-    chunk: Vec<u8>,
-}
-
-impl SocketReader {
-    fn recv(&mut self, timeout: Option<Duration>) -> io::Result<Option<Notice>> {
-        let began = Instant::now();
-        loop {
-            if let Some(notice) = self.messages.next()? {
-                return Ok(Some(notice));
-            }
-            let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()).into());
-            let mut readable = [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)];
-            match ppoll(&mut readable, left, None) {
-                Ok(0) => return Ok(None),
-                Err(Errno::EINTR) => continue,
-                ready => ready?,
-            };
-            match (&*self.stream).read(&mut self.chunk)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                length => (self.messages.buffer).extend_from_slice(&self.chunk[..length]),
-            }
-        }
-    }
-}
-
-impl Drop for SocketReader {
-    fn drop(&mut self) {
-        // The writer's thread still holds the socket open.
-        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

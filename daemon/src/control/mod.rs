@@ -5,11 +5,12 @@
 mod clients;
 mod connection;
 mod rendezvous;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 pub(crate) use clients::{Clients, Door};
-pub use connection::{Connection, Disconnected, Sender};
+pub use connection::{Connection, Deliver, Disconnected, Forwarding, Sender};
 pub(crate) use rendezvous::live_head;
 pub use rendezvous::{HeadInfo, running_heads};

@@ -86,7 +86,7 @@ impl Ledger {
             ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
             groups: HashMap::new(),
             killed: HashSet::new(),
-            memory_kills_before: self.kill_counter.read(),
+            memory_kills_before: self.kill_counter.baseline(),
             give_up_at: None,
         };
         self.jobs.insert(batch.job, job);

@@ -50,9 +50,11 @@ struct Connection {
     reader: AbortHandle,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Heard {
-    Something,
+    /// More may be waiting.
+    Part,
+    All,
     Nothing,
     End,
 }
@@ -152,7 +154,8 @@ impl Connections {
     /// Passes on what has arrived, without waiting for the runtime to notice it.
     pub fn catch_up(&self, id: ConnectionId) {
         if let Some((socket, transport)) = self.find(id) {
-            self.hear(id, &socket, transport);
+            self.hear(id, &socket);
+            acknowledge(&socket, transport);
         }
     }
 
@@ -167,17 +170,26 @@ impl Connections {
 
     async fn listen_to(&self, id: ConnectionId, socket: &Socket, transport: Transport) {
         while let Ok(mut readiness) = socket.descriptor.readable().await {
-            match self.hear(id, socket, transport) {
-                // The state machine takes each piece before the next is read, so none pile up.
-                Heard::Something => yield_now().await,
-                Heard::Nothing => readiness.clear_ready(),
+            let messages_before = socket.messages_sent();
+            let heard = self.hear(id, socket);
+            match heard {
+                Heard::Part => {}
+                Heard::All | Heard::Nothing => readiness.clear_ready(),
                 Heard::End => break,
+            }
+            if heard == Heard::Nothing {
+                continue;
+            }
+            // The state machine takes each piece before the next is read, so none pile up.
+            yield_now().await;
+            if socket.messages_sent() == messages_before {
+                acknowledge(socket, transport);
             }
             socket.backlog_at_most(PAUSING_BACKLOG).await;
         }
     }
 
-    fn hear(&self, id: ConnectionId, socket: &Socket, transport: Transport) -> Heard {
+    fn hear(&self, id: ConnectionId, socket: &Socket) -> Heard {
         let mut buffer = self.buffer.borrow_mut();
         if buffer.is_empty() {
             *buffer = vec![0; READ_SIZE];
@@ -189,14 +201,13 @@ impl Connections {
                 Heard::End
             }
             Ok((count, _)) => {
-                // libpmix leaves Nagle's algorithm on, so after a message that gets no answer its
-                // next one would wait 40 ms for a delayed ACK. The kernel keeps resetting this.
-                if transport == Transport::Tcp {
-                    let _ = set_tcp_quickack(&socket.descriptor, true);
-                }
                 let bytes = Bytes::copy_from_slice(&buffer[..count]);
                 self.news.send(LocalEvent::Received(id, bytes));
-                Heard::Something
+                if count < READ_SIZE {
+                    Heard::All
+                } else {
+                    Heard::Part
+                }
             }
         }
     }
@@ -234,5 +245,13 @@ impl Connections {
             self.dialled.update(|count| count - 1);
         }
         Some(connection.socket)
+    }
+}
+
+/// libpmix leaves Nagle's algorithm on, so after a message that gets no answer its next one would
+/// wait 40 ms for a delayed ACK. An answer carries the ACK, and saves that packet.
+fn acknowledge(socket: &Socket, transport: Transport) {
+    if transport == Transport::Tcp {
+        let _ = set_tcp_quickack(&socket.descriptor, true);
     }
 }

@@ -1,10 +1,10 @@
 //! What a job holds on this node, from `Prepare` to `Released`: its directory, cores and files.
 
 use std::collections::HashMap;
+use std::mem;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::{fs, mem};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -24,6 +24,7 @@ pub(super) struct Jobs {
     /// Of all jobs together.
     pub running_ranks: usize,
     registered: HashMap<JobId, Vec<CleanupPath>>,
+    spare_directories: scratch::Spares,
 }
 
 pub(super) struct Job {
@@ -111,7 +112,7 @@ impl Parts {
         let port = (wish.wants_port.then(free_port).transpose())
             .map_err(|error| format!("cannot find a free port: {error}"))?;
         let directory = run.join(id.to_string());
-        scratch::make_private_directory(&directory)
+        (self.jobs.borrow_mut().spare_directories.make(&directory))
             .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
 
         let mut bindings = wish.bindings;
@@ -241,7 +242,7 @@ impl Parts {
         let registered = self.jobs.borrow_mut().registered.remove(&id);
         // Most jobs leave their directory empty, and need no thread.
         let directory = job.map(|job| job.directory);
-        let directory = directory.filter(|directory| fs::remove_dir(directory).is_err());
+        let directory = directory.filter(|it| !self.jobs.borrow_mut().spare_directories.keep(it));
         if directory.is_none() && registered.is_none() {
             return;
         }

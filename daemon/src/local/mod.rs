@@ -48,8 +48,8 @@ pub(crate) use self::scratch::directory_prefix;
 pub(crate) use self::scratch::{run_directories, scratch_roots};
 use crate::keeper::Keeper;
 use crate::keeper::protocol::Order;
-use crate::node::{self, Localities};
-use crate::{Events, NodeSettings, clock};
+use crate::node::{self, Localities, Surveyor};
+use crate::{Events, Groundwork, NodeSettings, clock};
 
 /// The most that `ReadFile` reads.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -104,12 +104,13 @@ impl News {
 
 impl Local {
     /// Call it inside a `LocalSet`.
-    pub(crate) fn start(keeper: Keeper, settings: &NodeSettings, events: Events) -> Self {
+    pub(crate) fn start(groundwork: Groundwork, settings: &NodeSettings, events: Events) -> Self {
+        let Groundwork { keeper, surveyor } = groundwork;
         let news = News(events);
         match Parts::new(keeper, news.clone()) {
             Ok(parts) => {
                 spawn_local(Rc::clone(&parts).follow_keeper());
-                if let Err(why) = parts.set_up(settings) {
+                if let Err(why) = parts.set_up(surveyor, settings) {
                     news.send(LocalEvent::Broken(why));
                 }
                 Self(Some(parts))
@@ -202,7 +203,7 @@ impl Parts {
         }))
     }
 
-    fn set_up(self: &Rc<Self>, settings: &NodeSettings) -> Result<(), String> {
+    fn set_up(self: &Rc<Self>, surveyor: Surveyor, settings: &NodeSettings) -> Result<(), String> {
         let own =
             |directory: Option<&Path>| self.keeper.order(&Order::Own(directory.map(Into::into)));
         let directory = scratch::make_run_directory(settings.scratch_root.as_deref(), own)?;
@@ -213,11 +214,10 @@ impl Parts {
         self.pmix_port.set(endpoints.tcp_port);
 
         let began = clock::now();
-        let (settings, place) = (settings.clone(), directory.clone());
-        let survey = spawn_blocking(move || node::survey(&settings, &place));
+        let survey = surveyor.finish(settings.clone(), directory.clone());
         let parts = Rc::clone(self);
         let task = spawn_local(async move {
-            match survey.await.unwrap_or_else(|error| Err(error.to_string())) {
+            match survey.await {
                 Ok(survey) => {
                     let activity = Activity::Topology;
                     let _ = parts.news.0.send(Event::Timed(Span { activity, began }));

@@ -14,6 +14,7 @@ pub(super) const DIRECTORY_VARIABLE: &str = "PMIX_SERVER_TMPDIR";
 const FALLBACK_ROOTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// MPI libraries add their own names to it, in buffers of a fixed size.
 const LONGEST_ROOT: usize = 512;
+const PRIVATE: u32 = 0o700;
 const RANDOM_CHARACTERS: usize = 8;
 /// MPI libraries crash on a full disk rather than report it.
 const LEAST_FREE_BYTES: u64 = 512 << 10;
@@ -60,8 +61,33 @@ pub(crate) fn scratch_roots(chosen: Option<&OsStr>) -> Vec<PathBuf> {
     roots
 }
 
-pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {
-    DirBuilder::new().mode(0o700).create(path)
+/// Empty directories of jobs that have ended. Renaming one is far quicker than removing it and
+/// making another, which waits for the disk on some file systems.
+#[derive(Default)]
+pub(super) struct Spares(Vec<PathBuf>);
+
+impl Spares {
+    pub fn make(&mut self, directory: &Path) -> io::Result<()> {
+        match self.0.pop().map(|spare| fs::rename(spare, directory)) {
+            Some(Ok(())) => Ok(()),
+            _ => make_private_directory(directory),
+        }
+    }
+
+    /// Takes the directory out of its place, if the job has left it as it got it.
+    pub fn keep(&mut self, directory: &Path) -> bool {
+        let is_as_made = |found: fs::Metadata| found.is_dir() && found.mode() & 0o777 == PRIVATE;
+        let spare = directory.with_file_name(format!("spare-{}", self.0.len()));
+        let is_kept = fs::symlink_metadata(directory).is_ok_and(is_as_made)
+            && fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none())
+            && fs::rename(directory, &spare).is_ok();
+        self.0.extend(is_kept.then_some(spare));
+        is_kept
+    }
+}
+
+fn make_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(PRIVATE).create(path)
 }
 
 /// `own` hears of each directory before it is made, so that no moment's crash can leave it behind,

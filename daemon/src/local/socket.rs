@@ -26,6 +26,7 @@ pub(super) struct Socket {
     /// While it is not empty, a task is writing it out.
     backlog: RefCell<VecDeque<Bytes>>,
     backlog_bytes: Cell<usize>,
+    messages_sent: Cell<u64>,
     progress: Notify,
 }
 
@@ -35,18 +36,24 @@ impl Socket {
             descriptor: watch(descriptor, Interest::READABLE | Interest::WRITABLE)?,
             backlog: RefCell::default(),
             backlog_bytes: Cell::new(0),
+            messages_sent: Cell::new(0),
             progress: Notify::new(),
         }))
     }
 
     /// What a peer that has gone would have got is dropped. The reader notices that it has gone.
     pub fn send(self: &Rc<Self>, bytes: Bytes) {
+        self.messages_sent.update(|count| count + 1);
         let was_idle = self.backlog.borrow().is_empty();
         self.backlog_bytes.update(|total| total + bytes.len());
         self.backlog.borrow_mut().push_back(bytes);
         if was_idle && !self.write_backlog() {
             spawn_local(Rc::clone(self).flush());
         }
+    }
+
+    pub fn messages_sent(&self) -> u64 {
+        self.messages_sent.get()
     }
 
     pub fn backlog(&self) -> usize {

@@ -11,12 +11,14 @@ mod staging;
 mod topology;
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
 
 use bytes::Bytes;
 use placement::{LocalNames, Topology};
 use state_machine::{Hardware, SharedTopology};
+use tokio::sync::oneshot;
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::inspection::inspect;
@@ -38,34 +40,52 @@ pub(crate) struct Survey {
     pub localities: Localities,
 }
 
-/// The slow part of a survey. It depends on no setting, so it can begin before they are known.
-static DISCOVERED: LazyLock<(Hardware, Result<hwlocality::Topology, String>)> =
-    LazyLock::new(|| {
-        let hardware = hardware::detect(Path::new("/"));
-        // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
-        let with_devices = hardware.fabric || hardware.gpu;
-        (hardware, topology::load(with_devices))
-    });
-
-/// Starts discovery in the background. Call it before any thread starts.
-pub(crate) fn begin_survey() {
-    topology::disable_plugins();
-    let discover = || {
-        LazyLock::force(&DISCOVERED);
-    };
-    // Without the thread, `survey` does the work.
-    let _ = std::thread::Builder::new().spawn(discover);
+/// A survey under way. Its slow part depends on no setting, so it begins before they are known.
+pub(crate) struct Surveyor {
+    brief: mpsc::Sender<(NodeSettings, PathBuf)>,
+    report: oneshot::Receiver<Result<Survey, String>>,
 }
 
-/// Blocks until the topology is loaded, and writes the ranks' copies into the run's directory.
-pub(crate) fn survey(settings: &NodeSettings, run_directory: &Path) -> Result<Survey, String> {
-    let (hardware, loaded) = &*DISCOVERED;
-    let loaded = loaded.as_ref()?;
+impl Surveyor {
+    /// Call it before any thread starts.
+    pub fn begin() -> io::Result<Self> {
+        topology::disable_plugins();
+        let (brief, briefed) = mpsc::channel::<(NodeSettings, PathBuf)>();
+        let work = move || {
+            let hardware = hardware::detect(Path::new("/"));
+            // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
+            let loaded = topology::load(hardware.fabric || hardware.gpu)?;
+            let (settings, directory) = briefed.recv().map_err(|error| error.to_string())?;
+            survey(hardware, &loaded, &settings, &directory)
+        };
+        let (reporter, report) = oneshot::channel();
+        thread::Builder::new().spawn(move || drop(reporter.send(work())))?;
+        Ok(Self { brief, report })
+    }
+
+    /// The ranks' copies of the topology are written into the run's directory.
+    pub fn finish(
+        self,
+        settings: NodeSettings,
+        run_directory: PathBuf,
+    ) -> impl Future<Output = Result<Survey, String>> {
+        // If the thread has ended, it says why.
+        let _ = self.brief.send((settings, run_directory));
+        async { (self.report.await).unwrap_or_else(|error| Err(error.to_string())) }
+    }
+}
+
+fn survey(
+    hardware: Hardware,
+    loaded: &hwlocality::Topology,
+    settings: &NodeSettings,
+    run_directory: &Path,
+) -> Result<Survey, String> {
     let copies = sharing::share(loaded, run_directory);
     Ok(Survey {
         hostname: hostname(),
         topology: Arc::new(topology::for_placement(loaded, settings.discover_gpus)?),
-        hardware: *hardware,
+        hardware,
         topology_xml: copies.xml,
         topology_xml_file: copies.xml_file,
         shared_topology: copies.mapped,

@@ -5,13 +5,13 @@
 
 use std::ffi::{OsString, c_int, c_ulong, c_void};
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use bytes::Bytes;
 use hwlocality::Topology as Hwloc;
 use hwlocality::topology::export::xml::XMLExportFlags;
-use nix::fcntl::posix_fallocate;
 use state_machine::SharedTopology;
 
 #[derive(Default)]
@@ -66,9 +66,10 @@ fn write_mappable(topology: &Hwloc, path: &Path) -> Option<SharedTopology> {
     if unsafe { hwloc_shmem_topology_get_length(handle, &mut size, 0) } != 0 {
         return None;
     }
-    let file = File::create_new(path).ok()?;
-    // On a full disk, a store through the mapping would raise SIGBUS.
-    posix_fallocate(&file, 0, size.try_into().ok()?).ok()?;
+    let mut file = File::create_new(path).ok()?;
+    // On a full disk, a store through the mapping would raise SIGBUS. Unlike `fallocate`, a write
+    // only reserves the blocks, so a short run never touches the disk.
+    file.write_all(&vec![0; size]).ok()?;
     let address = quiet_address();
     let at = address as *mut c_void;
     // SAFETY: as above; the caches that it refreshes are fresh in a topology that was never edited.

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{self, Write};
 
 use clap::Command;
-use daemon::Head;
+use daemon::{Groundwork, Head};
 use state_machine::{JobId, Request};
 
 use super::inviter::Inviter;
 use super::{Error, Invocation, catalogue, dry_run, dvm, print, unless_answered};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters, RunKind, RunPlan};
-use crate::report::Report;
+use crate::report::{Report, words};
 use crate::session::{self, Destination, Verbosity};
 
 pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
@@ -23,37 +23,65 @@ pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
     })
 }
 
-pub(super) fn run(
+/// What a command line comes to.
+enum Errand {
+    Launch(Box<(JobPlan, RunPlan)>),
+    SubmitToDvm,
+    Done(u8),
+}
+
+pub(super) fn run(call: Invocation) -> Result<u8, Error> {
+    // The node is surveyed while the command line is read.
+    let groundwork = Groundwork::lay();
+    let errand = read(&call);
+    if let Ok(Errand::Launch(plans)) = errand {
+        let (job, run) = *plans;
+        return launch(groundwork?, job, run, &call.context);
+    }
+    groundwork.into_iter().for_each(Groundwork::abandon);
+    match errand? {
+        Errand::Done(status) => Ok(status),
+        // It is read again as prun's, which refuses the options about daemons by name.
+        _ => dvm::prun(call),
+    }
+}
+
+/// Does all that needs no head.
+fn read(
     Invocation {
         name,
         words,
         context,
-    }: Invocation,
-) -> Result<u8, Error> {
-    let Some(line) = unless_answered(grammar(name).parse(words.clone(), &context)?, name)? else {
-        return Ok(0);
+    }: &Invocation,
+) -> Result<Errand, Error> {
+    let Some(line) = unless_answered(grammar(name).parse(words.clone(), context)?, name)? else {
+        return Ok(Errand::Done(0));
     };
     if line.options.dvm.is_some() {
-        // Read again as prun's, which refuses the options about daemons by name.
-        return dvm::prun(Invocation {
-            name,
-            words,
-            context,
-        });
+        return Ok(Errand::SubmitToDvm);
     }
-    let parameters = Parameters::gather(&line.parameters(), &context)?;
-    parameters.show_subsystems(&context)?;
-    let (job, run) = plan(&line, &parameters, &context)?;
+    let parameters = Parameters::gather(&line.parameters(), context)?;
+    parameters.show_subsystems(context)?;
+    let (job, run) = plan(&line, &parameters, context)?;
     warn(&job);
     if let Some(destination) = &line.options.run.report_pid {
         report(destination, &format!("{}\n", context.pid))?;
     }
     dry_run::show_hardware(&job, &run)?;
     if job.is_dry_run {
-        return dry_run::run(&job, &run);
+        return dry_run::run(&job, &run).map(Errand::Done);
     }
-    let inviter = Inviter::find(&context, &run.head.run.namespace(JobId::DAEMONS))?;
-    let head = Head::start(run.head, run.settings)?;
+    Ok(Errand::Launch(Box::new((job, run))))
+}
+
+fn launch(
+    groundwork: Groundwork,
+    job: JobPlan,
+    run: RunPlan,
+    context: &Context,
+) -> Result<u8, Error> {
+    let inviter = Inviter::find(context, &run.head.run.namespace(JobId::DAEMONS))?;
+    let head = Head::start(groundwork, run.head, run.settings)?;
     let connection = head.connect();
     if !inviter.consents(&head, connection.sender())? {
         head.stop()?;
@@ -67,7 +95,13 @@ pub(super) fn run(
 
 pub(super) fn conclude(head: Head, status: u8) -> Result<u8, Error> {
     match head.stop() {
-        Ok(()) => Ok(status),
+        Ok(logs) => {
+            for log in logs {
+                // The job's status stands, whoever reads this.
+                let _ = writeln!(io::stderr(), "{}", words::daemon_log(&log));
+            }
+            Ok(status)
+        }
         Err(error) => {
             Report::error(error.to_string()).print();
             Ok(status.max(1))

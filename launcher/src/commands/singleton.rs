@@ -117,7 +117,7 @@ fn serve(
     job.spec.options.skip_probes = false;
     let patience = job.spec.options.linger + job.spec.options.failure_grace + LAST_RESORT;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
-    let head = Head::start(run.head, run.settings)?;
+    let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
     let (connection, uri) = (head.connect(), head.pmix_uri(&namespace));
     let control = connection.sender();
     let adopt = Request::Adopt(Box::new(job.spec), who);

@@ -8,6 +8,10 @@ use state_machine::{Ending, JobId, Rank, Signal};
 /// A list names this many items, and counts the rest.
 const LISTED: usize = 12;
 
+pub fn daemon_log(state_machine::DaemonLog { host, line }: &state_machine::DaemonLog) -> String {
+    format!("[{host}] {}", printable(line))
+}
+
 /// Text from a rank or another host must not steer the terminal.
 pub fn printable(line: &str) -> String {
     line.replace(|c: char| c.is_control() && c != '\t', " ")

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use daemon::Sender;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
+use nix::sys::stat::{FileStat, SFlag, fstat, makedev};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, read, tcgetpgrp};
 use state_machine::{Cause, Feed, Request};
@@ -24,10 +25,16 @@ pub enum Feeder {
     /// Its thread starts with the first credit.
     Unasked(Feed, Box<dyn Read + Send>),
     Started(mpsc::Sender<usize>),
+    /// Stdin is `/dev/null`, which is not worth a thread.
+    Empty,
+    Ended,
 }
 
 impl Feeder {
     pub fn stdin(events: Events) -> Self {
+        if fstat(io::stdin()).is_ok_and(|file| is_null_device(&file)) {
+            return Self::Empty;
+        }
         let is_terminal = io::stdin().is_terminal();
         Self::Unasked(
             Feed::Stdin,
@@ -39,11 +46,19 @@ impl Feeder {
     }
 
     pub fn grant(&mut self, credit: usize, head: &Sender, events: &Events) {
-        if let Self::Started(credits) = self {
+        match self {
+            Self::Unasked(..) => self.start(credit, head, events),
             // The feed may have ended.
-            let _ = credits.send(credit);
-            return;
+            Self::Started(credits) => credits.send(credit).unwrap_or_default(),
+            Self::Empty => {
+                head.send(Request::Input(Feed::Stdin, Bytes::new()));
+                *self = Self::Ended;
+            }
+            Self::Ended => {}
         }
+    }
+
+    fn start(&mut self, credit: usize, head: &Sender, events: &Events) {
         let (credits, granted) = mpsc::channel();
         let Self::Unasked(feed, source) = std::mem::replace(self, Self::Started(credits)) else {
             return;
@@ -58,6 +73,10 @@ impl Feeder {
             events.send(failure(feed, &error));
         }
     }
+}
+
+fn is_null_device(file: &FileStat) -> bool {
+    file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && file.st_rdev == makedev(1, 3)
 }
 
 fn failure(feed: Feed, error: &io::Error) -> Event {

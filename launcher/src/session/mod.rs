@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use daemon::Connection;
+use daemon::{Connection, Forwarding};
 use state_machine::{Cause, Notice, Request};
 
 pub use options::{Destination, SessionOptions, Verbosity};
@@ -117,7 +117,7 @@ fn converse(
     })?;
     head.send(opening);
     sent()?;
-    listen(connection, events)?;
+    let _listening = listen(connection, events)?;
     Ok(conversation
         .run(&inbox, |timeout| next(&inbox, timeout))
         .status)
@@ -152,7 +152,7 @@ pub fn run_redirected(
         };
         conversation.run(&inbox, wait)
     } else {
-        listen(connection, events)?;
+        let _listening = listen(connection, events)?;
         conversation.run(&inbox, |timeout| next(&inbox, timeout))
     })
 }
@@ -167,15 +167,6 @@ fn receive(connection: &mut Connection, timeout: Option<Duration>) -> Option<Eve
 }
 
 /// The head's credits bound what can pile up.
-fn listen(mut connection: Connection, events: Events) -> io::Result<()> {
-    let forward = move || {
-        while let Some(event) = receive(&mut connection, None) {
-            let is_last = matches!(event, Event::HeadLost | Event::Notice(Notice::Finished(_)));
-            events.send(event);
-            if is_last {
-                break;
-            }
-        }
-    };
-    std::thread::Builder::new().spawn(forward).map(drop)
+fn listen(connection: Connection, events: Events) -> io::Result<Forwarding> {
+    connection.forward(move |heard| events.send(heard.map_or(Event::HeadLost, Event::Notice)))
 }

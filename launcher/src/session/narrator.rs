@@ -53,12 +53,7 @@ impl<'a> Narrator<'a> {
             Notice::DaemonCommand { host, command } => {
                 output.say(Channel::Stdout, format!("{host}: {command}"));
             }
-            Notice::DaemonLog { host, line } => {
-                output.say(
-                    Channel::Stderr,
-                    format!("[{host}] {}", words::printable(line)),
-                );
-            }
+            Notice::DaemonLog(log) => output.say(Channel::Stderr, words::daemon_log(log)),
             Notice::Mapped { job, size, hosts } => {
                 output.show_progress(String::new());
                 if let Some(format) = self.options.display_allocation

@@ -12,8 +12,8 @@ use super::trace::Clock;
 use super::{Command, Head, Timer};
 use crate::tree::{DaemonReport, Order};
 use crate::{
-    Cause, Contact, DaemonFailure, DaemonFault, DaemonStep, Hardware, NodeId, Notice, StarterNews,
-    Starters, Warning,
+    Cause, Contact, DaemonFailure, DaemonFault, DaemonLog, DaemonStep, Hardware, NodeId, Notice,
+    StarterNews, Starters, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -83,6 +83,20 @@ impl Daemon {
 }
 
 impl Head {
+    /// Under srun, a short job can end before its daemons' first lines have arrived.
+    pub fn relay_log(&mut self, node: NodeId, line: String) {
+        if !self.config.relay_daemon_logs {
+            return;
+        }
+        let host = self.daemon(node).host.name.clone();
+        let log = DaemonLog { host, line };
+        if self.clients.is_empty() && !self.config.persistent {
+            self.unheard_logs.push(log);
+        } else {
+            self.tell_all(&Notice::DaemonLog(log));
+        }
+    }
+
     pub(super) fn daemon(&self, NodeId(node): NodeId) -> &Daemon {
         &self.daemons[node as usize]
     }
@@ -232,9 +246,7 @@ impl Head {
                     daemon.stderr.pop_front();
                 }
                 daemon.stderr.push_back(line.clone());
-                if self.config.relay_daemon_logs {
-                    self.tell_all(&Notice::DaemonLog { host, line });
-                }
+                self.relay_log(node, line);
             }
             StarterNews::Launched(command) if is_starting => {
                 daemon.command = command.clone();

@@ -117,6 +117,8 @@ pub struct Head {
     clients: BTreeMap<ClientId, Client>,
     jobs: BTreeMap<JobId, Job>,
     last_job: JobId,
+    /// Lines that came when the run's client had finished.
+    pub unheard_logs: Vec<crate::DaemonLog>,
     awaiting_daemons: BTreeSet<JobId>,
     queue: Queue,
     families: Families,
@@ -147,6 +149,7 @@ impl Head {
             clients: BTreeMap::new(),
             jobs: BTreeMap::new(),
             last_job: JobId::DAEMONS,
+            unheard_logs: Vec::new(),
             awaiting_daemons: BTreeSet::new(),
             queue: Queue::default(),
             families: Families::default(),

@@ -82,10 +82,7 @@ pub enum Notice {
         command: String,
     },
     /// A line from a daemon's stderr.
-    DaemonLog {
-        host: String,
-        line: String,
-    },
+    DaemonLog(DaemonLog),
     /// The job is placed. It precedes the job's output.
     Mapped {
         job: JobId,
@@ -197,4 +194,11 @@ pub enum Warning {
         parent: ProcId,
         cause: Cause,
     },
+}
+
+/// A line that a daemon, or its ssh or srun, printed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DaemonLog {
+    pub host: String,
+    pub line: String,
 }

@@ -80,7 +80,7 @@ fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit
     let workers = hosts.len().min(plan.settings.start.concurrency);
     let deadline = plan.head.launch_deadline;
 
-    let head = Head::start(plan.head, plan.settings)?;
+    let head = Head::start(daemon::Groundwork::lay()?, plan.head, plan.settings)?;
     let turn = Mutex::default();
     let next = AtomicUsize::new(0);
     let work = || {

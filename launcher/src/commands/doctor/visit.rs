@@ -46,7 +46,7 @@ impl Visit {
                 Notice::DaemonCommand { host: of, command } if of == host => {
                     Report::note(format!("on {host}, run: {command}")).print();
                 }
-                Notice::DaemonLog { host: of, line } if of == host => {
+                Notice::DaemonLog(state_machine::DaemonLog { host: of, line }) if of == host => {
                     Report::note(format!("[{host}] {}", words::printable(&line))).print()
                 }
                 Notice::Failed { cause, .. } => failure = failure.or(Some(cause)),

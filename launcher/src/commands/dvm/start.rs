@@ -58,7 +58,7 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
     let (mut run, options) = plan(&arguments, &context)?;
     run.settings.system_server = arguments.system_server;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
-    let head = Head::start(run.head, run.settings)?;
+    let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
     // A request counts only while its connection is open.
     let control = head.connect();
     let mut written = Vec::new();
@@ -83,7 +83,7 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
     withdraw(&written);
     announced.transpose()?;
     match started {
-        0 => Ok(ended.map(|()| 0)?),
+        0 => Ok(ended.map(|_| 0)?),
         status => Ok(status),
     }
 }
