@@ -97,6 +97,7 @@ fn pdb_in_rank_0_is_usable() {
         r#"enter 'rankrun -n 2 --oversubscribe -l python3 debugged.py; echo "status $?"'
         await shows '^\[0\] \(Pdb\) *$'
         enter 'p answer * 2'; await shows '^\[0\] 42$'
+        await shows '^\[0\] \(Pdb\) *$'
         enter continue; await shows '^status 0'"#,
     )
     .file(

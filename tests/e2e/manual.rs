@@ -123,8 +123,10 @@ impl Example {
         let mut shown = Vec::from_iter(shown.iter().map(|line| line.trim()));
         let is_excerpt = shown.contains(&"...");
         shown.retain(|line| !["", "..."].contains(line));
-        for line in shown {
-            let pattern = self.pattern(line);
+        let mut patterns = Vec::from_iter(shown.iter().map(|line| (line, self.pattern(line))));
+        // A loose pattern must not take the line that a strict one needs.
+        patterns.sort_by_key(|(_, pattern)| std::cmp::Reverse(pattern.as_str().len()));
+        for (line, pattern) in patterns {
             match left.iter().position(|it| pattern.is_match(it.trim())) {
                 Some(index) => left.remove(index),
                 None => return Some(format!("shown, but not printed: {line}")),
