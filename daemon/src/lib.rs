@@ -3,6 +3,7 @@
 //! The `reactor` owns the state machine. It hands its effects to `local` (this node's ranks),
 //! `tree` (other daemons) and `control` (the head's clients), and they answer with events.
 
+mod aside;
 mod clock;
 mod control;
 mod groundwork;

@@ -172,10 +172,7 @@ fn runtime() -> Result<Runtime, Error> {
 }
 
 fn block_on<T>(runtime: Runtime, daemon: impl Future<Output = T>) -> T {
-    let outcome = runtime.block_on(LocalSet::new().run_until(daemon));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    runtime.block_on(LocalSet::new().run_until(daemon))
 }
 
 struct Reactor {

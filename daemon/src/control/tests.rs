@@ -8,9 +8,10 @@ use bytes::{Bytes, BytesMut};
 use state_machine::{ClientId, Event, Feed, Notice, Request};
 use tempfile::TempDir;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::{LocalSet, spawn_blocking};
+use tokio::task::LocalSet;
 
 use super::*;
+use crate::aside::Aside;
 
 /// The head's side of the socket, in a directory whose path no socket address can hold.
 struct Fixture {
@@ -65,7 +66,7 @@ impl Fixture {
 
 async fn drain(mut connection: Connection) -> Vec<Notice> {
     let notices = move || std::iter::from_fn(|| connection.recv(None).ok()?).collect();
-    spawn_blocking(notices).await.unwrap()
+    Aside::start(notices).outcome().await
 }
 
 fn heads(root: &Path) -> Vec<HeadInfo> {
@@ -142,8 +143,8 @@ async fn another_version_or_an_oversized_message_is_cut_off() {
         for bytes in [&other_version[..], &oversized] {
             let mut stream = rendezvous::connect(&head.socket).unwrap();
             stream.write_all(bytes).unwrap();
-            let closed = spawn_blocking(move || stream.read(&mut [0]).unwrap_or(0));
-            assert_eq!(closed.await.unwrap(), 0);
+            let closed = Aside::start(move || stream.read(&mut [0]).unwrap_or(0));
+            assert_eq!(closed.outcome().await, 0);
         }
         let event = head.inbox.recv().await;
         assert!(matches!(event, Some(Event::ClientGone(_))), "{event:?}");

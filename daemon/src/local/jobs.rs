@@ -9,11 +9,12 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared, Program};
-use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
+use tokio::task::{JoinHandle, spawn_local};
 
 use super::output::Gate;
 use super::ranks::Ranks;
 use super::{News, Parts, scratch};
+use crate::aside::Aside;
 use crate::keeper::protocol::Order;
 use crate::keeper::{processes, removal};
 use crate::node::{Cores, Unpacker, examine};
@@ -64,7 +65,7 @@ impl Answer {
         };
         // Programs and their libraries often lie on a network file system.
         if reads_files {
-            drop(spawn_blocking(finish))
+            drop(Aside::start(finish))
         } else {
             finish()
         }
@@ -96,8 +97,13 @@ impl Parts {
             programs,
         };
         if staging {
-            let unpacker = Unpacker::start(id, job.directory.clone(), self.news.0.clone());
-            job.staging = Staging::Feeding(unpacker, answer);
+            match Unpacker::start(id, job.directory.clone(), self.news.0.clone()) {
+                Ok(unpacker) => job.staging = Staging::Feeding(unpacker, answer),
+                Err(error) => {
+                    let why = format!("cannot start a thread to stage files: {error}");
+                    self.news.send(LocalEvent::Prepared(id, Err(why)));
+                }
+            }
         } else {
             answer.send();
         }
@@ -246,11 +252,11 @@ impl Parts {
         if directory.is_none() && registered.is_none() {
             return;
         }
-        let removing = spawn_blocking(move || {
+        let removing = Aside::start(move || {
             removal::remove_registered(&registered.unwrap_or_default());
             directory.iter().for_each(|it| removal::remove_tree(it));
         });
-        let _ = removing.await;
+        removing.outcome().await;
         self.keeper.order(&Order::Unregister(id));
     }
 

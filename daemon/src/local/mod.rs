@@ -34,7 +34,7 @@ use placement::Topology;
 use state_machine::{
     Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
-use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -46,6 +46,7 @@ pub use self::rendezvous::system_server;
 #[cfg(test)]
 pub(crate) use self::scratch::directory_prefix;
 pub(crate) use self::scratch::{run_directories, scratch_roots};
+use crate::aside::Aside;
 use crate::keeper::Keeper;
 use crate::keeper::protocol::Order;
 use crate::node::{self, Localities, Surveyor};
@@ -77,7 +78,7 @@ struct Parts {
     survey: Cell<Option<JoinHandle<()>>>,
     lock: OnceCell<Option<Locked>>,
     /// It clears what dead runs left, and must not be cut short.
-    clearing: Cell<Option<JoinHandle<()>>>,
+    clearing: Cell<Option<Aside<()>>>,
 }
 
 #[derive(Clone)]
@@ -171,7 +172,7 @@ impl Local {
             }
             parts.stop_all_staging().await;
             if let Some(clearing) = parts.clearing.take() {
-                let _ = clearing.await;
+                clearing.outcome().await;
             }
         };
         let _ = timeout(WRITERS_LIMIT, writers).await;
@@ -234,12 +235,11 @@ impl Parts {
     async fn clear_dead_runs(self: Rc<Self>) -> Option<()> {
         sleep(SEARCH_DELAY).await;
         let root = self.directory.get()?.parent()?.to_owned();
-        let dead = spawn_blocking(move || remains::dead_runs(&root))
-            .await
-            .ok()?;
+        let search = Aside::try_start(move || remains::dead_runs(&root)).ok()?;
+        let dead = search.outcome().await;
         if !dead.is_empty() && !self.keeper.is_dismissed() {
             let clear = || dead.into_iter().for_each(Locked::clear);
-            self.clearing.set(Some(spawn_blocking(clear)));
+            self.clearing.set(Aside::try_start(clear).ok());
         }
         Some(())
     }
@@ -273,7 +273,7 @@ fn inspect(news: News, errand: Errand, pids: Vec<u32>, stacks: bool) {
 }
 
 fn read_file(news: News, errand: Errand, path: OsString) {
-    spawn_blocking(move || {
+    Aside::start(move || {
         let path = Path::new(&path);
         let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
         news.send(LocalEvent::FileRead(errand, text));

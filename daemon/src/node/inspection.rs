@@ -11,6 +11,8 @@ use state_machine::Inspection;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
+use crate::aside::Aside;
+
 /// A debugger takes a core and much memory, on a node that is busy already.
 const DEBUGGERS_AT_ONCE: usize = 4;
 const DEBUGGER_DEADLINE: Duration = Duration::from_secs(10);
@@ -32,8 +34,8 @@ pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspecti
     };
     // Reading /proc can wait for a lock that the process holds.
     let wanted = pids.clone();
-    let read = tokio::task::spawn_blocking(|| wanted.into_iter().map(kernel_view).collect());
-    let mut inspections: Vec<_> = read.await.unwrap_or_else(|_| vec![None; pids.len()]);
+    let read = Aside::start(|| wanted.into_iter().map(kernel_view).collect());
+    let mut inspections: Vec<_> = read.outcome().await;
     if stacks {
         let each = stream::iter(pids.into_iter().zip(&mut inspections));
         each.for_each_concurrent(DEBUGGERS_AT_ONCE, async |(pid, inspection)| {

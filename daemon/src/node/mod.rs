@@ -11,14 +11,13 @@ mod staging;
 mod topology;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
-use std::{io, thread};
 
 use bytes::Bytes;
 use placement::{LocalNames, Topology};
 use state_machine::{Hardware, SharedTopology};
-use tokio::sync::oneshot;
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::inspection::inspect;
@@ -26,6 +25,7 @@ pub(crate) use self::linkage::examine;
 pub(crate) use self::staging::Unpacker;
 pub use self::staging::{StagedFile, pack};
 pub(crate) use self::topology::Localities;
+use crate::aside::Aside;
 use crate::{Error, NodeSettings};
 
 /// What a daemon learns of its node when it starts.
@@ -43,7 +43,7 @@ pub(crate) struct Survey {
 /// A survey under way. Its slow part depends on no setting, so it begins before they are known.
 pub(crate) struct Surveyor {
     brief: mpsc::Sender<(NodeSettings, PathBuf)>,
-    report: oneshot::Receiver<Result<Survey, String>>,
+    report: Aside<Result<Survey, String>>,
 }
 
 impl Surveyor {
@@ -58,8 +58,7 @@ impl Surveyor {
             let (settings, directory) = briefed.recv().map_err(|error| error.to_string())?;
             survey(hardware, &loaded, &settings, &directory)
         };
-        let (reporter, report) = oneshot::channel();
-        thread::Builder::new().spawn(move || drop(reporter.send(work())))?;
+        let report = Aside::try_start(work)?;
         Ok(Self { brief, report })
     }
 
@@ -71,7 +70,7 @@ impl Surveyor {
     ) -> impl Future<Output = Result<Survey, String>> {
         // If the thread has ended, it says why.
         let _ = self.brief.send((settings, run_directory));
-        async { (self.report.await).unwrap_or_else(|error| Err(error.to_string())) }
+        self.report.outcome()
     }
 }
 

@@ -7,6 +7,7 @@ pub mod dvm;
 mod inviter;
 mod links;
 pub mod mpirun;
+mod side_by_side;
 mod singleton;
 mod status;
 mod trace;

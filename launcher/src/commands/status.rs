@@ -1,7 +1,6 @@
 //! `rankrun status`: asks each of this user's heads on this host what it runs.
 
 use std::path::PathBuf;
-use std::thread;
 use std::time::Duration;
 
 use clap::Parser;
@@ -9,6 +8,7 @@ use daemon::{Connection, HeadInfo};
 use serde_json::{Value, json};
 use state_machine::{Notice, Request, Status};
 
+use super::side_by_side::side_by_side;
 use super::{Error, Invocation, print};
 use crate::report::{Report, status, words};
 
@@ -61,14 +61,8 @@ fn ask_all(heads: &[HeadInfo], stacks: bool) -> Vec<(&HeadInfo, Answer)> {
         Ok(_) if stacks => Some((head, ask(head, true, STACKS_DEADLINE)?)),
         answer => Some((head, answer)),
     };
-    thread::scope(|scope| {
-        let asking: Vec<_> = heads
-            .iter()
-            .map(|head| scope.spawn(move || answer(head)))
-            .collect();
-        let answers = asking.into_iter().map(|thread| thread.join());
-        answers.filter_map(|answer| answer.ok()?).collect()
-    })
+    let answers = side_by_side(heads, heads.len(), answer);
+    answers.into_iter().flatten().collect()
 }
 
 fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {

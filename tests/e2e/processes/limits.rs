@@ -50,6 +50,26 @@ fn a_low_limit_on_processes_is_named() {
 }
 
 #[test]
+fn no_limit_on_processes_however_low_causes_a_hang_or_a_panic() {
+    needs!(Root);
+    // Outlasting a second, the rank sees the daemon's later work too.
+    let script = r#"limited() {
+            setpriv --reuid=$((61300 + $1)) --regid=61234 --clear-groups prlimit --nproc=$1 \
+                ./rankrun "${@:2}" >/dev/null 2>"err.$1"
+        }
+        try() {
+            limited "$@" || [[ -s err.$1 ]] || fail "$*"
+            cat "err.$1" >&2
+        }
+        for limit in {1..14}; do
+            { try $limit -n 1 sleep 1.5; try $limit --preload-binary -n 1 /bin/true; try $limit doctor; } &
+        done
+        wait"#;
+    let outcome = sh(script).set_up(OPEN_TO_NOBODY).run();
+    outcome.ok().stderr_has("cannot start").lacks("panicked");
+}
+
+#[test]
 fn the_run_s_directory_is_private_and_under_tmpdir() {
     sh("mkdir /dev/shm/own; TMPDIR=/dev/shm/own rankrun -n 1 ./where && rmdir /dev/shm/own")
         .executable("where", WHERE)

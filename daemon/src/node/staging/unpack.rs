@@ -8,25 +8,25 @@ use std::sync::mpsc;
 use bytes::{Buf, Bytes};
 use state_machine::{Event, Feed, JobId, LocalEvent};
 use tar::{Archive, Entry};
-use tokio::task::JoinHandle;
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
 use crate::Events;
+use crate::aside::Aside;
 
 /// Writes a job's staging feed into its directory, on a thread of its own.
 pub(crate) struct Unpacker {
     chunks: mpsc::Sender<Bytes>,
-    outcome: JoinHandle<Result<(), String>>,
+    unpacking: Aside<Result<(), String>>,
 }
 
 impl Unpacker {
     /// It sends `LocalEvent::Fed` itself.
-    pub fn start(job: JobId, directory: PathBuf, events: Events) -> Self {
+    pub fn start(job: JobId, directory: PathBuf, events: Events) -> io::Result<Self> {
         let (chunks, queue) = mpsc::channel();
         let taken = move |length| {
             let _ = events.send(Event::Local(LocalEvent::Fed(job, Feed::Staging, length)));
         };
-        let outcome = tokio::task::spawn_blocking(move || {
+        let unpacking = Aside::try_start(move || {
             let mut feed = Chunks {
                 queue: queue.into_iter().inspect(|c: &Bytes| taken(c.len())),
                 current: Bytes::new(),
@@ -35,8 +35,8 @@ impl Unpacker {
             // The sender needs its credit back to reach the end of the feed.
             feed.queue.for_each(drop);
             outcome
-        });
-        Self { chunks, outcome }
+        })?;
+        Ok(Self { chunks, unpacking })
     }
 
     pub fn feed(&self, bytes: Bytes) {
@@ -48,8 +48,7 @@ impl Unpacker {
     /// Ends the feed, and waits until nothing more is written. A feed cut short is an error.
     pub async fn finish(self) -> Result<(), String> {
         drop(self.chunks);
-        let outcome = self.outcome.await;
-        outcome.map_err(|error| format!("cannot stage files: {error}"))?
+        self.unpacking.outcome().await
     }
 }
 

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::noise::write_record;
 use super::wire::is_closed;
 use super::{Handshake, Secured, Watch, Wire, interfaces};
+use crate::aside::Aside;
 use crate::tree::ticket::Endpoint;
 use crate::{LinkSettings, clock};
 
@@ -167,13 +168,10 @@ impl<'a, F: Fn() -> Handshake> Dialler<'a, F> {
     }
 }
 
-/// On a thread of its own: the runtime would wait for one of its pool at exit.
 pub async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
-    let (sender, answer) = oneshot::channel();
     let host = host.to_owned();
-    std::thread::Builder::new().spawn(move || sender.send((host, 0).to_socket_addrs()).is_ok())?;
-    let answer = async { answer.await.map_err(io::Error::other)? };
-    let found = within(LOOKUP_DEADLINE, answer).await?;
+    let lookup = Aside::try_start(move || (host, 0).to_socket_addrs())?;
+    let found = within(LOOKUP_DEADLINE, lookup.outcome()).await?;
     Ok(found.map(|address| address.ip()).collect())
 }
 

@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
+use crate::aside::Aside;
+
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 const LONGEST_TCP_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -130,13 +132,13 @@ pub fn is_closed(error: &io::Error) -> bool {
 
 /// Whether what was sent on the connection with these ports, heartbeats at least, goes unanswered.
 async fn retransmits(local: u16, remote: u16) -> bool {
-    let reading = tokio::task::spawn_blocking(move || {
+    let reading = Aside::start(move || {
         ["/proc/net/tcp", "/proc/net/tcp6"]
             .into_iter()
             .filter_map(|table| std::fs::read_to_string(table).ok())
             .any(|table| shows_retransmits(&table, local, remote))
     });
-    reading.await.unwrap_or(false)
+    reading.outcome().await
 }
 
 fn shows_retransmits(table: &str, local: u16, remote: u16) -> bool {

@@ -7,13 +7,12 @@ mod probe;
 mod visit;
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use clap::{Args, Command};
 use daemon::Head;
 use state_machine::Starters;
 
+use super::side_by_side::side_by_side;
 use super::{Error, Invocation, mpirun, print, unless_answered};
 use crate::cli::arguments::{HostArguments, ParameterArguments, RunArguments};
 use crate::cli::{self, Grammar, Parameters, RunKind, RunPlan};
@@ -77,30 +76,15 @@ fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit
     let wanted = placement::wanted(requests, &plan.head.hosts)?.into_iter();
     let named = |index: usize| (index, plan.head.hosts[index].name.clone());
     let hosts: Vec<_> = wanted.map(named).collect();
-    let workers = hosts.len().min(plan.settings.start.concurrency);
+    let at_once = plan.settings.start.concurrency;
     let deadline = plan.head.launch_deadline;
 
     let head = Head::start(daemon::Groundwork::lay()?, plan.head, plan.settings)?;
     let turn = Mutex::default();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mine = std::iter::from_fn(|| hosts.get(next.fetch_add(1, Ordering::Relaxed)));
-        let visit = |(index, name): &(usize, String)| {
-            Ok((
-                *index,
-                Visit::make(head.connect(), name, probe::job(*index, deadline)?, &turn),
-            ))
-        };
-        mine.map(visit).collect::<Vec<Result<_, cli::Error>>>()
-    };
-    let visits: Result<Vec<_>, _> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
-        let done = workers.into_iter().map(|worker| worker.join());
-        done.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+    let visits = side_by_side(&hosts, at_once, |(index, name)| {
+        let job = probe::job(*index, deadline).map_err(cli::Error::from)?;
+        Ok(Visit::make(head.connect(), name, job, &turn))
     });
     head.stop()?;
-    let mut visits = visits?;
-    visits.sort_by_key(|(index, _)| *index);
-    Ok(visits.into_iter().map(|(_, visit)| visit).collect())
+    visits.into_iter().collect()
 }
