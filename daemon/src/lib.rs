@@ -14,6 +14,7 @@ mod process;
 mod reactor;
 mod settings;
 mod strangers;
+mod tcp_table;
 mod tree;
 mod verbosity;
 

@@ -6,13 +6,12 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use nix::unistd::{getegid, geteuid};
-use rustix::net::getsockname;
 use state_machine::{Invitation, LocalEvent, Protocol};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::Parts;
-use super::peer::TcpOwners;
+use crate::tcp_table::{Ends, TcpTable};
 
 impl Parts {
     pub(super) async fn accept(self: Rc<Self>, invitation: Invitation) {
@@ -41,8 +40,8 @@ async fn call(address: SocketAddrV4, invitation: &Invitation) -> io::Result<Owne
     if stream.peek(&mut [0]).await? == 0 {
         return Err(io::Error::other("it hung up"));
     }
-    let own = getsockname(&stream)?.try_into()?;
-    if TcpOwners::new(own).user_of(address) != Some(user) {
+    let (own, other) = (address.into(), stream.local_addr()?);
+    if TcpTable::default().user_of(Ends { own, other }) != Some(user) {
         return Err(io::Error::other("the port is not this user's"));
     }
     Ok(stream.into_std()?.into())

@@ -23,8 +23,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connections::{Connections, Transport};
-use super::peer::TcpOwners;
 use super::socket::watch;
+use crate::tcp_table::{Ends, TcpTable};
 
 /// The kernel lowers it to the most that it allows.
 const BACKLOG: i32 = 65535;
@@ -34,7 +34,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 struct Listener {
     socket: AsyncFd<OwnedFd>,
     /// Only for TCP.
-    owners: Option<TcpOwners>,
+    address: Option<SocketAddrV4>,
+    table: TcpTable,
     connections: Rc<Connections>,
 }
 
@@ -44,17 +45,18 @@ pub(super) fn listen(
     connections: &Rc<Connections>,
     ready: &CancellationToken,
 ) -> Result<Endpoints, String> {
-    let serve = |socket, owners| {
+    let serve = |socket, address| {
         let listener = Listener {
             socket,
-            owners,
+            address,
+            table: TcpTable::default(),
             connections: Rc::clone(connections),
         };
         spawn_local(listener.serve(ready.clone()));
     };
     let (socket, address) =
         listen_on_loopback().map_err(|error| format!("cannot listen on 127.0.0.1: {error}"))?;
-    serve(socket, Some(TcpOwners::new(address)));
+    serve(socket, Some(address));
 
     // Clients that can use it can use TCP too, so a path that cannot hold a socket is no failure.
     let path = directory.join("pmix");
@@ -117,11 +119,12 @@ impl Listener {
         }
     }
 
-    async fn admit(&mut self, socket: OwnedFd, address: Option<SocketAddrAny>) {
-        let (transport, user) = match &mut self.owners {
-            Some(owners) => {
-                let address = address.and_then(|address| address.try_into().ok());
-                (Transport::Tcp, address.and_then(|it| owners.user_of(it)))
+    async fn admit(&mut self, socket: OwnedFd, peer: Option<SocketAddrAny>) {
+        let (transport, user) = match self.address {
+            Some(address) => {
+                let (peer, other) = (peer.and_then(|peer| peer.try_into().ok()), address.into());
+                let user = peer.and_then(|own| self.table.user_of(Ends { own, other }));
+                (Transport::Tcp, user)
             }
             None => {
                 let credentials = socket_peercred(&socket).ok();

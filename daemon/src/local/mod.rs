@@ -9,7 +9,6 @@ mod jobs;
 mod keeper_link;
 mod listeners;
 mod output;
-mod peer;
 mod ranks;
 mod remains;
 mod rendezvous;

@@ -69,10 +69,10 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
 
     /// Lets a link come over `channel` too. The result completes if the channel ends without one.
     pub fn offer(&mut self, channel: Wire) -> impl Future<Output = ()> + use<T> {
-        let (failed, failure) = oneshot::channel();
+        let (mut failed, failure) = oneshot::channel();
         let door = self.door.clone();
         self.tasks.push(spawn(async move {
-            if door.admit_channel(channel).await.is_err() {
+            if door.admit_channel(channel, failed.closed()).await.is_err() {
                 let _ = failed.send(());
             }
         }));
@@ -140,10 +140,21 @@ impl<T: DeserializeOwned + 'static> Door<T> {
         Ok(())
     }
 
-    async fn admit_channel(&self, mut wire: Wire) -> io::Result<()> {
+    /// A channel that stays unused is watched only until nobody cares about its end.
+    async fn admit_channel(
+        &self,
+        mut wire: Wire,
+        unheeded: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let lost = async {
+            tokio::select! {
+                () = wire.watch.lost(self.give_up_after) => {}
+                () = unheeded => std::future::pending().await,
+            }
+        };
         let record = tokio::select! {
             record = read_record(&mut wire.reader, HANDSHAKE_RECORD) => record?,
-            () = wire.watch.lost(self.give_up_after) => return Err(io::ErrorKind::TimedOut.into()),
+            () = lost => return Err(io::ErrorKind::TimedOut.into()),
         };
         let mut handshake = (self.handshake)();
         handshake.read(&record)?;

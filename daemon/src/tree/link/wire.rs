@@ -5,6 +5,7 @@
 //! full, so each stream has a second, idle connection that the kernels keep probing.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
-use crate::aside::Aside;
+use crate::tcp_table::{Ends, TcpTable};
 
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
@@ -28,11 +29,8 @@ pub struct Wire {
 
 pub enum Watch {
     Connection(TcpStream),
-    /// The stream is this daemon's ssh login, whose TCP connection has these ports.
-    Login {
-        local: u16,
-        remote: u16,
-    },
+    /// The stream is this daemon's ssh login, which sshd serves on this socket.
+    Login(Ends),
     /// Whatever carries the stream will close it.
     None,
 }
@@ -95,9 +93,14 @@ impl Watch {
 
     pub fn login() -> Self {
         let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
-        let mut ports = connection.split(' ').skip(1).step_by(2).map(str::parse);
-        match (ports.next(), ports.next()) {
-            (Some(Ok(remote)), Some(Ok(local))) => Self::Login { local, remote },
+        let words: Vec<_> = connection.split(' ').collect();
+        let end = |at: usize| {
+            let without_zone = words.get(at)?.split('%').next()?;
+            let port = words.get(at + 1)?.parse().ok()?;
+            Some(SocketAddr::new(without_zone.parse().ok()?, port))
+        };
+        match (end(0), end(2)) {
+            (Some(other), Some(own)) => Self::Login(Ends { own, other }),
             _ => Self::None,
         }
     }
@@ -110,12 +113,12 @@ impl Watch {
                 // The stream's own end is on its way, behind its last bytes.
                 _ => sleep(give_up_after).await,
             },
-            Self::Login { local, remote } => {
+            Self::Login(socket) => {
                 // sshd owns the connection, and the kernel has no event for onlookers.
-                let mut answered = Instant::now();
+                let (mut table, mut answered) = (TcpTable::default(), Instant::now());
                 while answered.elapsed() < give_up_after {
                     sleep(probe_interval(give_up_after).max(give_up_after / 6)).await;
-                    if !retransmits(*local, *remote).await {
+                    if !table.retransmits(*socket) {
                         answered = Instant::now();
                     }
                 }
@@ -128,24 +131,4 @@ impl Watch {
 pub fn is_closed(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
-}
-
-/// Whether what was sent on the connection with these ports, heartbeats at least, goes unanswered.
-async fn retransmits(local: u16, remote: u16) -> bool {
-    let reading = Aside::start(move || {
-        ["/proc/net/tcp", "/proc/net/tcp6"]
-            .into_iter()
-            .filter_map(|table| std::fs::read_to_string(table).ok())
-            .any(|table| shows_retransmits(&table, local, remote))
-    });
-    reading.outcome().await
-}
-
-fn shows_retransmits(table: &str, local: u16, remote: u16) -> bool {
-    let (local, remote) = (format!(":{local:04X}"), format!(":{remote:04X}"));
-    table.lines().any(|line| {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        matches!(fields[..], [_, from, to, _, _, _, count, ..]
-            if from.ends_with(&local) && to.ends_with(&remote) && count != "00000000")
-    })
 }
