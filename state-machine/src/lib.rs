@@ -8,6 +8,7 @@ mod interface;
 mod machine;
 mod node;
 pub mod parameter_file;
+pub mod probes;
 mod timers;
 mod tree;
 mod variables;

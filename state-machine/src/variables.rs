@@ -44,13 +44,6 @@ const TOOL_OWN: &[&str] = &["PMIX_LAUNCHER_*", "PMIX_KEEPALIVE_PIPE"];
 /// What Open MPI forwards unasked.
 const PARAMETERS: &[&str] = &["OMPI_*", "PMIX_MCA_*"];
 
-/// These decide which program runs, which libraries it loads, and which files they read.
-#[rustfmt::skip]
-const LOADING: &[&str] = &[
-    "PATH", "HOME", "LD_*", "PYTHON*", "OPAL_*", "OMPI_MCA_mca_*", "OMPI_MCA_opal_mca_*",
-    "UCX_CONFIG_DIR",
-];
-
 fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
     let name = name.as_encoded_bytes();
     patterns.iter().any(|pattern| match pattern.as_bytes() {
@@ -77,8 +70,4 @@ pub fn is_tool_own(name: &OsStr) -> bool {
 
 pub fn is_parameter(name: &OsStr) -> bool {
     is_among(name, PARAMETERS)
-}
-
-pub fn steers_loading(name: &OsStr) -> bool {
-    is_among(name, LOADING)
 }

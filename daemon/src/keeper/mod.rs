@@ -9,9 +9,10 @@
 
 mod exec;
 mod ledger;
+mod linkage;
 mod out_of_memory;
 pub(crate) mod processes;
-pub(crate) mod program;
+mod program;
 pub(crate) mod protocol;
 pub(crate) mod removal;
 mod serve;

@@ -9,11 +9,20 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use state_machine::{Program, StartError, StartStep, WorkingDirectory};
+use state_machine::{Environment, Program, StartError, StartStep, WorkingDirectory};
 
-use super::protocol::SUBJECT_LENGTH;
+use super::protocol::cut_to_fit;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// A program that has been found.
+pub(super) struct Located<'a> {
+    pub program: &'a Program,
+    /// Where it will run.
+    pub directory: PathBuf,
+    /// It may be relative to that.
+    pub file: PathBuf,
+}
 
 /// A program in the form that `execve` takes.
 pub(super) struct Image {
@@ -24,52 +33,70 @@ pub(super) struct Image {
 }
 
 pub(super) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Errno) -> StartError {
-    let subject = subject.as_ref().to_string_lossy();
     StartError {
         step,
-        subject: subject.chars().take(SUBJECT_LENGTH).collect(),
+        subject: cut_to_fit(&subject.as_ref().to_string_lossy()),
         errno: errno as i32,
     }
 }
 
 pub(super) fn assignment(name: &OsStr, value: &OsStr) -> Result<CString, Errno> {
-    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).map_err(|_| Errno::EINVAL)
+    let bytes = [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat();
+    CString::from_vec_with_nul(bytes).map_err(|_| Errno::EINVAL)
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Errno> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| Errno::EINVAL)
 }
 
-impl Image {
-    pub fn find(program: &Program, scratch: &OsStr) -> Result<Self, StartError> {
+impl<'a> Located<'a> {
+    pub fn find(program: &'a Program, scratch: &OsStr) -> Result<Self, StartError> {
         let directory = working_directory(program, scratch)?;
-        let name = program.argv.first().map_or(OsStr::new(""), |name| name);
-        Self::build(program, name, &directory)
-            .map_err(|errno| start_error(StartStep::Execute, name, errno))
+        let file = search(program, name_of(program), &directory);
+        Ok(Self {
+            file: file.map_err(not_executed(program))?,
+            program,
+            directory,
+        })
     }
 
-    fn build(program: &Program, name: &OsStr, directory: &Path) -> Result<Self, Errno> {
-        let pwd = (OsStr::new("PWD"), logical_directory(program, directory));
+    /// `added` replaces variables of the same name.
+    pub fn image(&self, mut added: Environment) -> Result<Image, StartError> {
+        let program = self.program;
+        added.push((
+            "PWD".into(),
+            logical_directory(program, &self.directory).into(),
+        ));
         let environment = (program.environment.iter())
-            .map(|(name, value)| (name.as_os_str(), value.as_os_str()))
-            .filter(|(name, _)| *name != pwd.0)
-            .chain([pwd])
+            .filter(|(name, _)| added.iter().all(|(other, _)| other != name))
+            .chain(&added)
             .map(|(name, value)| assignment(name, value));
-        Ok(Self {
-            file: c_string(search(program, name, directory)?)?,
-            directory: c_string(directory)?,
-            arguments: (program.argv.iter().map(c_string)).collect::<Result<_, _>>()?,
-            environment: environment.collect::<Result<_, _>>()?,
-        })
+        let build = || {
+            Ok(Image {
+                file: c_string(&self.file)?,
+                directory: c_string(&self.directory)?,
+                arguments: (program.argv.iter().map(c_string)).collect::<Result<_, _>>()?,
+                environment: environment.collect::<Result<_, _>>()?,
+            })
+        };
+        build().map_err(not_executed(program))
     }
 }
 
-pub(crate) fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
+fn name_of(program: &Program) -> &OsStr {
+    program.argv.first().map_or(OsStr::new(""), |name| name)
+}
+
+fn not_executed(program: &Program) -> impl Fn(Errno) -> StartError {
+    |errno| start_error(StartStep::Execute, name_of(program), errno)
+}
+
+pub(super) fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
     let found = program.environment.iter().find(|(name, _)| name == wanted);
     found.map(|(_, value)| value.as_os_str())
 }
 
-pub(crate) fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
+fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
     // The final dot makes a file fail as "not a directory".
     let enterable = |path: &OsStr| access(&Path::new(path).join("."), AccessFlags::X_OK);
     match &program.directory {
@@ -97,7 +124,7 @@ fn logical_directory<'a>(program: &'a Program, directory: &'a Path) -> &'a OsStr
     inherited.unwrap_or(directory).as_os_str()
 }
 
-pub(crate) fn search(program: &Program, name: &OsStr, directory: &Path) -> Result<PathBuf, Errno> {
+pub(super) fn search(program: &Program, name: &OsStr, directory: &Path) -> Result<PathBuf, Errno> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use state_machine::{CleanupPath, Ending, JobId, ProcId, Rank, Signal, SpawnBatch, StartError};
 use tokio_util::codec::LengthDelimitedCodec;
 
-/// The most characters of a `StartError`'s subject, so that a report fits `REPORT_SIZE`.
-pub(super) const SUBJECT_LENGTH: usize = 2048;
-pub(crate) const REPORT_SIZE: usize = 4 * SUBJECT_LENGTH + 64;
+/// The most characters of a text in a report, so that it fits `REPORT_SIZE`.
+const TEXT_LENGTH: usize = 2048;
+pub(crate) const REPORT_SIZE: usize = 4 * TEXT_LENGTH + 64;
 const MOST_DESCRIPTORS: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +46,7 @@ pub(crate) enum Report {
         pid: u32,
         roles: Vec<Role>,
     },
+    Remark(JobId, String),
     NotStarted(ProcId, StartError),
     Exited(ProcId, Ending),
     /// No process of the job is left. It comes once, and unasked if the ranks left no strays.
@@ -65,6 +66,10 @@ pub(crate) struct Delivery {
     pub report: Report,
     /// `None` if the receiver had no room for all of them.
     pub descriptors: Option<Vec<OwnedFd>>,
+}
+
+pub(super) fn cut_to_fit(text: &str) -> String {
+    text.chars().take(TEXT_LENGTH).collect()
 }
 
 pub(crate) fn order_codec() -> LengthDelimitedCodec {

@@ -16,12 +16,13 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::Pid;
-use state_machine::{ProcId, RankStart, SpawnBatch, StartError, StartStep};
+use state_machine::{ProcId, Program, RankStart, SpawnBatch, StartError, StartStep, probes};
 
 use super::exec::{Executor, Launch};
 use super::ledger::Ledger;
-use super::program::{Image, start_error};
-use super::protocol::{Report, Role};
+use super::linkage;
+use super::program::{Image, Located, start_error};
+use super::protocol::{Report, Role, cut_to_fit};
 use super::streams::Streams;
 use crate::lock;
 
@@ -179,7 +180,7 @@ impl Spawners {
         rank: &RankStart,
         pid: &AtomicI32,
     ) -> Result<Pid, StartError> {
-        let image = batch.image(rank)?;
+        let image = batch.image(rank, &self.reports)?;
         let streams = Streams::open(&batch.order, rank.takes_stdin)
             .map_err(|error| batch.not_created(rank, &error))?;
         let stop_at = batch.order.stop_at;
@@ -230,13 +231,23 @@ impl Batch {
         }
     }
 
-    fn image(&self, rank: &RankStart) -> Result<&Image, StartError> {
+    fn image(&self, rank: &RankStart, reports: &OwnedFd) -> Result<&Image, StartError> {
         let state = &self.programs[rank.program];
         if let Some(failure) = state.failure.get() {
             return Err(failure.clone());
         }
-        let find = || Image::find(&self.order.programs[rank.program], &self.scratch);
+        let find = || self.find(&self.order.programs[rank.program], reports);
         state.image.get_or_init(find).as_ref().map_err(Clone::clone)
+    }
+
+    fn find(&self, program: &Program, reports: &OwnedFd) -> Result<Image, StartError> {
+        let located = Located::find(program, &self.scratch)?;
+        let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
+        let skipping = self.order.hardware.map(skip).unwrap_or_default();
+        for remark in skipping.remarks.iter().filter(|_| self.order.remarks) {
+            let _ = Report::Remark(self.order.job, cut_to_fit(remark)).send(reports, &[]);
+        }
+        located.image(skipping.variables)
     }
 
     fn not_created(&self, rank: &RankStart, error: &io::Error) -> StartError {

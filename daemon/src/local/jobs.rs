@@ -8,16 +8,16 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared, Program};
+use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared};
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::output::Gate;
 use super::ranks::Ranks;
-use super::{News, Parts, scratch};
+use super::{Parts, scratch};
 use crate::aside::Aside;
 use crate::keeper::protocol::Order;
 use crate::keeper::{processes, removal};
-use crate::node::{Cores, Unpacker, examine};
+use crate::node::{Cores, Unpacker};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -43,33 +43,8 @@ enum Staging {
     #[default]
     None,
     /// With the answer that is due when the files are there.
-    Feeding(Unpacker, Answer),
+    Feeding(Unpacker, Prepared),
     Finishing(JoinHandle<()>),
-}
-
-/// The answer to `Prepare`, but for the look at the programs, which may be staged files.
-struct Answer {
-    id: JobId,
-    news: News,
-    prepared: Prepared,
-    programs: Vec<Program>,
-}
-
-impl Answer {
-    fn send(mut self) {
-        let reads_files = !self.programs.is_empty();
-        let finish = move || {
-            self.prepared.linkages = examine(&self.programs, &self.prepared.directory);
-            self.news
-                .send(LocalEvent::Prepared(self.id, Ok(self.prepared)));
-        };
-        // Programs and their libraries often lie on a network file system.
-        if reads_files {
-            drop(Aside::start(finish))
-        } else {
-            finish()
-        }
-    }
 }
 
 impl Staging {
@@ -83,29 +58,19 @@ impl Staging {
 }
 
 impl Parts {
-    pub(super) fn prepare(&self, id: JobId, mut preparation: Preparation) {
-        let (staging, programs) = (preparation.staging, mem::take(&mut preparation.examine));
+    pub(super) fn prepare(&self, id: JobId, preparation: Preparation) {
+        let answer = |result| self.news.send(LocalEvent::Prepared(id, result));
+        let staging = preparation.staging;
         let (mut job, prepared) = match self.make_job(id, preparation) {
             Ok(made) => made,
-            Err(why) => return self.news.send(LocalEvent::Prepared(id, Err(why))),
+            Err(why) => return answer(Err(why)),
         };
-        let news = self.news.clone();
-        let answer = Answer {
-            id,
-            news,
-            prepared,
-            programs,
-        };
-        if staging {
-            match Unpacker::start(id, job.directory.clone(), self.news.0.clone()) {
-                Ok(unpacker) => job.staging = Staging::Feeding(unpacker, answer),
-                Err(error) => {
-                    let why = format!("cannot start a thread to stage files: {error}");
-                    self.news.send(LocalEvent::Prepared(id, Err(why)));
-                }
-            }
-        } else {
-            answer.send();
+        match staging.then(|| Unpacker::start(id, job.directory.clone(), self.news.0.clone())) {
+            None => answer(Ok(prepared)),
+            Some(Ok(unpacker)) => job.staging = Staging::Feeding(unpacker, prepared),
+            Some(Err(error)) => answer(Err(format!(
+                "cannot start a thread to stage files: {error}"
+            ))),
         }
         self.jobs.borrow_mut().by_id.insert(id, job);
     }
@@ -131,7 +96,6 @@ impl Parts {
             directory: directory.clone().into(),
             bindings: bindings.into_iter().map(|it| it.map(located)).collect(),
             port,
-            linkages: Vec::new(),
         };
         let job = Job {
             directory,
@@ -165,17 +129,16 @@ impl Parts {
     /// False if nothing takes the bytes.
     fn stage(&self, id: JobId, job: &mut Job, bytes: Bytes) -> bool {
         match mem::take(&mut job.staging) {
-            Staging::Feeding(unpacker, answer) if bytes.is_empty() => {
+            Staging::Feeding(unpacker, prepared) if bytes.is_empty() => {
+                let news = self.news.clone();
                 job.staging = Staging::Finishing(spawn_local(async move {
-                    match unpacker.finish().await {
-                        Ok(()) => answer.send(),
-                        Err(why) => answer.news.send(LocalEvent::Prepared(id, Err(why))),
-                    }
+                    let result = unpacker.finish().await.map(|()| prepared);
+                    news.send(LocalEvent::Prepared(id, result));
                 }));
             }
-            Staging::Feeding(unpacker, answer) => {
+            Staging::Feeding(unpacker, prepared) => {
                 unpacker.feed(bytes);
-                job.staging = Staging::Feeding(unpacker, answer);
+                job.staging = Staging::Feeding(unpacker, prepared);
             }
             other => {
                 job.staging = other;

@@ -108,6 +108,7 @@ impl Parts {
                     None => self.disown(proc),
                 }
             }
+            Report::Remark(id, remark) => self.news.send(LocalEvent::Remark(id, remark)),
             Report::NotStarted(proc, error) => {
                 self.with_ranks(proc.job, |ranks, _| ranks.settle(proc.rank));
                 self.news.send(LocalEvent::NotStarted(proc, error));

@@ -1,11 +1,10 @@
 //! What a daemon knows of its node and does with it, apart from running ranks: the topology, the
-//! hardware, cores held against other runs, a look at programs and processes, and staged files.
+//! hardware, cores held against other runs, a look at processes, and staged files.
 
 mod cores;
 mod gpus;
 mod hardware;
 mod inspection;
-mod linkage;
 mod sharing;
 mod staging;
 mod topology;
@@ -21,7 +20,6 @@ use state_machine::{Hardware, SharedTopology};
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::inspection::inspect;
-pub(crate) use self::linkage::examine;
 pub(crate) use self::staging::Unpacker;
 pub use self::staging::{StagedFile, pack};
 pub(crate) use self::topology::Localities;

@@ -12,8 +12,8 @@ use pmix_server::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClientId, Ending, Environment, Feed, Frame, Inspection, Linkage, NodeId, Notice, Request,
-    Signal, Span, StartError, Stdout, WorkingDirectory,
+    ClientId, Ending, Environment, Feed, Frame, Inspection, NodeId, Notice, Request, Signal, Span,
+    StartError, Stdout, WorkingDirectory,
 };
 
 /// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
@@ -48,6 +48,7 @@ pub enum LocalEvent {
     /// The node cannot go on: its keeper died, it has no scratch space, or it got a signal.
     Broken(String),
     Prepared(JobId, Result<Prepared, String>),
+    Remark(JobId, String),
     /// It precedes all other news of the rank, except the `Accepted` of its PMI-1 socket.
     Started(ProcId, u32),
     /// Nothing more is heard of the rank.
@@ -151,8 +152,6 @@ pub struct Preparation {
     /// The job is prepared only when its staging feed has been unpacked.
     pub staging: bool,
     pub wants_port: bool,
-    /// Find the MPI library of each. They carry only the words and variables that bear on that.
-    pub examine: Vec<Program>,
 }
 
 #[derive(Debug, Default)]
@@ -162,8 +161,6 @@ pub struct Prepared {
     pub bindings: Vec<Option<(CpuSet, String)>>,
     /// A free TCP port, if one was wanted.
     pub port: Option<u16>,
-    /// For each program examined: its library, or why that cannot be told.
-    pub linkages: Vec<Result<Linkage, String>>,
 }
 
 /// All of a job's ranks on this node.
@@ -178,6 +175,10 @@ pub struct SpawnBatch {
     pub pmi1: bool,
     /// Let debuggers attach. For `Exec`, leave each rank stopped at its first instruction.
     pub stop_at: Option<StopAt>,
+    /// What the run's hosts may have. With it, each program gets what `probes::skip` says.
+    pub hardware: Option<Hardware>,
+    /// Send `Remark`s on that.
+    pub remarks: bool,
     /// A `NAME=value` in the ranks' environment that tells their strays from other jobs'.
     pub mark: OsString,
 }

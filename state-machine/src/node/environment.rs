@@ -10,15 +10,13 @@ use std::path::Path;
 use placement::{Placed, Share};
 
 use crate::tree::Launch;
-use crate::variables::{
-    is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, steers_loading,
-};
+use crate::variables::{is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own};
 use crate::{
     AppSpec, Environment, Forward, JobSpec, NodeId, PMI_FD, Prepared, Program, Rank, RankStart,
     Run, SpawnBatch, Stdin, Surroundings,
 };
 
-type Variables = BTreeMap<OsString, OsString>;
+type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
 
 pub struct Setting<'a> {
     pub run: &'a Run,
@@ -69,56 +67,11 @@ fn inherited<'a>(
         .filter(move |(name, _)| is_true_here(name))
 }
 
-/// One for each program of the node's `SpawnBatch`, in order; none if no probe is to be skipped.
-pub fn programs_to_examine(
-    launch: &Launch,
-    share: &Share,
-    node: NodeId,
-    here: &Surroundings,
-) -> Vec<Program> {
-    if launch.hardware.is_none() {
-        return Vec::new();
-    }
-    let spec = &launch.spec;
-    let first_ranks: Vec<_> = launch.layout.first_ranks().collect();
-    let app_of =
-        |placed: &Placed| first_ranks.partition_point(|&first| first <= Rank(placed.rank)) - 1;
-    let mut apps: Vec<_> = share.ranks.iter().map(app_of).collect();
-    apps.dedup();
-    let matters = |(name, _): &&(OsString, OsString)| steers_loading(name);
-    let inherited: Vec<_> = inherited(spec, node, here).filter(matters).collect();
-    let program = |app: &AppSpec| {
-        let variables = inherited
-            .iter()
-            .copied()
-            .chain(app.exports.iter().filter(matters));
-        Program {
-            argv: spec
-                .options
-                .exec_agent
-                .iter()
-                .chain(&app.argv)
-                .take(1)
-                .cloned()
-                .collect(),
-            directory: app.directory.clone(),
-            search_path: app.search_path.clone(),
-            environment: variables
-                .cloned()
-                .collect::<Variables>()
-                .into_iter()
-                .collect(),
-        }
-    };
-    apps.into_iter()
-        .map(|app| program(&spec.apps[app]))
-        .collect()
-}
-
 impl Setting<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
-        let inherited: Variables = inherited(spec, self.node, self.here).cloned().collect();
+        let inherited = inherited(spec, self.node, self.here);
+        let inherited = Inherited::from_iter(inherited.map(|(name, value)| (&**name, &**value)));
         let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
@@ -155,6 +108,8 @@ impl Setting<'_> {
             merge_stderr: spec.options.merge_stderr,
             pmi1: spec.options.pmi1,
             stop_at: spec.options.stop_at,
+            hardware: self.launch.hardware,
+            remarks: spec.options.remarks,
             mark: format!("PMIX_NAMESPACE={}", layout.namespace).into(),
         }
     }
@@ -162,11 +117,14 @@ impl Setting<'_> {
     fn program(
         &self,
         app: &AppSpec,
-        inherited: &Variables,
+        inherited: &Inherited,
         of_job: &Environment,
         of_rank: &Environment,
     ) -> Program {
-        let mut variables = inherited.clone();
+        let inherited = inherited
+            .iter()
+            .map(|(&name, &value)| (name.into(), value.into()));
+        let mut variables: BTreeMap<OsString, OsString> = inherited.collect();
         variables.extend(app.exports.iter().cloned());
         for (name, edit) in &app.edits {
             let old = variables.remove(name);

@@ -5,7 +5,6 @@ mod collectives;
 mod environment;
 mod guests;
 mod job;
-mod probes;
 mod proc;
 mod survey;
 
@@ -129,6 +128,7 @@ impl Node {
                 self.with_job(job, |job, out| job.prepared(result, out));
                 self.advance(job);
             }
+            LocalEvent::Remark(job, remark) => self.out.report_job(job, JobReport::Remark(remark)),
             LocalEvent::Started(proc, pid) => {
                 self.with_job(proc.job, |job, out| job.started(proc.rank, pid, out));
             }

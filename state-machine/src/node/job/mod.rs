@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use placement::{CpuSet, Share, Topology};
 
-use super::environment::programs_to_examine;
 use super::proc::Proc;
 use super::{JobTimer, Outbox, Timer};
 use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
@@ -87,7 +86,6 @@ impl Job {
                 movable: share.movable,
                 staging: options.staging,
                 wants_port: options.torch && procs.first().is_some_and(|proc| proc.rank == Rank(0)),
-                examine: programs_to_examine(&launch, &share, out.node, here),
             },
         ));
         let mut job = Self {

@@ -6,9 +6,9 @@ use placement::CpuSet;
 use pmix_server::{Binding, LocalJob, Server};
 
 use super::{Job, Phase};
+use crate::node::Outbox;
 use crate::node::environment::Setting;
 use crate::node::proc::Life;
-use crate::node::{Outbox, probes};
 use crate::tree::JobReport;
 use crate::{
     Fault, LocalEffect, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
@@ -69,15 +69,7 @@ impl Job {
             master_port: self.master_port,
             server: server.job_environment(self.id, self.options().pmi1),
         };
-        let mut batch = setting.batch();
-        if let Some(hardware) = self.launch.hardware {
-            for (program, linkage) in batch.programs.iter_mut().zip(&prepared.linkages) {
-                let remarks = probes::skip(program, linkage, hardware);
-                for remark in remarks.into_iter().filter(|_| self.options().remarks) {
-                    out.report_job(self.id, JobReport::Remark(remark));
-                }
-            }
-        }
+        let batch = setting.batch();
         self.phase = Phase::Starting(batch.ranks.iter().map(|start| start.cpus.clone()).collect());
         out.effects.push(LocalEffect::Spawn(Box::new(batch)));
         let ended: Vec<_> = self

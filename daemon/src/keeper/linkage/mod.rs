@@ -12,21 +12,15 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use state_machine::{Linkage, MpiLibrary, Program, Ucx};
+use state_machine::{Linkage, MpiLibrary, Ucx};
 
 use self::loader::{Closure, Loader};
 use self::object::Object;
-use crate::keeper::program::{search, variable, working_directory};
+use super::program::{Located, search, variable};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// A program, in the directory where it will run.
-struct Subject<'a> {
-    program: &'a Program,
-    directory: PathBuf,
-}
-
-impl Subject<'_> {
+impl Located<'_> {
     fn variable(&self, name: &str) -> Option<&OsStr> {
         variable(self.program, name).filter(|value| !value.is_empty())
     }
@@ -43,29 +37,21 @@ impl Subject<'_> {
     }
 }
 
-pub(crate) fn examine(programs: &[Program], scratch: &OsStr) -> Vec<Result<Linkage, String>> {
-    let runs = programs.chunk_by(|one, other| one == other);
-    runs.flat_map(|same| std::iter::repeat_n(linkage(&same[0], scratch), same.len()))
-        .collect()
-}
-
-fn linkage(program: &Program, scratch: &OsStr) -> Result<Linkage, String> {
-    let directory = working_directory(program, scratch).map_err(|_| "its directory is missing")?;
-    let subject = Subject { program, directory };
-    let file = subject.command(program.argv.first().ok_or("it has no name")?)?;
-    let loader = Loader::new(&subject);
+pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
+    let file = located.directory.join(&located.file);
+    let loader = Loader::new(located);
     let mut package = None;
     let closure = match Object::open(&file) {
         Some(object) if !python::is_interpreter(&file) => loader.load(vec![object])?,
         object => {
             let interpreter = match object {
                 Some(_) => file,
-                None => python::interpreter_of(&file, &subject)
+                None => python::interpreter_of(&file, located)
                     .ok_or("it is a script, or not readable")?,
             };
             loader.load(
                 package
-                    .insert(python::Mpi4py::find(&interpreter, &subject)?)
+                    .insert(python::Mpi4py::find(&interpreter, located)?)
                     .objects()?,
             )?
         }
@@ -76,7 +62,7 @@ fn linkage(program: &Program, scratch: &OsStr) -> Result<Linkage, String> {
         _ => return Err("it is linked to several MPI libraries".into()),
     };
     let library = match mpi.name.as_str() {
-        loader::OPEN_MPI => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, &subject)?),
+        loader::OPEN_MPI => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, located)?),
         _ => MpiLibrary::Mpich,
     };
     let core = mpi
@@ -85,7 +71,7 @@ fn linkage(program: &Program, scratch: &OsStr) -> Result<Linkage, String> {
         .iter()
         .find(|name| name.starts_with("libucs."));
     let ucx = core.and_then(|name| loader.find(name, &mpi.object, &mpi.inherited));
-    let ucx = ucx.map(|core| describe_ucx(&core, &closure, package.as_ref(), &subject));
+    let ucx = ucx.map(|core| describe_ucx(&core, &closure, package.as_ref(), located));
     Ok(Linkage {
         library,
         ucx: ucx.transpose()?,
@@ -96,16 +82,16 @@ fn describe_ucx(
     core: &Object,
     closure: &Closure,
     package: Option<&python::Mpi4py>,
-    subject: &Subject,
+    located: &Located,
 ) -> Result<Ucx, String> {
     let beside = core.origin().map(|libraries| libraries.join("../etc"));
     let directories = [
         Some("/etc/ucx".into()),
         beside.as_ref().map(|etc| etc.join("ucx")),
         beside,
-        subject.path_in("HOME"),
-        subject.path_in("UCX_CONFIG_DIR"),
-        Some(subject.directory.clone()),
+        located.path_in("HOME"),
+        located.path_in("UCX_CONFIG_DIR"),
+        Some(located.directory.clone()),
     ];
     let files = directories
         .into_iter()

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::object::Object;
-use super::{Subject, text_of};
+use super::{Located, text_of};
 
 /// The kernel reads no more of a script's first line.
 const LONGEST_FIRST_LINE: u64 = 256;
@@ -24,7 +24,7 @@ pub(super) fn is_interpreter(file: &Path) -> bool {
 }
 
 /// The Python that a script's first line names, directly or through `env`.
-pub(super) fn interpreter_of(script: &Path, subject: &Subject) -> Option<PathBuf> {
+pub(super) fn interpreter_of(script: &Path, located: &Located) -> Option<PathBuf> {
     let file = script.is_file().then(|| File::open(script).ok())??;
     let line = BufReader::new(file.take(LONGEST_FIRST_LINE))
         .lines()
@@ -35,7 +35,7 @@ pub(super) fn interpreter_of(script: &Path, subject: &Subject) -> Option<PathBuf
         .next()
         .filter(|first| !first.ends_with("/env"))
         .or_else(|| words.next())?;
-    subject
+    located
         .command(name.as_ref())
         .ok()
         .filter(|file| is_interpreter(file))
@@ -49,9 +49,9 @@ pub(super) struct Mpi4py {
 }
 
 impl Mpi4py {
-    pub fn find(interpreter: &Path, subject: &Subject) -> Result<Self, String> {
+    pub fn find(interpreter: &Path, located: &Located) -> Result<Self, String> {
         let places =
-            places(interpreter, subject).ok_or("its Python's packages cannot be located")?;
+            places(interpreter, located).ok_or("its Python's packages cannot be located")?;
         let copies = places
             .iter()
             .filter_map(|place| fs::canonicalize(place.join("mpi4py")).ok());
@@ -101,18 +101,18 @@ impl Mpi4py {
     }
 }
 
-fn places(interpreter: &Path, subject: &Subject) -> Option<Vec<PathBuf>> {
-    if subject.variable("PYTHONHOME").is_some() {
+fn places(interpreter: &Path, located: &Located) -> Option<Vec<PathBuf>> {
+    if located.variable("PYTHONHOME").is_some() {
         return None;
     }
     let real = fs::canonicalize(interpreter).ok()?;
     let packages = Path::new("lib").join(real.file_name()?);
-    let mut places = vec![subject.directory.clone()];
-    let listed = subject
+    let mut places = vec![located.directory.clone()];
+    let listed = located
         .variable("PYTHONPATH")
         .into_iter()
         .flat_map(env::split_paths);
-    places.extend(listed.map(|place| subject.directory.join(place)));
+    places.extend(listed.map(|place| located.directory.join(place)));
 
     let environment = interpreter.parent()?.parent()?;
     let mut prefixes = Vec::new();
@@ -120,8 +120,8 @@ fn places(interpreter: &Path, subject: &Subject) -> Option<Vec<PathBuf>> {
     prefixes.extend(settings.as_ref().map(|_| environment.to_owned()));
     if settings.is_none_or(|text| text.contains("include-system-site-packages = true")) {
         let prefix = real.parent()?.parent()?;
-        let user = subject.path_in("PYTHONUSERBASE");
-        prefixes.extend(user.or_else(|| Some(subject.path_in("HOME")?.join(".local"))));
+        let user = located.path_in("PYTHONUSERBASE");
+        prefixes.extend(user.or_else(|| Some(located.path_in("HOME")?.join(".local"))));
         prefixes.push(prefix.into());
         // Debian's two.
         places.push(prefix.join("local").join(&packages).join("dist-packages"));

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::Subject;
+use super::Located;
 use super::object::Object;
 
 pub(super) const OPEN_MPI: &str = "libmpi.so.40";
@@ -21,7 +21,7 @@ const RUNTIMES: [&str; 13] = [
 ];
 
 pub(super) struct Loader<'a> {
-    subject: &'a Subject<'a>,
+    located: &'a Located<'a>,
     /// The bytes of `/etc/ld.so.cache`.
     system: OnceCell<Vec<u8>>,
 }
@@ -42,9 +42,9 @@ pub(super) struct Mpi {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(subject: &'a Subject) -> Self {
+    pub fn new(located: &'a Located) -> Self {
         Self {
-            subject,
+            located,
             system: OnceCell::new(),
         }
     }
@@ -53,7 +53,7 @@ impl<'a> Loader<'a> {
     pub fn load(&self, mut roots: Vec<Object>) -> Result<Closure, String> {
         let program = &mut roots[0];
         let preloaded = self
-            .subject
+            .located
             .variable("LD_PRELOAD")
             .unwrap_or_default()
             .to_string_lossy();
@@ -97,7 +97,7 @@ impl<'a> Loader<'a> {
 
     pub fn find(&self, name: &str, asker: &Object, inherited: &[PathBuf]) -> Option<Object> {
         let open = |path: &Path| {
-            let object = Object::open_library(&self.subject.directory.join(path));
+            let object = Object::open_library(&self.located.directory.join(path));
             object.filter(|object| object.architecture == asker.architecture)
         };
         if name.contains('/') {
@@ -108,7 +108,7 @@ impl<'a> Loader<'a> {
             directories.extend_from_slice(inherited);
         }
         directories.extend(
-            self.subject
+            self.located
                 .variable("LD_LIBRARY_PATH")
                 .into_iter()
                 .flat_map(env::split_paths),

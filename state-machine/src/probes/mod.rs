@@ -20,19 +20,25 @@ struct Decision {
     kept: Vec<(&'static str, String)>,
 }
 
-/// Adds to the program's environment, and returns what there is to say about that.
-pub fn skip(
-    program: &mut Program,
-    linkage: &Result<Linkage, String>,
-    hardware: Hardware,
-) -> Vec<String> {
+#[derive(Default)]
+pub struct Skipping {
+    /// They replace any of the program's own.
+    pub variables: Environment,
+    pub remarks: Vec<String>,
+}
+
+pub fn skip(program: &Program, linkage: Result<Linkage, String>, hardware: Hardware) -> Skipping {
     let name = program.argv.first().map(|name| name.to_string_lossy());
     let opening = format!("probes of {}:", name.unwrap_or_default());
-    let decided = (linkage.as_ref().map_err(String::clone))
-        .and_then(|linkage| decide(linkage, &program.environment, hardware));
+    let decided = linkage.and_then(|linkage| decide(&linkage, &program.environment, hardware));
     let Decision { variables, kept } = match decided {
         Ok(decision) => decision,
-        Err(why) => return vec![format!("{opening} none skipped, since {why}")],
+        Err(why) => {
+            return Skipping {
+                variables: Vec::new(),
+                remarks: vec![format!("{opening} none skipped, since {why}")],
+            };
+        }
     };
     let settings: Vec<_> = variables
         .iter()
@@ -49,11 +55,11 @@ pub fn skip(
         kept.iter()
             .map(|(what, why)| format!("{opening} {what} left alone, since {why}")),
     );
-    for (name, value) in variables {
-        program.environment.retain(|(other, _)| *other != *name);
-        program.environment.push((name.into(), value.into()));
+    let variables = variables.into_iter();
+    Skipping {
+        variables: Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into()))),
+        remarks,
     }
-    remarks
 }
 
 fn decide(

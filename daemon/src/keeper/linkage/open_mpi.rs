@@ -7,7 +7,7 @@ use state_machine::{OpenMpi, OpenMpiSeries};
 
 use super::loader::{Loader, Mpi};
 use super::object::{self, Object};
-use super::{Subject, text_of};
+use super::{Located, text_of};
 use crate::keeper::program::variable;
 
 /// Each names the files that are read in place of the user's and the site's.
@@ -23,8 +23,8 @@ const REDIRECTIONS: [&str; 6] = [
     "OPAL_DESTDIR",
 ];
 
-pub(super) fn describe(mpi: &Mpi, loader: &Loader, subject: &Subject) -> Result<OpenMpi, String> {
-    let mut names = subject
+pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<OpenMpi, String> {
+    let mut names = located
         .program
         .environment
         .iter()
@@ -36,14 +36,14 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, subject: &Subject) -> Result<
     let series =
         series(&file).ok_or_else(|| format!("{} is not of Open MPI 4.1 or 5.0", file.display()))?;
     let libraries = file.parent().unwrap_or(&file);
-    let site = site_directory(libraries, subject);
+    let site = site_directory(libraries, located);
     // Every installation has this file, so its absence shows a wrong guess.
     let site_file = text_of(&site.join("openmpi-mca-params.conf"))?
         .ok_or_else(|| format!("its site's parameters are not in {}", site.display()))?;
     let mut overrides = text_of(&site.join("openmpi-mca-params-override.conf"))?;
     let files = match FILE_LISTS
         .iter()
-        .find_map(|name| variable(subject.program, name))
+        .find_map(|name| variable(located.program, name))
     {
         Some(list) if list == "none" => {
             overrides = None;
@@ -51,7 +51,7 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, subject: &Subject) -> Result<
         }
         Some(list) => {
             let named = |path| {
-                text_of(&subject.directory.join(path))?
+                text_of(&located.directory.join(path))?
                     .ok_or_else(|| format!("the parameter file {path} is missing"))
             };
             list.to_string_lossy()
@@ -60,7 +60,7 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, subject: &Subject) -> Result<
                 .collect::<Result<_, _>>()?
         }
         None => {
-            let home = subject.path_in("HOME").ok_or("HOME is not set")?;
+            let home = located.path_in("HOME").ok_or("HOME is not set")?;
             let own = text_of(&home.join(".openmpi/mca-params.conf"))?;
             own.into_iter().chain([site_file]).collect()
         }
@@ -83,15 +83,15 @@ fn series(file: &Path) -> Option<OpenMpiSeries> {
     }
 }
 
-fn site_directory(libraries: &Path, subject: &Subject) -> PathBuf {
+fn site_directory(libraries: &Path, located: &Located) -> PathBuf {
     let is_system = |directory: &Path| directory == "/usr/lib" || directory == "/usr/lib64";
     let is_multiarch = libraries.to_string_lossy().ends_with("-linux-gnu")
         && libraries.parent().is_some_and(is_system);
-    subject.path_in("OPAL_SYSCONFDIR").unwrap_or_else(|| {
+    located.path_in("OPAL_SYSCONFDIR").unwrap_or_else(|| {
         if is_system(libraries) || is_multiarch {
             return "/etc/openmpi".into();
         }
-        let prefix = subject.path_in("OPAL_PREFIX");
+        let prefix = located.path_in("OPAL_PREFIX");
         prefix
             .as_deref()
             .or(libraries.parent())
