@@ -28,8 +28,6 @@ use crate::lock;
 const PIECE: usize = 256 * 1024;
 /// What a pipe holds at first. A smaller piece is copied out, so that it pins no large buffer.
 const FULL_PIPE: usize = 64 * 1024;
-/// A terminal yields 4 KiB a read at best, and a line at worst.
-const READS_PER_TURN: usize = 32;
 /// The most that a pipe can be grown to hold. More after a sweep comes from a stray.
 const LARGEST_PIPE: usize = 1024 * 1024;
 const MOST_SPARE_BUFFERS: usize = 16;
@@ -103,6 +101,8 @@ struct Stream<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Left {
     Unfinished,
+    /// It gave all that it had ready. A terminal may have more on the way, which will be announced.
+    CaughtUp,
     Empty,
     Ended,
 }
@@ -114,15 +114,19 @@ impl Stream<'_> {
         while let Some(readiness) = draining.run_until_cancelled(source.readable()).await {
             let mut readiness = readiness?;
             match self.take_turn(source.get_ref()).await.1 {
-                Left::Unfinished => {}
-                Left::Empty if !readiness.ready().is_read_closed() => readiness.clear_ready(),
+                // Reading a terminal again at once would wait for the kernel to refill it, while
+                // the other terminals stand full.
+                Left::CaughtUp | Left::Empty if !readiness.ready().is_read_closed() => {
+                    readiness.clear_ready();
+                }
+                Left::Unfinished | Left::CaughtUp => {}
                 Left::Empty | Left::Ended => return Ok(()),
             }
         }
         let mut drained = 0;
         while drained <= LARGEST_PIPE {
             match self.take_turn(source.get_ref()).await {
-                (count, Left::Unfinished) => drained += count,
+                (count, Left::Unfinished | Left::CaughtUp) => drained += count,
                 _ => break,
             }
         }
@@ -158,17 +162,14 @@ impl Stream<'_> {
 }
 
 fn fill(source: &OwnedFd, room: &mut [u8]) -> (usize, Left) {
-    let mut filled = 0;
-    for _ in 0..READS_PER_TURN {
-        if filled == room.len() {
-            break;
-        }
-        match read_some(source, &mut room[filled..]) {
-            Ok(count) => filled += count,
-            Err(left) => return (filled, left),
-        }
+    if room.is_empty() {
+        return (0, Left::Unfinished);
     }
-    (filled, Left::Unfinished)
+    match read_some(source, room) {
+        Ok(count) if count < room.len() => (count, Left::CaughtUp),
+        Ok(count) => (count, Left::Unfinished),
+        Err(left) => (0, left),
+    }
 }
 
 fn read_some(source: &OwnedFd, room: &mut [u8]) -> Result<usize, Left> {
