@@ -12,7 +12,8 @@ use nix::sys::stat::Mode;
 use nix::unistd::{close, dup2_stderr, dup2_stdout, setsid};
 
 /// What `ps` calls the keeper.
-pub(super) const NAME: &CStr = c"rankrun-keeper";
+/// Without "rankrun" in it, so that `pkill -9 rankrun` leaves somebody to clean up.
+pub(super) const NAME: &CStr = c"rank-keeper";
 
 /// Afterwards the standard streams are `/dev/null`, and nothing else is open but `keep`.
 pub(super) fn detach<'a>(keep: impl Iterator<Item = &'a OwnedFd>) -> io::Result<()> {

@@ -51,7 +51,7 @@ running() {
 
 # keeper_on NODE: print the pid of the node's keeper.
 keeper_on() {
-	pgrep -x -P "$(daemon_on "$1")" rankrun-keeper
+	pgrep -x -P "$(daemon_on "$1")" rank-keeper
 }
 
 # is_idle NODE: whether the user has no process on the node, but for a login's sshd.

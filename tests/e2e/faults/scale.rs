@@ -21,7 +21,7 @@ timed fence prun -N 1 ./pmix_data overwritten
 
 memory head "$(<head)"
 memory daemons $(pgrep -x rankrun | grep -vx "$(<head)")
-memory keepers $(pgrep -x rankrun-keeper)
+memory keepers $(pgrep -x rank-keeper)
 memory ssh $(pgrep -x ssh)
 
 start prun -N 1 sh -c 'echo up; exec sleep 1000' >out

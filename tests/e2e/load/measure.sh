@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Waits until the daemons and keepers hold no more descriptors than at the first call, and adds each
 # one's memory to the file `sizes`. The first call must come when no job is starting or ending.
-processes=$(ps -o pid= -C rankrun,rankrun-keeper)
+processes=$(ps -o pid= -C rankrun,rank-keeper)
 
 count_descriptors() {
 	for pid in $processes; do find "/proc/$pid/fd" -mindepth 1; done 2>/dev/null | wc -l

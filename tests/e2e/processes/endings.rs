@@ -20,7 +20,7 @@ fn with_running_ranks(then: &str) -> Script {
     sh(format!("{start}\n{then}")).executable("spreader", SPREADER)
 }
 
-const NOTHING_IS_LEFT_NOW: &str = "pgrep -a -r R,S,D,T rankrun; pgrep -a -f '^sleep 100.$'
+const NOTHING_IS_LEFT_NOW: &str = "pgrep -a -r R,S,D,T ^rank; pgrep -a -f '^sleep 100.$'
     compgen -G '/tmp/rankrun-*'";
 
 #[test]
@@ -46,8 +46,13 @@ fn a_terminated_launcher_leaves_nothing() {
 
 #[test]
 fn a_killed_launcher_leaves_nothing() {
-    for target in ["$launcher", "-$launcher"] {
-        with_running_ranks(&format!("kill -KILL -- {target}; wait $launcher"))
+    // pkill sees only the script's own processes, which have a namespace to themselves.
+    for kill in [
+        "kill -9 $launcher",
+        "kill -9 -- -$launcher",
+        "pkill -9 rankrun",
+    ] {
+        with_running_ranks(&format!("{kill}; wait $launcher"))
             .run()
             .status(137);
     }
