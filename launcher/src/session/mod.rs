@@ -55,7 +55,7 @@ impl Events {
 
 /// Sends `opening`, serves the conversation to its end, and returns the exit status.
 pub fn run(connection: Connection, opening: Request, options: &SessionOptions) -> u8 {
-    run_then(connection, opening, options, signals::act_by_default)
+    run_then(connection, opening, options, signals::wind_down())
 }
 
 /// As `run`. Signals that come after the session's end go to `afterwards`.
@@ -85,7 +85,7 @@ pub fn run_once_sent(
         connection,
         opening,
         options,
-        signals::act_by_default,
+        signals::wind_down(),
         sent,
     ))
 }

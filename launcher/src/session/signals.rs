@@ -1,5 +1,6 @@
 //! Catches the signals that concern a job, and says what each means.
 
+use std::cell::Cell;
 use std::io;
 
 use nix::sys::signal::{SigSet, Signal as Named};
@@ -55,6 +56,17 @@ fn is_ignored(number: i32) -> bool {
 /// under `stty tostop`, and a read fails with EIO.
 pub fn allow_background_terminal() -> io::Result<()> {
     Ok(SigSet::from_iter([Named::SIGTTIN, Named::SIGTTOU]).thread_block()?)
+}
+
+/// For the moments between a job's end and ours. To die at the first request would lose the job's
+/// status, and leave ssh or srun running.
+pub fn wind_down() -> impl Fn(Caught) {
+    let was_asked = Cell::new(false);
+    move |caught| {
+        if !matches!(caught, Caught::End(_)) || was_asked.replace(true) {
+            act_by_default(caught);
+        }
+    }
 }
 
 /// Does what the signal would do if nobody caught it.

@@ -26,6 +26,16 @@ fn every_mpi_runs_in_an_allocation_and_srun_is_gone_afterwards() {
 }
 
 #[test]
+fn a_signal_after_the_job_s_end_neither_changes_the_status_nor_strands_srun() {
+    needs!(Testbed);
+    let srun = "#!/bin/bash\n/usr/bin/srun \"$@\"; kill -TERM $PPID; sleep 0.2; touch gone";
+    allocated(1, "PATH=$PWD:$PATH rankrun true && [[ -e gone ]]")
+        .executable("srun", srun)
+        .run()
+        .ok();
+}
+
+#[test]
 fn a_batch_script_needs_no_daemon_on_its_own_node() {
     needs!(Testbed);
     let script = r#"
