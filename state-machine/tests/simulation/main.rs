@@ -38,3 +38,8 @@ fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
         tally.assert_every_kind_happened();
     }
 }
+
+#[test]
+fn a_stalled_daemon_that_was_given_up_takes_no_child_from_the_head() {
+    scenario::run(555_268);
+}

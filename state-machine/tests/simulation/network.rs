@@ -115,6 +115,12 @@ impl World {
                 TreeEvent::ChildUnreachable(node, "timed out".into()),
             );
         }
+        let parent_node = self.daemons[parent].node;
+        if !parent_node.may_succeed(self.daemons[child].last_parent) {
+            let refusal = TreeEvent::ChildUnreachable(node, "it hung up".into());
+            return self.tell(1000, parent, refusal);
+        }
+        self.daemons[child].last_parent = parent_node;
         let is_new = self.daemons[child].machine.is_none();
         if let Some(earlier) = self.daemons[child].parent.replace(parent) {
             self.transmit(child, earlier, None);
@@ -125,7 +131,6 @@ impl World {
             .get_or_insert_with(|| Machine::member(self.run.clone(), node));
         self.daemons[parent].children.insert(node, child);
         self.links.insert((parent, child), Link::default());
-        let parent_node = self.daemons[parent].node;
         self.feed(child, Event::Tree(TreeEvent::ParentLinked(parent_node)));
         self.feed(parent, Event::Tree(TreeEvent::ChildLinked(node)));
         if is_new {

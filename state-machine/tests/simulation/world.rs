@@ -49,6 +49,8 @@ pub struct Daemon {
     pub gone: bool,
     pub starter: Process,
     pub parent: Option<Process>,
+    /// Its own id, until it has had one.
+    pub last_parent: NodeId,
     pub children: BTreeMap<NodeId, Process>,
     pub started: BTreeMap<NodeId, Process>,
     pub site: Site,
@@ -66,6 +68,7 @@ impl Daemon {
             gone: false,
             starter,
             parent: None,
+            last_parent: node,
             children: BTreeMap::new(),
             started: BTreeMap::new(),
             site: Site::default(),

@@ -77,12 +77,15 @@ impl Links {
         });
     }
 
-    /// Takes `parent` for this daemon's parent, in place of any other.
+    /// Takes `parent` for this daemon's parent, unless it comes too late.
     pub fn follow(&self, parent: NodeId, link: Secured) {
-        let earlier = self.table.borrow_mut().parent.replace(parent);
-        if let Some(earlier) = earlier {
-            self.abandon(earlier);
+        let earlier = self.table.borrow().parent;
+        match earlier {
+            Some(earlier) if !parent.may_succeed(earlier) => return,
+            Some(earlier) => self.abandon(earlier),
+            None => {}
         }
+        self.table.borrow_mut().parent = Some(parent);
         tracing::debug!(target: "oob", "adopted by daemon {}", parent.0);
         self.context.report(TreeEvent::ParentLinked(parent));
         self.insert(parent, async move |context, outbox| {
