@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use state_machine::{Ending, StarterNews};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use super::Recruit;
 use super::command::{Commands, Source, display};
@@ -21,12 +21,35 @@ const LINGER: Duration = Duration::from_millis(100);
 /// A login's place among those under way. It is given up when the daemon announces itself.
 type Turn<'a> = Cell<Option<SemaphorePermit<'a>>>;
 
-pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Semaphore>) {
+pub struct Turns {
+    under_way: Semaphore,
+    next: Mutex<()>,
+}
+
+impl Turns {
+    pub fn new(at_once: usize) -> Self {
+        Self {
+            under_way: Semaphore::new(at_once.clamp(1, Semaphore::MAX_PERMITS)),
+            next: Mutex::new(()),
+        }
+    }
+
+    /// Starting a process blocks the event loop, so it runs a round between any two. Otherwise
+    /// Ctrl-C would wait for all of them, and a trace would blame whatever else had to.
+    async fn take(&self) -> Turn<'_> {
+        let permit = self.under_way.acquire().await.ok();
+        let _next = self.next.lock().await;
+        tokio::task::yield_now().await;
+        Cell::new(permit)
+    }
+}
+
+pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Turns>) {
     let turn = tokio::select! {
         biased;
         () = recruit.abandoned.cancelled() => return,
         () = recruit.context.closing.cancelled() => return,
-        turn = turns.acquire() => Cell::new(turn.ok()),
+        turn = turns.take() => turn,
     };
     recruit.time_lookup();
     let mut source = Source::Installed;

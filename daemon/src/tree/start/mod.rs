@@ -15,7 +15,6 @@ use std::rc::Rc;
 
 use placement::Host;
 use state_machine::{Activity, NodeId, StarterNews};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -32,7 +31,7 @@ const SENDING: &str = "rankrun: this host lacks this build of rankrun, so it is 
 pub struct Starter {
     context: Rc<Context>,
     /// One for each login that may be under way.
-    turns: Rc<Semaphore>,
+    turns: Rc<login::Turns>,
     abandoned: HashMap<NodeId, CancellationToken>,
     commands: JoinSet<()>,
     reception: Option<Reception>,
@@ -78,7 +77,7 @@ impl Starter {
         let concurrency = context.charter.settings.start.concurrency;
         Self {
             context,
-            turns: Rc::new(Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS))),
+            turns: Rc::new(login::Turns::new(concurrency)),
             abandoned: HashMap::new(),
             commands: JoinSet::new(),
             reception: None,
