@@ -105,8 +105,11 @@ pub(super) fn check_peer(stream: &impl AsFd) -> io::Result<()> {
     Err(io::Error::other(format!("it belongs to user {owner}")))
 }
 
-/// A socket's address holds only 107 bytes, so its directory is named by a descriptor.
+/// A socket's address holds only 107 bytes, so a longer one's directory is named by a descriptor.
 fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if UnixAddr::new(socket).is_ok() {
+        return act(socket);
+    }
     let directory = File::options()
         .read(true)
         .custom_flags(libc::O_PATH | libc::O_DIRECTORY)

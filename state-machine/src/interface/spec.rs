@@ -65,6 +65,7 @@ pub struct JobSpec {
     /// Hosts that join the run for this job and later ones.
     pub add_hosts: Vec<Host>,
     /// The launcher's own.
+    #[serde(with = "super::environment_bytes")]
     pub environment: Environment,
     pub options: JobOptions,
 }

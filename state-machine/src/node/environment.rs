@@ -3,6 +3,7 @@
 //! Later layers win: the node's login, the launcher's environment, the user's exports, and what
 //! the runtime itself has to say.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -32,6 +33,10 @@ pub struct Setting<'a> {
 
 fn variable(name: &str, value: impl ToString) -> (OsString, OsString) {
     (name.into(), value.to_string().into())
+}
+
+fn borrowed((name, value): &(OsString, OsString)) -> (&OsStr, Cow<'_, OsStr>) {
+    (name, value.into())
 }
 
 fn words(numbers: impl Iterator<Item = u32>) -> String {
@@ -121,20 +126,18 @@ impl Setting<'_> {
         of_job: &Environment,
         of_rank: &Environment,
     ) -> Program {
-        let inherited = inherited
-            .iter()
-            .map(|(&name, &value)| (name.into(), value.into()));
-        let mut variables: BTreeMap<OsString, OsString> = inherited.collect();
-        variables.extend(app.exports.iter().cloned());
+        let inherited = inherited.iter().map(|(&name, &value)| (name, value.into()));
+        let mut variables: BTreeMap<&OsStr, Cow<OsStr>> = inherited.collect();
+        variables.extend(app.exports.iter().map(borrowed));
         for (name, edit) in &app.edits {
-            let old = variables.remove(name);
-            variables.extend(edit.apply(old.as_deref()).map(|new| (name.clone(), new)));
+            let old = variables.remove(&**name);
+            variables.extend(edit.apply(old.as_deref()).map(|new| (&**name, new.into())));
         }
-        variables.extend(of_job.iter().cloned());
+        variables.extend(of_job.iter().map(borrowed));
         if self.share.oversubscribed {
             variables
-                .entry("OMPI_MCA_mpi_oversubscribe".into())
-                .or_insert_with(|| "1".into());
+                .entry("OMPI_MCA_mpi_oversubscribe".as_ref())
+                .or_insert(OsStr::new("1").into());
         }
         let (program, arguments) = app
             .argv
@@ -142,16 +145,17 @@ impl Setting<'_> {
             .map_or((OsStr::new(""), &[][..]), |(first, rest)| (first, rest));
         let command = Path::new(program).file_name().unwrap_or(program);
         let directory = app.directory.path().unwrap_or(&self.prepared.directory);
-        variables.insert("OMPI_COMMAND".into(), command.into());
-        variables.insert("OMPI_MCA_initial_wdir".into(), directory.into());
+        variables.insert("OMPI_COMMAND".as_ref(), command.into());
+        variables.insert("OMPI_MCA_initial_wdir".as_ref(), directory.into());
         // The kernel refuses any one string past 128 KiB, and the arguments may add up to more.
         let arguments = arguments.join(OsStr::new(" "));
         if (1..100_000).contains(&arguments.len()) {
-            variables.insert("OMPI_ARGV".into(), arguments);
+            variables.insert("OMPI_ARGV".as_ref(), arguments.into());
         }
         for (name, _) in of_rank {
-            variables.remove(name);
+            variables.remove(&**name);
         }
+        let owned = |(name, value): (&OsStr, Cow<OsStr>)| (name.to_owned(), value.into_owned());
         Program {
             argv: self
                 .launch
@@ -164,7 +168,7 @@ impl Setting<'_> {
                 .collect(),
             directory: app.directory.clone(),
             search_path: app.search_path.clone(),
-            environment: variables.into_iter().collect(),
+            environment: variables.into_iter().map(owned).collect(),
         }
     }
 
