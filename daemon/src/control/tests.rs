@@ -78,7 +78,7 @@ async fn notices_arrive_in_order_and_the_last_closes_the_connection() {
     with_head(async |mut head| {
         for mut connection in head.both_kinds() {
             let client = head.introduce(&connection).await;
-            assert_eq!(connection.recv(Some(std::time::Duration::ZERO)), Ok(None));
+            assert_eq!(connection.recv(Some(Duration::ZERO)), Ok(None));
             let sent = [Notice::Remark("x".repeat(1 << 20)), Notice::Finished(3)];
             for notice in sent.clone() {
                 head.clients.notify(client, notice);

@@ -21,7 +21,7 @@ use state_machine::{ProcId, Program, RankStart, SpawnBatch, StartError, StartSte
 use super::exec::{Executor, Launch};
 use super::ledger::Ledger;
 use super::linkage;
-use super::program::{Image, Located, start_error};
+use super::program::{Image, Located, name_of, start_error};
 use super::protocol::{Report, Role, cut_to_fit};
 use super::streams::Streams;
 use crate::lock;
@@ -251,8 +251,8 @@ impl Batch {
     }
 
     fn not_created(&self, rank: &RankStart, error: &io::Error) -> StartError {
-        let name = self.order.programs[rank.program].argv.first();
+        let name = name_of(&self.order.programs[rank.program]);
         let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO));
-        start_error(StartStep::Create, name.cloned().unwrap_or_default(), errno)
+        start_error(StartStep::Create, name, errno)
     }
 }

@@ -81,7 +81,6 @@ pub enum Notice {
         host: String,
         command: String,
     },
-    /// A line from a daemon's stderr.
     DaemonLog(DaemonLog),
     /// The job is placed. It precedes the job's output.
     Mapped {

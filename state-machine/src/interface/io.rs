@@ -183,7 +183,7 @@ pub struct SpawnBatch {
     pub mark: OsString,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Program {
     /// A bare name is looked for in `search_path`, the environment's `PATH`, and the directory.
     pub argv: Vec<OsString>,

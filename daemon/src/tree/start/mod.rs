@@ -30,7 +30,6 @@ const SENDING: &str = "rankrun: this host lacks this build of rankrun, so it is 
 
 pub struct Starter {
     context: Rc<Context>,
-    /// One for each login that may be under way.
     turns: Rc<login::Turns>,
     abandoned: HashMap<NodeId, CancellationToken>,
     commands: JoinSet<()>,

@@ -46,8 +46,8 @@ impl Visit {
                 Notice::DaemonCommand { host: of, command } if of == host => {
                     Report::note(format!("on {host}, run: {command}")).print();
                 }
-                Notice::DaemonLog(state_machine::DaemonLog { host: of, line }) if of == host => {
-                    Report::note(format!("[{host}] {}", words::printable(&line))).print()
+                Notice::DaemonLog(log) if log.host == host => {
+                    Report::note(words::daemon_log(&log)).print()
                 }
                 Notice::Failed { cause, .. } => failure = failure.or(Some(cause)),
                 Notice::Finished(_) => break,
