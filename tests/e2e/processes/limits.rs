@@ -67,6 +67,8 @@ fn no_limit_on_processes_however_low_causes_a_hang_or_a_panic() {
         wait"#;
     let outcome = sh(script).set_up(OPEN_TO_NOBODY).run();
     outcome.ok().stderr_has("cannot start").lacks("panicked");
+    // A bare `wait` forgets the status that `fail` gives a background job.
+    outcome.lacks("script failed");
 }
 
 #[test]
