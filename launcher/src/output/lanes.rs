@@ -27,7 +27,7 @@ pub type Notify = Arc<dyn Fn(Written) + Send + Sync>;
 enum State {
     Unused,
     Open(mpsc::Sender<Task>),
-    /// It has no thread, since it writes only to files that nobody watches.
+    /// It has no thread, since it writes only to files that nobody watches, or could get none.
     Inline(Box<Writer>),
     /// It failed or was given up. Its tasks are dropped.
     Closed,
@@ -132,18 +132,23 @@ impl Lanes {
         }
         let (sender, tasks) = mpsc::channel();
         let (lane, notify) = (index(target), self.notify.clone());
+        let (hand_over, handed) = mpsc::channel::<Writer>();
         let started = std::thread::Builder::new().spawn(move || {
             let tell = |tasks| notify(Written { lane, tasks });
-            if let Err(error) = writer.run(&tasks, |count| tell(Ok(count))) {
+            if let Ok(writer) = handed.recv()
+                && let Err(error) = writer.run(&tasks, |count| tell(Ok(count)))
+            {
                 tell(Err(error));
             }
         });
-        self.lanes[lane].state = State::Open(sender);
-        if let Err(error) = started {
-            let target = target.clone();
-            let tasks = Err(WriteError { target, error });
-            (self.notify)(Written { lane, tasks });
-        }
+        self.lanes[lane].state = match started {
+            Ok(_) => {
+                let _ = hand_over.send(writer);
+                State::Open(sender)
+            }
+            // Otherwise the report that names the limit on processes would be lost to that limit.
+            Err(_) => State::Inline(Box::new(writer)),
+        };
     }
 
     pub fn flush(&mut self) {

@@ -55,7 +55,7 @@ fn no_limit_on_processes_however_low_causes_a_hang_or_a_panic() {
     // Outlasting a second, the rank sees the daemon's later work too.
     let script = r#"limited() {
             setpriv --reuid=$((61300 + $1)) --regid=61234 --clear-groups prlimit --nproc=$1 \
-                ./rankrun "${@:2}" >/dev/null 2>"err.$1"
+                ./rankrun "${@:2}" &>"err.$1"
         }
         try() {
             limited "$@" || [[ -s err.$1 ]] || fail "$*"
