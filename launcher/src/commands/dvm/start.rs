@@ -82,10 +82,9 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
     };
     withdraw(&written);
     announced.transpose()?;
-    match started {
-        0 => Ok(ended.map(|_| 0)?),
-        status => Ok(status),
-    }
+    // A head that gives up before it has heard of this client tells its reason only here.
+    ended?;
+    Ok(started)
 }
 
 /// The descriptors that options name.
