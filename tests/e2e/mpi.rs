@@ -77,6 +77,20 @@ fn a_failure_on_another_node_gives_the_status(mpi: Mpi) {
     }
 }
 
+#[test]
+fn a_kill_from_outside_outranks_an_abort_that_came_first() {
+    // Rank 0 dies only once the job is stopping for rank 1's abort.
+    let script = r#"rankrun -n 2 --oversubscribe --failure-grace 60 bash -c '
+        if ((PMI_RANK == 0)); then
+            trap "kill -KILL $$" TERM; touch ready
+        else
+            await test -e ready
+            printf "cmd=init pmi_version=1 pmi_subversion=1\ncmd=abort exitcode=14\n" >&$PMI_FD
+        fi
+        while :; do sleep 0.02; done'"#;
+    sh(script).run().status(137).stderr_has("rank 0");
+}
+
 /// Makes a module for each MPI, with a test for each function above.
 macro_rules! for_each_mpi {
     ($tests:tt $($module:ident: $mpi:ident),+) => {

@@ -6,7 +6,7 @@ use super::Head;
 use super::ending::{counts, recovers};
 use super::job::{Job, State, Stop};
 use crate::tree::EndedRank;
-use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Warning};
+use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Signal, Warning};
 use pmix_server::{Demise, Member, News};
 
 impl Head {
@@ -19,7 +19,7 @@ impl Head {
             // Only of a singleton, whose node does not know its options.
             return;
         }
-        let recovers = recovers(job);
+        let (recovers, counts) = (recovers(job), counts(job));
         match (&mut job.stop, &failure.fault) {
             (
                 Some(Stop {
@@ -33,6 +33,16 @@ impl Head {
                     .is_some_and(|first| are_alike(&first.fault, fault))
                 {
                     failures.push(failure);
+                } else if let Some(first) = failures.first()
+                    && explains(fault, &first.fault)
+                {
+                    let client = self.clients.get_mut(&job.client).filter(|_| counts);
+                    if let Some(client) =
+                        client.filter(|it| it.status == Some(first.fault.status()))
+                    {
+                        client.status = Some(fault.status());
+                    }
+                    *failures = vec![failure];
                 }
             }
             (Some(_), _) => {}
@@ -184,6 +194,13 @@ fn live_ranks_on(job: &Job, node: NodeId) -> Vec<Rank> {
     ranks
         .filter(|&rank| job.proc(rank).is_some_and(|proc| proc.status.is_none()))
         .collect()
+}
+
+/// A rank may see its peer's socket close, and abort, before the peer has been reaped. Only a KILL
+/// counts, since any other signal may be a crash that our TERM brought on.
+fn explains(later: &Fault, first: &Fault) -> bool {
+    matches!(first, Fault::Aborted { .. })
+        && matches!(later, Fault::Signaled { signal, .. } if *signal == Signal::KILL)
 }
 
 fn are_alike(first: &Fault, other: &Fault) -> bool {
