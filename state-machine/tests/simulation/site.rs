@@ -52,7 +52,7 @@ struct Proc {
     started: bool,
     exited: bool,
     missing: bool,
-    doomed: bool,
+    doomed: Option<Signal>,
     deaf: bool,
     forked: bool,
     /// It goes on only when something wakes it.
@@ -230,7 +230,7 @@ impl World {
             return;
         };
         if signal == Signal::KILL || (signal == Signal::TERM && !proc.deaf) {
-            (proc.doomed, proc.forked) = (true, false);
+            (proc.doomed, proc.forked) = (proc.doomed.or(Some(signal)), false);
             let (started, was_alive) = (proc.started, !proc.exited);
             if was_alive {
                 self.note_kill(id);
@@ -333,8 +333,8 @@ impl World {
             LocalEvent::Accepted(ConnectionId(socket), Protocol::Pmi1(id)),
         );
         self.report(process, LocalEvent::Started(id, 10_000 + id.rank.0));
-        if doomed {
-            self.end(process, id, killed(Signal::KILL));
+        if let Some(signal) = doomed {
+            self.end(process, id, killed(signal));
         } else {
             self.soon(100, process, SiteAction::Continue(id));
         }
