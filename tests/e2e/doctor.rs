@@ -114,6 +114,16 @@ fn a_wrong_clock_and_a_slow_lookup_are_warned_of() {
 }
 
 #[test]
+fn a_login_that_fails_before_the_lookup_ends_leaves_no_time_blank() {
+    let script =
+        "SLOW_NAME=far LD_PRELOAD=$troubled rankrun doctor --mca plm_rsh_agent false -H far";
+    let outcome = with_troubled_hosts(script).run();
+    let row = row(outcome.status(1), "far");
+    let times = row.split(' ').filter(|word| ["ms", "s"].contains(word));
+    assert_eq!(times.count(), 2, "{row}");
+}
+
+#[test]
 fn a_firewall_between_the_daemons_is_warned_of() {
     needs!(Testbed);
     let set_up = "cluster exec node2 nft 'add table ip wall;

@@ -51,24 +51,28 @@ pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Turns>) {
         () = recruit.context.closing.cancelled() => return,
         turn = turns.take() => turn,
     };
-    recruit.time_lookup();
-    let mut source = Source::Installed;
-    let news = loop {
-        let announced = Cell::new(false);
-        let ending = match log_in(&recruit, &commands, source, &turn, &announced).await {
-            Ok(ending) => ending,
-            Err(why) => break StarterNews::NotRun(why),
-        };
-        match commands.after(source, ending) {
-            Some(next) if !announced.get() => source = next,
-            _ => break StarterNews::Ended(ending),
-        }
-        recruit.say(super::SENDING);
-    };
+    let logins = try_sources(&recruit, &commands, &turn);
+    let news = recruit.time_lookup_during(logins).await;
     if !recruit.abandoned.is_cancelled() {
         recruit.context.take_channel(recruit.node);
     }
     recruit.tell(news);
+}
+
+async fn try_sources(recruit: &Recruit, commands: &Commands, turn: &Turn<'_>) -> StarterNews {
+    let mut source = Source::Installed;
+    loop {
+        let announced = Cell::new(false);
+        let ending = match log_in(recruit, commands, source, turn, &announced).await {
+            Ok(ending) => ending,
+            Err(why) => return StarterNews::NotRun(why),
+        };
+        match commands.after(source, ending) {
+            Some(next) if !announced.get() => source = next,
+            _ => return StarterNews::Ended(ending),
+        }
+        recruit.say(super::SENDING);
+    }
 }
 
 async fn log_in(

@@ -51,17 +51,24 @@ impl Recruit {
         }
     }
 
-    /// If a trace wants it. Nothing waits for the answer, and ssh may not even need one.
-    fn time_lookup(&self) {
+    /// Times a name lookup beside the login, if a trace wants it. The login never waits for the
+    /// answer, which ssh may not even need: if it ends first, the time counts until then.
+    async fn time_lookup_during<T>(&self, login: impl Future<Output = T>) -> T {
         if !self.context.charter.settings.start.time_lookups {
-            return;
+            return login.await;
         }
-        let (context, node, host) = (self.context.clone(), self.node, self.host.name.clone());
-        tokio::task::spawn_local(async move {
-            let began = clock::now();
-            let _ = look_up(&host).await;
-            context.timed(Activity::NameLookup(node), began);
-        });
+        let began = clock::now();
+        let mut login = std::pin::pin!(login);
+        let ended = tokio::select! {
+            biased;
+            ended = &mut login => Some(ended),
+            _ = look_up(&self.host.name) => None,
+        };
+        self.context.timed(Activity::NameLookup(self.node), began);
+        match ended {
+            Some(ended) => ended,
+            None => login.await,
+        }
     }
 
     fn say(&self, line: &str) {
