@@ -71,24 +71,31 @@ fn the_first_failure_gives_the_status(mpi: Mpi) {
 
 fn a_failure_on_another_node_gives_the_status(mpi: Mpi) {
     needs!(Testbed);
-    for (how, status) in [("abort 7", 7), ("signal 9", 137)] {
+    for (how, status) in [
+        ("abort 7", 7),
+        ("abort 14", 14),
+        ("signal 9", 137),
+        ("signal 11", 139),
+        ("exit 5", 5),
+    ] {
         let outcome = ending(mpi, "node1,node2", how).nodes(2).run();
         assert_blames_rank_1(&outcome, status, "node2");
     }
 }
 
 #[test]
-fn a_kill_from_outside_outranks_an_abort_that_came_first() {
-    // Rank 0 dies only once the job is stopping for rank 1's abort.
-    let script = r#"rankrun -n 2 --oversubscribe --failure-grace 60 bash -c '
-        if ((PMI_RANK == 0)); then
-            trap "kill -KILL $$" TERM; touch ready
-        else
-            await test -e ready
-            printf "cmd=init pmi_version=1 pmi_subversion=1\ncmd=abort exitcode=14\n" >&$PMI_FD
-        fi
-        while :; do sleep 0.02; done'"#;
-    sh(script).run().status(137).stderr_has("rank 0");
+fn a_death_outranks_the_abort_of_a_peer_that_saw_it_first() {
+    needs!(Mpi::OpenMpi5, Testbed);
+    // Rank 1 is a shell, which passes on its program's status only once rank 0 has aborted.
+    for (how, status) in [("signal 11", 139), ("exit 5", 5)] {
+        let script = format!(
+            r#"rankrun -H node1,node2 bash -c './ending {how}; status=$?
+                if ((PMIX_RANK == 0)); then touch aborted; else await test -e aborted; fi
+                exit $status'"#
+        );
+        let outcome = sh(script).program(Mpi::OpenMpi5, "ending").nodes(2).run();
+        assert_blames_rank_1(outcome.stderr_has("Socket closed"), status, "node2");
+    }
 }
 
 /// Makes a module for each MPI, with a test for each function above.

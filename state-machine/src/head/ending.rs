@@ -138,7 +138,7 @@ impl Head {
             return;
         };
         let grace = haste.grace(&job.spec.options);
-        let Some(launched) = job.launched_mut() else {
+        let Some(launched) = job.launched_mut().filter(|it| it.open_parts > 0) else {
             return self.finish(id);
         };
         launched
@@ -242,8 +242,17 @@ impl Head {
         {
             launched.open_parts -= 1;
             if launched.open_parts == 0 {
-                self.finish(id);
+                self.last_part_closed(id);
             }
+        }
+    }
+
+    fn last_part_closed(&mut self, id: JobId) {
+        if !self.jobs.get(&id).is_some_and(Job::awaits_true_cause) {
+            self.finish(id);
+        } else if self.families.connected_to(id).next().is_none() {
+            // No rank is left whose death could turn up.
+            self.blame_echoes(id);
         }
     }
 
@@ -286,6 +295,7 @@ impl Head {
         self.finish_clients(&job);
         self.update_guests(&job);
         for follower in followers {
+            self.blame_echoes(follower);
             self.stop(
                 follower,
                 Cause::Relative(id),

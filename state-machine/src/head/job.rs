@@ -10,7 +10,7 @@ use super::streams::{Inflow, output_window};
 use crate::tree::{Asker, JobOrder};
 use crate::{
     Cause, ClientId, Entry, Hardware, JobId, JobSpec, JobState, JobStep, NodeId, Notice, ProcId,
-    Rank, Step, Time,
+    Rank, RankFailure, Step, Time,
 };
 
 pub struct Job {
@@ -25,6 +25,8 @@ pub struct Job {
     pub state: State,
     /// The first cause, once the job is on its way out.
     pub stop: Option<Stop>,
+    /// Aborts that become the cause only if no other turns up soon.
+    pub echoes: Vec<RankFailure>,
     /// Clients that asked for its end, and wait for it.
     pub killers: Vec<ClientId>,
     /// Keys of the messages shown so far.
@@ -193,6 +195,10 @@ impl Job {
                 .and_then(|launched| launched.parts.get(&node))
                 .is_some_and(|part| part.live > 0),
         }
+    }
+
+    pub fn awaits_true_cause(&self) -> bool {
+        self.stop.is_none() && !self.echoes.is_empty()
     }
 
     /// A spawn whose caller has not heard of the job yet. If it fails, only the caller is told.

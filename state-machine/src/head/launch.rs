@@ -55,6 +55,7 @@ impl Head {
             submitted: self.out.now,
             state: State::Queued,
             stop: None,
+            echoes: Vec::new(),
             killers: Vec::new(),
             shown: BTreeSet::new(),
         }

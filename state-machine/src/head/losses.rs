@@ -1,13 +1,18 @@
 //! What the loss of a rank or a node means for a job: it fails, or goes on without them.
 
-use std::mem::replace;
+use std::mem::{replace, take};
+use std::time::Duration;
 
-use super::Head;
 use super::ending::{counts, recovers};
 use super::job::{Job, State, Stop};
+use super::{Head, JobTimer, Timer};
 use crate::tree::EndedRank;
-use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Signal, Warning};
+use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Warning};
 use pmix_server::{Demise, Member, News};
+
+/// A rank can see its peer's socket close, and abort, before the peer's death is reported. Nobody
+/// is signalled for this long, so that a death reported meanwhile is none of our doing.
+const AWAIT_TRUE_CAUSE: Duration = Duration::from_secs(1);
 
 impl Head {
     pub(super) fn rank_failed(&mut self, failure: RankFailure) {
@@ -19,7 +24,7 @@ impl Head {
             // Only of a singleton, whose node does not know its options.
             return;
         }
-        let (recovers, counts) = (recovers(job), counts(job));
+        let recovers = recovers(job);
         match (&mut job.stop, &failure.fault) {
             (
                 Some(Stop {
@@ -33,16 +38,6 @@ impl Head {
                     .is_some_and(|first| are_alike(&first.fault, fault))
                 {
                     failures.push(failure);
-                } else if let Some(first) = failures.first()
-                    && explains(fault, &first.fault)
-                {
-                    let client = self.clients.get_mut(&job.client).filter(|_| counts);
-                    if let Some(client) =
-                        client.filter(|it| it.status == Some(first.fault.status()))
-                    {
-                        client.status = Some(fault.status());
-                    }
-                    *failures = vec![failure];
                 }
             }
             (Some(_), _) => {}
@@ -50,7 +45,19 @@ impl Head {
                 self.survive(failure, Demise::Exited)
             }
             (None, Fault::Signaled { .. }) if recovers => self.survive(failure, Demise::Signaled),
+            (None, fault) if fault.may_be_echo() && !recovers => {
+                job.echoes.push(failure);
+                let timer = Timer::Job(id, JobTimer::BlameEchoes);
+                (self.out.timers).set_at_latest(timer, self.out.now + AWAIT_TRUE_CAUSE);
+            }
             (None, _) => self.fail(id, Cause::Ranks(vec![failure])),
+        }
+    }
+
+    pub(super) fn blame_echoes(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.awaits_true_cause()) {
+            let echoes = take(&mut job.echoes);
+            self.fail(id, Cause::Ranks(echoes));
         }
     }
 
@@ -194,13 +201,6 @@ fn live_ranks_on(job: &Job, node: NodeId) -> Vec<Rank> {
     ranks
         .filter(|&rank| job.proc(rank).is_some_and(|proc| proc.status.is_none()))
         .collect()
-}
-
-/// A rank may see its peer's socket close, and abort, before the peer has been reaped. Only a KILL
-/// counts, since any other signal may be a crash that our TERM brought on.
-fn explains(later: &Fault, first: &Fault) -> bool {
-    matches!(first, Fault::Aborted { .. })
-        && matches!(later, Fault::Signaled { signal, .. } if *signal == Signal::KILL)
 }
 
 fn are_alike(first: &Fault, other: &Fault) -> bool {

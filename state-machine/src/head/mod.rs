@@ -66,15 +66,17 @@ enum JobTimer {
     NameSlowDaemons,
     SpawnPatience,
     SendLaunch,
+    BlameEchoes,
     GiveUp,
 }
 
 impl JobTimer {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Progress,
         Self::NameSlowDaemons,
         Self::SpawnPatience,
         Self::SendLaunch,
+        Self::BlameEchoes,
         Self::GiveUp,
     ];
 }
@@ -190,6 +192,7 @@ impl Head {
                 Timer::Job(job, JobTimer::SendLaunch) => self.send_launch(job),
                 Timer::Orphans(client) => self.end_orphans(client),
                 Timer::TimeLimit(client) => self.time_is_up(client),
+                Timer::Job(job, JobTimer::BlameEchoes) => self.blame_echoes(job),
                 Timer::Job(job, JobTimer::GiveUp) => self.give_up_on_silent_nodes(job),
             }
         }

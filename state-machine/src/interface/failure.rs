@@ -121,6 +121,8 @@ pub enum Ending {
 }
 
 const NO_SUCH_FILE: i32 = 2;
+/// What Open MPI 5 aborts with when a peer's socket closes.
+const MPI_ERR_UNKNOWN: i32 = 14;
 
 impl Signal {
     fn status(self) -> u8 {
@@ -139,6 +141,11 @@ impl Ending {
 }
 
 impl Fault {
+    /// Whether it may only follow from another rank's death.
+    pub fn may_be_echo(&self) -> bool {
+        matches!(self, Self::Aborted { code, .. } if *code == MPI_ERR_UNKNOWN)
+    }
+
     pub fn status(&self) -> u8 {
         match self {
             Self::NotStarted(StartError {

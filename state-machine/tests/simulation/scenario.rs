@@ -154,10 +154,12 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
     let size = rng.u32(1..=slots);
     let (mut script, mut options) = (work(rng), JobOptions::default());
     let (mut program, mut input, culprit) = ("job", 0, rng.u32(..size));
-    let fault = |rng: &mut Rng, rank: u32| match rng.u8(..4) {
+    let fault = |rng: &mut Rng, rank: u32| match rng.u8(..5) {
         0 => (format!("{rank}:abort=7"), 7),
         1 => (format!("{rank}:crash"), 139),
         2 => (format!("{rank}:exit=3"), 3),
+        // The head holds this one back for a while.
+        3 => (format!("{rank}:abort=14"), 14),
         _ => (format!("{rank}:exit=0"), 1),
     };
     let fate = match rng.u8(..12) {

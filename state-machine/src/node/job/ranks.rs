@@ -6,7 +6,7 @@ use super::{Job, Phase, REPORT_DELAY};
 use crate::node::proc::{Life, Proc, Registration};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::{EndedRank, JobReport};
-use crate::{Ending, Fault, LocalEffect, ProcStep, Rank, Signal};
+use crate::{Ending, Fault, LocalEffect, ProcStep, Rank};
 
 impl Job {
     pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
@@ -63,10 +63,7 @@ impl Job {
         else {
             return;
         };
-        // Until the sweep, a KILL is somebody else's, and may be what the job is stopping for.
-        let is_killed = matches!(ending, Ending::Signaled { signal, .. } if signal == Signal::KILL);
-        let is_expected = self.stopping && (self.swept || !is_killed);
-        match proc.verdict(ending, self.options(), is_expected) {
+        match proc.verdict(ending, self.options(), self.stopping) {
             Some(fault) => self.blame(rank, fault, out),
             None if self.stopping && !proc.settled => {
                 self.live_proc(rank)
