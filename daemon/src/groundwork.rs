@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use crate::Error;
 use crate::keeper::Keeper;
-use crate::node::Surveyor;
+use crate::node::{self, Surveyor};
 
 /// The keeper, and the survey of the node. The sooner it is laid, the sooner ranks can start.
 pub struct Groundwork {
@@ -21,6 +21,7 @@ impl Groundwork {
     /// The keeper holds the descriptor open until it has cleaned up.
     pub(crate) fn holding(descriptor: Option<OwnedFd>) -> Result<Self, Error> {
         let failed = |what| move |error| Error(format!("cannot start a {what}: {error}"));
+        node::disable_plugins();
         let keeper = Keeper::fork(descriptor).map_err(failed("process"))?;
         let surveyor = Surveyor::begin().map_err(failed("thread"))?;
         Ok(Self { keeper, surveyor })

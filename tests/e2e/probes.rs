@@ -112,6 +112,23 @@ fn mpich_keeps_its_hooks_and_ucx_hears_of_no_variable_that_it_lacks() {
 }
 
 #[test]
+fn mpich_4_is_given_the_topology_that_each_rank_would_discover() {
+    let script = r#"
+        cc "$TESTS/programs/topology.c" -o topology $(pkg-config --cflags --libs mpich hwloc)
+        view() { rankrun -v -n 2 --oversubscribe "$@" ./topology | sort; }
+        view >given
+        view --full-probe >found
+        grep -q '^XML' given && ! grep -q '^XML' found || fail "$(cat given found)"
+        diff <(grep -v '^XML' given) found || fail "the ranks see another node"
+        ! HWLOC_HIDE_ERRORS=1 view | grep '^XML'"#;
+    sh(script)
+        .run()
+        .ok()
+        .stderr_has("the node is discovered once for all its ranks")
+        .stderr_has("hwloc's discovery left alone, since HWLOC_HIDE_ERRORS is set");
+}
+
+#[test]
 fn one_host_with_the_hardware_keeps_the_probes_on_all() {
     needs!(Testbed);
     let adapter = "mkdir -p /sys/class/infiniband/mlx5_0";

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -24,7 +25,7 @@ use super::linkage;
 use super::program::{Image, Located, name_of, start_error};
 use super::protocol::{Report, Role, cut_to_fit};
 use super::streams::Streams;
-use crate::lock;
+use crate::{lock, node};
 
 /// More would grow the descriptor table, which every child copies, past its first 64 entries.
 const MOST_THREADS: usize = 6;
@@ -53,6 +54,7 @@ struct Batch {
     order: SpawnBatch,
     scratch: OsString,
     programs: Vec<ProgramState>,
+    topology_file: OnceLock<Option<PathBuf>>,
 }
 
 #[derive(Default)]
@@ -89,6 +91,7 @@ impl Spawners {
             programs: order.programs.iter().map(|_| Default::default()).collect(),
             order,
             scratch,
+            topology_file: OnceLock::new(),
         });
         if lock(&self.queue).threads == 0
             && let Err(error) = self.add_thread()
@@ -243,7 +246,14 @@ impl Batch {
     fn find(&self, program: &Program, reports: &OwnedFd) -> Result<Image, StartError> {
         let located = Located::find(program, &self.scratch)?;
         let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
-        let skipping = self.order.hardware.map(skip).unwrap_or_default();
+        let mut skipping = self.order.hardware.map(skip).unwrap_or_default();
+        if skipping.wants_topology
+            && self.order.ranks.len() > 1
+            && let Some(file) = (self.topology_file)
+                .get_or_init(|| node::write_whole_topology(Path::new(&self.scratch)))
+        {
+            skipping.give_topology(program, file.as_os_str());
+        }
         for remark in skipping.remarks.iter().filter(|_| self.order.remarks) {
             let _ = Report::Remark(self.order.job, cut_to_fit(remark)).send(reports, &[]);
         }

@@ -20,9 +20,10 @@ use state_machine::{Hardware, SharedTopology};
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::inspection::inspect;
+pub(crate) use self::sharing::write_whole_topology;
 pub(crate) use self::staging::Unpacker;
 pub use self::staging::{StagedFile, pack};
-pub(crate) use self::topology::Localities;
+pub(crate) use self::topology::{Localities, disable_plugins};
 use crate::aside::Aside;
 use crate::{Error, NodeSettings};
 
@@ -45,9 +46,7 @@ pub(crate) struct Surveyor {
 }
 
 impl Surveyor {
-    /// Call it before any thread starts.
     pub fn begin() -> io::Result<Self> {
-        topology::disable_plugins();
         let (brief, briefed) = mpsc::channel::<(NodeSettings, PathBuf)>();
         let work = move || {
             let hardware = hardware::detect(Path::new("/"));
@@ -92,7 +91,7 @@ fn survey(
 
 /// This node's topology, as placement sees it. Call it before any thread starts.
 pub fn local_topology(discover_gpus: bool) -> Result<Topology, Error> {
-    topology::disable_plugins();
+    disable_plugins();
     let loaded = topology::load(discover_gpus).map_err(Error)?;
     topology::for_placement(&loaded, discover_gpus).map_err(Error)
 }

@@ -7,7 +7,7 @@ use std::ffi::{OsString, c_int, c_ulong, c_void};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use hwlocality::Topology as Hwloc;
@@ -22,20 +22,32 @@ pub(super) struct Copies {
 }
 
 pub(super) fn share(topology: &Hwloc, directory: &Path) -> Copies {
-    // Ranks would take a made-up topology for their machine's.
-    if !topology.is_this_system() {
-        return Copies::default();
-    }
-    let Ok(xml) = topology.export_xml(XMLExportFlags::empty()) else {
+    let Some(xml) = xml_of(topology) else {
         return Copies::default();
     };
-    let xml = Bytes::copy_from_slice(xml.as_raw().to_bytes());
     let xml_file = directory.join("topology.xml");
     Copies {
         xml_file: fs::write(&xml_file, &xml).ok().map(|()| xml_file.into()),
         xml,
         mapped: write_mappable(topology, &directory.join("topology.map")),
     }
+}
+
+/// For ranks that would each discover the node with all its devices.
+pub(crate) fn write_whole_topology(directory: &Path) -> Option<PathBuf> {
+    let xml = xml_of(&super::topology::discover_whole().ok()?)?;
+    let path = directory.join(".rankrun-topology.xml");
+    File::create_new(&path).ok()?.write_all(&xml).ok()?;
+    Some(path)
+}
+
+fn xml_of(topology: &Hwloc) -> Option<Bytes> {
+    // Ranks would take a made-up topology for their machine's.
+    if !topology.is_this_system() {
+        return None;
+    }
+    let xml = topology.export_xml(XMLExportFlags::empty()).ok()?;
+    Some(Bytes::copy_from_slice(xml.as_raw().to_bytes()))
 }
 
 // hwlocality does not wrap hwloc/shmem.h.

@@ -29,7 +29,7 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
 /// Spares every later load hwloc's plugins, which triple its time. Once a thread has started, it
 /// does nothing.
 #[allow(unsafe_code)]
-pub(super) fn disable_plugins() {
+pub(crate) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
     if env::var_os(PATH).is_some() || crate::process::has_threads().unwrap_or(true) {
         return;
@@ -68,13 +68,24 @@ pub(super) fn from_xml_file(file: impl AsRef<Path>) -> Loaded {
     loaded.map_err(|_| "it is not XML that this hwloc can read".into())
 }
 
-fn discover(with_devices: bool) -> Loaded {
+fn native() -> Result<TopologyBuilder, Box<dyn Error>> {
     // The x86 backend visits every cpu in turn, to learn what Linux already says.
     #[cfg(target_arch = "x86_64")]
     let builder = Hwloc::builder().without_component("x86")?;
     #[cfg(not(target_arch = "x86_64"))]
     let builder = Hwloc::builder();
-    build(builder, with_devices)
+    Ok(builder)
+}
+
+fn discover(with_devices: bool) -> Loaded {
+    build(native()?, with_devices)
+}
+
+/// With every device, as MPICH would find it.
+pub(super) fn discover_whole() -> Loaded {
+    Ok(native()?
+        .with_io_type_filter(TypeFilter::KeepAll)?
+        .build()?)
 }
 
 fn build(mut builder: TopologyBuilder, with_devices: bool) -> Loaded {

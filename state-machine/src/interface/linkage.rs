@@ -10,7 +10,10 @@ pub struct Linkage {
 #[derive(Clone, Debug)]
 pub enum MpiLibrary {
     OpenMpi(OpenMpi),
-    Mpich,
+    Mpich {
+        /// Each rank discovers the node with hwloc 2, and asks the launcher for no topology.
+        discovers_topology: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

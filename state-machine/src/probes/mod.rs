@@ -9,6 +9,8 @@ mod parameters;
 mod tests;
 mod ucx;
 
+use std::ffi::OsStr;
+
 use crate::{Environment, Hardware, Linkage, MpiLibrary, Program};
 
 const HARDWARE_IS_PRESENT: &str = "a host may have the hardware";
@@ -18,6 +20,7 @@ struct Decision {
     variables: Vec<(String, String)>,
     /// What is left alone, and why.
     kept: Vec<(&'static str, String)>,
+    wants_topology: bool,
 }
 
 #[derive(Default)]
@@ -25,18 +28,37 @@ pub struct Skipping {
     /// They replace any of the program's own.
     pub variables: Environment,
     pub remarks: Vec<String>,
+    /// A file of the node's whole topology would spare each rank its own discovery.
+    pub wants_topology: bool,
+}
+
+impl Skipping {
+    pub fn give_topology(&mut self, program: &Program, file: &OsStr) {
+        let variables = [("HWLOC_XMLFILE", file), ("HWLOC_THISSYSTEM", "1".as_ref())];
+        (self.variables).extend(variables.map(|(name, value)| (name.into(), value.into())));
+        let remark = "the node is discovered once for all its ranks, and given as HWLOC_XMLFILE";
+        self.remarks.push(format!("{} {remark}", opening(program)));
+    }
+}
+
+fn opening(program: &Program) -> String {
+    let name = program.argv.first().map(|name| name.to_string_lossy());
+    format!("probes of {}:", name.unwrap_or_default())
 }
 
 pub fn skip(program: &Program, linkage: Result<Linkage, String>, hardware: Hardware) -> Skipping {
-    let name = program.argv.first().map(|name| name.to_string_lossy());
-    let opening = format!("probes of {}:", name.unwrap_or_default());
+    let opening = opening(program);
     let decided = linkage.and_then(|linkage| decide(&linkage, &program.environment, hardware));
-    let Decision { variables, kept } = match decided {
+    let Decision {
+        variables,
+        kept,
+        wants_topology,
+    } = match decided {
         Ok(decision) => decision,
         Err(why) => {
             return Skipping {
-                variables: Vec::new(),
                 remarks: vec![format!("{opening} none skipped, since {why}")],
+                ..Skipping::default()
             };
         }
     };
@@ -59,6 +81,7 @@ pub fn skip(program: &Program, linkage: Result<Linkage, String>, hardware: Hardw
     Skipping {
         variables: Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into()))),
         remarks,
+        wants_topology,
     }
 }
 
@@ -72,12 +95,26 @@ fn decide(
         MpiLibrary::OpenMpi(library) => {
             open_mpi::exclude(library, environment, hardware, &mut decision)?
         }
-        MpiLibrary::Mpich => true,
+        MpiLibrary::Mpich { discovers_topology } => {
+            if *discovers_topology {
+                share_topology(environment, hardware, &mut decision);
+            }
+            true
+        }
     };
     if let Some(ucx) = &linkage.ucx {
         ucx::hasten(ucx, mpi_uses_ucx, environment, hardware, &mut decision);
     }
     Ok(decision)
+}
+
+fn share_topology(environment: &Environment, hardware: Hardware, decision: &mut Decision) {
+    // Only hwloc's plugins see all of a GPU, and rankrun loads none.
+    let has_gpu = hardware.gpu.then(|| "a host may have a GPU".into());
+    match has_gpu.or_else(|| set_among(environment, &["HWLOC_"])) {
+        Some(why) => decision.kept.push(("hwloc's discovery", why)),
+        None => decision.wants_topology = true,
+    }
 }
 
 /// Says so if a variable that begins with one of the prefixes is set.

@@ -146,7 +146,9 @@ fn a_stack_that_somebody_chose_is_left_alone() {
 fn ucx_in_use_keeps_its_hooks_and_waits_only_if_there_may_be_threads() {
     let mpich = |ucx, variables| {
         let linkage = Linkage {
-            library: MpiLibrary::Mpich,
+            library: MpiLibrary::Mpich {
+                discovers_topology: false,
+            },
             ucx: Some(ucx),
         };
         settings(&linkage, variables, NONE)
@@ -192,4 +194,26 @@ fn ucx_in_use_keeps_its_hooks_and_waits_only_if_there_may_be_threads() {
         ..five(&[])
     };
     assert!(settings(&shared, &[], NONE).ends_with("pml=^ucx UCX_MEM_BISTRO_GRACE_DURATION=0"));
+}
+
+#[test]
+fn a_topology_is_given_only_where_it_is_what_the_ranks_would_find() {
+    let wants = |discovers_topology, gpu| {
+        let linkage = Linkage {
+            library: MpiLibrary::Mpich { discovers_topology },
+            ucx: None,
+        };
+        let decision = decide(
+            &linkage,
+            &Vec::new(),
+            Hardware {
+                gpu,
+                fabric: true,
+                ..NONE
+            },
+        );
+        decision.unwrap().wants_topology
+    };
+    assert!(wants(true, false));
+    assert!(!wants(true, true) && !wants(false, false));
 }

@@ -63,7 +63,9 @@ pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
     };
     let library = match mpi.name.as_str() {
         loader::OPEN_MPI => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, located)?),
-        _ => MpiLibrary::Mpich,
+        _ => MpiLibrary::Mpich {
+            discovers_topology: discovers_topology(&mpi.object),
+        },
     };
     let core = mpi
         .object
@@ -76,6 +78,16 @@ pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
         library,
         ucx: ucx.transpose()?,
     })
+}
+
+/// Later releases than 4.0, whose library is `.so.12.2`, may ask for `PMI_hwloc_xmlfile`.
+fn discovers_topology(mpich: &Object) -> bool {
+    let file = fs::canonicalize(&mpich.path).unwrap_or_default();
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    [".so.12.1.", ".so.12.2."]
+        .iter()
+        .any(|it| name.contains(it))
+        && mpich.needed.iter().any(|name| name == "libhwloc.so.15")
 }
 
 fn describe_ucx(
