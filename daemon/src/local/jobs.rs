@@ -82,9 +82,8 @@ impl Parts {
         };
         let port = (wish.wants_port.then(free_port).transpose())
             .map_err(|error| format!("cannot find a free port: {error}"))?;
-        let directory = run.join(id.to_string());
-        (self.jobs.borrow_mut().spare_directories.make(&directory))
-            .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
+        let spare = self.jobs.borrow_mut().spare_directories.take();
+        let directory = spare.map_or_else(|| make_directory(run, id), Ok)?;
 
         let mut bindings = wish.bindings;
         let cores = Cores::claim(topology, &mut bindings, wish.movable);
@@ -209,10 +208,11 @@ impl Parts {
     async fn remove_job(&self, id: JobId) {
         let job = self.jobs.borrow_mut().by_id.remove(&id);
         let registered = self.jobs.borrow_mut().registered.remove(&id);
-        // Most jobs leave their directory empty, and need no thread.
         let directory = job.map(|job| job.directory);
-        let directory = directory.filter(|it| !self.jobs.borrow_mut().spare_directories.keep(it));
-        if directory.is_none() && registered.is_none() {
+        // Most jobs leave their directory empty, and need no thread. What one registered may lie
+        // in there, so its directory must not pass to the next.
+        let is_kept = |it: &PathBuf| self.jobs.borrow_mut().spare_directories.keep(it);
+        if registered.is_none() && directory.as_ref().is_none_or(is_kept) {
             return;
         }
         let removing = Aside::start(move || {
@@ -238,6 +238,14 @@ impl Parts {
         if let Some(directory) = self.directory.get() {
             removal::remove_tree(directory);
         }
+    }
+}
+
+fn make_directory(run: &Path, id: JobId) -> Result<PathBuf, String> {
+    let directory = run.join(id.to_string());
+    match scratch::make_private_directory(&directory) {
+        Ok(()) => Ok(directory),
+        Err(error) => Err(format!("cannot make {}: {error}", directory.display())),
     }
 }
 

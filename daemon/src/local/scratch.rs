@@ -61,32 +61,28 @@ pub(crate) fn scratch_roots(chosen: Option<&OsStr>) -> Vec<PathBuf> {
     roots
 }
 
-/// Empty directories of jobs that have ended. Renaming one is far quicker than removing it and
-/// making another, which waits for the disk on some file systems.
+/// Empty directories of jobs that have ended, which later jobs get. Removing one and making another
+/// waits for the disk on some file systems.
 #[derive(Default)]
 pub(super) struct Spares(Vec<PathBuf>);
 
 impl Spares {
-    pub fn make(&mut self, directory: &Path) -> io::Result<()> {
-        match self.0.pop().map(|spare| fs::rename(spare, directory)) {
-            Some(Ok(())) => Ok(()),
-            _ => make_private_directory(directory),
-        }
+    pub fn take(&mut self) -> Option<PathBuf> {
+        // Somebody may have cleared old files out of the temporary directory.
+        std::iter::from_fn(|| self.0.pop()).find(|spare| spare.is_dir())
     }
 
-    /// Takes the directory out of its place, if the job has left it as it got it.
+    /// Takes the directory, if the job has left it as it got it.
     pub fn keep(&mut self, directory: &Path) -> bool {
         let is_as_made = |found: fs::Metadata| found.is_dir() && found.mode() & 0o777 == PRIVATE;
-        let spare = directory.with_file_name(format!("spare-{}", self.0.len()));
         let is_kept = fs::symlink_metadata(directory).is_ok_and(is_as_made)
-            && fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none())
-            && fs::rename(directory, &spare).is_ok();
-        self.0.extend(is_kept.then_some(spare));
+            && fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none());
+        self.0.extend(is_kept.then(|| directory.into()));
         is_kept
     }
 }
 
-fn make_private_directory(path: &Path) -> io::Result<()> {
+pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(PRIVATE).create(path)
 }
 
