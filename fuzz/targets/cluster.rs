@@ -174,7 +174,7 @@ impl Cluster {
             hostname: "host".into(),
             pid: 2,
             uid: 1000,
-            environment: Vec::new(),
+            environment: Default::default(),
             topology: topology(),
             hardware: Hardware::default(),
             endpoints: Endpoints::default(),

@@ -14,6 +14,7 @@ mod tree;
 mod variables;
 
 pub use interface::client::*;
+pub use interface::environment::*;
 pub use interface::failure::*;
 pub use interface::io::*;
 pub use interface::linkage::*;

@@ -21,7 +21,7 @@ use nix::unistd::{Pid, chdir, getppid, setpgid};
 use placement::CpuSet;
 use state_machine::{RankStart, StartError, StartStep, StopAt};
 
-use super::program::{Image, assignment, start_error};
+use super::program::{Image, start_error};
 
 const STACK_SIZE: usize = 64 * 1024;
 const SHELL: &CStr = c"/bin/sh";
@@ -66,18 +66,17 @@ impl Executor {
     /// Returns once the program runs. The kernel writes its pid to `pid` before it does.
     pub fn run(&mut self, launch: &Launch, pid: &AtomicI32) -> Result<(), StartError> {
         let image = launch.image;
-        let own_variables: Vec<CString> = (launch.rank.environment.iter())
-            .map(|(name, value)| assignment(name, value))
-            .collect::<Result<_, _>>()
-            .map_err(|errno| launch.error(StartStep::Execute, errno))?;
+        let variables =
+            (image.environment.assignments()).chain(launch.rank.environment.assignments());
+        let variables: Vec<_> = (variables.collect::<Result<_, _>>())
+            .map_err(|_| launch.error(StartStep::Execute, Errno::EINVAL))?;
         let arguments = image.arguments.iter().map(CString::as_c_str);
-        let variables = image.environment.iter().chain(&own_variables);
         let mut child = Child {
             launch,
             keeper: self.keeper,
             users_limit: self.users_limit,
             arguments: pointers([SHELL].into_iter().chain(arguments)),
-            environment: pointers(variables.map(CString::as_c_str)),
+            environment: pointers(variables.into_iter()),
             cpu_mask: launch.rank.cpus.as_ref().map(cpu_mask),
             failed_step: None,
             errno: Errno::UnknownErrno,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use state_machine::{Environment, Program, StartError, StartStep, WorkingDirectory};
+use state_machine::{Environment, Program, StartError, StartStep, Variables, WorkingDirectory};
 
 use super::protocol::cut_to_fit;
 
@@ -29,7 +29,7 @@ pub(super) struct Image {
     pub file: CString,
     pub directory: CString,
     pub arguments: Vec<CString>,
-    pub environment: Vec<CString>,
+    pub environment: Environment,
 }
 
 pub(super) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Errno) -> StartError {
@@ -38,11 +38,6 @@ pub(super) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Er
         subject: cut_to_fit(&subject.as_ref().to_string_lossy()),
         errno: errno as i32,
     }
-}
-
-pub(super) fn assignment(name: &OsStr, value: &OsStr) -> Result<CString, Errno> {
-    let bytes = [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat();
-    CString::from_vec_with_nul(bytes).map_err(|_| Errno::EINVAL)
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Errno> {
@@ -61,7 +56,7 @@ impl<'a> Located<'a> {
     }
 
     /// `added` replaces variables of the same name.
-    pub fn image(&self, mut added: Environment) -> Result<Image, StartError> {
+    pub fn image(&self, mut added: Variables) -> Result<Image, StartError> {
         let program = self.program;
         added.push((
             "PWD".into(),
@@ -69,14 +64,13 @@ impl<'a> Located<'a> {
         ));
         let environment = (program.environment.iter())
             .filter(|(name, _)| added.iter().all(|(other, _)| other != name))
-            .chain(&added)
-            .map(|(name, value)| assignment(name, value));
+            .chain(added.iter().map(|(name, value)| (&**name, &**value)));
         let build = || {
             Ok(Image {
                 file: c_string(&self.file)?,
                 directory: c_string(&self.directory)?,
                 arguments: (program.argv.iter().map(c_string)).collect::<Result<_, _>>()?,
-                environment: environment.collect::<Result<_, _>>()?,
+                environment: environment.collect(),
             })
         };
         build().map_err(not_executed(program))
@@ -91,11 +85,6 @@ fn not_executed(program: &Program) -> impl Fn(Errno) -> StartError {
     |errno| start_error(StartStep::Execute, name_of(program), errno)
 }
 
-pub(super) fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
-    let found = program.environment.iter().find(|(name, _)| name == wanted);
-    found.map(|(_, value)| value.as_os_str())
-}
-
 fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
     // The final dot makes a file fail as "not a directory".
     let enterable = |path: &OsStr| access(&Path::new(path).join("."), AccessFlags::X_OK);
@@ -106,7 +95,11 @@ fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, Star
             .map_err(|errno| start_error(StartStep::EnterDirectory, path, errno)),
         WorkingDirectory::Inherited(path) => {
             let home = env::var_os("HOME");
-            let choices = [Some(&**path), variable(program, "HOME"), home.as_deref()];
+            let choices = [
+                Some(&**path),
+                program.environment.get("HOME"),
+                home.as_deref(),
+            ];
             let usable = |path: &&OsStr| Path::new(path).is_absolute() && enterable(path).is_ok();
             let choice = choices.into_iter().flatten().find(usable);
             Ok(choice.unwrap_or(OsStr::new("/")).into())
@@ -120,7 +113,11 @@ fn logical_directory<'a>(program: &'a Program, directory: &'a Path) -> &'a OsStr
     let leads_there = |pwd: &&Path| {
         *pwd == directory || pwd.is_absolute() && identity(pwd) == identity(directory)
     };
-    let inherited = variable(program, "PWD").map(Path::new).filter(leads_there);
+    let inherited = program
+        .environment
+        .get("PWD")
+        .map(Path::new)
+        .filter(leads_there);
     inherited.unwrap_or(directory).as_os_str()
 }
 
@@ -128,7 +125,10 @@ pub(super) fn search(program: &Program, name: &OsStr, directory: &Path) -> Resul
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }
-    let path = variable(program, "PATH").unwrap_or(OsStr::new(DEFAULT_PATH));
+    let path = program
+        .environment
+        .get("PATH")
+        .unwrap_or(OsStr::new(DEFAULT_PATH));
     let places = (program.search_path.iter().map(PathBuf::from))
         .chain(env::split_paths(path))
         .chain([PathBuf::new()]);

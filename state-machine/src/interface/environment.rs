@@ -1,21 +1,95 @@
-//! Serializes an environment a string at a time. serde takes an `OsString` byte by byte.
+//! A process's whole environment in one buffer, since each job's is copied and sent many times.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, FromBytesWithNulError, OsStr, OsString};
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
-use serde::{Deserialize, Deserializer, Serializer};
-use serde_bytes::Bytes;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::Environment;
+/// A few variables, in a form that is easy to edit.
+pub type Variables = Vec<(OsString, OsString)>;
 
-pub fn serialize<S: Serializer>(variables: &Environment, to: S) -> Result<S::Ok, S::Error> {
-    let pairs = variables.iter();
-    to.collect_seq(pairs.map(|(name, value)| [name, value].map(|it| Bytes::new(it.as_bytes()))))
+/// For each variable, the lengths of its name and value, and then `NAME=value` and a zero byte.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Environment(Bytes);
+
+impl Environment {
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.entries().map(|(name_length, entry)| {
+            let (name, value) = (
+                &entry[..name_length],
+                &entry[name_length + 1..entry.len() - 1],
+            );
+            (OsStr::from_bytes(name), OsStr::from_bytes(value))
+        })
+    }
+
+    pub fn get(&self, wanted: &str) -> Option<&OsStr> {
+        let found = self.iter().find(|&(name, _)| name == wanted);
+        found.map(|(_, value)| value)
+    }
+
+    /// As `execve` takes them. A variable with a zero byte in it is an error.
+    pub fn assignments(&self) -> impl Iterator<Item = Result<&CStr, FromBytesWithNulError>> {
+        (self.entries()).map(|(_, entry)| CStr::from_bytes_with_nul(entry))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let mut length = || {
+                let bytes = rest.split_off(..size_of::<u32>())?.try_into().ok()?;
+                Some(u32::from_le_bytes(bytes) as usize)
+            };
+            let (name, value) = (length()?, length()?);
+            let whole = name.checked_add(value)?.checked_add(2)?;
+            Some((name, rest.split_off(..whole)?))
+        })
+    }
 }
 
-pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Environment, D::Error> {
-    let pairs = Vec::<[&[u8]; 2]>::deserialize(from)?.into_iter();
-    Ok(Vec::from_iter(pairs.map(|pair| {
-        pair.map(|it| OsStr::from_bytes(it).to_owned()).into()
-    })))
+impl<Name: AsRef<OsStr>, Value: AsRef<OsStr>> FromIterator<(Name, Value)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (Name, Value)>>(variables: I) -> Self {
+        let mut buffer = Vec::new();
+        for (name, value) in variables {
+            let (name, value) = (name.as_ref().as_bytes(), value.as_ref().as_bytes());
+            let lengths = [name, value].map(|text| (text.len() as u32).to_le_bytes());
+            for part in [lengths.as_flattened(), name, b"=", value, b"\0"] {
+                buffer.extend_from_slice(part);
+            }
+        }
+        Self(buffer.into())
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_is_kept_and_a_zero_byte_makes_no_second_variable() {
+        let given = [("A", "b=c"), ("", ""), ("D", "e\0F=g")];
+        let environment = Environment::from_iter(given);
+        assert!(
+            (environment.iter()).eq(given.map(|(name, value)| (name.as_ref(), value.as_ref())))
+        );
+        let assignments = Vec::from_iter(environment.assignments().map(Result::ok));
+        assert_eq!(assignments, [Some(c"A=b=c"), Some(c"="), None]);
+    }
+
+    #[test]
+    fn a_buffer_that_is_cut_short_yields_only_whole_variables() {
+        let Environment(whole) = Environment::from_iter([("A", "b"), ("C", "d")]);
+        for length in 0..whole.len() {
+            let count = Environment(whole.slice(..length)).iter().count();
+            assert_eq!(count, length / (whole.len() / 2));
+        }
+    }
 }

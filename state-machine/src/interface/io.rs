@@ -190,7 +190,6 @@ pub struct Program {
     pub directory: WorkingDirectory,
     pub search_path: Vec<OsString>,
     /// Complete but for the rank's own variables, which it never repeats.
-    #[serde(with = "super::environment_bytes")]
     pub environment: Environment,
 }
 

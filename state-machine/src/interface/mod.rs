@@ -1,7 +1,7 @@
 //! The types that the launcher and the daemon exchange with the state machine.
 
 pub mod client;
-mod environment_bytes;
+pub mod environment;
 pub mod failure;
 pub mod io;
 pub mod linkage;

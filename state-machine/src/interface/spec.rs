@@ -7,9 +7,7 @@ use placement::{Host, LocalNames, Request};
 use pmix_server::{Channel, JobId, Rank, StopAt, VariableEdit};
 use serde::{Deserialize, Serialize};
 
-use crate::Cause;
-
-pub type Environment = Vec<(OsString, OsString)>;
+use crate::{Cause, Environment, Variables};
 
 /// What every daemon of a run is told when it joins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +63,6 @@ pub struct JobSpec {
     /// Hosts that join the run for this job and later ones.
     pub add_hosts: Vec<Host>,
     /// The launcher's own.
-    #[serde(with = "super::environment_bytes")]
     pub environment: Environment,
     pub options: JobOptions,
 }
@@ -78,7 +75,7 @@ pub struct AppSpec {
     /// Searched before `PATH`.
     pub search_path: Vec<OsString>,
     /// From `-x` and parameters. These reach every node, and spawned jobs.
-    pub exports: Environment,
+    pub exports: Variables,
     /// What spawns asked to change, in order, after the exports. Only a node knows the old values.
     pub edits: Vec<(OsString, VariableEdit)>,
     /// Already normalized against the launcher's names.

@@ -14,7 +14,7 @@ use crate::tree::Launch;
 use crate::variables::{is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own};
 use crate::{
     AppSpec, Environment, Forward, JobSpec, NodeId, PMI_FD, Prepared, Program, Rank, RankStart,
-    Run, SpawnBatch, Stdin, Surroundings,
+    Run, SpawnBatch, Stdin, Surroundings, Variables,
 };
 
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
@@ -28,7 +28,7 @@ pub struct Setting<'a> {
     pub prepared: &'a Prepared,
     pub master_port: Option<u16>,
     /// How clients find the server.
-    pub server: Environment,
+    pub server: Variables,
 }
 
 fn variable(name: &str, value: impl ToString) -> (OsString, OsString) {
@@ -50,7 +50,7 @@ fn inherited<'a>(
     spec: &'a JobSpec,
     node: NodeId,
     here: &'a Surroundings,
-) -> impl Iterator<Item = &'a (OsString, OsString)> {
+) -> impl Iterator<Item = (&'a OsStr, &'a OsStr)> {
     let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
     let is_remote = node != NodeId::HEAD;
     // The daemon's own Slurm variables describe the daemons' step, not the allocation.
@@ -75,8 +75,7 @@ fn inherited<'a>(
 impl Setting<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
-        let inherited = inherited(spec, self.node, self.here);
-        let inherited = Inherited::from_iter(inherited.map(|(name, value)| (&**name, &**value)));
+        let inherited = Inherited::from_iter(inherited(spec, self.node, self.here));
         let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
@@ -123,7 +122,7 @@ impl Setting<'_> {
         &self,
         app: &AppSpec,
         inherited: &Inherited,
-        of_job: &Environment,
+        of_job: &Variables,
         of_rank: &Environment,
     ) -> Program {
         let inherited = inherited.iter().map(|(&name, &value)| (name, value.into()));
@@ -152,10 +151,9 @@ impl Setting<'_> {
         if (1..100_000).contains(&arguments.len()) {
             variables.insert("OMPI_ARGV".as_ref(), arguments.into());
         }
-        for (name, _) in of_rank {
-            variables.remove(&**name);
+        for (name, _) in of_rank.iter() {
+            variables.remove(name);
         }
-        let owned = |(name, value): (&OsStr, Cow<OsStr>)| (name.to_owned(), value.into_owned());
         Program {
             argv: self
                 .launch
@@ -168,11 +166,11 @@ impl Setting<'_> {
                 .collect(),
             directory: app.directory.clone(),
             search_path: app.search_path.clone(),
-            environment: variables.into_iter().map(owned).collect(),
+            environment: variables.into_iter().collect(),
         }
     }
 
-    fn of_job(&self, in_slurm: bool) -> Environment {
+    fn of_job(&self, in_slurm: bool) -> Variables {
         let (layout, options) = (&self.launch.layout, &self.launch.spec.options);
         let (size, local_size) = (layout.size(), self.share.ranks.len());
         let mut variables = self.server.clone();
@@ -262,6 +260,6 @@ impl Setting<'_> {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));
         }
-        variables
+        variables.into_iter().collect()
     }
 }

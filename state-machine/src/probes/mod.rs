@@ -11,7 +11,7 @@ mod ucx;
 
 use std::ffi::OsStr;
 
-use crate::{Environment, Hardware, Linkage, MpiLibrary, Program};
+use crate::{Environment, Hardware, Linkage, MpiLibrary, Program, Variables};
 
 const HARDWARE_IS_PRESENT: &str = "a host may have the hardware";
 
@@ -26,7 +26,7 @@ struct Decision {
 #[derive(Default)]
 pub struct Skipping {
     /// They replace any of the program's own.
-    pub variables: Environment,
+    pub variables: Variables,
     pub remarks: Vec<String>,
     /// A file of the node's whole topology would spare each rank its own discovery.
     pub wants_topology: bool,

@@ -38,7 +38,7 @@ impl Parameters {
         for text in library.files.iter().rev() {
             parameters.read_file(text, true)?;
         }
-        for (name, value) in environment {
+        for (name, value) in environment.iter() {
             if let Some(name) = name
                 .to_str()
                 .and_then(|name| name.strip_prefix(Audience::Any.prefix()))

@@ -34,9 +34,7 @@ fn ucx() -> Ucx {
 
 /// The variables that would be set, without Open MPI's prefix.
 fn settings(linkage: &Linkage, variables: &[(&str, &str)], hardware: Hardware) -> String {
-    let environment = variables
-        .iter()
-        .map(|&(name, value)| (name.into(), value.into()));
+    let environment = variables.iter().copied();
     let decision = decide(linkage, &environment.collect(), hardware).unwrap_or_default();
     let settings = decision
         .variables
@@ -205,7 +203,7 @@ fn a_topology_is_given_only_where_it_is_what_the_ranks_would_find() {
         };
         let decision = decide(
             &linkage,
-            &Vec::new(),
+            &Environment::default(),
             Hardware {
                 gpu,
                 fabric: true,

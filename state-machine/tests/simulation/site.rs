@@ -87,7 +87,7 @@ impl World {
             hostname: self.daemons[process].host.clone(),
             pid: 1000 + process as u32,
             uid: 1000,
-            environment: Vec::new(),
+            environment: Default::default(),
             topology: Arc::new(Topology::new(levels, Vec::new())),
             hardware: Hardware::default(),
             endpoints: Endpoints::default(),

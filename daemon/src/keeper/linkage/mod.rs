@@ -16,13 +16,16 @@ use state_machine::{Linkage, MpiLibrary, Ucx};
 
 use self::loader::{Closure, Loader};
 use self::object::Object;
-use super::program::{Located, search, variable};
+use super::program::{Located, search};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 impl Located<'_> {
     fn variable(&self, name: &str) -> Option<&OsStr> {
-        variable(self.program, name).filter(|value| !value.is_empty())
+        self.program
+            .environment
+            .get(name)
+            .filter(|value| !value.is_empty())
     }
 
     fn path_in(&self, name: &str) -> Option<PathBuf> {

@@ -8,7 +8,6 @@ use state_machine::{OpenMpi, OpenMpiSeries};
 use super::loader::{Loader, Mpi};
 use super::object::{self, Object};
 use super::{Located, text_of};
-use crate::keeper::program::variable;
 
 /// Each names the files that are read in place of the user's and the site's.
 const FILE_LISTS: [&str; 2] = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files"];
@@ -43,7 +42,7 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<
     let mut overrides = text_of(&site.join("openmpi-mca-params-override.conf"))?;
     let files = match FILE_LISTS
         .iter()
-        .find_map(|name| variable(located.program, name))
+        .find_map(|name| located.program.environment.get(name))
     {
         Some(list) if list == "none" => {
             overrides = None;

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use state_machine::Environment;
+use state_machine::Variables;
 
 use crate::cli::arguments::{ExportArguments, JobArguments, ProgramArguments};
 use crate::cli::parameters::Parameter;
 use crate::cli::words::split_at_equals;
 use crate::cli::{Context, Error, Parameters};
 
-type Variables = BTreeMap<OsString, OsString>;
+type ByName = BTreeMap<OsString, OsString>;
 
 pub struct Exports<'a> {
-    of_job: Variables,
+    of_job: ByName,
     /// Names that were asked for and are not set.
     unset: BTreeSet<OsString>,
     context: &'a Context,
@@ -28,7 +28,7 @@ impl<'a> Exports<'a> {
         context: &'a Context,
     ) -> Result<Self, Error> {
         let mut exports = Self {
-            of_job: Variables::new(),
+            of_job: ByName::new(),
             unset: BTreeSet::new(),
             context,
         };
@@ -52,7 +52,7 @@ impl<'a> Exports<'a> {
         Ok(exports)
     }
 
-    pub fn of_program(&mut self, own: &ProgramArguments) -> Result<Environment, Error> {
+    pub fn of_program(&mut self, own: &ProgramArguments) -> Result<Variables, Error> {
         let mut variables = self.of_job.clone();
         self.add_options(&own.exports, &mut variables)?;
         let mut parameters = Parameters::default();
@@ -69,7 +69,7 @@ impl<'a> Exports<'a> {
     fn add_options(
         &mut self,
         given: &ExportArguments,
-        variables: &mut Variables,
+        variables: &mut ByName,
     ) -> Result<(), Error> {
         for request in given.envlist.iter().chain(&given.export) {
             self.add(request, variables)?;
@@ -78,7 +78,7 @@ impl<'a> Exports<'a> {
     }
 
     /// `NAME=VALUE`, `NAME` or `PREFIX*`.
-    fn add(&mut self, request: &OsStr, variables: &mut Variables) -> Result<(), Error> {
+    fn add(&mut self, request: &OsStr, variables: &mut ByName) -> Result<(), Error> {
         let (name, value) = split_at_equals(request);
         if let Some(value) = value {
             return set(name, value, variables);
@@ -105,11 +105,11 @@ impl<'a> Exports<'a> {
     }
 }
 
-fn add_pairs(words: &[OsString], variables: &mut Variables) -> Result<(), Error> {
+fn add_pairs(words: &[OsString], variables: &mut ByName) -> Result<(), Error> {
     (words.as_chunks().0.iter()).try_for_each(|[name, value]| set(name, value, variables))
 }
 
-fn set(name: &OsStr, value: &OsStr, variables: &mut Variables) -> Result<(), Error> {
+fn set(name: &OsStr, value: &OsStr, variables: &mut ByName) -> Result<(), Error> {
     check_name(name)?;
     variables.insert(name.to_owned(), value.to_owned());
     Ok(())

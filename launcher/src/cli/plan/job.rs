@@ -53,9 +53,8 @@ pub fn plan_job<T>(
         warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
     }
     let is_nested = context.is_nested();
-    let environment = (context.environment.iter())
-        .filter(|(name, _)| is_meant_for_this_run(name, is_nested))
-        .map(|(name, value)| (name.clone(), value.clone()));
+    let environment =
+        (context.environment.iter()).filter(|(name, _)| is_meant_for_this_run(name, is_nested));
     let mut added = hosts::listed(&job.add_host, "--add-host")?;
     added.extend(hosts::in_files(&job.add_hostfile, context)?);
     added.normalize(&context.local);
