@@ -14,13 +14,24 @@ pub(crate) fn has_threads() -> io::Result<bool> {
     Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
 }
 
-/// Has all threads allocate from one arena. One more for each would cost time at every start, and
-/// memory that the others cannot reuse. Call it before any thread starts.
-pub fn share_one_heap() {
+/// Call it before any thread starts.
+pub fn tune_allocator() {
     // SAFETY: the call takes no pointer, and only changes a setting of the allocator.
     #[cfg(target_env = "gnu")]
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+        // With one arena, the survey and the main thread wait for each other at every start. One
+        // for each thread would hold memory that the others cannot reuse.
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+    }
+}
+
+/// Whether the signal is ignored, as `HUP` is under nohup.
+pub fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: zeroes are a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

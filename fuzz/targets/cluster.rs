@@ -29,7 +29,7 @@ pub struct Cluster {
 }
 
 pub fn local_names() -> LocalNames {
-    LocalNames::new("head".into(), Vec::new())
+    LocalNames::new("head".into(), || &[])
 }
 
 pub fn topology() -> Arc<Topology> {

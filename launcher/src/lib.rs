@@ -11,6 +11,6 @@ pub mod session;
 pub mod trace;
 
 pub fn main() -> std::process::ExitCode {
-    daemon::share_one_heap();
+    daemon::tune_allocator();
     commands::run(std::env::args_os())
 }

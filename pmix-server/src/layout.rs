@@ -96,7 +96,7 @@ pub struct Site {
     pub endpoints: Endpoints,
 }
 
-/// Where clients find the server, and the topology that spares them their own discovery.
+/// Where clients find the server.
 #[derive(Clone, Debug, Default)]
 pub struct Endpoints {
     /// The run's private directory on this node.
@@ -104,10 +104,15 @@ pub struct Endpoints {
     pub tcp_port: u16,
     /// Absent when the path would not fit a socket address.
     pub unix_socket: Option<OsString>,
+}
+
+/// The node's topology, in the forms that spare clients their own discovery. Any may be lacking.
+#[derive(Clone, Debug, Default)]
+pub struct TopologyCopies {
     /// hwloc 2 XML, and a file that holds the same.
-    pub topology_xml: Bytes,
-    pub topology_xml_file: Option<OsString>,
-    pub shared_topology: Option<SharedTopology>,
+    pub xml: Bytes,
+    pub xml_file: Option<OsString>,
+    pub mapped: Option<SharedTopology>,
 }
 
 /// An hwloc topology in a file that clients map.

@@ -10,7 +10,7 @@ use crate::job::{Job, LocalRank};
 use crate::wire::Info;
 use crate::{
     Answer, Call, ConnectionId, Guest, GuestKind, Invitation, JobId, LocalJob, Output, ProcId,
-    RequestId, SharedLayout, Site, Status, limits, pmi1, pmix,
+    RequestId, SharedLayout, Site, Status, TopologyCopies, limits, pmi1, pmix,
 };
 
 /// What a connection speaks.
@@ -26,6 +26,7 @@ pub enum Protocol {
 /// Serves the ranks of one node. Call [`Server::poll`] until it is empty after every other method.
 pub struct Server {
     pub(crate) site: Site,
+    pub(crate) topology: TopologyCopies,
     pub(crate) jobs: BTreeMap<JobId, Job>,
     pub(crate) namespaces: BTreeMap<String, JobId>,
     pub(crate) connections: BTreeMap<ConnectionId, Connection>,
@@ -72,6 +73,7 @@ impl Server {
     pub fn new(site: Site) -> Self {
         Self {
             site,
+            topology: TopologyCopies::default(),
             jobs: BTreeMap::new(),
             namespaces: BTreeMap::new(),
             connections: BTreeMap::new(),
@@ -81,6 +83,11 @@ impl Server {
             arrived_group_info: Vec::new(),
             last_request: 0,
         }
+    }
+
+    /// Call it before any client is heard.
+    pub fn offer_topology(&mut self, copies: TopologyCopies) {
+        self.topology = copies;
     }
 
     pub fn poll(&mut self) -> Option<Output> {

@@ -25,6 +25,6 @@ pub use interface::{ClientId, NodeId, Signal, Time};
 pub use machine::Machine;
 pub use pmix_server::{
     Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId,
-    Protocol, Rank, SharedTopology, StopAt,
+    Protocol, Rank, SharedTopology, StopAt, TopologyCopies,
 };
 pub use tree::Frame;

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 
 use super::News;
 use super::socket::Socket;
+use crate::node::Original;
 use crate::strangers::{self, GREETING_DEADLINE, MOST_LOCAL};
 
 /// A client with this much left to read is not heard until it has caught up.
@@ -42,6 +44,8 @@ pub(super) struct Connections {
     dialled: Cell<usize>,
     last_id: Cell<u64>,
     buffer: RefCell<Vec<u8>>,
+    /// With the directory for its copies, until the first client speaks.
+    pub uncopied_topology: Cell<Option<(Original, PathBuf)>>,
 }
 
 struct Connection {
@@ -69,6 +73,7 @@ impl Connections {
             dialled: Cell::new(0),
             last_id: Cell::new(0),
             buffer: RefCell::default(),
+            uncopied_topology: Cell::new(None),
         })
     }
 
@@ -201,6 +206,10 @@ impl Connections {
                 Heard::End
             }
             Ok((count, _)) => {
+                if let Some((topology, directory)) = self.uncopied_topology.take() {
+                    let copies = Box::new(topology.copy_into(&directory));
+                    self.news.send(LocalEvent::TopologyCopied(copies));
+                }
                 let bytes = Bytes::copy_from_slice(&buffer[..count]);
                 self.news.send(LocalEvent::Received(id, bytes));
                 if count < READ_SIZE {

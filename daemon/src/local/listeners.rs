@@ -39,7 +39,7 @@ struct Listener {
     connections: Rc<Connections>,
 }
 
-/// The endpoints lack their topology. Those who call before the server is `ready` wait.
+/// Those who call before the server is `ready` wait.
 pub(super) fn listen(
     directory: &Path,
     connections: &Rc<Connections>,
@@ -67,7 +67,6 @@ pub(super) fn listen(
         directory: directory.into(),
         tcp_port: address.port(),
         unix_socket: unix.is_ok().then(|| path.into()),
-        ..Endpoints::default()
     })
 }
 

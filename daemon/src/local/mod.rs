@@ -33,7 +33,7 @@ use placement::Topology;
 use state_machine::{
     Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -73,8 +73,7 @@ struct Parts {
     doomed_parent: Cell<Option<u32>>,
     layout: OnceCell<(Arc<Topology>, Localities)>,
     jobs: RefCell<Jobs>,
-    /// It writes into the run's directory.
-    survey: Cell<Option<JoinHandle<()>>>,
+    survey: Cell<Option<AbortHandle>>,
     lock: OnceCell<Option<Locked>>,
     /// It clears what dead runs left, and must not be cut short.
     clearing: Cell<Option<Aside<()>>>,
@@ -165,10 +164,9 @@ impl Local {
     pub(crate) async fn shutdown(self) {
         let Some(parts) = self.0 else { return };
         // What is written to the run's directory while it is being removed would stay.
+        parts.survey.take().iter().for_each(AbortHandle::abort);
+        parts.connections.uncopied_topology.take();
         let writers = async {
-            if let Some(survey) = parts.survey.take() {
-                let _ = survey.await;
-            }
             parts.stop_all_staging().await;
             if let Some(clearing) = parts.clearing.take() {
                 clearing.outcome().await;
@@ -214,7 +212,7 @@ impl Parts {
         self.pmix_port.set(endpoints.tcp_port);
 
         let began = clock::now();
-        let survey = surveyor.finish(settings.clone(), directory.clone());
+        let survey = surveyor.finish(settings.discover_gpus);
         let parts = Rc::clone(self);
         let task = spawn_local(async move {
             match survey.await {
@@ -227,7 +225,7 @@ impl Parts {
                 Err(why) => parts.news.send(LocalEvent::Broken(why)),
             }
         });
-        self.survey.set(Some(task));
+        self.survey.set(Some(task.abort_handle()));
         Ok(())
     }
 
@@ -246,6 +244,8 @@ impl Parts {
     fn announce(&self, survey: node::Survey, endpoints: Endpoints) {
         let layout = (Arc::clone(&survey.topology), survey.localities);
         self.layout.get_or_init(|| layout);
+        let uncopied = (survey.original, endpoints.directory.clone().into());
+        self.connections.uncopied_topology.set(Some(uncopied));
         self.news.send(LocalEvent::Ready(Box::new(Surroundings {
             hostname: survey.hostname,
             pid: process::id(),
@@ -253,12 +253,7 @@ impl Parts {
             environment: env::vars_os().collect(),
             topology: survey.topology,
             hardware: survey.hardware,
-            endpoints: Endpoints {
-                topology_xml: survey.topology_xml,
-                topology_xml_file: survey.topology_xml_file,
-                shared_topology: survey.shared_topology,
-                ..endpoints
-            },
+            endpoints,
         })));
         self.ready.cancel();
     }

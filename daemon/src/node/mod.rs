@@ -9,84 +9,66 @@ mod sharing;
 mod staging;
 mod topology;
 
-use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Arc, OnceLock, mpsc};
 
-use bytes::Bytes;
 use placement::{LocalNames, Topology};
-use state_machine::{Hardware, SharedTopology};
+use state_machine::Hardware;
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::inspection::inspect;
-pub(crate) use self::sharing::write_whole_topology;
+pub(crate) use self::sharing::{Original, write_whole_topology};
 pub(crate) use self::staging::Unpacker;
 pub use self::staging::{StagedFile, pack};
 pub(crate) use self::topology::{Localities, disable_plugins};
+use crate::Error;
 use crate::aside::Aside;
-use crate::{Error, NodeSettings};
 
 /// What a daemon learns of its node when it starts.
 pub(crate) struct Survey {
     pub hostname: String,
     pub topology: Arc<Topology>,
     pub hardware: Hardware,
-    /// Empty if the ranks are to find the topology themselves.
-    pub topology_xml: Bytes,
-    pub topology_xml_file: Option<OsString>,
-    pub shared_topology: Option<SharedTopology>,
+    pub original: Original,
     pub localities: Localities,
 }
 
 /// A survey under way. Its slow part depends on no setting, so it begins before they are known.
 pub(crate) struct Surveyor {
-    brief: mpsc::Sender<(NodeSettings, PathBuf)>,
+    discover_gpus: mpsc::Sender<bool>,
     report: Aside<Result<Survey, String>>,
 }
 
 impl Surveyor {
     pub fn begin() -> io::Result<Self> {
-        let (brief, briefed) = mpsc::channel::<(NodeSettings, PathBuf)>();
+        let (discover_gpus, briefed) = mpsc::channel();
         let work = move || {
             let hardware = hardware::detect(Path::new("/"));
             // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
             let loaded = topology::load(hardware.fabric || hardware.gpu)?;
-            let (settings, directory) = briefed.recv().map_err(|error| error.to_string())?;
-            survey(hardware, &loaded, &settings, &directory)
+            let discover_gpus = briefed.recv().map_err(|error| error.to_string())?;
+            Ok(Survey {
+                hostname: hostname(),
+                topology: Arc::new(topology::for_placement(&loaded, discover_gpus)?),
+                hardware,
+                localities: Localities::new(&loaded),
+                original: Original(loaded),
+            })
         };
         let report = Aside::try_start(work)?;
-        Ok(Self { brief, report })
+        Ok(Self {
+            discover_gpus,
+            report,
+        })
     }
 
-    /// The ranks' copies of the topology are written into the run's directory.
-    pub fn finish(
-        self,
-        settings: NodeSettings,
-        run_directory: PathBuf,
-    ) -> impl Future<Output = Result<Survey, String>> {
+    pub fn finish(self, discover_gpus: bool) -> impl Future<Output = Result<Survey, String>> {
         // If the thread has ended, it says why.
-        let _ = self.brief.send((settings, run_directory));
+        let _ = self.discover_gpus.send(discover_gpus);
         self.report.outcome()
     }
-}
-
-fn survey(
-    hardware: Hardware,
-    loaded: &hwlocality::Topology,
-    settings: &NodeSettings,
-    run_directory: &Path,
-) -> Result<Survey, String> {
-    let copies = sharing::share(loaded, run_directory);
-    Ok(Survey {
-        hostname: hostname(),
-        topology: Arc::new(topology::for_placement(loaded, settings.discover_gpus)?),
-        hardware,
-        topology_xml: copies.xml,
-        topology_xml_file: copies.xml_file,
-        shared_topology: copies.mapped,
-        localities: Localities::new(loaded),
-    })
 }
 
 /// This node's topology, as placement sees it. Call it before any thread starts.
@@ -98,13 +80,21 @@ pub fn local_topology(discover_gpus: bool) -> Result<Topology, Error> {
 
 /// The names and addresses that mean this node. No name service is asked.
 pub fn local_names() -> LocalNames {
-    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    let addresses = interfaces.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-        v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    });
-    LocalNames::new(hostname(), addresses.collect())
+    LocalNames::new(hostname(), addresses)
+}
+
+/// They are listed only if a host is named by an address, since a node may have hundreds.
+fn addresses() -> &'static [IpAddr] {
+    static ADDRESSES: OnceLock<Vec<IpAddr>> = OnceLock::new();
+    ADDRESSES.get_or_init(|| {
+        let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let addresses = interfaces.filter_map(|interface| {
+            let address = interface.address?;
+            let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+            v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+        });
+        addresses.collect()
+    })
 }
 
 fn hostname() -> String {

@@ -3,7 +3,7 @@
 //! A rank maps the one copy if its hwloc has our ABI and the address is free, and else parses the
 //! XML. It can do without either, so a copy that cannot be made is left out.
 
-use std::ffi::{OsString, c_int, c_ulong, c_void};
+use std::ffi::{c_int, c_ulong, c_void};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -12,25 +12,25 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use hwlocality::Topology as Hwloc;
 use hwlocality::topology::export::xml::XMLExportFlags;
-use state_machine::SharedTopology;
+use state_machine::{SharedTopology, TopologyCopies};
 
-#[derive(Default)]
-pub(super) struct Copies {
-    pub xml: Bytes,
-    pub xml_file: Option<OsString>,
-    pub mapped: Option<SharedTopology>,
+/// The topology as it was discovered. It is copied only if a client turns up.
+pub(crate) struct Original(pub(super) Hwloc);
+
+impl Original {
+    pub fn copy_into(self, directory: &Path) -> TopologyCopies {
+        copies(&self.0, directory).unwrap_or_default()
+    }
 }
 
-pub(super) fn share(topology: &Hwloc, directory: &Path) -> Copies {
-    let Some(xml) = xml_of(topology) else {
-        return Copies::default();
-    };
+fn copies(topology: &Hwloc, directory: &Path) -> Option<TopologyCopies> {
+    let xml = xml_of(topology)?;
     let xml_file = directory.join("topology.xml");
-    Copies {
+    Some(TopologyCopies {
         xml_file: fs::write(&xml_file, &xml).ok().map(|()| xml_file.into()),
         xml,
         mapped: write_mappable(topology, &directory.join("topology.map")),
-    }
+    })
 }
 
 /// For ranks that would each discover the node with all its devices.

@@ -29,7 +29,7 @@ pub fn catch(
     let mut numbers = vec![SIGTERM, SIGINT, SIGTSTP, SIGCONT];
     numbers.extend([SIGUSR1, SIGUSR2, SIGABRT, SIGALRM]);
     numbers.extend(forwarded.iter().map(|signal| signal.0));
-    numbers.extend((!is_ignored(SIGHUP)).then_some(SIGHUP));
+    numbers.extend((!daemon::is_ignored(SIGHUP)).then_some(SIGHUP));
     let mut signals = Signals::new(numbers)?;
     // Whoever asks for TERM, INT or HUP to be forwarded has ranks that deal with it.
     let forwarded = forwarded.to_vec();
@@ -41,14 +41,6 @@ pub fn catch(
     };
     let listen = move || signals.forever().for_each(|it| tell(meaning(Signal(it))));
     std::thread::Builder::new().spawn(listen).map(drop)
-}
-
-/// As under nohup.
-fn is_ignored(number: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
 }
 
 /// Keeps the kernel from stopping us for using the terminal from the background, which would stop

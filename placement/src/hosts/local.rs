@@ -3,16 +3,14 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LocalNames {
     hostname: String,
-    addresses: Vec<IpAddr>,
+    addresses: fn() -> &'static [IpAddr],
 }
 
 impl LocalNames {
-    pub fn new(hostname: String, addresses: Vec<IpAddr>) -> Self {
+    pub fn new(hostname: String, addresses: fn() -> &'static [IpAddr]) -> Self {
         Self {
             hostname,
             addresses,
@@ -32,7 +30,7 @@ impl LocalNames {
         }
         if let Ok(address) = name.parse::<IpAddr>() {
             let address = address.to_canonical();
-            return address.is_loopback() || self.addresses.contains(&address);
+            return address.is_loopback() || (self.addresses)().contains(&address);
         }
         let name = name.strip_suffix('.').unwrap_or(name);
         let short = short_name(&self.hostname).unwrap_or("localhost");

@@ -156,7 +156,7 @@ fn aliases_of_this_host_add_up() {
 
 #[test]
 fn another_domain_is_another_host() {
-    let local = LocalNames::new("n1.x.org".to_owned(), Vec::new());
+    let local = LocalNames::new("n1.x.org".to_owned(), || &[]);
     assert!(local.matches("n1") && local.matches("N1.x.org."));
     assert!(!local.matches("n1.y.org") && !local.matches("n1.x") && !local.matches("n10"));
 }

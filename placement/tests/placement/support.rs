@@ -1,6 +1,7 @@
 //! Builds topologies from hwloc's synthetic notation, and jobs from mpirun's options.
 
 use std::error::Error;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use rankrun_placement::*;
@@ -47,7 +48,8 @@ pub fn topology(description: &str, gpus: &[&str]) -> Arc<Topology> {
 }
 
 pub fn local() -> LocalNames {
-    LocalNames::new("head".to_owned(), vec!["10.0.0.1".parse().unwrap()])
+    const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
+    LocalNames::new("head".to_owned(), || &[ADDRESS])
 }
 
 /// Options as on a command line. A file's option takes its text, with `_` for a space and `|` for a line end.

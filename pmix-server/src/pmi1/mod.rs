@@ -272,7 +272,7 @@ impl Server {
         let job = self.jobs.get(named.unwrap_or(&proc.job))?;
         match fields.get("key")? {
             b"PMI_hwloc_xmlfile" => Some(Bytes::copy_from_slice(
-                self.site.endpoints.topology_xml_file.as_ref()?.as_bytes(),
+                self.topology.xml_file.as_ref()?.as_bytes(),
             )),
             key => job.key_space.get(&job.layout, key),
         }

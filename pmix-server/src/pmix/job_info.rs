@@ -238,7 +238,7 @@ impl Server {
             Some(StopAt::App) => facts.push(("pmix.dbg.notify", Value::yes())),
             Some(StopAt::Exec) | None => {}
         }
-        if let Some(shared) = &endpoints.shared_topology {
+        if let Some(shared) = &self.topology.mapped {
             facts.extend([
                 ("pmix.hwlocfile", Value::text(shared.file.as_bytes())),
                 ("pmix.hwlocaddr", Value::number(Kind::SIZE, shared.address)),
@@ -246,8 +246,8 @@ impl Server {
             ]);
         }
         // For clients whose hwloc cannot adopt the shared one.
-        if !endpoints.topology_xml.is_empty() {
-            facts.push(("pmix.hwlocxml2", Value::text(&endpoints.topology_xml)));
+        if !self.topology.xml.is_empty() {
+            facts.push(("pmix.hwlocxml2", Value::text(&self.topology.xml)));
         }
         facts
     }

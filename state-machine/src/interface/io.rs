@@ -7,7 +7,7 @@ use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
 use pmix_server::{
     Channel, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId, Protocol, Rank,
-    StopAt,
+    StopAt, TopologyCopies,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,8 @@ pub enum LocalEvent {
     /// Nothing of the job is left on this node.
     Released(JobId),
     /// A client whose user the kernel has vouched for.
+    /// It comes after `Ready`, and before the first `Received`.
+    TopologyCopied(Box<TopologyCopies>),
     Accepted(ConnectionId, Protocol),
     Received(ConnectionId, Bytes),
     Closed(ConnectionId),

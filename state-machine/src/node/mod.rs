@@ -154,6 +154,7 @@ impl Node {
                 self.out.report_job(job, JobReport::Fed(feed, bytes))
             }
             LocalEvent::Released(job) => self.released(job),
+            LocalEvent::TopologyCopied(copies) => self.server.offer_topology(*copies),
             LocalEvent::Accepted(connection, protocol) => self.server.accept(connection, protocol),
             LocalEvent::Received(connection, bytes) => self.server.receive(connection, &bytes),
             LocalEvent::Closed(connection) => {

@@ -30,7 +30,7 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
                 ..Host::default()
             })
             .collect(),
-        local: LocalNames::new("head".into(), Vec::new()),
+        local: LocalNames::new("head".into(), || &[]),
         starters: Starters::Tree,
         launch_deadline: Duration::from_secs(60),
         relay_daemon_logs: false,

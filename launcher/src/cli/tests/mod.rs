@@ -63,7 +63,7 @@ impl World {
         Context {
             environment: self.environment.clone(),
             directory: "/work".into(),
-            local: LocalNames::new("head".into(), Vec::new()),
+            local: LocalNames::new("head".into(), || &[]),
             pid: 77,
             nonce: 1,
             called_as_hydra: false,
