@@ -19,7 +19,7 @@ use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::control::{Clients, Door};
-use crate::local::Local;
+use crate::local::{Leaving, Local};
 use crate::tree::{Tree, check_build};
 use crate::{Connection, Error, Events, Groundwork, Settings, clock};
 
@@ -34,8 +34,11 @@ pub struct Head {
     door: Door,
     /// The head's socket, and the port of its PMIx server.
     addresses: Arc<OnceLock<(Result<PathBuf, Error>, u16)>>,
-    thread: JoinHandle<Result<Vec<DaemonLog>, Error>>,
+    thread: JoinHandle<Ended>,
 }
+
+/// The logs that nobody heard or the reason for giving up, and the keeper.
+type Ended = (Result<Vec<DaemonLog>, Error>, Option<Leaving>);
 
 impl Head {
     pub fn start(
@@ -94,7 +97,9 @@ impl Head {
     /// An error is the reason for which it gave up.
     pub fn wait(self) -> Result<Vec<DaemonLog>, Error> {
         let outcome = self.thread.join();
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        outcome
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .0
     }
 
     /// Ends all jobs and daemons, and waits for that.
@@ -113,9 +118,10 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
     // ssh and srun wait for the end of stderr, and Slurm then kills whatever is left.
     let stderr = io::stderr().as_fd().try_clone_to_owned().ok();
     let outcome = Groundwork::holding(stderr)
-        .and_then(|groundwork| block_on(runtime()?, member(groundwork, args)));
+        .and_then(|groundwork| block_on(runtime()?, member(groundwork, args)))
+        .and_then(|(outcome, _keeper)| outcome);
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::SUCCESS,
         Err(why) => {
             // The ssh that carried stderr may be long gone.
             let _ = writeln!(io::stderr(), "rankrun daemon: {why}");
@@ -124,7 +130,7 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
     }
 }
 
-async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<(), Error> {
+async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<Ended, Error> {
     let (events, inbox) = unbounded_channel();
     let mut signalled = Box::pin(ending_signal()?);
     let (tree, welcome) = tokio::select! {
@@ -140,7 +146,7 @@ async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<(), Error
         clients: Clients::new(events.clone()),
     };
     tokio::task::spawn_local(report_broken(signalled, events));
-    reactor.run(inbox).await.map(drop)
+    Ok(reactor.run(inbox).await)
 }
 
 async fn report_broken(why: impl Future<Output = String>, events: Events) {
@@ -183,7 +189,7 @@ struct Reactor {
 }
 
 impl Reactor {
-    async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Result<Vec<DaemonLog>, Error> {
+    async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Ended {
         let mut batch = Vec::with_capacity(BATCH);
         let mut timer = pin!(sleep_until(Instant::now()));
         let mut armed = None;
@@ -212,10 +218,10 @@ impl Reactor {
                 self.machine.handle(clock::now(), event);
             }
         };
-        tokio::join!(self.local.shutdown(), self.tree.shutdown());
+        let (keeper, ()) = tokio::join!(self.local.shutdown(), self.tree.shutdown());
         self.clients.shutdown().await;
         let late = std::iter::from_fn(|| inbox.try_recv().ok());
-        outcome.map(|()| self.machine.unheard_logs(late))
+        (outcome.map(|()| self.machine.unheard_logs(late)), keeper)
     }
 
     /// Returns how the daemon ends, once it does.

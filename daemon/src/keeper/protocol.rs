@@ -51,6 +51,8 @@ pub(crate) enum Report {
     Exited(ProcId, Ending),
     /// No process of the job is left. It comes once, and unasked if the ranks left no strays.
     Cleared(JobId),
+    /// The last: nothing of the run is left but the keeper.
+    CleanedUp,
 }
 
 /// What a descriptor is to a rank.

@@ -17,7 +17,7 @@ use nix::unistd::{Pid, getppid};
 use state_machine::{CleanupPath, JobId};
 use tokio_util::codec::Decoder;
 
-use super::protocol::{Order, order_codec};
+use super::protocol::{Order, Report, order_codec};
 use super::spawner::Spawners;
 use super::{removal, setup};
 
@@ -121,5 +121,6 @@ impl Server {
         if let Some(directory) = &self.directory {
             removal::remove_tree(directory);
         }
+        self.spawners.report(&Report::CleanedUp);
     }
 }

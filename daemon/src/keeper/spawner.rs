@@ -84,6 +84,11 @@ impl Spawners {
         lock(&self.ledger)
     }
 
+    /// The daemon may be gone.
+    pub fn report(&self, report: &Report) {
+        let _ = report.send(&self.reports, &[]);
+    }
+
     pub fn enqueue(self: &Arc<Self>, order: SpawnBatch, scratch: OsString) {
         let size = order.ranks.len();
         self.ledger().add_job(&order);
@@ -172,7 +177,7 @@ impl Spawners {
     }
 
     fn refuse(&self, proc: ProcId, error: StartError) {
-        let _ = Report::NotStarted(proc, error).send(&self.reports, &[]);
+        self.report(&Report::NotStarted(proc, error));
         self.ledger().finish_start(proc, None);
     }
 
@@ -202,8 +207,7 @@ impl Spawners {
         if let Err(error) = self.hand_over(proc, pid as u32, &streams.into_daemons_ends()) {
             // It stays in the ledger until it is reaped, since it may have children by now.
             self.ledger().kill_starting(proc);
-            let report = Report::NotStarted(proc, batch.not_created(rank, &error));
-            let _ = report.send(&self.reports, &[]);
+            self.report(&Report::NotStarted(proc, batch.not_created(rank, &error)));
         }
         Ok(Pid::from_raw(pid))
     }

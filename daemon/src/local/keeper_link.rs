@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::timeout;
 use tokio_util::codec::Encoder;
+use tokio_util::sync::CancellationToken;
 
 use super::socket::{Socket, watch};
 use crate::keeper::Keeper;
@@ -29,6 +30,9 @@ pub(super) struct KeeperLink {
     orders: Rc<Socket>,
     reports: AsyncFd<OwnedFd>,
     dismissed: Cell<bool>,
+    has_cleaned_up: Cell<bool>,
+    /// Set once no more reports will come.
+    silent: CancellationToken,
 }
 
 impl KeeperLink {
@@ -39,6 +43,8 @@ impl KeeperLink {
             orders: Socket::new(keeper.orders)?,
             reports: watch(keeper.reports, Interest::READABLE)?,
             dismissed: Cell::new(false),
+            has_cleaned_up: Cell::new(false),
+            silent: CancellationToken::new(),
         })
     }
 
@@ -59,39 +65,41 @@ impl KeeperLink {
         loop {
             let receive = |socket: &OwnedFd| Report::receive(socket, &mut buffer);
             match self.reports.async_io(Interest::READABLE, receive).await {
+                Ok(Some(Delivery {
+                    report: Report::CleanedUp,
+                    ..
+                })) => break self.has_cleaned_up.set(true),
                 Ok(Some(delivery)) => hear(delivery),
-                Ok(None) | Err(_) => return,
+                Ok(None) | Err(_) => break,
             }
         }
+        self.silent.cancel();
     }
 
     pub fn is_dismissed(&self) -> bool {
         self.dismissed.get()
     }
 
-    /// Has the keeper clean up and exit. True if it did.
-    pub async fn dismiss(&self) -> bool {
+    /// Has the keeper clean up and exit. `None` if it did not clean up.
+    pub async fn dismiss(&self) -> Option<Leaving> {
         self.dismissed.set(true);
         let _ = kill(self.pid, Signal::SIGCONT);
         let farewell = async {
             self.orders.backlog_at_most(0).await;
             self.orders.hang_up();
-            self.follow(drop).await;
+            self.silent.cancelled().await;
         };
-        if timeout(CLEAN_UP_LIMIT, farewell).await.is_err() {
-            let _ = kill(self.pid, Signal::SIGKILL);
-            return false;
-        }
-        self.reap_if_successful()
+        let _ = timeout(CLEAN_UP_LIMIT, farewell).await;
+        let _ = kill(self.pid, Signal::SIGKILL);
+        self.has_cleaned_up.get().then(|| Leaving(self.pid))
     }
+}
 
-    fn reap_if_successful(&self) -> bool {
-        match waitid(
-            Id::Pid(self.pid),
-            WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
-        ) {
-            Ok(WaitStatus::Exited(_, 0)) => waitpid(self.pid, None).is_ok(),
-            _ => false,
-        }
+/// A keeper whose work is done. Dropping this reaps it, so drop it last: an exit takes a while.
+pub(crate) struct Leaving(Pid);
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        let _ = waitpid(self.0, None);
     }
 }

@@ -40,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 use self::connections::Connections;
 use self::jobs::Jobs;
 use self::keeper_link::KeeperLink;
+pub(crate) use self::keeper_link::Leaving;
 use self::remains::Locked;
 pub use self::rendezvous::system_server;
 #[cfg(test)]
@@ -160,9 +161,9 @@ impl Local {
         }
     }
 
-    /// Afterwards no process or file of the run is left on this node.
-    pub(crate) async fn shutdown(self) {
-        let Some(parts) = self.0 else { return };
+    /// Afterwards no file of the run is left on this node, and no process but the keeper.
+    pub(crate) async fn shutdown(self) -> Option<Leaving> {
+        let parts = self.0?;
         // What is written to the run's directory while it is being removed would stay.
         parts.survey.take().iter().for_each(AbortHandle::abort);
         parts.connections.uncopied_topology.take();
@@ -173,13 +174,15 @@ impl Local {
             }
         };
         let _ = timeout(WRITERS_LIMIT, writers).await;
-        if !parts.keeper.dismiss().await {
+        let keeper = parts.keeper.dismiss().await;
+        if keeper.is_none() {
             parts.clean_up_for_keeper();
         }
         if let Some(pid) = parts.doomed_parent.get().filter(|&pid| pid == parent_id()) {
             // A parent that has gone meanwhile needs no signal.
             let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
         }
+        keeper
     }
 }
 

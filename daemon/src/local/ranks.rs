@@ -115,6 +115,7 @@ impl Parts {
             }
             Report::Exited(proc, ending) => self.exited(proc, ending),
             Report::Cleared(id) => self.cleared(id),
+            Report::CleanedUp => {}
         }
     }
 
