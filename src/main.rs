@@ -1,3 +1,10 @@
-fn main() -> std::process::ExitCode {
-    launcher::main()
+// Rust's own start-up, which prepares each thread to report a stack overflow, would take a
+// twentieth of a short run.
+#![no_main]
+
+#[allow(unsafe_code)]
+// SAFETY: with `no_main`, nothing else has this name.
+#[unsafe(no_mangle)]
+extern "C" fn main() -> std::ffi::c_int {
+    std::process::exit(launcher::main().into())
 }

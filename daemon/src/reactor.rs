@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
@@ -111,7 +110,7 @@ impl Head {
 }
 
 /// Runs a daemon until its run ends. It forks, so call it before any thread starts.
-pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
+pub fn run_daemon(args: Vec<OsString>) -> u8 {
     if let Some(status) = check_build(&args) {
         return status;
     }
@@ -121,11 +120,11 @@ pub fn run_daemon(args: Vec<OsString>) -> ExitCode {
         .and_then(|groundwork| block_on(runtime()?, member(groundwork, args)))
         .and_then(|(outcome, _keeper)| outcome);
     match outcome {
-        Ok(_) => ExitCode::SUCCESS,
+        Ok(_) => 0,
         Err(why) => {
             // The ssh that carried stderr may be long gone.
             let _ = writeln!(io::stderr(), "rankrun daemon: {why}");
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -10,7 +10,8 @@ pub mod report;
 pub mod session;
 pub mod trace;
 
-pub fn main() -> std::process::ExitCode {
-    daemon::tune_allocator();
+/// Returns the exit status.
+pub fn main() -> u8 {
+    daemon::set_up_process();
     commands::run(std::env::args_os())
 }

@@ -75,6 +75,12 @@ impl Parts {
         self.jobs.borrow_mut().by_id.insert(id, job);
     }
 
+    /// For the first job, while there is only the survey to wait for.
+    pub(super) fn make_spare_directory(&self, run: &Path) {
+        let made = make_directory(run, JobId::DAEMONS);
+        self.jobs.borrow_mut().spare_directories.0.extend(made);
+    }
+
     fn make_job(&self, id: JobId, wish: Preparation) -> Result<(Job, Prepared), String> {
         let (Some(run), Some((topology, localities))) = (self.directory.get(), self.layout.get())
         else {

@@ -214,6 +214,8 @@ impl Parts {
         let endpoints = listeners::listen(directory, &self.connections, &self.ready)?;
         self.pmix_port.set(endpoints.tcp_port);
 
+        self.make_spare_directory(directory);
+
         let began = clock::now();
         let survey = surveyor.finish(settings.discover_gpus);
         let parts = Rc::clone(self);

@@ -64,7 +64,7 @@ pub(crate) fn scratch_roots(chosen: Option<&OsStr>) -> Vec<PathBuf> {
 /// Empty directories of jobs that have ended, which later jobs get. Removing one and making another
 /// waits for the disk on some file systems.
 #[derive(Default)]
-pub(super) struct Spares(Vec<PathBuf>);
+pub(super) struct Spares(pub Vec<PathBuf>);
 
 impl Spares {
     pub fn take(&mut self) -> Option<PathBuf> {

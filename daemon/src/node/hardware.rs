@@ -2,8 +2,9 @@
 //!
 //! A wrong "no" would change a job's transport, so whatever cannot be ruled out is present.
 
+use std::ffi::OsString;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use state_machine::Hardware;
@@ -36,27 +37,37 @@ const COPY_MODULE: Signs = Signs {
     modules: &["xpmem", "knem"],
 };
 
+impl Signs {
+    fn are_in_sys(&self, root: &Path) -> bool {
+        let is_unclear = |error: io::Error| error.kind() != ErrorKind::NotFound;
+        let has_class = |class| {
+            let members = fs::read_dir(root.join("sys/class").join(class));
+            members.map_or_else(is_unclear, |mut members| members.next().is_some())
+        };
+        let has_module = |module| {
+            let found = fs::symlink_metadata(root.join("sys/module").join(module));
+            found.map_or_else(is_unclear, |_| true)
+        };
+        self.classes.iter().any(has_class) || self.modules.iter().any(has_module)
+    }
+}
+
+/// Quicker than `detect`, and it misses only a fabric or GPU that `/sys` does not show.
+pub(super) fn has_plain_devices(root: &Path) -> bool {
+    FABRIC.are_in_sys(root) || GPU.are_in_sys(root)
+}
+
 /// `root` holds `sys` and `dev`.
 pub(super) fn detect(root: &Path) -> Hardware {
-    let devices = names_in(&root.join("dev"));
-    let classes = names_in(&root.join("sys/class")).filter(|classes| !classes.is_empty());
+    let shows_classes =
+        fs::read_dir(root.join("sys/class")).is_ok_and(|mut it| it.next().is_some());
+    let devices = names_in(&root.join("dev")).filter(|_| shows_classes);
     let is_present = |signs: Signs| {
-        let (Some(devices), Some(classes)) = (&devices, &classes) else {
-            return true;
+        let is_named = |name: &OsString| {
+            let mut starts = signs.devices.iter();
+            starts.any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
         };
-        let has_device = |start: &&str| devices.iter().any(|name| name.starts_with(start));
-        let has_class = |class: &&str| {
-            classes.iter().any(|name| name == class)
-                && names_in(&root.join("sys/class").join(class))
-                    .is_none_or(|members| !members.is_empty())
-        };
-        let has_module = |module: &&str| {
-            let found = fs::symlink_metadata(root.join("sys/module").join(module));
-            !found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        };
-        signs.devices.iter().any(has_device)
-            || signs.classes.iter().any(has_class)
-            || signs.modules.iter().any(has_module)
+        devices.as_ref().is_none_or(|it| it.iter().any(is_named)) || signs.are_in_sys(root)
     };
     Hardware {
         fabric: is_present(FABRIC),
@@ -65,10 +76,9 @@ pub(super) fn detect(root: &Path) -> Hardware {
     }
 }
 
-fn names_in(directory: &Path) -> Option<Vec<String>> {
+fn names_in(directory: &Path) -> Option<Vec<OsString>> {
     let entries = fs::read_dir(directory).ok()?;
-    let names = entries.map(|entry| Some(entry.ok()?.file_name().to_string_lossy().into_owned()));
-    names.collect()
+    entries.map(|entry| Some(entry.ok()?.file_name())).collect()
 }
 
 #[cfg(test)]

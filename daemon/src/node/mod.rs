@@ -37,18 +37,29 @@ pub(crate) struct Survey {
 
 /// A survey under way. Its slow part depends on no setting, so it begins before they are known.
 pub(crate) struct Surveyor {
-    discover_gpus: mpsc::Sender<bool>,
+    brief: mpsc::Sender<Brief>,
     report: Aside<Result<Survey, String>>,
+}
+
+struct Brief {
+    discover_gpus: bool,
+    hardware: Hardware,
 }
 
 impl Surveyor {
     pub fn begin() -> io::Result<Self> {
-        let (discover_gpus, briefed) = mpsc::channel();
+        let (brief, briefed) = mpsc::channel();
         let work = move || {
-            let hardware = hardware::detect(Path::new("/"));
             // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
-            let loaded = topology::load(hardware.fabric || hardware.gpu)?;
-            let discover_gpus = briefed.recv().map_err(|error| error.to_string())?;
+            let with_devices = hardware::has_plain_devices(Path::new("/"));
+            let mut loaded = topology::load(with_devices)?;
+            let Brief {
+                discover_gpus,
+                hardware,
+            } = briefed.recv().map_err(|error| error.to_string())?;
+            if !with_devices && (hardware.fabric || hardware.gpu) {
+                loaded = topology::load(true)?;
+            }
             Ok(Survey {
                 hostname: hostname(),
                 topology: Arc::new(topology::for_placement(&loaded, discover_gpus)?),
@@ -58,16 +69,18 @@ impl Surveyor {
             })
         };
         let report = Aside::try_start(work)?;
-        Ok(Self {
-            discover_gpus,
-            report,
-        })
+        Ok(Self { brief, report })
     }
 
-    pub fn finish(self, discover_gpus: bool) -> impl Future<Output = Result<Survey, String>> {
+    pub async fn finish(self, discover_gpus: bool) -> Result<Survey, String> {
+        // Here, since this thread would only wait for the other.
+        let hardware = hardware::detect(Path::new("/"));
         // If the thread has ended, it says why.
-        let _ = self.discover_gpus.send(discover_gpus);
-        self.report.outcome()
+        let _ = self.brief.send(Brief {
+            discover_gpus,
+            hardware,
+        });
+        self.report.outcome().await
     }
 }
 

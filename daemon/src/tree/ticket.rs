@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -44,10 +44,10 @@ pub static BUILD: LazyLock<String> = LazyLock::new(|| {
 
 /// Deals with arguments that are meant for another build, or that only ask whether this is the
 /// build. `None` if the daemon should run.
-pub fn check_build(arguments: &[OsString]) -> Option<ExitCode> {
+pub fn check_build(arguments: &[OsString]) -> Option<u8> {
     let wanted = arguments.first()?;
     if wanted == BUILD.as_str() {
-        return (arguments.len() == 1).then_some(ExitCode::SUCCESS);
+        return (arguments.len() == 1).then_some(0);
     }
     let own = std::env::current_exe().unwrap_or_default();
     // A cached copy under the wrong name must not run itself for ever.
@@ -65,7 +65,7 @@ pub fn check_build(arguments: &[OsString]) -> Option<ExitCode> {
         *BUILD,
         wanted.display()
     );
-    Some(ExitCode::from(MISSING))
+    Some(MISSING)
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,6 @@ mod version;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use crate::cli::{self, Context, Parsed};
 use crate::report::Report;
@@ -63,7 +62,7 @@ pub struct Invocation {
 }
 
 /// `arguments` begin with the binary's name.
-pub fn run(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+pub fn run(mut arguments: impl Iterator<Item = OsString>) -> u8 {
     let binary = arguments.next().unwrap_or_default();
     let mut words: Vec<_> = arguments.collect();
     if words
@@ -73,10 +72,10 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
         return daemon::run_daemon(words.split_off(1));
     }
     match invocation(&binary, words).and_then(dispatch) {
-        Ok(status) => ExitCode::from(status),
+        Ok(status) => status,
         Err(error) => {
             Report::error(error.to_string()).print();
-            ExitCode::FAILURE
+            1
         }
     }
 }
