@@ -172,7 +172,7 @@ fn registered_paths_are_removed_and_links_in_them_are_not_followed() {
 #[test]
 fn links_in_the_scratch_directory_are_not_followed() {
     let script = r#"rankrun -n 1 sh -c 'for run in /tmp/rankrun-*; do
-            ln -s "$PWD/precious" "$run/link" && ln -s "$PWD/precious" "$run/1/link"
+            ln -s "$PWD/precious" "$run/link" && ln -s "$PWD/precious" "$OMPI_FILE_LOCATION/link"
         done'"#;
     let outcome = sh(script).file("precious/file", "kept").run();
     assert_eq!(outcome.ok().file("precious/file"), "kept");
