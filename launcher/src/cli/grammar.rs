@@ -1,5 +1,6 @@
 //! Words to typed arguments, with the programs of an appfile or a Hydra config file read in.
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::path::Path;
@@ -50,7 +51,7 @@ impl<T> CommandLine<T> {
     }
 }
 
-impl<T: Args> Grammar<T> {
+impl<T: Args + Default> Grammar<T> {
     /// For a command that runs programs, to be read by [`Self::parse`]. `command` brings its name
     /// and description.
     pub fn with_programs(command: Command) -> Self {
@@ -63,16 +64,10 @@ impl<T: Args> Grammar<T> {
     }
 
     fn new(command: Command, program: Command) -> Self {
-        let configure = |table: Command| {
-            table
-                .no_binary_name(true)
-                .args_override_self(true)
-                .disable_help_flag(true)
-        };
         Self {
             tables: Tables {
                 described: command,
-                whole: configure(T::augment_args(Command::new(""))),
+                whole: LazyCell::new(|| configure(T::augment_args(Command::new("")))),
                 program: configure(program),
             },
             options: PhantomData,
@@ -145,8 +140,12 @@ impl<T: Args> Grammar<T> {
         }
         // The command line comes last, and so overrides the file.
         found.whole.extend(typed_words);
+        let options = match found.whole.is_empty() {
+            true => T::default(),
+            false => typed(&mut self.tables.whole, found.whole)?,
+        };
         Ok(CommandLine {
-            options: typed(&mut self.tables.whole, found.whole)?,
+            options,
             shared,
             programs: found.programs,
         })
@@ -220,6 +219,13 @@ struct Found {
     whole: Vec<OsString>,
     shared: Vec<OsString>,
     programs: Vec<Program>,
+}
+
+fn configure(table: Command) -> Command {
+    table
+        .no_binary_name(true)
+        .args_override_self(true)
+        .disable_help_flag(true)
 }
 
 fn typed<T: FromArgMatches>(table: &mut Command, words: Vec<OsString>) -> Result<T, Error> {

@@ -1,6 +1,7 @@
 //! The pass before clap, for what clap cannot read: `:` between programs, long options with one
 //! dash, and options that end at the program. It knows options only from clap's own table.
 
+use std::cell::LazyCell;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -13,8 +14,8 @@ use super::{Error, unsupported};
 pub struct Tables {
     /// The name and description, without any option.
     pub described: Command,
-    /// Those that hold for the whole command line.
-    pub whole: Command,
+    /// Those that hold for the whole command line. They are many, and most lines have none.
+    pub whole: LazyCell<Command>,
     /// Those that each program has for itself.
     pub program: Command,
 }
@@ -142,16 +143,15 @@ impl Tables {
         attached: Option<&'a OsStr>,
         wanted: impl Fn(&Arg) -> bool,
     ) -> Option<Named<'a>> {
-        [(&self.program, true), (&self.whole, false)]
-            .into_iter()
-            .find_map(|(table, is_own)| {
-                let option = table.get_arguments().find(|option| wanted(option))?;
-                Some(Named {
-                    option,
-                    is_own,
-                    attached,
-                })
+        let among = |table: &'a Command, is_own| {
+            let option = table.get_arguments().find(|option| wanted(option))?;
+            Some(Named {
+                option,
+                is_own,
+                attached,
             })
+        };
+        among(&self.program, true).or_else(|| among(&self.whole, false))
     }
 
     fn unknown(&self, typed: &str) -> Error {

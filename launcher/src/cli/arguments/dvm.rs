@@ -10,7 +10,7 @@ use super::{HostArguments, JobArguments, ParameterArguments, RunArguments};
 use crate::cli::values;
 use crate::session::Destination;
 
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
 #[command(next_help_heading = "The DVM")]
 pub struct Prte {
@@ -56,7 +56,7 @@ pub struct Prte {
 }
 
 // Everything that `prun` takes besides each program's own options.
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
 pub struct Prun {
     #[command(flatten)]

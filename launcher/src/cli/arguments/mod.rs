@@ -17,7 +17,7 @@ pub use program::{
 pub use run::{Launcher, RunArguments};
 
 // Everything that `mpirun` takes besides each program's own options.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Mpirun {
     #[command(flatten)]

@@ -18,7 +18,7 @@ use crate::cli::arguments::{HostArguments, ParameterArguments, RunArguments};
 use crate::cli::{self, Grammar, Parameters, RunKind, RunPlan};
 use visit::Visit;
 
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
 pub(super) struct Arguments {
     #[command(flatten)]
