@@ -18,6 +18,7 @@ use state_machine::{CleanupKind, CleanupPath};
 
 /// It bounds the stack.
 const DEEPEST_LEVEL: usize = 1024;
+const SPENT: &str = "spent";
 const UNFOLLOWED_DIRECTORY: OFlag = OFlag::O_DIRECTORY
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
@@ -33,6 +34,20 @@ pub(crate) fn resolve(path: &Path) -> Option<PathBuf> {
 /// Removes a directory that the daemon made, with all that is in it.
 pub(crate) fn remove_tree(directory: &Path) {
     let _ = remove(AT_FDCWD, directory.as_os_str(), DEEPEST_LEVEL, None);
+}
+
+/// It is renamed first, so that a later run can tell what is left if this process is killed.
+pub(crate) fn remove_run_directory(directory: &Path) {
+    let spent = directory.with_extension(SPENT);
+    if fs::rename(directory, &spent).is_err() {
+        remove_tree(directory);
+    }
+    // Also if it was a keeper that renamed it.
+    remove_tree(&spent);
+}
+
+pub(crate) fn is_spent(run_directory: &Path) -> bool {
+    run_directory.extension().is_some_and(|it| it == SPENT)
 }
 
 /// The paths must have been resolved.

@@ -119,7 +119,7 @@ impl Server {
             removal::remove_registered(paths);
         }
         if let Some(directory) = &self.directory {
-            removal::remove_tree(directory);
+            removal::remove_run_directory(directory);
         }
         self.spawners.report(&Report::CleanedUp);
     }

@@ -242,7 +242,7 @@ impl Parts {
             removal::remove_registered(paths);
         }
         if let Some(directory) = self.directory.get() {
-            removal::remove_tree(directory);
+            removal::remove_run_directory(directory);
         }
     }
 }

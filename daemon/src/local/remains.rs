@@ -35,7 +35,9 @@ impl Locked {
     fn if_dead(path: PathBuf) -> Option<Self> {
         let directory = open(&path)?;
         // In this order, since a run that is just starting has no lock yet.
-        fs::symlink_metadata(path.join(seal_name(&directory)?)).ok()?;
+        if !removal::is_spent(&path) {
+            fs::symlink_metadata(path.join(seal_name(&directory)?)).ok()?;
+        }
         directory.try_lock().ok()?;
         Some(Self {
             path,
@@ -46,7 +48,7 @@ impl Locked {
     /// Kills what the dead run's ranks left running, and removes its directory.
     pub fn clear(self) {
         processes::kill_survivors(None, &mark(&self.path));
-        removal::remove_tree(&self.path);
+        removal::remove_run_directory(&self.path);
     }
 }
 

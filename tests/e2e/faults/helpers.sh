@@ -37,6 +37,12 @@ run() {
 	"${launcher[@]}" "$@"
 }
 
+# run_until_cleared: run a job that lasts until its daemons have removed what dead runs left.
+run_until_cleared() {
+	# shellcheck disable=SC2016 # the ranks expand it
+	run bash -c 'until [[ $(echo /tmp/rankrun-*) == "$PMIX_SERVER_TMPDIR" ]]; do sleep 0.02; done'
+}
+
 # begin ARGUMENT...: start such a job as $job, for `release` or `conclude` to end.
 begin() {
 	start "${launcher[@]}" "$@" >out 2>err
