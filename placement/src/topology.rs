@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::CpuSet;
+use crate::{CpuSet, Placed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Object {
@@ -158,6 +158,10 @@ impl Topology {
 
     pub fn objects(&self, object: Object) -> &[CpuSet] {
         &self.levels[object as usize]
+    }
+
+    pub fn gpus_of(&self, rank: &Placed) -> impl Iterator<Item = &Gpu> {
+        (rank.gpus.iter()).filter_map(|&index| self.gpus.get(usize::from(index)))
     }
 
     pub fn gpus(&self) -> &[Gpu] {

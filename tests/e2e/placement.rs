@@ -176,6 +176,10 @@ fn each_rank_gets_the_gpu_beside_it() {
     assert_ne!(gpus[0], gpus[1]);
     assert_eq!(seats(&outcome), ["head 2", "head 0"]);
 
+    let live = ["-n", "2", "--bind-to", "none", "--display", "map", "true"];
+    let outcome = sh(script).args(live).run();
+    outcome.ok().stdout_has(gpus[0]).stdout_has(gpus[1]);
+
     let show = [
         "-l",
         "-n",

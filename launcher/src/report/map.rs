@@ -41,7 +41,7 @@ impl Row {
             cpus: binding.map(|(cpus, _)| cpus.to_string()),
             binding: binding.map(|(_, objects)| objects.clone()),
             app: started.app,
-            gpus: Vec::new(),
+            gpus: started.gpus.clone(),
             pid: Some(started.pid),
         }
     }
@@ -79,14 +79,16 @@ fn planned_rows(map: &Map, nodes: &[Node]) -> Vec<Row> {
                 known.or_insert_with(words).clone()
             };
             let (cpus, binding) = placed.cpus.as_ref().map(describe).unzip();
-            let device = |&gpu: &u16| topology.gpus()[usize::from(gpu)].device.clone();
             rows.push(Row {
                 rank: placed.rank,
                 host: host.name.clone(),
                 cpus,
                 binding,
                 app: app_ends.partition_point(|&end| end <= placed.rank),
-                gpus: placed.gpus.iter().map(device).collect(),
+                gpus: topology
+                    .gpus_of(placed)
+                    .map(|gpu| gpu.device.clone())
+                    .collect(),
                 pid: None,
             });
         }

@@ -187,6 +187,7 @@ fn the_status_table_and_its_json_say_the_same() {
 #[test]
 fn a_host_name_stays_text_in_every_form_of_the_map() {
     let started = StartedRank {
+        gpus: Vec::new(),
         rank: Rank(0),
         app: 0,
         pid: 7,

@@ -139,6 +139,8 @@ pub struct StartedRank {
     pub pid: u32,
     /// The cpus, and the same as in `package[0][core:L0]`.
     pub binding: Option<(CpuSet, String)>,
+    /// As its vendor's variable names them.
+    pub gpus: Vec<String>,
 }
 
 /// Why a status was taken.

@@ -250,12 +250,7 @@ impl Setting<'_> {
             variables.push(variable(global, placed.rank));
             variables.extend(local.map(|local| variable(local, local_rank)));
         }
-        let gpus = self.here.topology.gpus();
-        let gpus: Vec<_> = placed
-            .gpus
-            .iter()
-            .filter_map(|&index| gpus.get(usize::from(index)))
-            .collect();
+        let gpus: Vec<_> = self.here.topology.gpus_of(placed).collect();
         if let Some(first) = gpus.first() {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));

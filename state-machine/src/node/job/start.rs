@@ -113,7 +113,8 @@ impl Job {
             .procs
             .iter()
             .zip(take(bindings))
-            .filter_map(|(proc, cpus)| {
+            .zip(&self.share.ranks)
+            .filter_map(|((proc, cpus), placed)| {
                 let described = |cpus| (self.topology.describe(&cpus), cpus);
                 Some(StartedRank {
                     rank: proc.rank,
@@ -123,6 +124,11 @@ impl Job {
                         .filter(|_| describe)
                         .map(described)
                         .map(|(text, cpus)| (cpus, text)),
+                    gpus: self
+                        .topology
+                        .gpus_of(placed)
+                        .map(|gpu| gpu.device.clone())
+                        .collect(),
                 })
             });
         out.report_job(self.id, JobReport::Started(ranks.collect()));
