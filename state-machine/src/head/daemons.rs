@@ -13,7 +13,7 @@ use super::{Command, Head, Timer};
 use crate::tree::{DaemonReport, Order};
 use crate::{
     Cause, Contact, DaemonFailure, DaemonFault, DaemonLog, DaemonStep, Hardware, NodeId, Notice,
-    StarterNews, Starters, Warning,
+    Signal, StarterNews, Starters, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -268,6 +268,10 @@ impl Head {
             }
             StarterNews::NotRun(why) if is_starting => {
                 self.daemon_failed(node, DaemonFault::NotRun(why))
+            }
+            StarterNews::StepKilled(Signal(number)) if daemon.link != Link::Lost => {
+                let why = format!("the srun that ran its daemon was killed by signal {number}");
+                self.daemon_broken(node, why);
             }
             // A daemon that has been linked outlives its ssh.
             StarterNews::Ended(ending)

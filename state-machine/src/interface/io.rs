@@ -236,6 +236,8 @@ pub enum StarterNews {
     NotRun(String),
     /// The command, or the daemon under it, has ended. It follows the last `Said`.
     Ended(Ending),
+    /// The srun under which the daemon runs was killed, so Slurm is about to kill that too.
+    StepKilled(Signal),
 }
 
 #[derive(Debug)]

@@ -37,6 +37,16 @@ fn a_killed_keeper_and_a_terminated_daemon_are_named() {
 }
 
 #[test]
+fn a_killed_srun_is_blamed_and_not_the_nodes() {
+    needs!(Testbed);
+    let script = r#"running ./waiter; kill -KILL "$(pgrep -x -P $job srun)"; conclude; status=$?
+        run_until_cleared && exit $status"#;
+    let outcome = Starter::Slurm.script(script).run();
+    assert_reports(outcome.status(1), &["the job was ended"]);
+    outcome.stderr_has("the srun that ran its daemon was killed by signal 9");
+}
+
+#[test]
 fn a_killed_launcher_leaves_nothing_on_any_node() {
     needs!(Testbed);
     for program in ["./chatter", "./waiter"] {

@@ -130,5 +130,5 @@ async fn log_in(
     let unwanted = async {
         recruit.abandoned.run_until_cancelled(closed).await;
     };
-    Ok(process.follow(reading, unwanted, LINGER).await)
+    Ok(process.follow(reading, unwanted, drop, LINGER).await)
 }

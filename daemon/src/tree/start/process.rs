@@ -74,14 +74,18 @@ impl Process {
         mut self,
         reading: impl Future<Output = ()>,
         unwanted: impl Future<Output = ()>,
+        ended_by_itself: impl FnOnce(Ending),
         linger: Duration,
     ) -> Ending {
         let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
         let ending = async {
             tokio::select! {
-                ending = self.wait() => return ending,
-                () = unwanted => {}
+                           ending = self.wait() => {
+            ended_by_itself(ending);
+            return ending;
             }
+                           () = unwanted => {}
+                       }
             self.stop().await
         };
         let ending = tokio::select! {

@@ -111,7 +111,16 @@ impl<'a> Step<'a> {
         }
         let (reading, unwanted) = (self.read(streams), self.unwanted(context));
         // srun forks a second srun, which outlives it briefly and holds the streams until then.
-        Ok(process.follow(reading, unwanted, FAREWELL).await)
+        let ended = |ending| self.doom_if_killed(ending);
+        Ok(process.follow(reading, unwanted, ended, FAREWELL).await)
+    }
+
+    /// Slurm cancels the step of an srun that was killed, and the nodes would seem to be at fault.
+    fn doom_if_killed(&self, ending: Ending) {
+        if let Ending::Signaled { signal, .. } = ending {
+            let running = (self.tasks.iter()).filter(|(_, stage)| stage.get() == Stage::Announced);
+            running.for_each(|(recruit, _)| recruit.tell(StarterNews::StepKilled(signal)));
+        }
     }
 
     async fn read(&self, mut streams: Streams) {
