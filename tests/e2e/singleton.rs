@@ -86,11 +86,12 @@ fn it_uses_the_system_server_if_there_is_one() {
     needs!(Mpi::OpenMpi5);
     let script = r#"export OMPI_MCA_btl_tcp_if_include=lo
             prte --system-server --daemonize --no-ready-msg -H head:4
-            PATH=/usr/bin ./singleton well | grep sum; rankrun dvm ps | grep -c singleton
+            PATH=/usr/bin ./singleton well | grep sum
+            is_idle() { rankrun dvm ps | grep -q '^no jobs'; }; await is_idle
             pterm; rm -rf /tmp/ompi.* /dev/shm/sm_segment.*"#;
     let script = sh(script).program(Mpi::OpenMpi5, "singleton");
     let outcome = script.env("OMPI_MCA_btl", "self,sm,tcp").run();
-    outcome.stdout_has("sum 3\nsum 3\n0\n");
+    outcome.ok().stdout("sum 3\nsum 3\n");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn kernel_view(pid: u32) -> Option<Inspection> {
     let constant = |name| u64::try_from(sysconf(name).ok()??).ok();
     let ticks = number(14)? + number(15)?;
     Some(Inspection {
-        kernel_state: fields.first()?.chars().next()?.to_ascii_uppercase(),
+        kernel_state: fields.first()?.chars().next()?,
         cpu_time: Duration::from_millis(ticks * 1000 / constant(SysconfVar::CLK_TCK)?),
         resident_bytes: number(24)? * constant(SysconfVar::PAGE_SIZE)?,
         stack: None,

@@ -75,17 +75,10 @@ pub fn show_hardware(job: &JobPlan, run: &RunPlan) -> Result<(), Error> {
 }
 
 fn levels(topology: &Topology) -> String {
-    const LEVELS: [(Object, &str); 7] = [
-        (Object::Package, "package"),
-        (Object::Numa, "numa"),
-        (Object::L3Cache, "l3cache"),
-        (Object::L2Cache, "l2cache"),
-        (Object::L1Cache, "l1cache"),
-        (Object::Core, "core"),
-        (Object::HwThread, "hwthread"),
-    ];
+    use Object::{Core, HwThread, L1Cache, L2Cache, L3Cache, Numa, Package};
     let mut text = String::new();
-    for (object, name) in LEVELS {
+    for object in [Package, Numa, L3Cache, L2Cache, L1Cache, Core, HwThread] {
+        let name = object.to_string();
         let each: Vec<_> = topology
             .objects(object)
             .iter()

@@ -32,10 +32,10 @@ pub(super) struct Arguments {
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let Arguments { file, html, job } = Arguments::parse_from(call.words);
-    let bytes = read(&file).map_err(failure("read", &file))?;
+    let bytes = read(&file).map_err(Error::file("read", &file))?;
     let timeline = load(&String::from_utf8_lossy(&bytes))
         .map_err(io::Error::other)
-        .map_err(failure("explain", &file))?;
+        .map_err(Error::file("explain", &file))?;
     let Some(analysis) = Analysis::of(&timeline, job.map(JobId)) else {
         let wanted = job.map_or_else(String::new, |job| format!(" {job}"));
         let others = match timeline.jobs.is_empty() {
@@ -52,7 +52,7 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
             }
             _ => fs::write(&out, html::page(&analysis)),
         };
-        written.map_err(failure("write", &out))?;
+        written.map_err(Error::file("write", &out))?;
     }
     print(&analysis.report())?;
     Ok(0)
@@ -72,13 +72,4 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
         return Err(too_large());
     }
     Ok(bytes)
-}
-
-fn failure(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    let path = path.to_owned();
-    move |source| Error::File {
-        action,
-        path,
-        source,
-    }
 }

@@ -62,9 +62,9 @@ pub enum LocalEvent {
     Fed(JobId, Feed, usize),
     /// Nothing of the job is left on this node.
     Released(JobId),
-    /// A client whose user the kernel has vouched for.
     /// It comes after `Ready`, and before the first `Received`.
     TopologyCopied(Box<TopologyCopies>),
+    /// A client whose user the kernel has vouched for.
     Accepted(ConnectionId, Protocol),
     Received(ConnectionId, Bytes),
     Closed(ConnectionId),

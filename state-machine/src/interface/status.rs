@@ -97,7 +97,7 @@ pub enum Awaited {
 /// What the kernel and a debugger say of a live process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inspection {
-    /// The letter that `ps` shows: `R`, `S`, `D` or `T`.
+    /// The letter that `ps` shows, such as `R`, `S`, `D` or `T`.
     pub kernel_state: char,
     pub cpu_time: Duration,
     pub resident_bytes: u64,

@@ -31,15 +31,6 @@ pub struct Results<'a> {
     is_stale: bool,
 }
 
-fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    let path = path.to_owned();
-    move |source| Error::File {
-        action,
-        path,
-        source,
-    }
-}
-
 /// Makes `STEM.output`, or `STEM.output.2` and so on, so that no earlier output is lost.
 fn fresh_directory(stem: &Path) -> Result<PathBuf, Error> {
     let mut attempt = 1;
@@ -52,7 +43,7 @@ fn fresh_directory(stem: &Path) -> Result<PathBuf, Error> {
         match fs::create_dir(&path) {
             Ok(()) => return Ok(path.into()),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
-            Err(error) => return Err(failed("create", path.as_ref())(error)),
+            Err(error) => return Err(Error::file("create", path.as_ref())(error)),
         }
     }
 }
@@ -60,7 +51,7 @@ fn fresh_directory(stem: &Path) -> Result<PathBuf, Error> {
 fn remove_if_there(path: &Path) -> Result<(), Error> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(failed("replace", path)(error))
+            Err(Error::file("replace", path)(error))
         }
         _ => Ok(()),
     }
@@ -78,7 +69,7 @@ impl<'a> Results<'a> {
         let directory = match directory {
             Some(path) => fs::create_dir_all(path)
                 .map(|()| path.to_owned())
-                .map_err(failed("create", path))?,
+                .map_err(Error::file("create", path))?,
             None => fresh_directory(stem)?,
         };
         Ok(Self {
@@ -160,7 +151,7 @@ impl<'a> Results<'a> {
             .collect();
         let noted = match text.as_str() {
             "" => remove_if_there(&retry),
-            _ => fs::write(&retry, &text).map_err(failed("write", &retry)),
+            _ => fs::write(&retry, &text).map_err(Error::file("write", &retry)),
         };
         let is_empty = !self.is_reused && fs::remove_dir(&self.directory).is_ok();
         let mut report = self.summary(submitted);
