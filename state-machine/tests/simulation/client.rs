@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_state_machine::{
-    Cause, ClientId, Event, Feed, JobId, JobSpec, Notice, ProcId, Rank, Request, Signal, Time,
-    Warning,
+    Cause, ClientId, Event, Feed, JobId, JobSpec, Notice, ProcId, ProcStep, Rank, Request, Signal,
+    Step, Time, Warning,
 };
 
 use crate::rank;
@@ -40,6 +40,7 @@ pub struct Client {
     hosts: BTreeSet<String>,
     /// Bytes written and bytes received.
     streams: BTreeMap<ProcId, (usize, usize)>,
+    logged_as_running: BTreeSet<ProcId>,
     killed: Vec<ProcId>,
     gave_up_on_a_node: bool,
 }
@@ -51,6 +52,19 @@ impl Client {
 
     pub fn is_finished(&self) -> bool {
         self.gone || self.status.is_some()
+    }
+
+    fn read_log(&mut self, step: Step) {
+        match step {
+            Step::Proc(proc, ProcStep::Running) => {
+                assert!(self.logged_as_running.insert(proc), "{proc:?} began twice");
+            }
+            Step::Proc(proc, ProcStep::Initialized) => assert!(
+                self.logged_as_running.contains(&proc),
+                "{proc:?} initialized before it ran"
+            ),
+            _ => {}
+        }
     }
 }
 
@@ -77,6 +91,7 @@ impl World {
             agenda: VecDeque::new(),
             hosts: BTreeSet::new(),
             streams: BTreeMap::new(),
+            logged_as_running: BTreeSet::new(),
             killed: Vec::new(),
             gave_up_on_a_node: false,
         });
@@ -152,6 +167,7 @@ impl World {
                 let pause = Duration::from_micros(client.read_micros);
                 self.plan(id, pause, Some(Request::Consumed(1)));
             }
+            Notice::Log(entries) => entries.iter().for_each(|entry| client.read_log(entry.step)),
             Notice::Credit(feed, credit) => self.send_input(id, feed, credit),
             Notice::Warning(Warning::Unconfirmed { .. }) => client.gave_up_on_a_node = true,
             Notice::Failed { job, cause } => {

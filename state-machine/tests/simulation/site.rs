@@ -324,6 +324,8 @@ impl World {
         }
         (proc.started, proc.socket) = (true, socket);
         let doomed = proc.doomed;
+        // A rank may speak before the keeper's report of its start is heard.
+        let is_quick = doomed.is_none() && socket % 4 == 0 && matches!(proc.script[0], Step::Init);
         self.daemons[process]
             .site
             .sockets
@@ -332,10 +334,13 @@ impl World {
             process,
             LocalEvent::Accepted(ConnectionId(socket), Protocol::Pmi1(id)),
         );
+        if is_quick {
+            self.step(process, id);
+        }
         self.report(process, LocalEvent::Started(id, 10_000 + id.rank.0));
         if let Some(signal) = doomed {
             self.end(process, id, killed(signal));
-        } else {
+        } else if !is_quick {
             self.soon(100, process, SiteAction::Continue(id));
         }
     }

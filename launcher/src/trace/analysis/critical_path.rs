@@ -122,13 +122,14 @@ impl Walk<'_> {
     fn ranks(&mut self, mut rank: Rank) {
         let arrivals = Arrivals::of(self.job);
         loop {
-            let slices = &self.job.ranks[&rank].track.slices;
+            let process = &self.job.ranks[&rank];
+            let slices = &process.track.slices;
             let begun = slices.partition_point(|slice| slice.start < self.at);
             let Some(index) = begun.checked_sub(1).filter(|_| self.at > self.earliest) else {
                 return;
             };
             let slice = &slices[index];
-            let last = arrivals.last(rank, index, slice, self.at);
+            let last = arrivals.last((rank, process.node), index, slice, self.at);
             let (start, next) = last.unwrap_or((slice.start, rank));
             // Each turn goes back in time, even where a clock's error puts an arrival too late.
             self.back_to(start.min(self.at - 1), Actor::Rank(rank), slice.phase);
@@ -199,6 +200,8 @@ struct Arrivals {
     positions: HashMap<Rank, Vec<usize>>,
     /// State lines show no fences, but no rank leaves `MPI_Init` before the last has entered it.
     last_to_init: Option<(Moment, Rank)>,
+    /// MPICH's ranks on a node wait for one another before their first fence, in shared memory.
+    last_to_init_on: HashMap<NodeId, Option<(Moment, Rank)>>,
 }
 
 impl Arrivals {
@@ -207,6 +210,7 @@ impl Arrivals {
             fences: Vec::new(),
             positions: HashMap::new(),
             last_to_init: None,
+            last_to_init_on: HashMap::new(),
         };
         for (&rank, process) in &job.ranks {
             let slices = process.track.slices.iter().enumerate();
@@ -219,7 +223,10 @@ impl Arrivals {
                 arrivals.positions.entry(rank).or_default().push(index);
             }
             let init = process.track.of_phase(Phase::BeforeInit).next();
-            arrivals.last_to_init = arrivals.last_to_init.max(init.map(|it| (it.end, rank)));
+            let init = init.map(|it| (it.end, rank));
+            let on_its_node = arrivals.last_to_init_on.entry(process.node).or_default();
+            *on_its_node = init.max(*on_its_node);
+            arrivals.last_to_init = init.max(arrivals.last_to_init);
         }
         arrivals.fences.iter_mut().for_each(|it| it.sort_unstable());
         arrivals
@@ -228,7 +235,7 @@ impl Arrivals {
     /// The last arrival that this slice of the rank waited for, if it waited for any.
     fn last(
         &self,
-        rank: Rank,
+        (rank, node): (Rank, NodeId),
         index: usize,
         slice: &Slice,
         until: Moment,
@@ -241,6 +248,7 @@ impl Arrivals {
                     arrivals.partition_point(|it| it.0 <= until.saturating_add(CLOCK_ERROR));
                 *arrivals[..in_time].last()?
             }
+            Phase::Init => self.last_to_init_on[&node].filter(|it| it.0 < until)?,
             Phase::Run if self.fences.is_empty() => self.last_to_init.filter(|it| it.0 < until)?,
             _ => return None,
         };

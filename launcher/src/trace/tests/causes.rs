@@ -63,6 +63,19 @@ fn a_late_rank_is_named_from_a_trace_and_from_state_lines() {
 }
 
 #[test]
+fn a_rank_that_waited_for_its_neighbour_is_not_blamed() {
+    let scenario = Scenario {
+        before_init: 2000,
+        neighbours_wait: true,
+        ..Scenario::default()
+    };
+    assert_begins(
+        &cause(&scenario.timeline()),
+        "Cause: a late rank. \"before init\" of rank 5 on node2 took 2.00 s",
+    );
+}
+
+#[test]
 fn a_late_rank_is_named_from_a_log_of_prrte() {
     let timeline = load(include_str!("../samples/prrte-3.log")).unwrap();
     assert_begins(

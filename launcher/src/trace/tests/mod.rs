@@ -29,6 +29,8 @@ struct Scenario {
     chained: bool,
     /// Of rank 5.
     before_init: u64,
+    /// As in MPICH, where a node's ranks meet in shared memory before their first fence.
+    neighbours_wait: bool,
     work: u64,
     /// The job is ended this long after its launch.
     timeout: Option<u64>,
@@ -42,6 +44,7 @@ impl Default for Scenario {
             login: 100,
             chained: false,
             before_init: 20,
+            neighbours_wait: false,
             work: 10,
             timeout: None,
         }
@@ -129,11 +132,13 @@ impl Scenario {
         let in_time = |at: u64| stop.is_none_or(|stop| at < stop);
         for rank in 0..self.ranks {
             let init = launch + 3 + if rank == 5 { self.before_init } else { 20 };
+            let waits = self.neighbours_wait && rank != 5 && rank % NODES == 5 % NODES;
+            let entry = if waits { registered + 11 } else { init + 10 };
             let mut steps = vec![
                 (launch + 1, ProcStep::Assigned),
                 (launch + 3, ProcStep::Running),
                 (init, ProcStep::Initialized),
-                (init + 10, ProcStep::FenceEntered),
+                (entry, ProcStep::FenceEntered),
                 (fence, ProcStep::FenceLeft),
                 (exit, ProcStep::Finalized),
                 (exit + 1, ProcStep::Reaped),

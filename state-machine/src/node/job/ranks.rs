@@ -14,6 +14,10 @@ impl Job {
             return;
         };
         let before = replace(&mut proc.registration, Registration::Initialized);
+        // Its first request has overtaken the keeper's report of its start.
+        if before == Registration::Never && proc.life == Life::Starting {
+            self.log(rank, ProcStep::Running, out);
+        }
         self.log(rank, ProcStep::Initialized, out);
         if before == Registration::Never {
             self.uninitialized -= 1;

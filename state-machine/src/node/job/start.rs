@@ -8,7 +8,7 @@ use pmix_server::{Binding, LocalJob, Server};
 use super::{Job, Phase};
 use crate::node::Outbox;
 use crate::node::environment::Setting;
-use crate::node::proc::Life;
+use crate::node::proc::{Life, Registration};
 use crate::tree::JobReport;
 use crate::{
     Fault, LocalEffect, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
@@ -89,8 +89,10 @@ impl Job {
             return;
         };
         (proc.pid, proc.life, proc.open_streams) = (Some(pid), Life::Running, streams);
+        if proc.registration == Registration::Never {
+            self.log(rank, ProcStep::Running, out);
+        }
         self.open_streams += usize::from(streams);
-        self.log(rank, ProcStep::Running, out);
         self.count_start(out);
     }
 
