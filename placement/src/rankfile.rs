@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::hosts::syntax::{number, parse_item, read_lines};
 use crate::hosts::{Entry, Pool, Slots, Which};
-use crate::{CpuList, CpuSet, Host, HostError, LocalNames, MAX_RANKS, MapError, Node, Object};
+use crate::{
+    CpuList, CpuSet, Host, HostError, LocalNames, MAX_HOSTS, MAX_RANKS, MapError, Node, Object,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rankfile {
@@ -122,10 +124,11 @@ fn parse_line(text: &str) -> Result<(u32, Line), String> {
         ));
     }
     let (host, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-    let (mut hosts, entry) = parse_item(host, &Entry::new(Slots::Line), 1)?;
+    let (mut hosts, entry) = parse_item(host, &Entry::new(Slots::Line), MAX_HOSTS)?;
     let host = hosts
         .pop()
-        .filter(|host| !matches!(host, Which::Empty(_)) && entry.slots == Slots::Line);
+        .filter(|_| hosts.is_empty() && entry.slots == Slots::Line)
+        .filter(|host| !matches!(host, Which::Empty(_)));
     let cpus = match rest.trim().to_ascii_lowercase().split_once('=') {
         Some(("slot" | "slots", cpus)) => parse_cpus(cpus)?,
         None if rest.is_empty() => Vec::new(),

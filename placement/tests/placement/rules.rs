@@ -179,6 +179,7 @@ fn a_rankfile_places_each_rank_by_logical_indexes() {
             "--rankfile rank_0=a_slot=1:2 => !has no core 2 in package 1",
             "--rankfile rank_0=a|rank_2=a => !no line for rank 1",
             "--rankfile rank_0=a|rank_0=b => !ranks, line 2: rank 0 already has a line",
+            "--rankfile rank_0=n[1-2]_slot=0 => !a line looks like",
             "--rankfile rank_0=a_slot=x => !ranks, line 1",
             "--map-by rankfile => !needs a file",
         ],
