@@ -325,7 +325,8 @@ impl World {
         (proc.started, proc.socket) = (true, socket);
         let doomed = proc.doomed;
         // A rank may speak before the keeper's report of its start is heard.
-        let is_quick = doomed.is_none() && socket % 4 == 0 && matches!(proc.script[0], Step::Init);
+        let is_quick =
+            doomed.is_none() && socket.is_multiple_of(4) && matches!(proc.script[0], Step::Init);
         self.daemons[process]
             .site
             .sockets
