@@ -20,6 +20,7 @@ use state_machine::{Ending, JobId, ProcId, Rank, Signal, SpawnBatch};
 use super::out_of_memory::KillCounter;
 use super::processes;
 use super::protocol::Report;
+use super::segments::Segment;
 use super::strays::{Claim, Strays, Sweep};
 
 /// How long killed processes may take to go. One that waits for a dead file server never does.
@@ -45,6 +46,8 @@ struct Job {
     groups: HashMap<Pid, Rank>,
     /// The ranks that the keeper has sent `KILL`.
     killed: HashSet<Rank>,
+    /// What its ranks were making when they were told to end.
+    segments: Vec<Segment>,
     memory_kills_before: Option<u64>,
     /// Set once the job is being cleared.
     give_up_at: Option<Instant>,
@@ -86,6 +89,7 @@ impl Ledger {
             ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
             groups: HashMap::new(),
             killed: HashSet::new(),
+            segments: Vec::new(),
             memory_kills_before: self.kill_counter.baseline(),
             give_up_at: None,
         };
@@ -142,6 +146,10 @@ impl Ledger {
 
     pub fn signal(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
         self.signal_ended(id, ranks, signal);
+        let paused = match (self.jobs.get_mut(&id), signal) {
+            (Some(job), Signal::TERM | Signal::KILL) => job.pause_to_note_segments(ranks),
+            _ => HashSet::new(),
+        };
         for &rank in ranks {
             if let Some(job) = self.jobs.get_mut(&id) {
                 job.signal(rank, signal);
@@ -149,6 +157,9 @@ impl Ledger {
             if signal == Signal::KILL {
                 self.kill_starting(ProcId { job: id, rank });
             }
+        }
+        for group in paused {
+            processes::signal_group(group, Signal::CONT);
         }
     }
 
@@ -200,6 +211,7 @@ impl Ledger {
             let gone = job.ranks.is_empty() && !sweep.haunted.contains(id);
             let cleared = gone || job.give_up_at.is_some_and(|limit| limit <= now);
             if cleared {
+                job.segments.drain(..).for_each(Segment::remove);
                 let _ = Report::Cleared(*id).send(&self.reports, &[]);
             }
             !cleared
@@ -270,6 +282,22 @@ fn claims(jobs: &BTreeMap<JobId, Job>) -> Vec<Claim<'_>> {
 }
 
 impl Job {
+    /// Returns the ranks' process groups, stopped so that they begin no other segment.
+    fn pause_to_note_segments(&mut self, ranks: &[Rank]) -> HashSet<Pid> {
+        let groups = ranks.iter().filter_map(|rank| match self.ranks.get(rank)? {
+            State::Running(pid) => Some(*pid),
+            State::Unstarted(_) => None,
+        });
+        let groups = HashSet::from_iter(groups);
+        if !groups.is_empty() {
+            for &group in &groups {
+                processes::signal_group(group, Signal(libc::SIGSTOP));
+            }
+            self.segments.extend(Segment::held_by(&groups));
+        }
+        groups
+    }
+
     fn signal(&mut self, rank: Rank, signal: Signal) {
         if signal == Signal::KILL {
             self.killed.insert(rank);

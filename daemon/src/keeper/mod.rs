@@ -15,6 +15,7 @@ pub(crate) mod processes;
 mod program;
 pub(crate) mod protocol;
 pub(crate) mod removal;
+mod segments;
 mod serve;
 mod setup;
 mod spawner;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -75,6 +76,15 @@ pub(super) fn adopted_children() -> Vec<Pid> {
     let look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     children.retain(|pid| waitid(Id::Pid(*pid), look) != Err(Errno::ECHILD));
     children
+}
+
+pub(super) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
+    let is_member = |it: &Lineage| getpgid(Some(it.pid)).is_ok_and(|it| groups.contains(&it));
+    (all_processes().filter(is_member))
+        .flat_map(|it| fs::read_dir(format!("/proc/{}/fd", it.pid)))
+        .flatten()
+        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+        .collect()
 }
 
 pub(super) fn is_keeper(pid: Pid) -> bool {

@@ -169,6 +169,22 @@ fn registered_paths_are_removed_and_links_in_them_are_not_followed() {
     }
 }
 
+/// The harness fails a run that leaves the rank's two segments behind.
+#[test]
+fn a_segment_that_a_killed_rank_was_making_is_removed_and_no_other() {
+    let make = "exec 4>ucx_shm_posix_1f 5>open_mpi.0000 6>data";
+    let until_term = format!("{make}; echo ready; sleep 99");
+    let until_kill = format!("trap '{make}' TERM; echo ready; while :; do sleep 0.1; done");
+    for rank in [until_term, until_kill] {
+        let script = r#"exec 3>/dev/shm/ucx_shm_posix_other
+            rankrun -n 1 --wdir /dev/shm sh "$PWD/rank" >out 3>&- &
+            await has_lines 1 out
+            kill $!; wait
+            rm /dev/shm/data /dev/shm/ucx_shm_posix_other"#;
+        sh(script).file("rank", rank).run().ok();
+    }
+}
+
 #[test]
 fn links_in_the_scratch_directory_are_not_followed() {
     let script = r#"rankrun -n 1 sh -c 'for run in /tmp/rankrun-*; do
