@@ -92,6 +92,15 @@ pub fn last_rank(job: &Job) -> Option<(Rank, Moment)> {
         .map(|(rank, _)| (rank, stopped))
 }
 
+/// The end of a daemon's start.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Report {
+    end: Moment,
+    /// From here on it may have let another begin, which happens before the head has its report.
+    nearly: Moment,
+    node: NodeId,
+}
+
 struct Walk<'a> {
     timeline: &'a Timeline,
     job: &'a Job,
@@ -150,18 +159,24 @@ impl Walk<'_> {
         let report = |(&id, node): (&NodeId, &Node)| {
             let early = node.start_up().filter(|s| s.start < self.at);
             let end = early.map(|slice| slice.end.min(self.at)).max()?;
-            (end > launch.start).then_some((end, id))
+            let began = node.start_up().find(|s| s.phase != Phase::Queued);
+            let length = began.map_or(0, |slice| end.saturating_sub(slice.start));
+            (end > launch.start).then_some(Report {
+                end,
+                nearly: end - length / 10,
+                node: id,
+            })
         };
         let mut reports: Vec<_> = self.timeline.nodes.iter().filter_map(report).collect();
         reports.sort_unstable();
         // A daemon that failed ended the launch, however long the others would have taken.
-        let failed = reports.iter().position(|(_, id)| {
-            let mishap = self.timeline.nodes[id].track.mishap;
+        let failed = reports.iter().position(|report| {
+            let mishap = self.timeline.nodes[&report.node].track.mishap;
             mishap.is_some_and(|(_, mishap)| mishap == Mishap::NotStarted)
         });
         reports.truncate(failed.map_or(reports.len(), |index| index + 1));
-        while let Some((end, node)) = reports.pop() {
-            if end <= self.at {
+        while let Some(Report { end, nearly, node }) = reports.pop() {
+            if nearly <= self.at {
                 self.back_to(end, Actor::Job, Phase::DaemonLaunch);
                 self.node(node, &reports);
             }
@@ -169,7 +184,7 @@ impl Walk<'_> {
     }
 
     /// Goes back until the node waited for another: its parent, or one whose login made room.
-    fn node(&mut self, node: NodeId, reports: &[(Moment, NodeId)]) {
+    fn node(&mut self, node: NodeId, reports: &[Report]) {
         let slices = self.timeline.nodes[&node].start_up();
         while self.at > self.earliest {
             let at = self.at;
@@ -183,8 +198,8 @@ impl Walk<'_> {
                 .map(|slice| slice.end)
                 .filter(|&end| end < at);
             let change = ends.fold(slice.start, Moment::max);
-            let reported_by = |moment| reports.partition_point(|(end, _)| *end <= moment);
-            if slice.phase == Phase::Queued && reported_by(change) < reported_by(at) {
+            let mut since = reports.iter().rev().take_while(|it| it.end > change);
+            if slice.phase == Phase::Queued && since.any(|it| it.nearly <= at) {
                 return;
             }
             self.back_to(change, Actor::Node(node), slice.phase);

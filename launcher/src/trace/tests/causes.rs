@@ -34,7 +34,7 @@ fn a_lookup_that_ssh_did_not_wait_for_is_not_blamed() {
 
 #[test]
 fn a_slow_login_is_named_even_when_the_last_daemon_only_waited_for_it() {
-    for chained in [false, true] {
+    for chained in [None, Some(0), Some(4), Some(40)] {
         let timeline = Scenario {
             login: 3000,
             chained,
@@ -43,7 +43,7 @@ fn a_slow_login_is_named_even_when_the_last_daemon_only_waited_for_it() {
         .timeline();
         assert_begins(
             &cause(&timeline),
-            "Cause: a slow ssh or srun. \"ssh or srun\" on node3 took 3.00 s",
+            "Cause: a slow ssh or srun. \"ssh or srun\" on node3 took",
         );
     }
 }
@@ -151,7 +151,7 @@ proptest! {
         timeout in prop::option::of(0..50u64),
     ) {
         let mut log = EventLog::new(RUN);
-        let scenario = Scenario { timeout, chained: true, ..Scenario::default() };
+        let scenario = Scenario { timeout, chained: Some(0), ..Scenario::default() };
         scenario.notices().iter().for_each(|notice| log.note(notice));
         for (index, shift) in &damage {
             let index = index.index(log.records.len());

@@ -25,8 +25,8 @@ struct Scenario {
     lookup: u64,
     /// Of node 3.
     login: u64,
-    /// Node 4 is started by node 3.
-    chained: bool,
+    /// Node 4 is started by node 3, this long before the head has node 3's report.
+    chained: Option<u64>,
     /// Of rank 5.
     before_init: u64,
     /// As in MPICH, where a node's ranks meet in shared memory before their first fence.
@@ -42,7 +42,7 @@ impl Default for Scenario {
             ranks: 8,
             lookup: 1,
             login: 100,
-            chained: false,
+            chained: None,
             before_init: 20,
             neighbours_wait: false,
             work: 10,
@@ -116,7 +116,8 @@ impl Scenario {
         let first = script.daemon(NodeId(1), 0, 1, 100);
         let second = script.daemon(NodeId(2), 0, self.lookup, 100);
         let third = script.daemon(NodeId(3), 0, 1, self.login);
-        let fourth = script.daemon(NodeId(4), if self.chained { third } else { 0 }, 1, 100);
+        let turn = self.chained.map_or(0, |lead| third - lead);
+        let fourth = script.daemon(NodeId(4), turn, 1, 100);
         first.max(second).max(third).max(fourth)
     }
 
