@@ -17,6 +17,8 @@ fn alone(mpi: Mpi, before: &str, arguments: &str) -> Script {
         .env("OMPI_MCA_btl", "self,sm,tcp")
         // MPICH's UCX warns on stdout of requests that a disconnect leaves.
         .env("UCX_LOG_LEVEL", "error")
+        // A rank that outlives its peer may log an error.
+        .env("UCX_LOG_FILE", "stderr")
 }
 
 fn on_one_host(mpi: Mpi, arguments: &str) -> Script {

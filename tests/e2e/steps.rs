@@ -55,6 +55,8 @@ pub fn with_mpi(script: Script, mpi: Mpi) -> Script {
     let script = script.program(mpi, "mpi_steps");
     // After a disconnect, MPICH leaves requests of which UCX warns on stdout.
     let script = script.env("UCX_LOG_LEVEL", "error");
+    // A rank that outlives its peer may log an error.
+    let script = script.env("UCX_LOG_FILE", "stderr");
     // The file of Open MPI's trial of POSIX shared memory can stay: see Clean-up in docs/faults.md.
     let script = script.env("OMPI_MCA_shmem", "mmap");
     script.env("OMPI_MCA_mpi_yield_when_idle", "1")
