@@ -34,7 +34,14 @@ fn a_lookup_that_ssh_did_not_wait_for_is_not_blamed() {
 
 #[test]
 fn a_slow_login_is_named_even_when_the_last_daemon_only_waited_for_it() {
-    for chained in [None, Some(0), Some(4), Some(40)] {
+    // What follows the start of the next daemon is off the path.
+    let cases = [
+        (None, "3.00"),
+        (Some(0), "3.00"),
+        (Some(4), "3.00"),
+        (Some(45), "2.96"),
+    ];
+    for (chained, time) in cases {
         let timeline = Scenario {
             login: 3000,
             chained,
@@ -43,7 +50,7 @@ fn a_slow_login_is_named_even_when_the_last_daemon_only_waited_for_it() {
         .timeline();
         assert_begins(
             &cause(&timeline),
-            "Cause: a slow ssh or srun. \"ssh or srun\" on node3 took",
+            &format!("Cause: a slow ssh or srun. \"ssh or srun\" on node3 took {time} s"),
         );
     }
 }
