@@ -75,9 +75,8 @@ pub fn show_hardware(job: &JobPlan, run: &RunPlan) -> Result<(), Error> {
 }
 
 fn levels(topology: &Topology) -> String {
-    use Object::{Core, HwThread, L1Cache, L2Cache, L3Cache, Numa, Package};
     let mut text = String::new();
-    for object in [Package, Numa, L3Cache, L2Cache, L1Cache, Core, HwThread] {
+    for object in Object::ALL {
         let name = object.to_string();
         let each: Vec<_> = topology
             .objects(object)

@@ -80,12 +80,12 @@ impl Process {
         let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
         let ending = async {
             tokio::select! {
-                           ending = self.wait() => {
-            ended_by_itself(ending);
-            return ending;
+                ending = self.wait() => {
+                    ended_by_itself(ending);
+                    return ending;
+                }
+                () = unwanted => {}
             }
-                           () = unwanted => {}
-                       }
             self.stop().await
         };
         let ending = tokio::select! {
