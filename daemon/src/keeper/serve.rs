@@ -1,9 +1,8 @@
 //! The keeper's main thread: it takes orders and reaps, and at the end leaves nothing behind.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid};
+use rustix::buffer::spare_capacity;
 use state_machine::{CleanupPath, JobId};
 use tokio_util::codec::Decoder;
 
@@ -47,22 +47,23 @@ pub(super) fn run(
         directory: None,
         registered: BTreeMap::new(),
     };
-    let served = server.serve(orders.into());
+    let served = server.serve(&orders);
     server.leave_nothing();
     served
 }
 
 impl Server {
-    fn serve(&mut self, mut orders: UnixStream) -> io::Result<()> {
+    fn serve(&mut self, orders: &OwnedFd) -> io::Result<()> {
         let mut codec = order_codec();
         let mut unread = BytesMut::new();
-        let mut piece = vec![0; READ_SIZE];
+        let mut piece = Vec::with_capacity(READ_SIZE);
         let mut deadline = None;
         loop {
-            if self.wait(Some(&orders), deadline)? {
-                match orders.read(&mut piece)? {
+            if self.wait(Some(orders), deadline)? {
+                piece.clear();
+                match rustix::io::read(orders, spare_capacity(&mut piece))? {
                     0 => return Ok(()),
-                    count => unread.extend_from_slice(&piece[..count]),
+                    _ => unread.extend_from_slice(&piece),
                 }
                 while let Some(frame) = codec.decode(&mut unread)? {
                     self.obey(postcard::from_bytes(&frame).map_err(io::Error::other)?);
@@ -73,7 +74,7 @@ impl Server {
     }
 
     /// Waits for an order, a child's end or the deadline. True if there are orders to read.
-    fn wait(&self, orders: Option<&UnixStream>, deadline: Option<Instant>) -> io::Result<bool> {
+    fn wait(&self, orders: Option<&OwnedFd>, deadline: Option<Instant>) -> io::Result<bool> {
         let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
             let left = deadline.saturating_duration_since(Instant::now());
             PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::sockopt::set_tcp_quickack;
 use rustix::net::{RecvFlags, recv};
@@ -196,10 +197,13 @@ impl Connections {
 
     fn hear(&self, id: ConnectionId, socket: &Socket) -> Heard {
         let mut buffer = self.buffer.borrow_mut();
-        if buffer.is_empty() {
-            *buffer = vec![0; READ_SIZE];
-        }
-        match recv(&socket.descriptor, &mut buffer[..], RecvFlags::DONTWAIT) {
+        buffer.clear();
+        buffer.reserve_exact(READ_SIZE);
+        match recv(
+            &socket.descriptor,
+            spare_capacity(&mut buffer),
+            RecvFlags::DONTWAIT,
+        ) {
             Err(Errno::AGAIN) => Heard::Nothing,
             Ok((0, _)) | Err(_) => {
                 self.lose(id);
@@ -210,7 +214,7 @@ impl Connections {
                     let copies = Box::new(topology.copy_into(&directory));
                     self.news.send(LocalEvent::TopologyCopied(copies));
                 }
-                let bytes = Bytes::copy_from_slice(&buffer[..count]);
+                let bytes = Bytes::copy_from_slice(&buffer);
                 self.news.send(LocalEvent::Received(id, bytes));
                 if count < READ_SIZE {
                     Heard::All

@@ -21,8 +21,8 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use super::News;
-use super::socket::watch;
 use crate::lock;
+use crate::readiness::watch;
 
 /// The most that one event carries, and the size to which a busy pipe is grown.
 const PIECE: usize = 256 * 1024;
@@ -145,9 +145,10 @@ impl Stream<'_> {
             gate.credited.notified().await;
         }
 
-        let mut buffer = Buffer::take();
+        let most = if self.grown { PIECE } else { FULL_PIPE };
+        let mut buffer = Buffer::take(most);
         buffer.memory[0] = first[0];
-        let room = &mut buffer.memory[1..gate.credit.get().min(PIECE)];
+        let room = &mut buffer.memory[1..gate.credit.get().min(most)];
         let (count, left) = fill(source, room);
         let count = count + 1;
         gate.credit.update(|credit| credit - count);
@@ -188,11 +189,10 @@ struct Buffer {
 }
 
 impl Buffer {
-    fn take() -> Self {
-        let spare = lock(&SPARE_BUFFERS).pop();
-        Self {
-            memory: spare.unwrap_or_else(|| vec![0; PIECE]),
-        }
+    fn take(size: usize) -> Self {
+        let mut memory = lock(&SPARE_BUFFERS).pop().unwrap_or_default();
+        memory.resize(memory.len().max(size), 0);
+        Self { memory }
     }
 
     fn into_bytes(self, count: usize) -> Bytes {

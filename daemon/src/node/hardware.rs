@@ -52,23 +52,34 @@ impl Signs {
     }
 }
 
-/// Quicker than `detect`, and it misses only a fabric or GPU that `/sys` does not show.
-pub(super) fn has_plain_devices(root: &Path) -> bool {
-    FABRIC.are_in_sys(root) || GPU.are_in_sys(root)
+/// What `/sys` shows, which is nearly always all. `root` holds `sys` and `dev`.
+pub(super) fn in_sys(root: &Path) -> Hardware {
+    those_with(|signs| signs.are_in_sys(root))
 }
 
-/// `root` holds `sys` and `dev`.
-pub(super) fn detect(root: &Path) -> Hardware {
+/// What `in_sys` may miss.
+pub(super) fn in_dev(root: &Path) -> Hardware {
     let shows_classes =
         fs::read_dir(root.join("sys/class")).is_ok_and(|mut it| it.next().is_some());
     let devices = names_in(&root.join("dev")).filter(|_| shows_classes);
-    let is_present = |signs: Signs| {
+    those_with(|signs| {
         let is_named = |name: &OsString| {
             let mut starts = signs.devices.iter();
             starts.any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
         };
-        devices.as_ref().is_none_or(|it| it.iter().any(is_named)) || signs.are_in_sys(root)
-    };
+        devices.as_ref().is_none_or(|it| it.iter().any(is_named))
+    })
+}
+
+pub(super) fn either(one: Hardware, other: Hardware) -> Hardware {
+    Hardware {
+        fabric: one.fabric || other.fabric,
+        gpu: one.gpu || other.gpu,
+        copy_module: one.copy_module || other.copy_module,
+    }
+}
+
+fn those_with(is_present: impl Fn(Signs) -> bool) -> Hardware {
     Hardware {
         fabric: is_present(FABRIC),
         gpu: is_present(GPU),
@@ -91,7 +102,7 @@ mod tests {
         for path in paths {
             fs::create_dir_all(root.path().join(path)).unwrap();
         }
-        let hardware = detect(root.path());
+        let hardware = either(in_sys(root.path()), in_dev(root.path()));
         [hardware.fabric, hardware.gpu, hardware.copy_module]
     }
 

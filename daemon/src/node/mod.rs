@@ -43,7 +43,7 @@ pub(crate) struct Surveyor {
 
 struct Brief {
     discover_gpus: bool,
-    hardware: Hardware,
+    in_dev: Hardware,
 }
 
 impl Surveyor {
@@ -51,13 +51,15 @@ impl Surveyor {
         let (brief, briefed) = mpsc::channel();
         let work = move || {
             // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
-            let with_devices = hardware::has_plain_devices(Path::new("/"));
-            let mut loaded = topology::load(with_devices)?;
+            let has_devices = |hardware: Hardware| hardware.fabric || hardware.gpu;
+            let in_sys = hardware::in_sys(Path::new("/"));
+            let mut loaded = topology::load(has_devices(in_sys))?;
             let Brief {
                 discover_gpus,
-                hardware,
+                in_dev,
             } = briefed.recv().map_err(|error| error.to_string())?;
-            if !with_devices && (hardware.fabric || hardware.gpu) {
+            let hardware = hardware::either(in_sys, in_dev);
+            if has_devices(hardware) && !has_devices(in_sys) {
                 loaded = topology::load(true)?;
             }
             Ok(Survey {
@@ -74,11 +76,11 @@ impl Surveyor {
 
     pub async fn finish(self, discover_gpus: bool) -> Result<Survey, String> {
         // Here, since this thread would only wait for the other.
-        let hardware = hardware::detect(Path::new("/"));
+        let in_dev = hardware::in_dev(Path::new("/"));
         // If the thread has ended, it says why.
         let _ = self.brief.send(Brief {
             discover_gpus,
-            hardware,
+            in_dev,
         });
         self.report.outcome().await
     }
