@@ -12,6 +12,7 @@ mod local;
 mod node;
 mod process;
 mod reactor;
+mod readiness;
 mod settings;
 mod strangers;
 mod tcp_table;

@@ -30,7 +30,9 @@ int main(int argc, char **argv) {
         DENY(SYS_close_range, error),
         DENY(SYS_pidfd_open, error),
         DENY(SYS_pidfd_send_signal, error),
-        DENY(SYS_pidfd_getfd, error),
+        /* As under systemd's SystemCallFilter=@system-service. */
+        UNLESS(SYS_pidfd_getfd, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         DENY(SYS_openat2, error),
         UNLESS(SYS_socket, 5),
         LOAD(args[0]),

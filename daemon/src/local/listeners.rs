@@ -23,7 +23,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connections::{Connections, Transport};
-use super::socket::watch;
+use crate::readiness::watch;
 use crate::tcp_table::{Ends, TcpTable};
 
 /// The kernel lowers it to the most that it allows.

@@ -14,12 +14,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
-/// Has the runtime watch a descriptor.
-#[allow(unsafe_code)]
-pub(super) fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an `OwnedFd` stays the same open descriptor, and nothing here swaps it for another.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
-}
+use crate::readiness::watch;
 
 pub(super) struct Socket {
     pub descriptor: AsyncFd<OwnedFd>,

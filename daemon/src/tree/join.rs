@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::net::unix::pipe;
 
 use super::charter::{Adoption, Context};
@@ -16,6 +15,7 @@ use super::start::Greeting;
 use super::ticket::{Announcement, Call, Ticket};
 use super::{Tree, Welcome, spawn};
 use crate::Events;
+use crate::readiness::watch;
 
 impl Tree {
     /// Takes the arguments that follow the daemon's flag. An error says why it cannot join.
@@ -109,11 +109,9 @@ fn standard_streams(stdout: OwnedFd) -> io::Result<Wire> {
 }
 
 /// Returns when nobody reads stdout any more.
-#[allow(unsafe_code)]
 async fn stdout_closed() {
-    // SAFETY: the `AsyncFd` owns the descriptor, which nothing else can close or replace.
-    let register = |fd: OwnedFd| unsafe { AsyncFd::register_with_interest(fd, Interest::WRITABLE) };
-    if let Ok(Ok(stdout)) = io::stdout().as_fd().try_clone_to_owned().map(register) {
+    let stdout = io::stdout().as_fd().try_clone_to_owned();
+    if let Ok(stdout) = stdout.and_then(|stdout| watch(stdout, Interest::WRITABLE)) {
         while let Ok(mut guard) = stdout.writable().await {
             if guard.ready().is_write_closed() {
                 return;

@@ -96,6 +96,29 @@ fn no_more_logins_are_under_way_than_the_limit_allows() {
 }
 
 #[test]
+fn ssh_s_socket_is_borrowed_during_the_login_and_no_longer() {
+    needs!(Testbed);
+    let set_up = r#"
+        account node1 "$PWD/home"
+        echo "until [[ -e $PWD/enter ]]; do sleep 0.05; done" >home/.bashrc"#;
+    let script = r#"
+        holders() { ss -Htp state established dport = 22 | grep -o '"[a-z]*"' | sort | paste -s; }
+        is_borrowed() { [[ $(holders) == *rankrun* ]]; }
+        hold -H node1; await is_borrowed
+        touch enter; await has_lines 1 out
+        holders; release"#;
+    let outcome = on_nodes(1, script).set_up(set_up).run();
+    outcome.ok().stdout("\"ssh\"\nup\ndone\n");
+}
+
+#[test]
+fn no_socket_is_borrowed_under_a_filter_of_system_calls() {
+    needs!(Testbed);
+    let script = on_nodes(1, "./deny EPERM rankrun -H node1 hostname").plain_program("deny");
+    script.run().ok().lines(names(1)).stderr("");
+}
+
+#[test]
 fn a_launch_agent_stands_for_the_daemon() {
     needs!(Testbed);
     let script = r#"rankrun -H node1 --launch-agent "env VIA=agent $binary" printenv VIA"#;

@@ -111,6 +111,10 @@ impl Commands {
         Some(Source::Sent(std::fs::metadata(OWN_EXECUTABLE).ok()?.len()))
     }
 
+    pub fn is_ssh(&self) -> bool {
+        Path::new(&self.agent[0]).ends_with("ssh")
+    }
+
     pub fn login(&self, host: &Host, source: Source) -> Result<Vec<OsString>, String> {
         let target = match &host.user {
             Some(user) => format!("{user}@{}", host.name),
@@ -120,7 +124,7 @@ impl Commands {
             return Err(format!("'{target}' would be taken for an option"));
         }
         let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
-        if Path::new(&words[0]).ends_with("ssh") {
+        if self.is_ssh() {
             // Of -x and -X the last counts, and of equal -o the first: the user's, both times.
             words.insert(1, "-x".into());
             // With three unanswered, ssh ends a link that runs through it.
@@ -163,15 +167,13 @@ impl Commands {
 
 /// As the user could type it.
 pub fn display(words: &[OsString]) -> String {
-    let shown = words.iter().map(|word| {
-        let text = word.to_string_lossy();
-        // Quoted once more, a remote command would be unreadable.
-        match text.starts_with("exec /bin/sh -c ") {
-            true => text.into_owned(),
-            false => (script::join(std::slice::from_ref(word)).to_string_lossy()).into_owned(),
-        }
-    });
-    shown.collect::<Vec<_>>().join(" ")
+    script::join(words).to_string_lossy().into_owned()
+}
+
+/// Quoted once more, the remote command at the end would be unreadable.
+pub fn display_login(words: &[OsString]) -> String {
+    let (remote, local) = words.split_last().expect("a login has a command");
+    format!("{} {}", display(local), remote.display())
 }
 
 fn choose_agent(
@@ -256,8 +258,8 @@ mod tests {
             ..host("a")
         };
         let words = commands(&["/bin/ssh", "-X"]).login(&host, Source::Installed);
-        let expected = "/bin/ssh -x -X -oServerAliveInterval=10 -p 2222 me@a exec /bin/sh";
-        assert!(display(&words.unwrap()).starts_with(expected));
+        let expected = "/bin/ssh -x -X -oServerAliveInterval=10 -p 2222 me@a [ -x /bin/rankrun ]";
+        assert!(display_login(&words.unwrap()).starts_with(expected));
     }
 
     #[test]

@@ -9,11 +9,12 @@ use state_machine::{Ending, StarterNews};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use super::Recruit;
-use super::command::{Commands, Source, display};
+use super::command::{Commands, Source, display_login};
+use super::hurry::hurry;
 use super::process::{Process, Streams, feed};
-use crate::tree::FAREWELL;
 use crate::tree::link::{Watch, Wire};
 use crate::tree::ticket::Announcement;
+use crate::tree::{FAREWELL, spawn};
 
 /// The master of a shared ssh connection may hold the streams for ever.
 const LINGER: Duration = Duration::from_millis(100);
@@ -85,8 +86,16 @@ async fn log_in(
     let words = commands.login(&recruit.host, source)?;
     let (process, streams) = Process::spawn(&words, |_| (), &[Signal::SIGKILL])?;
     if source == Source::Installed {
-        recruit.tell(StarterNews::Launched(display(&words)));
+        recruit.tell(StarterNews::Launched(display_login(&words)));
     }
+    let hurrying = commands.is_ssh().then(|| hurry(process.id())).map(|work| {
+        let host = recruit.host.name.clone();
+        spawn(async move {
+            if let Err(error) = work.await {
+                tracing::debug!(target: "plm", "cannot hurry the login to {host}: {error}");
+            }
+        })
+    });
     let Streams {
         mut stdin,
         mut stdout,
@@ -108,6 +117,7 @@ async fn log_in(
             }
         };
         let ((), heard) = tokio::join!(feed(&mut stdin, source), hearing);
+        drop(hurrying);
         if let Some(announcement) = heard
             && !recruit.abandoned.is_cancelled()
         {

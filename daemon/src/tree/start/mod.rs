@@ -1,9 +1,10 @@
 //! Starts daemons by the run's mechanism, and reports what becomes of each command.
 //!
 //! `script` and `command` build the commands, `process` runs one, and `login`, `step` and `manual`
-//! follow a remote shell, an srun, and daemons that someone else starts.
+//! follow a remote shell, an srun, and daemons that someone else starts. `hurry` speeds up ssh.
 
 mod command;
+mod hurry;
 mod login;
 mod manual;
 mod process;

@@ -68,6 +68,10 @@ impl Process {
         Ok((Self { child, signals }, streams))
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id().expect("only `follow` reaps it")
+    }
+
     /// Runs `reading` until the process has ended, and ends it once `unwanted` completes.
     /// Its children may hold the streams for up to `linger` more.
     pub async fn follow(

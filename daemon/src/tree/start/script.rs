@@ -1,7 +1,7 @@
 //! The shell scripts that start a daemon on another host, and how they are quoted.
 //!
-//! A script is one line for `/bin/sh`, without `'` or `!`, so that it reads well once it is quoted
-//! for whatever shell the login has.
+//! A script is one line, without `'` or `!` of its own, so that it reads well once it is quoted for
+//! whatever shell the login has.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -18,33 +18,29 @@ pub const TASK_STATUS: &str = "rankrun-status ";
 /// The ranks must not inherit it, or their own srun would obey it.
 pub const EXTERNAL_LAUNCHER: &str = "SLURM_EXTERNAL_LAUNCHER";
 
-pub struct Script {
-    text: String,
-    /// `$0` and on.
-    parameters: Vec<OsString>,
+pub enum Script {
+    /// Every login shell reads it alike, which saves starting another.
+    ForAnyShell(OsString),
+    ForSh(OsString),
 }
 
 impl Script {
     /// Runs the first of these that exists: the prefix's rankrun, `program`, a cached copy.
     pub fn installed(settings: &StartSettings, program: &OsStr, arguments: &str) -> Self {
         if let Some(agent) = &settings.launch_agent {
-            return Self {
-                text: format!("{agent} {arguments}"),
-                parameters: Vec::new(),
-            };
+            return Self::ForSh(format!("{agent} {arguments}").into());
         }
-        let mut parameters: Vec<OsString> = prefixed(settings).into_iter().collect();
-        parameters.push(program.into());
+        let paths = prefixed(settings).into_iter().chain([program.into()]);
         // No quoting of a line break suits both sh and tcsh. The cache serves instead.
-        parameters.retain(|path| !path.as_bytes().contains(&b'\n'));
-        let paths = [r#""#, r#""$0" "#, r#""$0" "$1" "#][parameters.len()];
-        Self {
-            text: format!(
-                r#"for p in {paths}~/{CACHE}/{}; do [ -x "$p" ] && exec "$p" {arguments}; done; exit {MISSING}"#,
-                *BUILD
-            ),
-            parameters,
+        let paths = paths.filter(|path| !path.as_bytes().contains(&b'\n'));
+        let cached = format!("~/{CACHE}/{}", *BUILD).into();
+        let mut text = OsString::new();
+        for path in paths.map(|path| join(&[path])).chain([cached]) {
+            text.extend([OsStr::new("[ -x "), &path, " ] && exec ".as_ref(), &path]);
+            text.push(format!(" {arguments}; "));
         }
+        text.push(format!("exit {MISSING}"));
+        Self::ForAnyShell(text)
     }
 
     /// Takes rankrun from stdin, tries it, caches it and runs it. `ln` publishes the whole file or
@@ -63,42 +59,42 @@ impl Script {
                 r#"[ $(wc -c <"$t") -eq {size} ] || fail "rankrun could not be sent, as the remote shell did not pass it on stdin; install it on this host, or use --prefix""#
             ),
             &format!(
-                r#""$t" {DAEMON_FLAG} {build} || fail "the rankrun that was sent cannot run on this host ($(uname -sm)); it needs the same kind of processor, the C library and hwloc""#
+                r#""$t" {DAEMON_FLAG} {build} || fail "the rankrun that was sent cannot run on this host ($(uname -sm)); it needs the same kind of processor, and a C library at least as new""#
             ),
             &format!(
                 r#"[ "$c" ] && {{ ln "$t" "$c" 2>/dev/null; cmp -s "$t" "$c" || mv -f "$t" "$c"; }} && rm -f "$t" && exec "$c" {arguments}"#
             ),
             &format!(r#"exec 9<"$t"; rm -f "$t"; exec /proc/self/fd/9 {arguments}"#),
         ];
-        Self {
-            text: steps.join("; "),
-            parameters: Vec::new(),
-        }
+        Self::ForSh(steps.join("; ").into())
     }
 
     /// Wraps it for srun, which tells neither a task's host nor its end. All goes to stdout, to
-    /// keep its order. Slurm kills what a task leaves behind, so `cat` makes the task last until
-    /// the keeper has cleaned up after a dead daemon.
+    /// keep its order. Slurm kills what a task leaves behind, so a relay makes the task last until
+    /// the keeper has cleaned up after a dead daemon. The shell's own is cheaper than `cat`.
     pub fn for_task(self) -> Self {
-        Self {
-            text: format!(
-                r#"echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; trap : INT TERM; {{ trap : INT TERM; ({}); echo {TASK_STATUS}$?; }} 2>&1 | {{ trap "" INT TERM; exec cat; }}"#,
-                self.text
-            ),
-            ..self
-        }
+        let (Self::ForAnyShell(inner) | Self::ForSh(inner)) = self;
+        let mut text = OsString::from(format!(
+            "echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; trap : INT TERM; {{ trap : INT TERM; ("
+        ));
+        text.push(inner);
+        text.push(format!(
+            r#"); echo {TASK_STATUS}$?; }} 2>&1 | {{ trap "" INT TERM; while IFS= read -r line; do printf "%s\n" "$line"; done; }}"#
+        ));
+        Self::ForSh(text)
     }
 
-    pub fn words(self) -> Vec<OsString> {
-        let shell = ["/bin/sh".into(), "-c".into(), self.text.into()];
-        shell.into_iter().chain(self.parameters).collect()
+    pub fn words(self) -> [OsString; 3] {
+        let (Self::ForAnyShell(text) | Self::ForSh(text)) = self;
+        ["/bin/sh".into(), "-c".into(), text]
     }
 
     /// As one line for a login shell.
     pub fn line(self) -> OsString {
-        let mut line = OsString::from("exec ");
-        line.push(join(&self.words()));
-        line
+        match self {
+            Self::ForAnyShell(text) => text,
+            Self::ForSh(_) => ["exec ".into(), join(&self.words())].into_iter().collect(),
+        }
     }
 }
 
@@ -138,16 +134,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_path_reaches_the_script_unchanged_through_every_shell() {
-        let path = b"=/a b/it's/!x/$HOME/`id`/\\n/\"*?[a]{b,c}~#;&|<>()\t\xc3\xa9";
-        for shell in ["sh", "bash", "zsh", "tcsh"] {
-            let script = Script {
-                text: r#"printf %s "$0""#.into(),
-                parameters: vec![OsString::from_vec(path.into())],
+    fn every_shell_runs_a_program_at_any_path_or_says_that_it_is_missing() {
+        let home = tempfile::tempdir().unwrap();
+        let name = b"a b it's !x $HOME `id` \\n \"*?[a]{b,c}~#;&|<>()\t\xc3\xa9";
+        let program = home.path().join(OsStr::from_bytes(name));
+        std::os::unix::fs::symlink("/bin/echo", &program).unwrap();
+        let script = |path: &Path| Script::installed(&Default::default(), path.as_ref(), "ran");
+        for shell in ["sh", "bash", "zsh", "tcsh", "fish"] {
+            let run = |script: Script| {
+                let mut login = Command::new(shell);
+                let output = login.arg("-c").arg(script.line()).env("HOME", home.path());
+                let output = output.output().unwrap_or_else(|it| panic!("{shell}: {it}"));
+                (output.status.code(), String::from_utf8(output.stdout))
             };
-            let run = Command::new(shell).arg("-c").arg(script.line()).output();
-            let output = run.unwrap_or_else(|error| panic!("{shell}: {error}"));
-            assert_eq!(output.stdout, path, "{shell}: {output:?}");
+            assert_eq!(
+                run(script(&program)),
+                (Some(0), Ok("ran\n".into())),
+                "{shell}"
+            );
+            let missing = (Some(MISSING.into()), Ok(String::new()));
+            assert_eq!(run(script(&program.join("gone"))), missing, "{shell}");
+            let wrapped = run(script(&program).for_task()).1.unwrap();
+            assert!(
+                wrapped.ends_with("\nran\nrankrun-status 0\n"),
+                "{shell}: {wrapped}"
+            );
         }
     }
 
@@ -163,7 +174,9 @@ mod tests {
             prefix: Some("/opt/r".into()),
             ..StartSettings::default()
         };
-        let words = Script::installed(&settings, "/bin/own".as_ref(), "--daemon").words();
-        assert_eq!(words[3..], ["/opt/r/bin/rankrun", "/bin/own"]);
+        let line = Script::installed(&settings, "/bin/own".as_ref(), "--daemon").line();
+        let start =
+            "[ -x /opt/r/bin/rankrun ] && exec /opt/r/bin/rankrun --daemon; [ -x /bin/own ]";
+        assert!(line.as_bytes().starts_with(start.as_bytes()), "{line:?}");
     }
 }
