@@ -1,8 +1,73 @@
-//! Links GCC's unwinder into the binary, so that a host needs only libc and hwloc to run it.
+//! How the binary is linked: so that it needs only libc, and starts with few page faults.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+/// It puts the code of a short run on few pages.
+const LAYOUT: &str = "contrib/layout/start-up.ld";
+/// Named before libm, libc serves hwloc's one call there.
+const STATIC_HWLOC: [&str; 2] = ["static:-bundle=hwloc", "c"];
+const HWLOC_USER: &str = concat!(
+    include_str!("src/without_udev.rs"),
+    r#"unsafe extern "C" { fn hwloc_topology_load(); }
+    fn main() { std::hint::black_box(hwloc_topology_load as *const ()); }"#
+);
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
-    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") {
+    println!("cargo::rerun-if-changed={LAYOUT}");
+    println!("cargo::rustc-check-cfg=cfg(static_hwloc)");
+
+    if variable("CARGO_CFG_TARGET_ENV") == "gnu" {
+        // GCC's unwinder.
         println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     }
+    link_hwloc_in();
+    // An unoptimized build has so many functions that matching them would take half a minute.
+    if variable("PROFILE") == "release" {
+        lay_out();
+    }
+}
+
+/// Not every distribution has the archive, or one that needs no other library.
+fn link_hwloc_in() {
+    if links(
+        HWLOC_USER,
+        &STATIC_HWLOC.map(|library| format!("-l{library}")),
+    ) {
+        println!("cargo::rustc-cfg=static_hwloc");
+        for library in STATIC_HWLOC {
+            println!("cargo::rustc-link-lib={library}");
+        }
+    } else {
+        println!("cargo::warning=libhwloc.a cannot be linked, so every host needs hwloc's library");
+    }
+}
+
+/// GNU ld and LLD read linker scripts. gold and mold do not.
+fn lay_out() {
+    let layout = format!("-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
+    if links("fn main() {}", &[format!("-Clink-arg={layout}")]) {
+        println!("cargo::rustc-link-arg-bins={layout}");
+    } else {
+        println!("cargo::warning=the linker refuses {LAYOUT}, so starts take a little longer");
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+/// Whether this program can be built as the binary will be.
+fn links(program: &str, options: &[String]) -> bool {
+    let directory = variable("OUT_DIR");
+    let source = Path::new(&directory).join("trial.rs");
+    fs::write(&source, program).expect("cargo has made the directory");
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["--edition=2024", "--target", &variable("TARGET")]);
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(options).args(["--out-dir", &directory]);
+    let built = rustc.arg(source).output();
+    built.is_ok_and(|built| built.status.success())
 }

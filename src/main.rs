@@ -2,6 +2,9 @@
 // twentieth of a short run.
 #![no_main]
 
+#[cfg(static_hwloc)]
+mod without_udev;
+
 #[allow(unsafe_code)]
 // SAFETY: with `no_main`, nothing else has this name.
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! What a daemon knows of its node and does there: topology, cores, and staged files.
 
-use crate::harness::{Library, Mpi, Testbed, sh};
+use crate::harness::{Mpi, Testbed, sh};
 
 const CPUS: &str = "grep Cpus_allowed_list /proc/self/status | cut -f2";
 
@@ -34,9 +34,11 @@ fn ranks_stay_within_the_launcher_s_affinity() {
 }
 
 #[test]
-fn hwloc_s_plugin_path_does_not_reach_the_ranks() {
+fn ranks_get_the_user_s_plugin_path_for_hwloc_and_not_ours() {
     let outcome = sh("rankrun -n 1 env").run();
     outcome.ok().stdout_has("PATH=").lacks("HWLOC_PLUGINS_PATH");
+    let outcome = sh("HWLOC_PLUGINS_PATH=/mine rankrun -n 1 printenv HWLOC_PLUGINS_PATH").run();
+    outcome.ok().stdout("/mine\n");
 }
 
 #[test]
@@ -45,15 +47,6 @@ fn a_faulty_topology_variable_is_named() {
         let outcome = sh(format!("{variable} rankrun -n 1 true")).run();
         outcome.status(1).stderr_has(variable);
     }
-}
-
-#[test]
-fn a_newer_hwloc_serves_at_run_time() {
-    needs!(Mpi::Mpich5);
-    let newer = Mpi::Mpich5.prefix().unwrap().join("lib/libhwloc.so.15");
-    let script = sh("LD_PRELOAD=$1 rankrun -n 2 --oversubscribe env -u LD_PRELOAD ./hello");
-    let outcome = script.args([newer]).program(Mpi::OpenMpi4, "hello").run();
-    outcome.ok().stdout_has("rank 1 of 2, sum 3").stderr("");
 }
 
 #[test]

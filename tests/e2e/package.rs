@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::harness::{Library, Mpi, Need, Script, Testbed, sh};
+use crate::harness::{Mpi, Need, Script, Testbed, sh};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_rankrun");
 
@@ -48,7 +48,7 @@ fn the_package_runs_jobs_and_takes_no_name_of_an_installed_mpi() {
         mpirun -H node1,node2 sh -c 'readlink /proc/$PPID/exe; exec ./hello' | sed "s|$PWD||""#;
     let script = with_package(script).program(Mpi::OpenMpi4, "hello");
     script.nodes(2).run().stderr("").lines([
-        "libc6, libhwloc15",
+        "libc6",
         "/root/usr/lib/rankrun/share/man/man1/mpirun.1.gz",
         "/root/usr/bin/rankrun",
         "/root/usr/bin/rankrun",
@@ -58,20 +58,12 @@ fn the_package_runs_jobs_and_takes_no_name_of_an_installed_mpi() {
 }
 
 #[test]
-fn the_binary_works_with_the_newer_hwloc_of_a_conda_environment() {
-    needs!(Mpi::OpenMpi5);
+fn the_linker_takes_the_layout_of_a_release_build() {
     let script = r#"
-        ldd "$(command -v rankrun)" | grep -c "libhwloc.* => $LD_LIBRARY_PATH/"
-        rankrun -n 1 --bind-to hwthread nproc && rankrun -n 1 ./hello"#;
-    sh(script)
-        .env(
-            "LD_LIBRARY_PATH",
-            Mpi::OpenMpi5.prefix().unwrap().join("lib"),
-        )
-        .program(Mpi::OpenMpi5, "hello")
-        .run()
-        .ok()
-        .stdout("1\n1\nrank 0 of 1, sum 1, 1 on this node\n");
+        echo 'int main(void) { return 0; }' >empty.c
+        cc -ffunction-sections -T "$TESTS/../contrib/layout/start-up.ld" empty.c
+        ./a.out && objdump -t a.out | awk '$NF == "main" { print $4 }'"#;
+    sh(script).run().ok().stdout(".text.start_up\n");
 }
 
 #[test]

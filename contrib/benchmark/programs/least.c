@@ -9,6 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* hwloc is linked in without udev, as in rankrun. */
+#define ABSENT(name) void *udev_##name(void) { return NULL; }
+ABSENT(new) ABSENT(unref) ABSENT(device_new_from_subsystem_sysname) ABSENT(device_get_property_value) ABSENT(device_unref)
+
 static int keep(int orders, char **argv) {
     char scratch[] = "/tmp/least-XXXXXX";
     int cpu, ends[2], status;

@@ -4,6 +4,7 @@ use std::env;
 use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use hwlocality::Topology as Hwloc;
 use hwlocality::object::TopologyObject;
@@ -26,20 +27,28 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
     (ObjectType::NUMANode, Object::Numa, "NM"),
 ];
 
-/// Spares every later load hwloc's plugins, which triple its time. Once a thread has started, it
-/// does nothing.
+/// Spares every later load hwloc's plugins, which triple its time, and may be those of another
+/// hwloc than ours. The first call must come before any thread starts.
 #[allow(unsafe_code)]
 pub(crate) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
-    if env::var_os(PATH).is_some() || crate::process::has_threads().unwrap_or(true) {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if IS_DONE.swap(true, Ordering::Relaxed) {
         return;
     }
-    // SAFETY: no other thread exists that could read the environment.
+    debug_assert!(!crate::process::has_threads().unwrap_or(false));
+    let for_ranks = env::var_os(PATH);
+    // SAFETY: no thread of ours has started that could read the environment.
     unsafe { env::set_var(PATH, "") };
     // hwloc looks for plugins only when it has no topology yet, so this one is never freed.
     std::mem::forget(Hwloc::builder());
     // SAFETY: as above. hwloc starts no thread.
-    unsafe { env::remove_var(PATH) };
+    unsafe {
+        match for_ranks {
+            Some(path) => env::set_var(PATH, path),
+            None => env::remove_var(PATH),
+        }
+    }
 }
 
 pub(super) fn load(with_devices: bool) -> Result<Hwloc, String> {

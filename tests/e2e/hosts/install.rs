@@ -50,16 +50,33 @@ fn the_prefix_is_tried_first() {
 }
 
 #[test]
-fn a_copy_that_cannot_run_is_explained_and_not_kept() {
+fn a_host_needs_no_hwloc() {
     needs!(Testbed);
     let no_hwloc = r#"
-        account node1 "$PWD/home"
-        cluster exec node1 mount --bind /dev/null "$(ldd "$binary" | awk '/libhwloc/ { print $3 }')""#;
-    on_nodes(1, "rankrun -H node1 true; echo $?; find home -type f")
+        for library in /usr/lib/*/lib{hwloc,udev}.so.*; do
+            cluster exec node1 mount --bind /dev/null "$library"
+        done"#;
+    on_nodes(1, "rankrun -H node1 --bind-to hwthread nproc")
+        .set_up(LACKING)
         .set_up(no_hwloc)
         .run()
+        .ok()
+        .stdout("1\n");
+}
+
+#[test]
+fn a_copy_that_cannot_run_is_explained_and_not_kept() {
+    needs!(Testbed);
+    // The launcher's copy asks for a C library that only the launcher finds.
+    let script = r#"
+        sed '0,/libc\.so\.6/s//libx.so.6/' "$binary" >other && chmod +x other
+        ln -s "$(ldd "$binary" | awk '/libc.so/ { print $3 }')" libx.so.6
+        LD_LIBRARY_PATH=$PWD ./other -H node1 true; echo $?; find home -type f"#;
+    on_nodes(1, script)
+        .set_up(r#"account node1 "$PWD/home""#)
+        .run()
         .stdout("1\n")
-        .stderr_has("libhwloc")
+        .stderr_has("libx.so.6")
         .stderr_has("cannot run on this host");
 }
 
