@@ -167,7 +167,24 @@ fn files_have_each_layout_and_a_copy_unless_refused() {
         "logs/head-0-0:out0",
         "logs/head-0-1:out1",
     ]);
-    listed("-outfile-pattern logs/%x").stdout_has("only %r, %g, %h and %% are known");
+    listed("-outfile-pattern logs/%x").stdout_has("it has '%x'; only %r, %g, %h");
+}
+
+#[test]
+fn a_pattern_labels_lines_as_under_hydra() {
+    needs!(Testbed);
+    for launcher in ["mpiexec.mpich", "rankrun"] {
+        let options = "-hosts node2,node1 -n 3 -prepend-pattern '%g.%r on %h (%p) %%: '";
+        sh(format!("{launcher} {options} echo hi"))
+            .nodes(2)
+            .run()
+            .ok()
+            .lines([
+                "0.0 on node2 (0) %: hi",
+                "0.1 on node1 (1) %: hi",
+                "0.2 on node2 (0) %: hi",
+            ]);
+    }
 }
 
 #[test]

@@ -47,7 +47,6 @@ const OPTIONS: &[(&[&str], &str)] = &[
         "rankrun uses no PMIx library",
     ),
     (&["xml-file"], "use --xml, and redirect stdout"),
-    (&["prepend-pattern"], "use -l or --tag-output"),
     (&["membind"], "run the program under numactl"),
     (
         &["enable-x", "disable-x"],

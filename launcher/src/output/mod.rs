@@ -8,6 +8,7 @@ mod lanes;
 mod lines;
 mod names;
 mod options;
+mod pattern;
 mod style;
 mod writer;
 pub mod xml;
@@ -23,6 +24,7 @@ use state_machine::{Cause, Channel, JobId, Notice, ProcId, Rank};
 pub use files::wait_for;
 pub use lanes::Written;
 pub use options::{FileOptions, Layout, OutputOptions, Tag};
+pub use pattern::Pattern;
 
 use crate::report::terminal;
 use lanes::Lanes;
@@ -56,13 +58,10 @@ impl Output {
         options: &OutputOptions,
         redirect: Option<[PathBuf; 2]>,
         notify: impl Fn(Written) + Send + Sync + 'static,
-    ) -> Result<Self, String> {
-        for pattern in options.patterns() {
-            names::expand(pattern, 0, 0, "")?;
-        }
+    ) -> Self {
         let mut output = Self {
             options: options.clone(),
-            names: Names::default(),
+            names: Names::new(),
             joined: redirect.is_none() && files::streams_are_joined(),
             is_redirected: redirect.is_some(),
             lanes: Lanes::new(Arc::new(notify), redirect),
@@ -71,7 +70,7 @@ impl Output {
         if options.xml {
             output.give(Target::Stdout, |to| Task::Verbatim(to, "<mpirun>\n"));
         }
-        Ok(output)
+        output
     }
 
     /// Takes every notice, since labels and file names depend on several kinds.
@@ -180,7 +179,7 @@ impl Output {
     }
 
     fn route(&mut self, proc: ProcId, channel: Channel, bytes: &Bytes) {
-        let OutputOptions { tag, xml, .. } = self.options;
+        let xml = self.options.xml;
         let now = || chrono::Local::now().format("%a %b %e %T %Y").to_string();
         let time = self.options.timestamp.then(now);
         let chunk = |label: String| Chunk {
@@ -189,17 +188,25 @@ impl Output {
             bytes: bytes.clone(),
         };
         if let Some(file) = self.file(proc, channel) {
-            let chunk = chunk(self.names.label(proc, channel, tag, time.as_deref()));
+            let chunk =
+                chunk(
+                    self.names
+                        .label(proc, channel, self.options.tag.as_ref(), time.as_deref()),
+                );
             self.give(file, |to| Task::Write(to, chunk));
             if !self.options.files.as_ref().is_some_and(|files| files.copy) {
                 return;
             }
         }
         let (target, label) = if xml {
-            let attributes = self.names.xml_attributes(proc, tag, time.as_deref());
+            let attributes =
+                self.names
+                    .xml_attributes(proc, self.options.tag.as_ref(), time.as_deref());
             (Target::Stdout, attributes)
         } else {
-            let label = self.names.label(proc, channel, tag, time.as_deref());
+            let label = self
+                .names
+                .label(proc, channel, self.options.tag.as_ref(), time.as_deref());
             (self.stream(channel), label)
         };
         self.give(target, |to| Task::Write(to, chunk(label)));

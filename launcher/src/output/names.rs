@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use state_machine::{Channel, JobId, Notice, ProcId};
 
+use super::pattern::Origin;
 use super::style::channel_name;
 use super::xml::Escaped;
 use super::{Layout, Tag};
 
 /// What the head has said of the jobs and their ranks.
-#[derive(Default)]
 pub struct Names {
+    began: Instant,
     first_job: Option<JobId>,
     jobs: HashMap<JobId, Job>,
     processes: HashMap<ProcId, (Arc<str>, u32)>,
@@ -24,17 +26,29 @@ struct Job {
     namespace: String,
     /// Open MPI pads the ranks in file names to the width of the job's size.
     digits: usize,
+    host_numbers: HashMap<String, usize>,
 }
 
 impl Names {
+    pub fn new() -> Self {
+        Self {
+            began: Instant::now(),
+            first_job: None,
+            jobs: HashMap::new(),
+            processes: HashMap::new(),
+        }
+    }
+
     pub fn note(&mut self, notice: &Notice) {
         match notice {
             Notice::Accepted { job, namespace, .. } => {
                 self.first_job.get_or_insert(*job);
                 self.jobs.entry(*job).or_default().namespace = namespace.clone();
             }
-            Notice::Mapped { job, size, .. } => {
-                self.jobs.entry(*job).or_default().digits = size.to_string().len();
+            Notice::Mapped { job, size, hosts } => {
+                let job = self.jobs.entry(*job).or_default();
+                job.digits = size.to_string().len();
+                job.host_numbers = hosts.iter().map(|it| it.name.clone()).zip(0..).collect();
             }
             Notice::Started { job, host, ranks } => {
                 let host = Arc::<str>::from(host.as_str());
@@ -52,7 +66,7 @@ impl Names {
         &self,
         proc: ProcId,
         channel: Channel,
-        tag: Option<Tag>,
+        tag: Option<&Tag>,
         time: Option<&str>,
     ) -> String {
         let ProcId { job, rank } = proc;
@@ -69,12 +83,12 @@ impl Names {
                 write!(label, "[{job},{rank}][{host}:{pid}]<{stream}>: ")
             }
             Some(Tag::FullName) => write!(label, "[{},{rank}]<{stream}>: ", self.job(job).0),
-            Some(Tag::Hydra) => write!(label, "[{rank}] "),
+            Some(Tag::Hydra(pattern)) => label.write_str(&pattern.fill_in(&self.origin(proc))),
         };
         label
     }
 
-    pub fn xml_attributes(&self, proc: ProcId, tag: Option<Tag>, time: Option<&str>) -> String {
+    pub fn xml_attributes(&self, proc: ProcId, tag: Option<&Tag>, time: Option<&str>) -> String {
         let mut attributes = format!(" rank=\"{}\"", proc.rank);
         let mut add = |name: &str, value: &str| {
             let _ = write!(attributes, " {name}=\"{}\"", Escaped(value));
@@ -82,10 +96,10 @@ impl Names {
         if tag.is_some() || self.first_job != Some(proc.job) {
             add("job", &proc.job.to_string());
         }
-        if tag == Some(Tag::FullName) {
+        if tag == Some(&Tag::FullName) {
             add("namespace", self.job(proc.job).0);
         }
-        if tag == Some(Tag::Detailed) {
+        if tag == Some(&Tag::Detailed) {
             let (host, pid) = self.process(proc);
             add("host", host);
             add("pid", &pid.to_string());
@@ -115,17 +129,21 @@ impl Names {
                     Channel::Stdout => stdout,
                     Channel::Stderr => stderr,
                 };
-                self.expand(pattern.as_ref()?, proc).into()
+                pattern.as_ref()?.fill_in(&self.origin(proc)).into()
             }
         })
     }
 
-    fn expand(&self, pattern: &str, proc: ProcId) -> String {
-        let group = proc
-            .job
-            .0
-            .saturating_sub(self.first_job.map_or(0, |it| it.0));
-        expand(pattern, proc.rank.0, group, self.process(proc).0).unwrap_or_default()
+    fn origin(&self, proc: ProcId) -> Origin<'_> {
+        let host = self.process(proc).0;
+        let numbers = self.jobs.get(&proc.job).map(|job| &job.host_numbers);
+        Origin {
+            rank: proc.rank.0,
+            job: (proc.job.0).saturating_sub(self.first_job.map_or(0, |it| it.0)),
+            host,
+            host_number: numbers.and_then(|it| it.get(host)).map_or(0, |it| *it),
+            seconds: self.began.elapsed().as_secs(),
+        }
     }
 
     fn job(&self, job: JobId) -> (&str, usize) {
@@ -137,29 +155,4 @@ impl Names {
         let process = self.processes.get(&proc);
         process.map_or(("", 0), |(host, pid)| (host, *pid))
     }
-}
-
-/// Fills in one of Hydra's file patterns.
-pub fn expand(pattern: &str, rank: u32, group: u32, host: &str) -> Result<String, String> {
-    let mut path = String::new();
-    let mut characters = pattern.chars();
-    while let Some(character) = characters.next() {
-        if character != '%' {
-            path.push(character);
-            continue;
-        }
-        match characters.next() {
-            Some('%') => path.push('%'),
-            Some('r') => path += &rank.to_string(),
-            Some('g') => path += &group.to_string(),
-            Some('h') => path += host,
-            other => {
-                let other = String::from_iter(other);
-                return Err(format!(
-                    "the file pattern '{pattern}' has '%{other}'; only %r, %g, %h and %% are known"
-                ));
-            }
-        }
-    }
-    Ok(path)
 }

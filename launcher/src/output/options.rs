@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::Pattern;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OutputOptions {
     pub tag: Option<Tag>,
@@ -14,7 +16,7 @@ pub struct OutputOptions {
 }
 
 /// What precedes each line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tag {
     /// `[1,0]<stdout>:`
     Job,
@@ -26,8 +28,8 @@ pub enum Tag {
     Detailed,
     /// `[prterun-host-pid@1,0]<stdout>: `
     FullName,
-    /// `[0] `, as from Hydra's `-l`.
-    Hydra,
+    /// From `-l` or `-prepend-pattern`.
+    Hydra(Pattern),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,19 +48,18 @@ pub enum Layout {
     ByNamespace(PathBuf),
     /// `--output file=F`: `F.NAMESPACE.0.out`.
     Flat(PathBuf),
-    /// Hydra's, with `%r` for the rank, `%g` for the job and `%h` for the host. A stream without
-    /// a pattern goes to the launcher's own.
+    /// Hydra's. A stream without a pattern goes to the launcher's own.
     Patterns {
-        stdout: Option<String>,
-        stderr: Option<String>,
+        stdout: Option<Pattern>,
+        stderr: Option<Pattern>,
     },
 }
 
 impl OutputOptions {
     /// Hydra's file patterns, if those are the layout.
-    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         let patterns = match self.files.as_ref().map(|files| &files.layout) {
-            Some(Layout::Patterns { stdout, stderr }) => [stdout.as_deref(), stderr.as_deref()],
+            Some(Layout::Patterns { stdout, stderr }) => [stdout.as_ref(), stderr.as_ref()],
             _ => [None, None],
         };
         patterns.into_iter().flatten()
@@ -66,6 +67,10 @@ impl OutputOptions {
 
     /// Whether labels or file names need each rank's host and pid.
     pub fn needs_processes(&self) -> bool {
-        self.tag == Some(Tag::Detailed) || self.patterns().any(|pattern| pattern.contains("%h"))
+        let labels_do = match &self.tag {
+            Some(Tag::Hydra(pattern)) => pattern.tells_host(),
+            tag => *tag == Some(Tag::Detailed),
+        };
+        labels_do || self.patterns().any(Pattern::tells_host)
     }
 }

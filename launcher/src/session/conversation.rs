@@ -65,7 +65,7 @@ impl<'a> Conversation<'a> {
             head,
             output: Output::new(&options.output, redirect, move |it| {
                 writers.send(Event::Written(it))
-            })?,
+            }),
             narrator: Narrator::new(options, programs.collect()),
             recorder: Some(recorder),
             stdin: Feeder::stdin(events.clone()),

@@ -6,6 +6,7 @@ use clap::Args;
 use state_machine::{Stdin, Stdout};
 
 use crate::cli::values;
+use crate::output::Pattern;
 use crate::session::Destination;
 
 #[derive(Clone, Debug, Default, Args)]
@@ -18,6 +19,9 @@ pub struct OutputArguments {
     /// Start each line with its rank, as in [0]
     #[arg(short = 'l', long)]
     pub prepend_rank: bool,
+    /// Start each line with this, filled in as for -outfile-pattern
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    pub prepend_pattern: Option<Pattern>,
     /// Start each line with the time
     #[arg(long)]
     pub timestamp_output: bool,
@@ -36,12 +40,12 @@ pub struct OutputArguments {
     /// Open MPI 5's list: tag, rank, timestamp, xml, dir=DIR, file=FILE, :nocopy, :raw...
     #[arg(long, value_name = "LIST")]
     pub output: Vec<String>,
-    /// Write stdout to files; %r is the rank, %g the job and %h the host
+    /// Write stdout to files; %r is the rank, %g the job, %h the host, %p its number, %t the second
     #[arg(long, alias = "outfile", value_name = "PATTERN")]
-    pub outfile_pattern: Option<String>,
+    pub outfile_pattern: Option<Pattern>,
     /// Write stderr to files likewise
     #[arg(long, alias = "errfile", value_name = "PATTERN")]
-    pub errfile_pattern: Option<String>,
+    pub errfile_pattern: Option<Pattern>,
     /// Send stdin to this rank, to all or to none [default: 0]
     #[arg(long, value_name = "RANK", value_parser = values::stdin)]
     pub stdin: Option<Stdin>,

@@ -149,6 +149,7 @@ fn is_written_for_hydra<T>(line: &CommandLine<T>, job: &JobArguments, context: &
     context.called_as_hydra
         || context.variable_os(hosts::HYDRA_HOSTFILE).is_some()
         || job.output.prepend_rank
+        || job.output.prepend_pattern.is_some()
         || !(job.genv.is_empty() && job.genvlist.is_empty())
         || line.parts().any(is_hydras)
 }

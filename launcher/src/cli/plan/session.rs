@@ -52,9 +52,11 @@ pub fn output(
     parameters: &Parameters,
 ) -> Result<(OutputOptions, bool), Error> {
     let is_tagged = given.tag_output || parameters.is_on(Parameter::TagOutput)?;
+    let by_rank = || "[%r] ".parse().expect("it is a pattern");
+    let pattern = (given.prepend_pattern.clone()).or(given.prepend_rank.then(by_rank));
     let mut asked = Asked {
         output: OutputOptions {
-            tag: (given.prepend_rank.then_some(Tag::Hydra)).or(is_tagged.then_some(Tag::Job)),
+            tag: pattern.map(Tag::Hydra).or(is_tagged.then_some(Tag::Job)),
             timestamp: given.timestamp_output || parameters.is_on(Parameter::TimestampOutput)?,
             xml: given.xml,
             ..OutputOptions::default()
