@@ -16,6 +16,7 @@ const HWLOC_USER: &str = concat!(
 
 fn main() {
     println!("cargo::rerun-if-changed={LAYOUT}");
+    println!("cargo::rerun-if-env-changed=PKG_CONFIG_PATH");
     println!("cargo::rustc-check-cfg=cfg(static_hwloc)");
 
     if variable("CARGO_CFG_TARGET_ENV") == "gnu" {
@@ -31,10 +32,14 @@ fn main() {
 
 /// Not every distribution has the archive, or one that needs no other library.
 fn link_hwloc_in() {
-    if links(
-        HWLOC_USER,
-        &STATIC_HWLOC.map(|library| format!("-l{library}")),
-    ) {
+    // The trial must find the hwloc that the bindings do.
+    let mut pkg_config = Command::new("pkg-config");
+    let places = pkg_config.args(["--libs-only-L", "hwloc"]).output();
+    let places = places.map(|it| it.stdout).unwrap_or_default();
+    let places = String::from_utf8_lossy(&places);
+    let libraries = STATIC_HWLOC.map(|library| format!("-l{library}"));
+    let options = places.split_whitespace().map(String::from).chain(libraries);
+    if links(HWLOC_USER, options) {
         println!("cargo::rustc-cfg=static_hwloc");
         for library in STATIC_HWLOC {
             println!("cargo::rustc-link-lib={library}");
@@ -47,7 +52,7 @@ fn link_hwloc_in() {
 /// GNU ld and LLD read linker scripts. gold and mold do not.
 fn lay_out() {
     let layout = format!("-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
-    if links("fn main() {}", &[format!("-Clink-arg={layout}")]) {
+    if links("fn main() {}", [format!("-Clink-arg={layout}")]) {
         println!("cargo::rustc-link-arg-bins={layout}");
     } else {
         println!("cargo::warning=the linker refuses {LAYOUT}, so starts take a little longer");
@@ -59,7 +64,7 @@ fn variable(name: &str) -> String {
 }
 
 /// Whether this program can be built as the binary will be.
-fn links(program: &str, options: &[String]) -> bool {
+fn links(program: &str, options: impl IntoIterator<Item = String>) -> bool {
     let directory = variable("OUT_DIR");
     let source = Path::new(&directory).join("trial.rs");
     fs::write(&source, program).expect("cargo has made the directory");
