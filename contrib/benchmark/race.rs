@@ -65,13 +65,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let lines = arguments.commands.iter();
     let mut commands: Vec<_> = lines.map(|line| command(line)).collect::<Result<_, _>>()?;
     let mut times = vec![Vec::new(); commands.len()];
+    let mut order = Vec::from_iter(0..commands.len());
     let (start, mut rounds) = (Instant::now(), 0);
     while rounds < FEWEST_ROUNDS
         || rounds < MOST_ROUNDS && start.elapsed().as_secs() < arguments.seconds
     {
-        // Rotating the order keeps any command from always following the same other.
-        for turn in 0..commands.len() {
-            let index = (turn + rounds) % commands.len();
+        // A command leaves the kernel work and warm caches, so none may always follow the same.
+        fastrand::shuffle(&mut order);
+        for &index in &order {
             let limit = Duration::from_secs(arguments.limit);
             times[index].extend(time(&mut commands[index], limit)?);
         }
