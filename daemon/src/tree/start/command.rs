@@ -170,12 +170,6 @@ pub fn display(words: &[OsString]) -> String {
     script::join(words).to_string_lossy().into_owned()
 }
 
-/// Quoted once more, the remote command at the end would be unreadable.
-pub fn display_login(words: &[OsString]) -> String {
-    let (remote, local) = words.split_last().expect("a login has a command");
-    format!("{} {}", display(local), remote.display())
-}
-
 fn choose_agent(
     settings: &StartSettings,
     is_runnable: impl Fn(&str) -> bool,
@@ -258,8 +252,8 @@ mod tests {
             ..host("a")
         };
         let words = commands(&["/bin/ssh", "-X"]).login(&host, Source::Installed);
-        let expected = "/bin/ssh -x -X -oServerAliveInterval=10 -p 2222 me@a [ -x /bin/rankrun ]";
-        assert!(display_login(&words.unwrap()).starts_with(expected));
+        let expected = "/bin/ssh -x -X -oServerAliveInterval=10 -p 2222 me@a '[ -x /bin/rankrun ]";
+        assert!(display(&words.unwrap()).starts_with(expected));
     }
 
     #[test]

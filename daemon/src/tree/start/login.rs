@@ -9,7 +9,7 @@ use state_machine::{Ending, StarterNews};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use super::Recruit;
-use super::command::{Commands, Source, display_login};
+use super::command::{Commands, Source, display};
 use super::hurry::hurry;
 use super::process::{Process, Streams, feed};
 use crate::tree::link::{Watch, Wire};
@@ -86,7 +86,7 @@ async fn log_in(
     let words = commands.login(&recruit.host, source)?;
     let (process, streams) = Process::spawn(&words, |_| (), &[Signal::SIGKILL])?;
     if source == Source::Installed {
-        recruit.tell(StarterNews::Launched(display_login(&words)));
+        recruit.tell(StarterNews::Launched(display(&words)));
     }
     let hurrying = commands.is_ssh().then(|| hurry(process.id())).map(|work| {
         let host = recruit.host.name.clone();
