@@ -19,6 +19,7 @@ use tokio::io::Interest;
 use tokio::time::sleep;
 
 use crate::readiness::watch;
+use crate::tree::{Task, spawn};
 
 /// ssh closes all that it inherits, so only a name service's files come before its socket.
 const DESCRIPTORS: Range<RawFd> = 3..8;
@@ -26,20 +27,30 @@ const DESCRIPTORS: Range<RawFd> = 3..8;
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LOOKS: u32 = 10;
 
-/// Goes on until it is dropped, unless it can do nothing. The child must not have been reaped.
-pub fn hurry(ssh: u32) -> impl Future<Output = io::Result<()>> {
-    let pid = Pid::from_raw(ssh.cast_signed()).ok_or(Errno::SRCH);
-    let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
-    async move {
-        // systemd's usual filter kills a process that asks for another's descriptor.
-        if secure_computing_mode()? != SecureComputingMode::Disabled {
-            return Err(io::Error::other("system calls are filtered"));
+/// Goes on until the task is dropped. The child must not have been reaped.
+pub fn hurry(ssh: u32) -> Task {
+    let process = hold(ssh);
+    spawn(async move {
+        if let Err(error) = async { tune_socket_of(process?).await }.await {
+            tracing::debug!(target: "plm", "cannot hurry the ssh with pid {ssh}: {error}");
         }
-        match await_connection(process?).await? {
-            Some(socket) => acknowledge_at_once(socket).await,
-            // It goes through a proxy or a shared connection.
-            None => Ok(()),
-        }
+    })
+}
+
+fn hold(child: u32) -> io::Result<OwnedFd> {
+    // systemd's usual filter kills a process that asks for another's descriptor.
+    if secure_computing_mode()? != SecureComputingMode::Disabled {
+        return Err(io::Error::other("system calls are filtered"));
+    }
+    let pid = Pid::from_raw(child.cast_signed()).ok_or(Errno::SRCH)?;
+    Ok(pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+async fn tune_socket_of(process: OwnedFd) -> io::Result<()> {
+    match await_connection(process).await? {
+        Some(socket) => acknowledge_at_once(socket).await,
+        // It goes through a proxy or a shared connection.
+        None => Ok(()),
     }
 }
 
@@ -111,7 +122,7 @@ mod tests {
             }
         };
         tokio::select! {
-            ended = hurry(child.id().unwrap()) => panic!("{ended:?}"),
+            ended = tune_socket_of(hold(child.id().unwrap()).unwrap()) => panic!("{ended:?}"),
             observed = timeout(Duration::from_secs(30), observing) => observed.unwrap(),
         }
     }

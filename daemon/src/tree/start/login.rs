@@ -12,9 +12,9 @@ use super::Recruit;
 use super::command::{Commands, Source, display};
 use super::hurry::hurry;
 use super::process::{Process, Streams, feed};
+use crate::tree::FAREWELL;
 use crate::tree::link::{Watch, Wire};
 use crate::tree::ticket::Announcement;
-use crate::tree::{FAREWELL, spawn};
 
 /// The master of a shared ssh connection may hold the streams for ever.
 const LINGER: Duration = Duration::from_millis(100);
@@ -88,14 +88,7 @@ async fn log_in(
     if source == Source::Installed {
         recruit.tell(StarterNews::Launched(display(&words)));
     }
-    let hurrying = commands.is_ssh().then(|| hurry(process.id())).map(|work| {
-        let host = recruit.host.name.clone();
-        spawn(async move {
-            if let Err(error) = work.await {
-                tracing::debug!(target: "plm", "cannot hurry the login to {host}: {error}");
-            }
-        })
-    });
+    let hurrying = commands.is_ssh().then(|| hurry(process.id()));
     let Streams {
         mut stdin,
         mut stdout,
