@@ -122,7 +122,12 @@ mod tests {
             }
         };
         tokio::select! {
-            ended = tune_socket_of(hold(child.id().unwrap()).unwrap()) => panic!("{ended:?}"),
+            ended = async { tune_socket_of(hold(child.id().unwrap())?).await } => {
+                // As in a container.
+                let refusal = ended.unwrap_err();
+                assert!(std::env::var_os("CI").is_none(), "{refusal}");
+                writeln!(io::stderr(), "NOT RUN: borrowing a socket: {refusal}").unwrap();
+            }
             observed = timeout(Duration::from_secs(30), observing) => observed.unwrap(),
         }
     }
