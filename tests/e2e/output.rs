@@ -167,7 +167,8 @@ fn files_have_each_layout_and_a_copy_unless_refused() {
         "logs/head-0-0:out0",
         "logs/head-0-1:out1",
     ]);
-    listed("-outfile-pattern logs/%x").stdout_has("it has '%x'; only %r, %g, %h");
+    listed("-outfile-pattern logs/%x")
+        .stdout_has("it has '%x'; only %r, %g, %h, %p, %t and %% are known");
 }
 
 #[test]

@@ -134,6 +134,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_word_passes_unchanged_through_every_shell() {
+        let odd = b"=/a b/it's/!x/$HOME/`id`/\\n/\"*?[a]{b,c}~#;&|<>()\t\xc3\xa9";
+        for word in [&odd[..], b"=ls"] {
+            let line = join(&[
+                "printf".into(),
+                "%s".into(),
+                OsString::from_vec(word.into()),
+            ]);
+            for shell in ["sh", "bash", "zsh", "tcsh"] {
+                let run = Command::new(shell).arg("-c").arg(&line).output();
+                let output = run.unwrap_or_else(|error| panic!("{shell}: {error}"));
+                assert_eq!(output.stdout, word, "{shell}: {output:?}");
+            }
+        }
+    }
+
+    #[test]
     fn every_shell_runs_a_program_at_any_path_or_says_that_it_is_missing() {
         let home = tempfile::tempdir().unwrap();
         let name = b"a b it's !x $HOME `id` \\n \"*?[a]{b,c}~#;&|<>()\t\xc3\xa9";
