@@ -61,7 +61,7 @@ impl Output {
     ) -> Self {
         let mut output = Self {
             options: options.clone(),
-            names: Names::new(),
+            names: Names::new(options.needs_processes()),
             joined: redirect.is_none() && files::streams_are_joined(),
             is_redirected: redirect.is_some(),
             lanes: Lanes::new(Arc::new(notify), redirect),
@@ -179,37 +179,29 @@ impl Output {
     }
 
     fn route(&mut self, proc: ProcId, channel: Channel, bytes: &Bytes) {
-        let xml = self.options.xml;
         let now = || chrono::Local::now().format("%a %b %e %T %Y").to_string();
         let time = self.options.timestamp.then(now);
-        let chunk = |label: String| Chunk {
+        let (tag, time) = (self.options.tag.as_ref(), time.as_deref());
+        let label = Bytes::from(self.names.label(proc, channel, tag, time));
+        let (stream, streams_label) = match self.options.xml {
+            true => (
+                Target::Stdout,
+                self.names.xml_attributes(proc, tag, time).into(),
+            ),
+            false => (self.stream(channel), label.clone()),
+        };
+        let chunk = |label| Chunk {
             source: Source::Rank(proc, channel),
-            label: label.into(),
+            label,
             bytes: bytes.clone(),
         };
         if let Some(file) = self.file(proc, channel) {
-            let chunk =
-                chunk(
-                    self.names
-                        .label(proc, channel, self.options.tag.as_ref(), time.as_deref()),
-                );
-            self.give(file, |to| Task::Write(to, chunk));
+            self.give(file, |to| Task::Write(to, chunk(label)));
             if !self.options.files.as_ref().is_some_and(|files| files.copy) {
                 return;
             }
         }
-        let (target, label) = if xml {
-            let attributes =
-                self.names
-                    .xml_attributes(proc, self.options.tag.as_ref(), time.as_deref());
-            (Target::Stdout, attributes)
-        } else {
-            let label = self
-                .names
-                .label(proc, channel, self.options.tag.as_ref(), time.as_deref());
-            (self.stream(channel), label)
-        };
-        self.give(target, |to| Task::Write(to, chunk(label)));
+        self.give(stream, |to| Task::Write(to, chunk(streams_label)));
     }
 
     fn file(&self, proc: ProcId, channel: Channel) -> Option<Target> {

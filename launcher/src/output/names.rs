@@ -16,6 +16,7 @@ use super::{Layout, Tag};
 /// What the head has said of the jobs and their ranks.
 pub struct Names {
     began: Instant,
+    numbers_hosts: bool,
     first_job: Option<JobId>,
     jobs: HashMap<JobId, Job>,
     processes: HashMap<ProcId, (Arc<str>, u32)>,
@@ -30,9 +31,11 @@ struct Job {
 }
 
 impl Names {
-    pub fn new() -> Self {
+    /// A job may have thousands of hosts, and few patterns ask for their numbers.
+    pub fn new(numbers_hosts: bool) -> Self {
         Self {
             began: Instant::now(),
+            numbers_hosts,
             first_job: None,
             jobs: HashMap::new(),
             processes: HashMap::new(),
@@ -48,7 +51,9 @@ impl Names {
             Notice::Mapped { job, size, hosts } => {
                 let job = self.jobs.entry(*job).or_default();
                 job.digits = size.to_string().len();
-                job.host_numbers = hosts.iter().map(|it| it.name.clone()).zip(0..).collect();
+                if self.numbers_hosts {
+                    job.host_numbers = hosts.iter().map(|it| it.name.clone()).zip(0..).collect();
+                }
             }
             Notice::Started { job, host, ranks } => {
                 let host = Arc::<str>::from(host.as_str());
