@@ -86,9 +86,8 @@ impl Surveyor {
     }
 }
 
-/// This node's topology, as placement sees it. Call it before any thread starts.
+/// This node's topology, as placement sees it. Lay the groundwork first, which disables plugins.
 pub fn local_topology(discover_gpus: bool) -> Result<Topology, Error> {
-    disable_plugins();
     let loaded = topology::load(discover_gpus).map_err(Error)?;
     topology::for_placement(&loaded, discover_gpus).map_err(Error)
 }

@@ -4,7 +4,6 @@ use std::env;
 use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hwlocality::Topology as Hwloc;
 use hwlocality::object::TopologyObject;
@@ -28,14 +27,10 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
 ];
 
 /// Spares every later load hwloc's plugins, which triple its time, and may be those of another
-/// hwloc than ours. The first call must come before any thread starts.
+/// hwloc than ours. Call it before any thread starts.
 #[allow(unsafe_code)]
 pub(crate) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    if IS_DONE.swap(true, Ordering::Relaxed) {
-        return;
-    }
     debug_assert!(!crate::process::has_threads().unwrap_or(false));
     let for_ranks = env::var_os(PATH);
     // SAFETY: no thread of ours has started that could read the environment.
