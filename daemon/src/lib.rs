@@ -30,6 +30,7 @@ pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
 #[doc(hidden)]
 pub use tree::Announcement;
+pub use tree::BUILD;
 pub use verbosity::show_subsystems;
 
 /// The way into the state machine. Its credits bound what can queue here.
