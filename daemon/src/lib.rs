@@ -20,7 +20,9 @@ mod tree;
 mod verbosity;
 
 pub use clock::now;
-pub use control::{Connection, Deliver, Disconnected, Forwarding, HeadInfo, Sender, running_heads};
+pub use control::{
+    AllocationId, Connection, Deliver, Disconnected, Forwarding, HeadInfo, Sender, running_heads,
+};
 pub use groundwork::Groundwork;
 pub use local::system_server;
 pub use node::{StagedFile, local_names, local_topology, pack};

@@ -1,6 +1,6 @@
 //! A client's side of its conversation with the head.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
@@ -10,8 +10,8 @@ use std::time::Duration;
 use state_machine::{Notice, Request};
 
 use super::clients::Ticket;
+use super::rendezvous;
 use super::socket::{SocketReader, SocketWriter};
-use super::{rendezvous, wire};
 use crate::Error;
 
 /// Dropping it tells the head that the client has gone.
@@ -60,15 +60,8 @@ impl Connection {
 
     /// Connects to another process's head.
     pub fn open(socket: &Path) -> Result<Self, Error> {
-        let failed = |why| {
-            Error(format!(
-                "cannot reach the head at {}: {why}",
-                socket.display()
-            ))
-        };
-        let stream = Arc::new(rendezvous::connect(socket).map_err(failed)?);
-        // At once, since the head gives a stranger little time.
-        (&*stream).write_all(&wire::greeting()).map_err(failed)?;
+        let stream = rendezvous::connect(socket).map_err(|why| Error(why.to_string()))?;
+        let stream = Arc::new(stream);
         let requests = Arc::new(SocketWriter::new(Arc::clone(&stream)));
         let notices = SocketReader::new(stream);
         Ok(Self(Transport::Socket { requests, notices }))

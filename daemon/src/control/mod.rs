@@ -2,6 +2,7 @@
 //!
 //! Each client has a queue of its own, so one that stalls delays no other.
 
+mod allocation;
 mod clients;
 mod connection;
 mod rendezvous;
@@ -10,6 +11,7 @@ mod socket;
 mod tests;
 mod wire;
 
+pub use allocation::AllocationId;
 pub(crate) use clients::{Clients, Door};
 pub use connection::{Connection, Deliver, Disconnected, Forwarding, Sender};
 pub(crate) use rendezvous::live_head;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,11 +16,13 @@ use nix::libc;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
 use nix::unistd::geteuid;
 
-use super::wire::VERSION;
+use super::{AllocationId, wire};
 use crate::local::{run_directories, scratch_roots};
+use crate::tree::BUILD;
 
 const SOCKET: &str = "head.socket";
-/// Lines of text: the version, the pid, whether the head is persistent, and the run's name.
+/// Four lines, which every build reads alike: `rankrun BUILD` or `rankrun BUILD in ALLOCATION`, the
+/// pid, whether the head is persistent, and the run's name.
 const CARD: &str = "head.card";
 
 /// A head that runs on this node.
@@ -30,6 +32,20 @@ pub struct HeadInfo {
     pub pid: u32,
     pub name: String,
     pub persistent: bool,
+    pub build: String,
+    pub allocation: Option<AllocationId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectError {
+    #[error("cannot reach the head at {path}: {1}", path = .0.display())]
+    Unreachable(PathBuf, io::Error),
+    #[error(
+        "{name} runs another build of rankrun ({build}), and this is {own}\n  \
+        try: use the rankrun that started it, or stop it and its jobs with: kill {pid}",
+        name = .0.name, build = .0.build, own = *BUILD, pid = .0.pid
+    )]
+    OtherBuild(HeadInfo),
 }
 
 /// This user's live heads, by pid. Without a root, those under `TMPDIR` and its fallbacks.
@@ -48,10 +64,17 @@ pub(crate) fn live_head(directory: &Path) -> Option<HeadInfo> {
     if dial(&socket).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
         return None;
     }
-    let card = fs::read_to_string(directory.join(CARD)).ok()?;
-    let mut lines = card.splitn(4, '\n').skip(1);
+    read_card(socket)
+}
+
+fn read_card(socket: PathBuf) -> Option<HeadInfo> {
+    let card = fs::read_to_string(socket.with_file_name(CARD)).ok()?;
+    let mut lines = card.splitn(4, '\n');
+    let mut origin = lines.next()?.strip_prefix("rankrun ")?.splitn(2, " in ");
     Some(HeadInfo {
         socket,
+        build: origin.next()?.into(),
+        allocation: origin.next().and_then(AllocationId::parse),
         pid: lines.next()?.parse().ok()?,
         persistent: lines.next()?.parse().ok()?,
         name: lines.next()?.into(),
@@ -65,7 +88,9 @@ pub(super) fn listen(
     persistent: bool,
 ) -> io::Result<(UnixListener, PathBuf)> {
     let pid = std::process::id();
-    let card = format!("{VERSION}\n{pid}\n{persistent}\n{name}");
+    let within = AllocationId::of_this_process().map_or(String::new(), |it| format!(" in {it}"));
+    let build = &*BUILD;
+    let card = format!("rankrun {build}{within}\n{pid}\n{persistent}\n{name}");
     fs::write(directory.join(CARD), card)?;
     let socket = directory.join(SOCKET);
     let listener = by_short_path(&socket, |path| UnixListener::bind(path))?;
@@ -73,20 +98,21 @@ pub(super) fn listen(
     Ok((listener, socket))
 }
 
-/// Connects to a head of this user and this version.
-pub(super) fn connect(socket: &Path) -> io::Result<UnixStream> {
-    let stream = dial(socket)?;
-    let card = fs::read_to_string(socket.with_file_name(CARD))?;
-    let version = card.lines().next().unwrap_or_default();
-    if version != VERSION {
-        let why = format!("it runs {version}, and this is {VERSION}");
-        return Err(io::Error::other(why));
+/// Connects to a head of this user and this build, and greets it.
+pub(super) fn connect(socket: &Path) -> Result<UnixStream, ConnectError> {
+    let failed = |error| ConnectError::Unreachable(socket.into(), error);
+    let mut stream = dial(socket).map_err(failed)?;
+    // Without a card, it is left to the head to refuse the greeting.
+    if let Some(head) = read_card(socket.into()).filter(|head| head.build != *BUILD) {
+        return Err(ConnectError::OtherBuild(head));
     }
-    stream.set_nonblocking(false)?;
+    stream.set_nonblocking(false).map_err(failed)?;
+    // At once, since the head gives an unauthenticated connection little time.
+    stream.write_all(&wire::greeting()).map_err(failed)?;
     Ok(stream)
 }
 
-fn dial(path: &Path) -> io::Result<UnixStream> {
+pub(super) fn dial(path: &Path) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let stream = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
     by_short_path(path, |path| {

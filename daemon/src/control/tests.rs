@@ -133,24 +133,22 @@ async fn an_exiting_head_writes_out_what_it_sent() {
 }
 
 #[tokio::test]
-async fn another_version_or_an_oversized_message_is_cut_off() {
+async fn another_build_or_an_oversized_message_is_cut_off() {
     with_head(async |mut head| {
-        let mut other_version = BytesMut::new();
-        wire::encode(&"rankrun 0.0.0", &mut other_version).unwrap();
-        wire::encode(&Request::Shutdown, &mut other_version).unwrap();
+        let mut other_build = BytesMut::new();
+        wire::encode(&"x".repeat(crate::BUILD.len()), &mut other_build).unwrap();
+        wire::encode(&Request::Shutdown, &mut other_build).unwrap();
         let oversized = (wire::MESSAGE_LIMIT as u32 + 1).to_be_bytes();
         let oversized = [&wire::greeting()[..], &oversized].concat();
-        for bytes in [&other_version[..], &oversized] {
-            let mut stream = rendezvous::connect(&head.socket).unwrap();
+        for bytes in [&other_build[..], &oversized] {
+            let mut stream = rendezvous::dial(&head.socket).unwrap();
+            stream.set_nonblocking(false).unwrap();
             stream.write_all(bytes).unwrap();
             let closed = Aside::start(move || stream.read(&mut [0]).unwrap_or(0));
             assert_eq!(closed.outcome().await, 0);
         }
         let event = head.inbox.recv().await;
         assert!(matches!(event, Some(Event::ClientGone(_))), "{event:?}");
-        fs::write(head.socket.with_file_name("head.card"), "rankrun 0.0.0\n").unwrap();
-        let refusal = Connection::open(&head.socket).err().unwrap();
-        assert!(refusal.0.contains("it runs rankrun 0.0.0"), "{refusal}");
     })
     .await;
 }
@@ -164,6 +162,8 @@ async fn a_head_is_listed_without_its_help_while_it_lives_in_a_private_directory
             pid: std::process::id(),
             name: "a run".into(),
             persistent: true,
+            build: crate::BUILD.clone(),
+            allocation: AllocationId::of_this_process(),
         };
         assert_eq!(heads(&head.root), [expected]);
 

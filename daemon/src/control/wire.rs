@@ -1,6 +1,6 @@
 //! The bytes on the head's socket: postcard messages, each behind its length.
 //!
-//! A client's first message is its version. Requests and notices follow.
+//! A client's first message is its build. Requests and notices follow.
 
 use std::io;
 
@@ -9,18 +9,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
-/// Postcard does not describe itself, so both ends must be the same release.
-pub(super) const VERSION: &str = concat!("rankrun ", env!("CARGO_PKG_VERSION"));
+use crate::tree::BUILD;
 
 /// Holds the status of a job of a million ranks.
 pub(super) const MESSAGE_LIMIT: usize = 256 << 20;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
-/// A client's first message, as `encode` gives it.
+/// A client's first message. Postcard does not describe itself, so both ends must be one build.
 pub(super) fn greeting() -> BytesMut {
     let mut buffer = BytesMut::new();
-    encode(&VERSION, &mut buffer).expect("a string can be serialized");
+    encode(&*BUILD, &mut buffer).expect("a string can be serialized");
     buffer
 }
 
