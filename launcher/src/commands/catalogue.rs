@@ -2,64 +2,45 @@
 
 use clap::{Command, CommandFactory};
 
-use super::{Error, Invocation, doctor, dvm, links, mpirun, status, trace};
+use super::error::Error;
+use super::invocation::Invocation;
+pub use super::invocation::NAMES;
+use super::{doctor, dvm, links, mpirun, status, trace};
+use crate::cli::Grammar;
+use crate::cli::arguments::Mpirun;
 
-/// The names that the binary answers to, besides its own.
-pub const NAMES: [&str; 8] = [
-    "mpirun", "mpiexec", "prterun", "orterun", "oshrun", "prte", "prun", "pterm",
-];
+pub(super) type Run = fn(Invocation) -> Result<u8, Error>;
+type Definition = fn() -> Command;
 
-pub(super) struct Subcommand {
-    pub name: &'static str,
-    pub run: fn(Invocation) -> Result<u8, Error>,
-    definition: fn() -> Command,
-}
-
-pub(super) const SUBCOMMANDS: [Subcommand; 5] = [
-    Subcommand {
-        name: "doctor",
-        run: doctor::run,
-        definition: || doctor::grammar().definition(),
-    },
-    Subcommand {
-        name: "dvm",
-        run: dvm::run,
-        definition: dvm::definition,
-    },
-    Subcommand {
-        name: "links",
-        run: links::run,
-        definition: links::Arguments::command,
-    },
-    Subcommand {
-        name: "status",
-        run: status::run,
-        definition: status::Arguments::command,
-    },
-    Subcommand {
-        name: "trace",
-        run: trace::run,
-        definition: trace::Arguments::command,
-    },
+pub(super) const SUBCOMMANDS: [(&str, Run, Definition); 5] = [
+    ("doctor", doctor::run, || doctor::grammar().definition()),
+    ("dvm", dvm::run, dvm::definition),
+    ("links", links::run, links::Arguments::command),
+    ("status", status::run, status::Arguments::command),
+    ("trace", trace::run, trace::Arguments::command),
 ];
 
 /// The options of the binary under this name.
 pub fn definition(name: &'static str) -> Command {
     match name {
-        "prte" => dvm::start_grammar(name).definition(),
-        "prun" => dvm::run_grammar(name).definition(),
-        "pterm" => dvm::stop_grammar(name).definition(),
-        _ => mpirun::grammar(name).definition(),
+        "prte" => dvm::start::grammar(name).definition(),
+        "prun" => dvm::submit::grammar(name).definition(),
+        "pterm" => dvm::control::stop_grammar(name).definition(),
+        _ => Grammar::<Mpirun>::with_programs(mpirun_command(name)).definition(),
     }
 }
 
 /// Those that only `rankrun` has.
 pub fn subcommands() -> impl Iterator<Item = Command> {
-    (SUBCOMMANDS.iter()).map(|subcommand| (subcommand.definition)().name(subcommand.name))
+    (SUBCOMMANDS.iter()).map(|(name, _, definition)| definition().name(name))
 }
 
-/// The last line of `rankrun --help`.
-pub(super) fn subcommand_help() -> String {
-    let names = SUBCOMMANDS.map(|subcommand| subcommand.name).join(", ");
-    format!("Subcommands, each with its own --help: {names}")
+/// The help of `rankrun` ends with its subcommands.
+pub(super) fn mpirun_command(name: &'static str) -> Command {
+    let names = SUBCOMMANDS.map(|(name, ..)| name).join(", ");
+    let footer = format!("Subcommands, each with its own --help: {names}");
+    match name {
+        "rankrun" => mpirun::command(name).after_help(footer),
+        _ => mpirun::command(name),
+    }
 }

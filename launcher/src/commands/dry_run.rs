@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use placement::{Host, Node, Object, Topology, Usage};
 
-use super::{Error, mpirun, print};
+use super::error::Error;
+use super::steps::{print, report};
 use crate::cli::{JobPlan, RunPlan};
 use crate::report::map::{self, Format};
 use crate::session::Destination;
@@ -48,7 +49,7 @@ pub fn run(job: &JobPlan, run: &RunPlan) -> Result<u8, Error> {
         print(&map::planned(&placed, &nodes, format))?;
     }
     if session.report_bindings {
-        mpirun::report(
+        report(
             &Destination::Stderr,
             &map::planned_bindings(&placed, &nodes),
         )?;

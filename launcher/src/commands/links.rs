@@ -6,7 +6,9 @@ use std::{env, fs, io};
 
 use clap::Parser;
 
-use super::{Error, Invocation, NAMES, print};
+use super::error::Error;
+use super::invocation::{Invocation, NAMES};
+use super::steps::print;
 use crate::report::Report;
 
 /// Link mpirun, mpiexec, prun and the other names to rankrun. Nothing is overwritten.

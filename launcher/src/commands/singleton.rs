@@ -10,12 +10,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::parent_id;
 use std::time::Duration;
 
+use clap::Command;
 use daemon::{Head, Sender};
 use state_machine::{CleanupKind, CleanupPath, JobId, Request, Singleton};
 
-use super::{Error, Invocation, dvm, mpirun, unless_answered};
-use crate::cli::arguments::{Prte, RunArguments};
-use crate::cli::{Context, Parameters};
+use super::error::Error;
+use super::invocation::Invocation;
+use super::steps;
+use crate::cli::arguments::{Mpirun, Prte, RunArguments};
+use crate::cli::{Context, Grammar, Parameters, Parsed};
 use crate::session;
 
 /// The first word that MPICH gives to `mpiexec`.
@@ -23,7 +26,7 @@ pub const MPICH_FLAG: &str = "-pmi_args";
 /// Open MPI leaves its segment behind always, and MPICH unless it finalizes.
 const SHARED_MEMORY: [&str; 2] = ["/dev/shm/sm_segment.", "/dev/shm/mpich_"];
 /// The head goes by the singleton's connection, and should have ended the run long before.
-const LAST_RESORT: Duration = Duration::from_secs(3);
+const SHUTDOWN_MARGIN: Duration = Duration::from_secs(3);
 
 /// The pipes that Open MPI's singleton shares with the launcher.
 #[derive(Default)]
@@ -41,11 +44,8 @@ pub fn of_open_mpi(
 ) -> Result<u8, Error> {
     let parts = name.rsplit_once('.');
     let Some((namespace, "0")) = parts.filter(|_| pipes.uri.is_some()) else {
-        return Err(misuse(
-            "--singleton",
-            "NAMESPACE.0 with --report-uri FD",
-            name,
-        ));
+        let expected = "NAMESPACE.0 with --report-uri FD";
+        return Err(Error::Unrecognized("--singleton", expected, name.into()));
     };
     let who = Singleton {
         namespace: Some(namespace.into()),
@@ -59,11 +59,9 @@ pub fn of_open_mpi(
 pub fn of_mpich(call: &Invocation) -> Result<u8, Error> {
     let port = call.words.get(1).map(|word| word.to_string_lossy());
     let port = port.unwrap_or_default();
+    let bad_port = |_| Error::Unrecognized(MPICH_FLAG, "a port", port.to_string());
     let who = Singleton {
-        port: Some(
-            port.parse()
-                .map_err(|_| misuse(MPICH_FLAG, "a port", &port))?,
-        ),
+        port: Some(port.parse().map_err(bad_port)?),
         ..parent()
     };
     let parameters = Parameters::gather(&[], &call.context)?;
@@ -90,10 +88,6 @@ fn parent() -> Singleton {
     }
 }
 
-fn misuse(option: &str, expected: &'static str, found: &str) -> Error {
-    dvm::unrecognized(option, expected, found).into()
-}
-
 fn serve(
     who: Singleton,
     arguments: &RunArguments,
@@ -102,29 +96,29 @@ fn serve(
     context: &Context,
 ) -> Result<u8, Error> {
     let words = ["-n", "1", "--stdin", "none", "singleton"].map(OsString::from);
-    let parsed = mpirun::grammar("mpirun").parse(words, context)?;
-    let Some(mut line) = unless_answered(parsed, "mpirun")? else {
-        return Ok(0);
+    let mut grammar = Grammar::<Mpirun>::with_programs(Command::new("mpirun"));
+    let Parsed::Command(mut line) = grammar.parse(words, context)? else {
+        unreachable!("these words ask for no help");
     };
     line.options.run = arguments.clone();
     parameters.show_subsystems(context)?;
-    let (mut job, run) = mpirun::plan(&line, parameters, context)?;
-    mpirun::warn(&job);
+    let (mut job, run) = steps::plan(&line, parameters, context)?;
+    steps::warn(&job);
     if let Some(program) = program_of(who.pid) {
         job.spec.apps[0].argv = vec![program];
     }
     // The singleton has chosen its transport, and its children must be able to choose the same.
     job.spec.options.skip_probes = false;
-    let patience = job.spec.options.linger + job.spec.options.failure_grace + LAST_RESORT;
+    let grace = job.spec.options.linger + job.spec.options.failure_grace + SHUTDOWN_MARGIN;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
     let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
     let (connection, uri) = (head.connect(), head.pmix_uri(&namespace));
     let control = connection.sender();
     let adopt = Request::Adopt(Box::new(job.spec), who);
     let status = session::run_once_sent(connection, adopt, &job.session, || {
-        pipes.serve(&uri, control, patience)
+        pipes.serve(&uri, control, grace)
     });
-    mpirun::conclude(head, status)
+    Ok(steps::stop_head(head, status))
 }
 
 fn program_of(pid: u32) -> Option<OsString> {
@@ -134,13 +128,13 @@ fn program_of(pid: u32) -> Option<OsString> {
 }
 
 impl Pipes {
-    /// Once the keepalive has closed, the run has the `patience` to end by itself.
-    pub fn serve(self, uri: &str, control: Sender, patience: Duration) -> io::Result<()> {
+    /// Once the keepalive has closed, the run has `grace` to end by itself.
+    pub fn serve(self, uri: &str, control: Sender, grace: Duration) -> io::Result<()> {
         if let Some(mut pipe) = self.keepalive {
             std::thread::Builder::new().spawn(move || {
                 // An error is as good as the end.
                 let _ = io::copy(&mut pipe, &mut io::sink());
-                std::thread::sleep(patience);
+                std::thread::sleep(grace);
                 control.send(Request::Shutdown);
             })?;
         }

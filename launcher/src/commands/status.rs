@@ -8,8 +8,10 @@ use daemon::{Connection, HeadInfo};
 use serde_json::{Value, json};
 use state_machine::{Notice, Request, Status};
 
-use super::side_by_side::side_by_side;
-use super::{Error, Invocation, print};
+use super::error::Error;
+use super::invocation::Invocation;
+use super::parallel;
+use super::steps::print;
 use crate::report::{Report, status, words};
 
 /// Longer than a head waits for its nodes, so only a head that is itself stuck misses these.
@@ -33,7 +35,15 @@ pub(super) struct Arguments {
     tmpdir: Option<PathBuf>,
 }
 
-type Answer = Result<Status, String>;
+#[derive(Debug, thiserror::Error)]
+enum QueryError {
+    #[error(transparent)]
+    Connect(daemon::Error),
+    #[error("no answer within {}", words::duration(*.0))]
+    Timeout(Duration),
+}
+
+type Answer = Result<Status, QueryError>;
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let arguments = Arguments::parse_from(call.words);
@@ -41,8 +51,7 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
     if let Some(pid) = arguments.pid {
         heads.retain(|head| head.pid == pid);
         if heads.is_empty() {
-            Report::error(format!("none of your runs on this host has pid {pid}")).print();
-            return Ok(1);
+            return Err(Error::NoSuchRun(pid));
         }
     }
     let answers = ask_all(&heads, arguments.stacks);
@@ -61,14 +70,19 @@ fn ask_all(heads: &[HeadInfo], stacks: bool) -> Vec<(&HeadInfo, Answer)> {
         Ok(_) if stacks => Some((head, ask(head, true, STACKS_DEADLINE)?)),
         answer => Some((head, answer)),
     };
-    let answers = side_by_side(heads, heads.len(), answer);
+    let answers = parallel::map(heads, heads.len(), answer);
     answers.into_iter().flatten().collect()
 }
 
 fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {
     let mut connection = match Connection::open(&head.socket) {
         Ok(connection) => connection,
-        Err(error) => return head.socket.exists().then(|| Err(error.to_string())),
+        Err(error) => {
+            return head
+                .socket
+                .exists()
+                .then_some(Err(QueryError::Connect(error)));
+        }
     };
     connection.sender().send(Request::Status { stacks });
     loop {
@@ -76,10 +90,7 @@ fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {
             Some(Notice::Status(_, status)) => return Some(Ok(*status)),
             Some(Notice::Finished(_)) => return None,
             Some(_) => {}
-            None => {
-                let waited = words::duration(deadline);
-                return Some(Err(format!("no answer within {waited}")));
-            }
+            None => return Some(Err(QueryError::Timeout(deadline))),
         }
     }
 }
@@ -87,7 +98,7 @@ fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {
 fn as_json(head: &HeadInfo, answer: &Answer) -> Value {
     let mut run = match answer {
         Ok(found) => status::json(found),
-        Err(why) => json!({"run": head.name, "error": why}),
+        Err(why) => json!({"run": head.name, "error": why.to_string()}),
     };
     run["pid"] = head.pid.into();
     run

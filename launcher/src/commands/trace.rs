@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use state_machine::JobId;
 
-use super::{Error, Invocation, print};
-use crate::report::Report;
-use crate::report::words;
+use super::error::Error;
+use super::invocation::Invocation;
+use super::steps::print;
+use crate::report::{Report, words};
 use crate::trace::analysis::Analysis;
 use crate::trace::{html, load};
 

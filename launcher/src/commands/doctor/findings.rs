@@ -1,11 +1,11 @@
-//! Judges the visits: a table of all hosts, then each fault with its remedy.
+//! Reports the checks: a table of all hosts, then each fault with its remedy.
 
 use std::time::Duration;
 
 use state_machine::{Cause, DaemonFailure, DaemonFault, Ending};
 
+use super::check::HostCheck;
 use super::probe::UNLIMITED;
-use super::visit::Visit;
 use crate::report::table::{self, cell};
 use crate::report::{Report, cause, words};
 use crate::trace::analysis::explain;
@@ -33,7 +33,7 @@ struct Concern {
 }
 
 /// The text, and whether a job could run on every host.
-pub fn report(visits: &[Visit]) -> (String, bool) {
+pub fn report(checks: &[HostCheck]) -> (String, bool) {
     let header = [
         "HOST",
         "RESULT",
@@ -49,15 +49,15 @@ pub fn report(visits: &[Visit]) -> (String, bool) {
         "MEMLOCK",
         "CLOCK",
     ];
-    let mut text = table::render(header, visits.iter().map(row));
+    let mut text = table::render(header, checks.iter().map(row));
 
-    let causes = visits
+    let causes = checks
         .iter()
-        .filter_map(|visit| Some((visit, visit.failure.as_ref()?)));
-    let failures: Vec<_> = causes.map(|(visit, cause)| failure(visit, cause)).collect();
-    let concerns = visits.iter().flat_map(|visit| {
-        let concerns = concerns(visit).into_iter();
-        concerns.map(|concern| (concern, visit.host.as_str()))
+        .filter_map(|check| Some((check, check.failure.as_ref()?)));
+    let failures: Vec<_> = causes.map(|(check, cause)| failure(check, cause)).collect();
+    let concerns = checks.iter().flat_map(|check| {
+        let concerns = concerns(check).into_iter();
+        concerns.map(|concern| (concern, check.host.as_str()))
     });
     let warnings = words::grouped(concerns, |(concern, _)| *concern);
     let warnings = warnings.iter().map(|alike| {
@@ -69,27 +69,27 @@ pub fn report(visits: &[Visit]) -> (String, bool) {
         text += &format!("\n{}", report.render(false));
     }
     let (good, all) = (
-        visits.len() - failures.len(),
-        words::count(visits.len(), "host"),
+        checks.len() - failures.len(),
+        words::count(checks.len(), "host"),
     );
     text += &format!("\n{good} of {all} can run jobs\n");
     (text, failures.is_empty())
 }
 
-fn row(visit: &Visit) -> [String; 13] {
-    let Visit { facts, node, .. } = visit;
+fn row(check: &HostCheck) -> [String; 13] {
+    let HostCheck { facts, node, .. } = check;
     let time = |phase| cell(node.track.time_in(phase).map(words::elapsed));
     let limit = |value: Option<u64>, show: fn(u64) -> String| match value {
         Some(UNLIMITED) => "unlimited".to_owned(),
         value => cell(value.map(show)),
     };
     let sign = if node.clock_offset < 0 { '-' } else { '+' };
-    let clock = format!("{sign}{}", words::elapsed(clock_offset(visit)));
+    let clock = format!("{sign}{}", words::elapsed(clock_offset(check)));
     [
-        visit.host.clone(),
-        match &visit.failure {
+        check.host.clone(),
+        match &check.failure {
             Some(cause) => format!("FAILED: {}", failed_check(cause)),
-            None if concerns(visit).is_empty() => "ok".to_owned(),
+            None if concerns(check).is_empty() => "ok".to_owned(),
             None => "warning".to_owned(),
         },
         time(Phase::NameLookup),
@@ -105,12 +105,12 @@ fn row(visit: &Visit) -> [String; 13] {
         limit(facts.open_files, |count| count.to_string()),
         limit(facts.processes, |count| count.to_string()),
         limit(facts.locked_memory, words::size),
-        cell(visit.failure.is_none().then_some(clock)),
+        cell(check.failure.is_none().then_some(clock)),
     ]
 }
 
-fn clock_offset(visit: &Visit) -> Duration {
-    Duration::from_micros(visit.node.clock_offset.unsigned_abs())
+fn clock_offset(check: &HostCheck) -> Duration {
+    Duration::from_micros(check.node.clock_offset.unsigned_abs())
 }
 
 fn failed_check(cause: &Cause) -> &'static str {
@@ -134,8 +134,8 @@ fn failed_check(cause: &Cause) -> &'static str {
     }
 }
 
-fn failure(visit: &Visit, cause: &Cause) -> Report {
-    let host = &visit.host;
+fn failure(check: &HostCheck, cause: &Cause) -> Report {
+    let host = &check.host;
     match cause {
         Cause::Timeout(limit) => {
             let limit = words::duration(*limit);
@@ -148,11 +148,11 @@ fn failure(visit: &Visit, cause: &Cause) -> Report {
     }
 }
 
-fn concerns(visit: &Visit) -> Vec<Concern> {
-    if visit.failure.is_some() {
+fn concerns(check: &HostCheck) -> Vec<Concern> {
+    if check.failure.is_some() {
         return Vec::new();
     }
-    let Visit { facts, node, .. } = visit;
+    let HostCheck { facts, node, .. } = check;
     let slow = SLOW.map(|(phase, most)| {
         let (what, remedy) = explain(phase, true);
         (node.track.time_in(phase) > Some(most), what, remedy)
@@ -185,7 +185,7 @@ fn concerns(visit: &Visit) -> Vec<Concern> {
             "set memlock to unlimited in /etc/security/limits.conf",
         ),
         (
-            clock_offset(visit) > MOST_CLOCK_OFFSET,
+            clock_offset(check) > MOST_CLOCK_OFFSET,
             "a clock that differs from this host's",
             "run chrony or another NTP client; make, munge and the ranks' own logs rely on the clocks",
         ),
@@ -203,16 +203,16 @@ mod tests {
 
     #[test]
     fn locked_memory_matters_only_with_a_fabric_and_equal_concerns_print_once() {
-        let visit = |host: &str, has_fabric| Visit {
+        let check = |host: &str, has_fabric| HostCheck {
             host: host.into(),
             facts: Facts {
                 has_fabric,
                 locked_memory: Some(8 << 20),
                 ..Facts::default()
             },
-            ..Visit::default()
+            ..HostCheck::default()
         };
-        let (text, healthy) = report(&[visit("a", true), visit("b", false), visit("c", true)]);
+        let (text, healthy) = report(&[check("a", true), check("b", false), check("c", true)]);
         assert!(healthy);
         assert_eq!(text.matches("locked memory").count(), 1, "{text}");
         assert!(text.contains("which RDMA needs, on a, c\n"), "{text}");

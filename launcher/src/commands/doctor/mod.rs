@@ -2,9 +2,9 @@
 //!
 //! One head serves all hosts. Each gets a job of its own, so that one's failure ends no other's.
 
+mod check;
 mod findings;
 mod probe;
-mod visit;
 
 use std::sync::Mutex;
 
@@ -12,11 +12,12 @@ use clap::{Args, Command};
 use daemon::Head;
 use state_machine::Starters;
 
-use super::side_by_side::side_by_side;
-use super::{Error, Invocation, mpirun, print, unless_answered};
+use super::error::Error;
+use super::invocation::Invocation;
+use super::{parallel, steps};
 use crate::cli::arguments::{HostArguments, ParameterArguments, RunArguments};
 use crate::cli::{self, Grammar, Parameters, RunKind, RunPlan};
-use visit::Visit;
+use check::HostCheck;
 
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
@@ -34,28 +35,24 @@ pub(super) fn grammar() -> Grammar<Arguments> {
     Grammar::without_programs(Command::new("rankrun doctor").about(about))
 }
 
-pub fn run(
-    Invocation {
-        name,
-        words,
-        context,
-    }: Invocation,
-) -> Result<u8, Error> {
-    let Some(arguments) = unless_answered(grammar().parse_options(words)?, name)? else {
+pub fn run(call: Invocation) -> Result<u8, Error> {
+    let context = &call.context;
+    let Some(arguments) = call.unless_answered(grammar().parse_options(call.words.clone())?)?
+    else {
         return Ok(0);
     };
-    let parameters = Parameters::gather(&[&arguments.parameters], &context)?;
-    parameters.show_subsystems(&context)?;
-    let mut requests = [cli::plan_hosts(&arguments.hosts, &context)?];
+    let parameters = Parameters::gather(&[&arguments.parameters], context)?;
+    parameters.show_subsystems(context)?;
+    let mut requests = [cli::plan_hosts(&arguments.hosts, context)?];
     let mut plan = cli::plan_run(
         RunKind::OneJob,
         &arguments.run,
         &mut requests,
         &parameters,
-        &context,
+        context,
     )?;
     if let Some(destination) = &arguments.run.report_pid {
-        mpirun::report(destination, &format!("{}\n", context.pid))?;
+        steps::report(destination, &format!("{}\n", context.pid))?;
     }
     // No daemon depends on another, so a bad host delays none.
     plan.head.run.width = u32::try_from(plan.head.hosts.len())
@@ -65,14 +62,14 @@ pub fn run(
         plan.head.starters = Starters::Head;
     }
     plan.settings.start.time_lookups = true;
-    let visits = visit_all(plan, &requests)?;
-    let (text, healthy) = findings::report(&visits);
-    print(&text)?;
+    let checks = check_all(plan, &requests)?;
+    let (text, healthy) = findings::report(&checks);
+    steps::print(&text)?;
     Ok((!healthy).into())
 }
 
 /// In the order of the hosts, and as many at once as a launch would start.
-fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit>, Error> {
+fn check_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<HostCheck>, Error> {
     let wanted = placement::wanted(requests, &plan.head.hosts)?.into_iter();
     let named = |index: usize| (index, plan.head.hosts[index].name.clone());
     let hosts: Vec<_> = wanted.map(named).collect();
@@ -80,11 +77,11 @@ fn visit_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<Visit
     let deadline = plan.head.launch_deadline;
 
     let head = Head::start(daemon::Groundwork::lay()?, plan.head, plan.settings)?;
-    let turn = Mutex::default();
-    let visits = side_by_side(&hosts, at_once, |(index, name)| {
+    let submit_lock = Mutex::default();
+    let checks = parallel::map(&hosts, at_once, |(index, name)| {
         let job = probe::job(*index, deadline).map_err(cli::Error::from)?;
-        Ok(Visit::make(head.connect(), name, job, &turn))
+        Ok(HostCheck::run(head.connect(), name, job, &submit_lock))
     });
     head.stop()?;
-    visits.into_iter().collect()
+    checks.into_iter().collect()
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use daemon::{HeadInfo, SERVER_VERSION};
 
-use super::{CommandError, Error};
 use crate::cli::arguments::ChoiceArguments;
 use crate::cli::{Context, Parameters};
+use crate::commands::error::Error;
 
 /// Nothing announces a DVM that is yet to be started.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ pub fn uri_file(uri: &str, socket: &Path) -> String {
     format!("{uri}\n{SERVER_VERSION}\n{ROOT_LINE}{root}\n")
 }
 
-pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, CommandError> {
+pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, Error> {
     find_with(arguments, &Parameters::gather(&[], context)?, context)
 }
 
@@ -36,17 +36,17 @@ pub fn find_with(
     arguments: &ChoiceArguments,
     parameters: &Parameters,
     context: &Context,
-) -> Result<HeadInfo, CommandError> {
+) -> Result<HeadInfo, Error> {
     let root = arguments.tmpdir.as_deref().or(parameters.scratch_root());
-    let patience = match (arguments.wait_to_connect, arguments.num_connect_retries) {
+    let timeout = match (arguments.wait_to_connect, arguments.num_connect_retries) {
         (None, None) => Duration::ZERO,
         (each, times) => each.unwrap_or(Duration::from_secs(1)) * times.unwrap_or(1).into(),
     };
     let began = Instant::now();
     loop {
         match search(arguments, root, context) {
-            Err(CommandError::Dvm(several @ Error::Several(_))) => return Err(several.into()),
-            Err(_) if began.elapsed() < patience => std::thread::sleep(SEARCH_INTERVAL),
+            several @ Err(Error::SeveralDvms(_)) => return several,
+            Err(_) if began.elapsed() < timeout => std::thread::sleep(SEARCH_INTERVAL),
             result => return result,
         }
     }
@@ -56,7 +56,7 @@ fn search(
     arguments: &ChoiceArguments,
     root: Option<&Path>,
     context: &Context,
-) -> Result<HeadInfo, CommandError> {
+) -> Result<HeadInfo, Error> {
     let wanted = wanted(arguments, context)?;
     let root = match &wanted {
         Wanted::Named(_, Some(root)) => Some(root.as_path()),
@@ -65,35 +65,30 @@ fn search(
     let mut heads = daemon::running_heads(root.map(Path::as_os_str));
     heads.retain(|head| head.persistent);
     let (found, description) = match wanted {
-        Wanted::TheOnly if heads.len() > 1 => return Err(Error::Several(heads).into()),
-        Wanted::TheOnly => return Ok(heads.pop().ok_or(Error::NoneRunning)?),
+        Wanted::TheOnly if heads.len() > 1 => return Err(Error::SeveralDvms(heads)),
+        Wanted::TheOnly => return heads.pop().ok_or(Error::NoDvm),
         Wanted::Pid(pid) => (
-            heads.iter().position(|head| head.pid == pid),
+            heads.iter().find(|head| head.pid == pid),
             format!("a DVM with pid {pid}"),
         ),
         Wanted::Named(name, _) => (
-            heads.iter().position(|head| head.name == name),
+            heads.iter().find(|head| head.name == name),
             format!("the DVM {name}"),
         ),
     };
-    match found {
-        Some(index) => Ok(heads.swap_remove(index)),
-        None => Err(Error::Gone(description, heads).into()),
-    }
+    found.cloned().ok_or(Error::DvmGone(description, heads))
 }
 
-fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, CommandError> {
+fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Error> {
     let text = |kind, value: &str| match value.strip_prefix("file:") {
         Some(path) => context.named_file(kind, Path::new(path)),
         None => Ok(value.to_owned()),
     };
-    let (mut uri, mut pid, mut name) = (
-        arguments.dvm_uri.as_deref(),
-        arguments.pid.as_deref(),
-        arguments.namespace.as_deref(),
-    );
-    let (mut system_only, mut system_first) =
-        (arguments.system_server_only, arguments.system_server_first);
+    let mut uri = arguments.dvm_uri.as_deref();
+    let mut pid = arguments.pid.as_deref();
+    let mut name = arguments.namespace.as_deref();
+    let mut system_only = arguments.system_server_only;
+    let mut system_first = arguments.system_server_first;
     if let Some(word) = arguments.dvm.as_deref() {
         match word.split_once(':') {
             Some(("file", _)) => uri = Some(word),
@@ -105,7 +100,7 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Comm
             _ if word == "search" => {}
             _ => {
                 let expected = "search, system, file:FILE, uri:URI, pid:PID or ns:NAME";
-                return Err(unrecognized("--dvm", expected, word).into());
+                return Err(Error::Unrecognized("--dvm", expected, word.into()));
             }
         }
     }
@@ -114,14 +109,13 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Comm
         if let Some(HeadInfo { name, socket, .. }) = system.flatten() {
             Wanted::Named(name, socket.ancestors().nth(2).map(PathBuf::from))
         } else if system_only {
-            let why = "no system server is running\n  try: prte --system-server --daemonize";
-            return Err(Error::Refused(why.into()).into());
+            return Err(Error::NoSystemServer);
         } else if let Some(uri) = uri {
             parse_uri(&text("URI file", uri)?)?
         } else if let Some(pid) = pid {
             let pid = text("pid file", pid)?;
-            let number = pid.trim().parse();
-            Wanted::Pid(number.map_err(|_| unrecognized("--pid", "a process id", pid.trim()))?)
+            let bad = |_| Error::Unrecognized("--pid", "a process id", pid.trim().into());
+            Wanted::Pid(pid.trim().parse().map_err(bad)?)
         } else if let Some(name) = name {
             Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
         } else {
@@ -135,18 +129,10 @@ fn parse_uri(text: &str) -> Result<Wanted, Error> {
     let uri = lines.next().unwrap_or_default();
     let Some((name, _)) = uri.split_once("@0.0;") else {
         let expected = "a URI such as prte-HOST-PID@0.0;tcp4://127.0.0.1:PORT, or file:FILE";
-        return Err(unrecognized("--dvm-uri", expected, uri));
+        return Err(Error::Unrecognized("--dvm-uri", expected, uri.into()));
     };
     let root = lines.find_map(|line| line.strip_prefix(ROOT_LINE));
     Ok(Wanted::Named(name.to_owned(), root.map(PathBuf::from)))
-}
-
-pub fn unrecognized(origin: &str, expected: &'static str, found: &str) -> Error {
-    Error::Unrecognized {
-        origin: origin.to_owned(),
-        expected,
-        found: found.chars().take(100).collect(),
-    }
 }
 
 #[cfg(test)]

@@ -9,16 +9,18 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use state_machine::{JobId, Notice, Request, Status};
 
-use super::{CommandError, Error, Invocation, choice, parse};
+use super::choice;
 use crate::cli::Grammar;
 use crate::cli::arguments::ChoiceArguments;
-use crate::commands::{print, unless_answered};
+use crate::commands::error::Error;
+use crate::commands::invocation::Invocation;
+use crate::commands::steps::print;
 use crate::report::{cause, status};
 
 /// The head gives its nodes far less.
-const STATUS_PATIENCE: Duration = Duration::from_secs(15);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
 /// Milliseconds for the head's process to exit, once it has closed its socket.
-const EXIT_PATIENCE: u16 = 5000;
+const EXIT_TIMEOUT: u16 = 5000;
 
 #[derive(Args)]
 struct Ps {
@@ -53,12 +55,12 @@ pub fn stop_grammar(name: &'static str) -> Grammar<ChoiceArguments> {
     Grammar::without_programs(Command::new(name).about("End the DVM's jobs and daemons"))
 }
 
-pub fn ps(call: Invocation) -> Result<u8, CommandError> {
-    let Some(arguments) = parse::<Ps>(ps_definition(), &call)? else {
+pub fn ps(call: Invocation) -> Result<u8, Error> {
+    let Some(arguments) = call.parse::<Ps>(ps_definition())? else {
         return Ok(0);
     };
     let heads = match choice::find(&arguments.choice, &call.context) {
-        Err(CommandError::Dvm(Error::Several(heads))) if !arguments.json => heads,
+        Err(Error::SeveralDvms(heads)) if !arguments.json => heads,
         found => vec![found?],
     };
     let mut texts = Vec::new();
@@ -73,27 +75,24 @@ pub fn ps(call: Invocation) -> Result<u8, CommandError> {
     print(&texts.join("\n")).map(|()| 0)
 }
 
-pub fn status_of(head: &HeadInfo) -> Result<Box<Status>, CommandError> {
+pub fn status_of(head: &HeadInfo) -> Result<Box<Status>, Error> {
     let mut connection = ask(head, Request::Status { stacks: false })?;
     loop {
-        match connection
-            .recv(Some(STATUS_PATIENCE))
-            .map_err(Error::from)?
-        {
+        match connection.recv(Some(STATUS_TIMEOUT))? {
             Some(Notice::Status(_, status)) => return Ok(status),
             Some(_) => {}
-            None => return Err(Error::Silent(STATUS_PATIENCE, head.pid).into()),
+            None => return Err(Error::DvmSilent(STATUS_TIMEOUT, head.pid)),
         }
     }
 }
 
-pub fn kill(call: Invocation) -> Result<u8, CommandError> {
-    let Some(arguments) = parse::<Kill>(kill_definition(), &call)? else {
+pub fn kill(call: Invocation) -> Result<u8, Error> {
+    let Some(arguments) = call.parse::<Kill>(kill_definition())? else {
         return Ok(0);
     };
     let head = choice::find(&arguments.choice, &call.context)?;
     let mut worst = 0;
-    // Side by side, since each may take its grace period.
+    // In parallel, since each may take its grace period.
     for jobs in arguments.jobs.chunks(256) {
         let requests = jobs
             .iter()
@@ -115,9 +114,9 @@ fn await_end(mut connection: Connection) -> Result<u8, Error> {
     }
 }
 
-pub fn pterm(call: Invocation) -> Result<u8, CommandError> {
-    let parsed = stop_grammar(call.name).parse_options(call.words)?;
-    let Some(arguments) = unless_answered(parsed, call.name)? else {
+pub fn stop(call: Invocation) -> Result<u8, Error> {
+    let parsed = stop_grammar(call.name).parse_options(call.words.clone())?;
+    let Some(arguments) = call.unless_answered(parsed)? else {
         return Ok(0);
     };
     let head = choice::find(&arguments, &call.context)?;
@@ -127,10 +126,8 @@ pub fn pterm(call: Invocation) -> Result<u8, CommandError> {
     while connection.recv(None).is_ok() {}
     // The last thing that it does is to remove its URI file.
     if let Some(process) = process {
-        let _ = poll(
-            &mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)],
-            EXIT_PATIENCE,
-        );
+        let exited = PollFd::new(process.as_fd(), PollFlags::POLLIN);
+        let _ = poll(&mut [exited], EXIT_TIMEOUT);
     }
     Ok(0)
 }

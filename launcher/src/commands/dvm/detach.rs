@@ -48,7 +48,7 @@ fn pass_on(caught: Caught, child: Pid) {
 
 impl Parent {
     /// Lets go of the standard streams, whose readers would otherwise wait for the DVM's end.
-    pub fn dismiss(mut self) -> io::Result<()> {
+    pub fn notify_ready(mut self) -> io::Result<()> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         dup2_stdin(&null)?;
         dup2_stdout(&null)?;

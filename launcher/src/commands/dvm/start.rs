@@ -8,44 +8,36 @@ use clap::Command;
 use daemon::{Head, Sender};
 use state_machine::{JobId, Request};
 
+use super::choice;
 use super::detach::{self, Parent, Role};
-use super::{CommandError, Error, Invocation, cannot, choice};
 use crate::cli::arguments::Prte;
 use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
+use crate::commands::error::Error;
+use crate::commands::invocation::Invocation;
 use crate::commands::singleton::{self, Pipes};
-use crate::commands::{mpirun, print, unless_answered};
+use crate::commands::steps;
 use crate::report::Report;
 use crate::session::signals::{self, Caught};
 use crate::session::{self, Destination, SessionOptions, Verbosity};
-
-/// What the command does without `--daemonize` and `--foreground`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Usually {
-    Stays,
-    Detaches,
-}
 
 pub fn grammar(name: &'static str) -> Grammar<Prte> {
     let about = "Start a DVM on this host, on those named, or in a scheduler's allocation";
     Grammar::without_programs(Command::new(name).about(about))
 }
 
-pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
-    let Invocation {
-        name,
-        words,
-        mut context,
-    } = call;
-    let Some(arguments) = unless_answered(grammar(name).parse_options(words)?, name)? else {
+pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
+    let parsed = grammar(call.name).parse_options(call.words.clone())?;
+    let Some(arguments) = call.unless_answered(parsed)? else {
         return Ok(0);
     };
+    let mut context = call.context;
     let pipes = adopt_pipes(&arguments)?;
     if let Some(name) = &arguments.singleton {
         return singleton::of_open_mpi(name, &arguments, pipes, &context);
     }
     let mut parent = None;
-    if arguments.daemonize || (usually == Usually::Detaches && !arguments.foreground) {
-        match detach::fork().map_err(cannot("detach"))? {
+    if arguments.daemonize || (detaches_by_default && !arguments.foreground) {
+        match detach::fork().map_err(Error::system("detach"))? {
             Role::Parent(status) => return Ok(status),
             Role::Child(waiting) => parent = Some(waiting),
         }
@@ -64,23 +56,16 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
     let mut written = Vec::new();
     let started = start_daemons(&head, control.sender(), &options);
     let announced = (started == 0).then(|| {
-        let uri = head.pmix_uri(&namespace);
-        announce(
-            &arguments,
-            &head,
-            &uri,
-            pipes,
-            control.sender(),
-            &mut written,
-        )?;
-        let dismissed = parent.map_or(Ok(()), Parent::dismiss);
-        Ok::<_, CommandError>(dismissed.map_err(cannot("detach"))?)
+        let (uri, control) = (head.pmix_uri(&namespace), control.sender());
+        announce(&arguments, &head, &uri, pipes, control, &mut written)?;
+        let notified = parent.map_or(Ok(()), Parent::notify_ready);
+        notified.map_err(Error::system("detach"))
     });
     let ended = match announced {
         Some(Ok(())) => head.wait(),
         _ => head.stop(),
     };
-    withdraw(&written);
+    remove_reported(&written);
     announced.transpose()?;
     // A head that gives up before it has heard of this client tells its reason only here.
     ended?;
@@ -91,7 +76,9 @@ pub fn run(call: Invocation, usually: Usually) -> Result<u8, CommandError> {
 fn adopt_pipes(arguments: &Prte) -> Result<Pipes, Error> {
     let adopt = |number: Option<i32>, action| {
         let adopted = number.map(daemon::adopt_descriptor).transpose();
-        adopted.map(|it| it.map(File::from)).map_err(cannot(action))
+        adopted
+            .map(|it| it.map(File::from))
+            .map_err(Error::system(action))
     };
     let uri = match &arguments.report_uri {
         Some(Destination::File(path)) => path.to_str().and_then(|text| text.parse().ok()),
@@ -107,11 +94,7 @@ fn plan(arguments: &Prte, context: &Context) -> Result<(RunPlan, SessionOptions)
     let given = &arguments.parameters;
     let parameters = Parameters::gather(&[given], context)?;
     parameters.show_subsystems(context)?;
-    let names = given
-        .mca
-        .iter()
-        .step_by(2)
-        .chain(given.pmixmca.iter().step_by(2));
+    let names = (given.mca.iter().step_by(2)).chain(given.pmixmca.iter().step_by(2));
     let misplaced = names
         .filter(|name| parameters.is_for_ranks(name))
         .map(|name| format!("the parameter {name} has no effect here; give it to prun"));
@@ -121,13 +104,8 @@ fn plan(arguments: &Prte, context: &Context) -> Result<(RunPlan, SessionOptions)
     let mut run = arguments.run.clone();
     run.launch_timeout = run.launch_timeout.or(arguments.timeout);
     let mut requests = [cli::plan_hosts(&arguments.hosts, context)?];
-    let run = cli::plan_run(
-        RunKind::Persistent,
-        &run,
-        &mut requests,
-        &parameters,
-        context,
-    )?;
+    let kind = RunKind::Persistent;
+    let run = cli::plan_run(kind, &run, &mut requests, &parameters, context)?;
     let mut options = SessionOptions {
         run_name: run.head.run.name.clone(),
         ..SessionOptions::default()
@@ -146,12 +124,8 @@ fn start_daemons(head: &Head, control: Sender, options: &SessionOptions) -> u8 {
         Caught::End(_) => control.send(Request::Shutdown),
         other => signals::act_by_default(other),
     };
-    session::run_then(
-        head.connect(),
-        Request::StartDaemons { trace },
-        options,
-        afterwards,
-    )
+    let request = Request::StartDaemons { trace };
+    session::run_then(head.connect(), request, options, afterwards)
 }
 
 /// Tells the user that the DVM is ready, and notes each file that it writes for that.
@@ -162,37 +136,35 @@ fn announce(
     pipes: Pipes,
     control: Sender,
     written: &mut Vec<(PathBuf, String)>,
-) -> Result<(), CommandError> {
+) -> Result<(), Error> {
     let mut report = |destination: &Destination, text: String| {
-        mpirun::report(destination, &text)?;
+        steps::report(destination, &text)?;
         if let Destination::File(path) = destination {
             written.push((path.clone(), text));
         }
-        Ok::<_, CommandError>(())
+        Ok::<_, Error>(())
     };
     let socket = head.socket()?;
     if let Some(destination) = &arguments.run.report_pid {
         report(destination, format!("{}\n", std::process::id()))?;
     }
-    match arguments
-        .report_uri
-        .as_ref()
-        .filter(|_| pipes.uri.is_none())
-    {
+    match (arguments.report_uri.as_ref()).filter(|_| pipes.uri.is_none()) {
         Some(file @ Destination::File(_)) => report(file, choice::uri_file(uri, &socket))?,
         Some(stream) => report(stream, format!("{uri}\n"))?,
         None => {}
     }
     let served = pipes.serve(uri, control, Duration::ZERO);
-    served.map_err(cannot("use the pipes of --keepalive and --report-uri"))?;
+    served.map_err(Error::system(
+        "use the pipes of --keepalive and --report-uri",
+    ))?;
     if !arguments.no_ready_msg {
-        print("DVM ready\n")?;
+        steps::print("DVM ready\n")?;
     }
     Ok(())
 }
 
 /// Removes the files that name this DVM, unless another has taken them over.
-fn withdraw(written: &[(PathBuf, String)]) {
+fn remove_reported(written: &[(PathBuf, String)]) {
     for (path, text) in written {
         let is_plain = fs::symlink_metadata(path).is_ok_and(|found| found.is_file());
         if is_plain && fs::read_to_string(path).is_ok_and(|found| found == *text) {

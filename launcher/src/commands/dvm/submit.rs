@@ -4,10 +4,12 @@ use clap::Command;
 use daemon::Connection;
 use state_machine::Request;
 
-use super::{CommandError, Error, Invocation, choice};
+use super::choice;
 use crate::cli::arguments::Prun;
 use crate::cli::{self, Grammar, JobPlan, Parameters};
-use crate::commands::{inviter, mpirun, unless_answered};
+use crate::commands::error::Error;
+use crate::commands::invocation::Invocation;
+use crate::commands::{debugger, steps};
 use crate::session;
 
 pub fn grammar(name: &'static str) -> Grammar<Prun> {
@@ -15,35 +17,24 @@ pub fn grammar(name: &'static str) -> Grammar<Prun> {
     Grammar::with_programs(Command::new(name).about(about))
 }
 
-pub fn prun(
-    Invocation {
-        name,
-        words,
-        context,
-    }: Invocation,
-) -> Result<u8, CommandError> {
-    let Some(line) = unless_answered(grammar(name).parse(words, &context)?, name)? else {
+pub fn run(call: Invocation) -> Result<u8, Error> {
+    let context = &call.context;
+    let parsed = grammar(call.name).parse(call.words.clone(), context)?;
+    let Some(line) = call.unless_answered(parsed)? else {
         return Ok(0);
     };
-    let parameters = Parameters::gather(&line.parameters(), &context)?;
-    let mut job = cli::plan_job(&line, &line.options.job, &parameters, &context)?;
+    let parameters = Parameters::gather(&line.parameters(), context)?;
+    let mut job = cli::plan_job(&line, &line.options.job, &parameters, context)?;
     check(&job)?;
-    if context.variable(inviter::RENDEZVOUS).is_some() {
-        let why = format!(
-            "a tool has set {}, which only mpirun answers\n  try: let the tool connect to the DVM and spawn the job there",
-            inviter::RENDEZVOUS
-        );
-        return Err(Error::Refused(why).into());
+    if context.variable(debugger::RENDEZVOUS).is_some() {
+        return Err(Error::DebuggerInDvm(debugger::RENDEZVOUS));
     }
-    mpirun::warn(&job);
-    let head = choice::find_with(&line.options.choice, &parameters, &context)?;
+    steps::warn(&job);
+    let head = choice::find_with(&line.options.choice, &parameters, context)?;
     job.session.run_name = head.name;
     let submit = Request::Submit(Box::new(job.spec));
-    Ok(session::run(
-        Connection::open(&head.socket)?,
-        submit,
-        &job.session,
-    ))
+    let connection = Connection::open(&head.socket)?;
+    Ok(session::run(connection, submit, &job.session))
 }
 
 /// Refuses what `mpirun` does without a head.
@@ -54,9 +45,7 @@ pub fn check(job: &JobPlan) -> Result<(), Error> {
         (job.display_cpus, "--display cpus"),
     ];
     match asked.iter().find(|(is_asked, _)| *is_asked) {
-        Some((_, option)) => Err(Error::Refused(format!(
-            "{option} needs no DVM, and does not work in one\n  try: mpirun {option}"
-        ))),
+        Some((_, option)) => Err(Error::NotInDvm(option)),
         None => Ok(()),
     }
 }

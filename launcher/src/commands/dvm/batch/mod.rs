@@ -19,15 +19,16 @@ use daemon::{Connection, HeadInfo, Sender};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use state_machine::{Cause, Request, Signal};
 
-use super::{CommandError, Error, Invocation, cannot, choice, control, parse};
+use super::{choice, control};
 use crate::cli::arguments::ChoiceArguments;
+use crate::commands::error::Error;
+use crate::commands::invocation::Invocation;
 use crate::report::{Report, words};
-use crate::session::Outcome;
 use crate::session::signals::{self, Caught};
 use file::Line;
 use planner::Planner;
 use results::Results;
-use workers::{Assignment, Workers};
+use workers::{Assignment, Event, Workers};
 
 /// Each job in the window takes two threads.
 const LARGEST_WINDOW: usize = 4096;
@@ -53,19 +54,12 @@ struct Batch {
     choice: ChoiceArguments,
 }
 
-enum Event {
-    /// The head has the job that was sent last.
-    Accepted,
-    Ended(usize, Outcome),
-    Signal(Caught),
-}
-
 pub fn definition() -> Command {
     Batch::augment_args(Command::new("batch").about("Run a job for each line of a file"))
 }
 
-pub fn run(call: Invocation) -> Result<u8, CommandError> {
-    let Some(arguments) = parse::<Batch>(definition(), &call)? else {
+pub fn run(call: Invocation) -> Result<u8, Error> {
+    let Some(arguments) = call.parse::<Batch>(definition())? else {
         return Ok(0);
     };
     let (path, stem) = match arguments.file.file_name() {
@@ -82,7 +76,7 @@ pub fn run(call: Invocation) -> Result<u8, CommandError> {
     let signals = events.clone();
     signals::allow_background_terminal()
         .and_then(|()| signals::catch(&[], move |it| drop(signals.send(Event::Signal(it)))))
-        .map_err(cannot("catch signals"))?;
+        .map_err(Error::system("catch signals"))?;
     let directory = arguments.output_dir.as_deref();
     let runner = Runner {
         head: &head,
@@ -102,16 +96,11 @@ pub fn run(call: Invocation) -> Result<u8, CommandError> {
 fn check(lines: &[Line], planner: &mut Planner, path: &Path) -> Result<(), Error> {
     let mut warnings = BTreeSet::new();
     for line in lines {
-        let located =
-            |why| Error::Refused(format!("{}, line {}: {why}", path.display(), line.number));
-        warnings.extend(
-            planner
-                .plan(line)
-                .map_err(located)?
-                .warnings()
-                .iter()
-                .cloned(),
-        );
+        let place = || format!("{}, line {}", path.display(), line.number);
+        let job = planner
+            .plan(line)
+            .map_err(|why| Error::BatchLine(place(), why.into()))?;
+        warnings.extend(job.warnings().iter().cloned());
     }
     warnings
         .into_iter()
@@ -119,13 +108,13 @@ fn check(lines: &[Line], planner: &mut Planner, path: &Path) -> Result<(), Error
     Ok(())
 }
 
-fn window(head: &HeadInfo) -> Result<usize, CommandError> {
+fn window(head: &HeadInfo) -> Result<usize, Error> {
     let nodes = control::status_of(head)?.nodes;
     let slots: usize = nodes.iter().map(|node| node.slots as usize).sum();
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .and_then(|()| getrlimit(Resource::RLIMIT_NOFILE))
-        .map_err(cannot("raise the limit on open files"))?;
+        .map_err(Error::system("raise the limit on open files"))?;
     let affordable = (most as usize).saturating_sub(16) / DESCRIPTORS_PER_JOB;
     Ok((slots + slots / 8 + AHEAD)
         .min(affordable)
@@ -147,7 +136,7 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    fn run(mut self, inbox: &mpsc::Receiver<Event>, window: usize) -> Result<u8, CommandError> {
+    fn run(mut self, inbox: &mpsc::Receiver<Event>, window: usize) -> Result<u8, Error> {
         let mut failure = None;
         loop {
             let goes_on = self.submitted < self.lines.len()
@@ -178,12 +167,13 @@ impl Runner<'_> {
         }
     }
 
-    fn submit(&mut self) -> Result<(), CommandError> {
+    fn submit(&mut self) -> Result<(), Error> {
         let index = self.submitted;
         let line = &self.lines[index];
         // A file that the line names may have changed since it was checked.
         let job = self.planner.plan(line);
-        let job = job.map_err(|why| Error::Refused(format!("line {}: {why}", line.number)))?;
+        let job =
+            job.map_err(|why| Error::BatchLine(format!("line {}", line.number), why.into()))?;
         let connection = Connection::open(&self.head.socket)?;
         let (sender, files) = (connection.sender(), self.results.files(line)?);
         let assignment = Assignment {
@@ -193,7 +183,7 @@ impl Runner<'_> {
             files,
         };
         let given = self.workers.give(assignment, self.running.len());
-        given.map_err(cannot("start a thread"))?;
+        given.map_err(Error::system("start a thread"))?;
         self.running.insert(index, sender);
         self.submitted += 1;
         self.is_awaiting_head = true;

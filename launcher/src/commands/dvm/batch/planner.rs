@@ -10,15 +10,28 @@ use clap::Command;
 use placement::Mapping;
 use state_machine::{JobSpec, Stdin};
 
-use super::file::Line;
+use super::file::{Line, Syntax};
 use crate::cli::arguments::JobArguments;
 use crate::cli::{self, Context, Grammar, JobPlan, Parameters, Parsed};
 use crate::commands::dvm::submit;
+use crate::commands::error::Error;
 use crate::session::SessionOptions;
 
 const REMEMBERED: usize = 32;
 
-pub type PlanError = Box<dyn std::error::Error>;
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error(transparent)]
+    Syntax(#[from] Syntax),
+    #[error(transparent)]
+    CommandLine(#[from] cli::Error),
+    #[error(transparent)]
+    Prun(#[from] Error),
+    #[error("help and version cannot be asked for here")]
+    Help,
+    #[error("--stdin does not work in a batch, whose jobs get no input")]
+    Stdin,
+}
 
 pub struct Planner<'a> {
     grammar: Grammar<JobArguments>,
@@ -101,18 +114,14 @@ impl<'a> Planner<'a> {
     fn plan_afresh(&mut self, words: &[OsString]) -> Result<JobPlan, PlanError> {
         let words = self.defaults.iter().chain(words).cloned();
         let Parsed::Command(line) = self.grammar.parse(words, self.context)? else {
-            return Err("help and version cannot be asked for here".into());
+            return Err(PlanError::Help);
         };
         let parameters = Parameters::gather(&line.parameters(), self.context)?;
         let mut job = cli::plan_job(&line, &line.options, &parameters, self.context)?;
         submit::check(&job)?;
-        if line
-            .options
-            .output
-            .stdin
-            .is_some_and(|it| it != Stdin::None)
-        {
-            return Err("--stdin does not work in a batch, whose jobs get no input".into());
+        let stdin = line.options.output.stdin;
+        if stdin.is_some_and(|it| it != Stdin::None) {
+            return Err(PlanError::Stdin);
         }
         job.spec.options.stdin = Stdin::None;
         job.session.run_name = self.run_name.to_owned();

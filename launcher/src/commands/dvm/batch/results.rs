@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::file::Line;
-use crate::commands::Error;
+use crate::commands::error::Error;
 use crate::report::{Report, terminal, words};
 use crate::session::Outcome;
 

@@ -7,9 +7,16 @@ use std::sync::{Arc, Mutex, mpsc};
 use daemon::Connection;
 use state_machine::Request;
 
-use super::Event;
 use super::planner::Job;
+use crate::session::signals::Caught;
 use crate::session::{self, Outcome};
+
+pub enum Event {
+    /// The head has the job that was sent last.
+    Accepted,
+    Ended(usize, Outcome),
+    Signal(Caught),
+}
 
 pub struct Assignment {
     /// Of the line.
@@ -54,17 +61,12 @@ impl Workers {
 }
 
 fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
-    let Assignment {
-        index,
-        job,
-        connection,
-        files,
-    } = assignment;
     let tell = |event| drop(events.send(event));
-    let (spec, options) = job.into_parts();
+    let (spec, options) = assignment.job.into_parts();
     let submit = Request::Submit(Box::new(spec));
     let mut accepted = Some(Event::Accepted);
     let accept = || accepted.take().into_iter().for_each(tell);
+    let (connection, files) = (assignment.connection, assignment.files);
     let outcome = session::run_redirected(connection, submit, &options, files, accept);
     // A session that could not begin has not said it.
     accepted.into_iter().for_each(tell);
@@ -72,5 +74,5 @@ fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
         status: 1,
         why: Some(error.to_string()),
     });
-    tell(Event::Ended(index, outcome));
+    tell(Event::Ended(assignment.index, outcome));
 }

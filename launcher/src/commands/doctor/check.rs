@@ -11,7 +11,7 @@ use crate::trace::EventLog;
 use crate::trace::timeline::{Node, Timeline};
 
 #[derive(Debug, Default)]
-pub struct Visit {
+pub struct HostCheck {
     pub host: String,
     /// The steps of its daemon's start, as far as it got.
     pub node: Node,
@@ -19,11 +19,16 @@ pub struct Visit {
     pub failure: Option<Cause>,
 }
 
-impl Visit {
-    /// `turn` is held until the head has taken the job. Logins that it starts in one go would keep
+impl HostCheck {
+    /// `submit_lock` is held until the head has taken the job. Logins that it starts in one go would keep
     /// it from the hosts under way, whose times would then be the head's.
-    pub fn make(mut connection: Connection, host: &str, probe: JobSpec, turn: &Mutex<()>) -> Self {
-        let mut turn = turn.lock().ok();
+    pub fn run(
+        mut connection: Connection,
+        host: &str,
+        probe: JobSpec,
+        submit_lock: &Mutex<()>,
+    ) -> Self {
+        let mut submit_lock = submit_lock.lock().ok();
         let requests = connection.sender();
         requests.send(Request::Submit(Box::new(probe)));
         let mut log = EventLog::default();
@@ -34,7 +39,7 @@ impl Visit {
                 failure.get_or_insert(Cause::Shutdown);
                 break;
             };
-            turn.take();
+            submit_lock.take();
             log.note(&notice);
             match notice {
                 Notice::Output { channel, bytes, .. } => {

@@ -9,18 +9,18 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use state_machine::{Invitation, Notice, Request};
 
-use super::{Error, dvm};
+use super::error::Error;
 use crate::cli::Context;
 
 pub const RENDEZVOUS: &str = "PMIX_LAUNCHER_RNDZ_URI";
 
-pub struct Inviter {
+pub struct Debugger {
     invitation: Option<Invitation>,
     /// It breaks when the tool has gone.
     keepalive: Option<File>,
 }
 
-impl Inviter {
+impl Debugger {
     /// `own_namespace` is the launcher's, unless the tool has given it another.
     pub fn find(context: &Context, own_namespace: &str) -> Result<Self, Error> {
         let invitation = |uri: &str| {
@@ -29,7 +29,7 @@ impl Inviter {
             let expected = "a URI such as NAME.0;tcp4://127.0.0.1:PORT";
             let rank = context.variable("PMIX_RANK");
             Ok::<_, Error>(Invitation::Tool {
-                port: port.ok_or_else(|| dvm::unrecognized(RENDEZVOUS, expected, uri))?,
+                port: port.ok_or_else(|| Error::Unrecognized(RENDEZVOUS, expected, uri.into()))?,
                 namespace: (context.variable("PMIX_NAMESPACE").unwrap_or(own_namespace)).into(),
                 rank: rank.and_then(|rank| rank.parse().ok()).unwrap_or(0),
             })
@@ -42,7 +42,7 @@ impl Inviter {
 
     /// Waits until the tool lets the job start. False if it never will.
     /// `control` stops the run when the tool has gone.
-    pub fn consents(self, head: &Head, control: Sender) -> Result<bool, Error> {
+    pub fn await_release(self, head: &Head, control: Sender) -> Result<bool, Error> {
         if let Some(pipe) = self.keepalive {
             let watch = move || {
                 // libpmix passes the end that is written to, so it cannot be read.
@@ -51,7 +51,7 @@ impl Inviter {
                 control.send(Request::Shutdown);
             };
             let started = std::thread::Builder::new().spawn(watch);
-            started.map_err(|error| dvm::Error::System("start a thread", error))?;
+            started.map_err(Error::system("start a thread"))?;
         }
         let Some(invitation) = self.invitation else {
             return Ok(true);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{iter, panic, thread};
 
 /// The results, in the order of the items. Near the limit on processes, fewer are in work at once.
-pub(super) fn side_by_side<'a, Item: Sync, T: Send>(
+pub(super) fn map<'a, Item: Sync, T: Send>(
     items: &'a [Item],
     at_once: usize,
     work: impl Fn(&'a Item) -> T + Sync,

@@ -1,0 +1,72 @@
+//! Why a command ended before its work was done.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use daemon::HeadInfo;
+
+use crate::cli;
+use crate::report::words;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    CommandLine(#[from] cli::Error),
+    #[error(transparent)]
+    Daemon(#[from] daemon::Error),
+    #[error(transparent)]
+    Disconnected(#[from] daemon::Disconnected),
+    #[error(transparent)]
+    Map(#[from] placement::MapError),
+    #[error("cannot {0} {path}: {2}", path = .1.display())]
+    File(&'static str, PathBuf, io::Error),
+    #[error("cannot {0}: {1}")]
+    System(&'static str, io::Error),
+    #[error("{0}: expected {1}, and found '{2:.100}'")]
+    Unrecognized(&'static str, &'static str, String),
+    #[error("none of your runs on this host has pid {0}")]
+    NoSuchRun(u32),
+    #[error("the tool that started mpirun went away before it let the job start")]
+    DebuggerGone,
+    #[error(
+        "a tool has set {0}, which only mpirun answers\n  try: let the tool connect to the DVM and spawn the job there"
+    )]
+    DebuggerInDvm(&'static str),
+    #[error("{0} needs no DVM, and does not work in one\n  try: mpirun {0}")]
+    NotInDvm(&'static str),
+    #[error(
+        "no DVM is running\n  try: rankrun dvm start; one that has its own --tmpdir needs that here too"
+    )]
+    NoDvm,
+    #[error("no system server is running\n  try: prte --system-server --daemonize")]
+    NoSystemServer,
+    #[error("{0} is not running{others}", others = listed("\n  These are:", .1))]
+    DvmGone(String, Vec<HeadInfo>),
+    #[error("{}", listed("several DVMs are running; choose one:", .0))]
+    SeveralDvms(Vec<HeadInfo>),
+    #[error("the DVM has not answered for {}\n  try: check whether process {} is stopped", words::duration(*.0), .1)]
+    DvmSilent(Duration, u32),
+    #[error("{0}: {1}")]
+    BatchLine(String, Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// For `map_err`.
+    pub(super) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File(action, path.to_owned(), source)
+    }
+
+    /// For `map_err`.
+    pub(super) fn system<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
+        move |error| Self::System(action, error.into())
+    }
+}
+
+fn listed(heading: &str, heads: &[HeadInfo]) -> String {
+    let line = |head: &HeadInfo| format!("\n  --pid {:<8} {}", head.pid, head.name);
+    match heads {
+        [] => String::new(),
+        _ => heading.to_owned() + &heads.iter().map(line).collect::<String>(),
+    }
+}
