@@ -183,14 +183,17 @@ fn hybrid_inside_a_slurm_allocation() {
     needs!(Testbed);
     let job = r#"export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
         mpirun -n "$SLURM_NTASKS" --map-by slot:PE="$SLURM_CPUS_PER_TASK" -x OMP_NUM_THREADS ./hybrid"#;
-    with(&["hybrid"], "salloc -Q -N 2 -n 2 -c 1 bash job")
-        .file("job", job)
-        .env("SHOW", "OMP_NUM_THREADS")
-        .nodes(2)
-        .slurm()
-        .run()
-        .ok()
-        .lines(ranks(&[("node1", 1), ("node2", 1)], "hybrid 1"));
+    with(
+        &["hybrid"],
+        "salloc -Q -N 2 -n 2 -c 1 bash $TESTS/e2e/harness/run.sh job",
+    )
+    .file("job", job)
+    .env("SHOW", "OMP_NUM_THREADS")
+    .nodes(2)
+    .slurm()
+    .run()
+    .ok()
+    .lines(ranks(&[("node1", 1), ("node2", 1)], "hybrid 1"));
 }
 
 #[test]

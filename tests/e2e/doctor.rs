@@ -65,10 +65,10 @@ fn each_bad_host_gets_its_own_verdict_and_hides_no_other() {
         cluster crash node1
         cluster cut node2
         cluster exec node3 mount -t tmpfs -o size=8m tmpfs /dev/shm"#;
-    let script = "rankrun doctor --launch-timeout 8 -H node1,nowhere,node2,node3,node4; status=$?
-        cluster heal node2; exit $status";
+    let script = "exits 1 rankrun doctor --launch-timeout 8 -H node1,nowhere,node2,node3,node4
+        cluster heal node2";
     let outcome = sh(script).set_up(set_up).nodes(4).run();
-    outcome.status(1).stdout_has("2 of 5 hosts can run jobs");
+    outcome.ok().stdout_has("2 of 5 hosts can run jobs");
     assert_result(&outcome, "nowhere", "FAILED: name lookup");
     assert_result(&outcome, "node1", "FAILED: login");
     assert_result(&outcome, "node2", "FAILED: login");

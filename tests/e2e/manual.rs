@@ -5,6 +5,7 @@
 //!
 //! Each example runs by itself, on a host named `head`.
 //! - If it names `node1`, `node2` and so on, it gets them, and Slurm if it runs `salloc` or `sbatch`.
+//! - Only its last command may fail.
 //! - `./NAME` is `tests/programs/NAME.c`, built on Debian's Open MPI.
 //! - `$ cat FILE` makes the file that it shows, unless there is one.
 //!
@@ -76,14 +77,17 @@ fn examples(page: &str) -> Vec<Example> {
 impl Example {
     /// A zero byte stands before and after each command's output. `None` without a needed test bed.
     fn script(&self) -> Option<Script> {
-        let mut text = String::from("mark() { local was=$?; printf '\\0'; return $was; }\n");
+        let mut text = String::from("mark() { printf '\\0'; }\n");
         text += &format!("exec 2>&1\n{}\n", self.set_up.join("\n"));
-        for Step { command, shown } in &self.steps {
+        for (number, Step { command, shown }) in (1..).zip(&self.steps) {
             if let Some(file) = command.strip_prefix("cat ").filter(|it| !it.contains(' ')) {
                 let shown = shown.join("\n");
                 text += &format!("[[ -e {file} ]] || cat >{file} <<'SHOWN'\n{shown}\nSHOWN\n");
             }
-            text += &format!("mark\n{command}\n");
+            text += &match number == self.steps.len() {
+                true => format!("mark\n{{ {command}\n}} || true\n"),
+                false => format!("mark\n{command}\n"),
+            };
         }
         let mut script = sh(text.clone() + "mark");
         for name in mentions(r"\./(\w+)", &text) {

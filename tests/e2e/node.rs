@@ -10,7 +10,7 @@ fn two_runs_at_once_take_different_cores_and_a_killed_one_frees_its_own() {
         start rankrun -n 1 sh -c './cpus; sleep 1000' >first
         await has_lines 1 first
         rankrun -n 1 ./cpus >second
-        kill -9 $! && wait $! 2>/dev/null
+        kill -9 $!; exits 137 wait $! 2>/dev/null
         rankrun -n 1 ./cpus >third
         lscpu --parse=core | grep -v '#' | sort -u | wc -l";
     let cpus = format!("#!/bin/sh\n{CPUS}");
@@ -65,8 +65,8 @@ fn ranks_map_the_daemon_s_topology_instead_of_discovering_it() {
 fn staged_files_reach_nodes_that_share_no_file_system() {
     needs!(Testbed);
     let script = "
-        mkdir -p data env/lib && seq 1000000 >data/numbers && echo packed >env/lib/word
-        tar czf env.tar.gz env && rm -r env
+        mkdir -p data env/lib; seq 1000000 >data/numbers; echo packed >env/lib/word
+        tar czf env.tar.gz env; rm -r env
         rankrun -H node1,node2 --preload-binary --preload-files data,env.tar.gz ./report";
     let report = "#!/bin/sh\necho $(hostname) $(wc -l <data/numbers) $(cat env/lib/word)";
     let script = sh(script).executable("report", report);

@@ -120,7 +120,7 @@ print(found["message", None][0].decode(), end="")
 "#;
     ranks(
         r#"head -c 100K /dev/urandom >data; options=--xml
-        run 2 'cat data; printf "<a>&\r\n" >&2; touch done$r
+        exits 3 run 2 'cat data; printf "<a>&\r\n" >&2; touch done$r
             ((r == 0)) || { await test -e done0; exit 3; }' >out 2>&1
         python3 check.py"#,
     )
@@ -192,8 +192,9 @@ fn a_pattern_labels_lines_as_under_hydra() {
 fn files_are_complete_after_a_crash() {
     ranks(
         r#"options='--output-filename logs:nocopy'; { seq 100000; printf end; } >data
-        run 2 'cat data; touch done$r; ((r)) && exec sleep 100; await test -e done1; kill -SEGV $$'
-        echo $?; cmp data logs/1/rank.0/stdout && cmp data logs/1/rank.1/stdout"#,
+        run 2 'cat data; touch done$r; ((r)) && exec sleep 100; await test -e done1; kill -SEGV $$' ||
+            echo $?
+        cmp data logs/1/rank.0/stdout && cmp data logs/1/rank.1/stdout"#,
     )
     .run()
     .ok()

@@ -96,7 +96,7 @@ fn status_reports_a_stopped_head_and_still_shows_the_other_runs() {
         mpirun -n 1 sh -c 'echo up; exec sleep 700' >>out 2>/dev/null & running=$!
         await has_lines 2 out
         kill -STOP $stopped; await in_state T $stopped
-        rankrun status; echo "status $?"
+        rankrun status || echo "status $?"
         rankrun status $running >/dev/null; echo "alone $?"
         kill -CONT $stopped; kill $stopped $running; wait"#;
     sh(script)

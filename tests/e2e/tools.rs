@@ -62,7 +62,7 @@ fn a_tool_lists_the_ranks_of_an_mpirun_and_hears_their_output_and_end() {
     needs!(Testbed);
     let script = "start mpirun -H node1,node2 ./waiter >own; launcher=$!; await has_lines 2 pids
         ./tool pid=$launcher list job=prterun-head-$launcher@1 pull say=ready ended >heard &
-        await has_lines 1 heard ready; touch go; wait; cat heard";
+        await has_lines 1 heard ready; touch go; wait $launcher; wait $!; cat heard";
     for pmix in versions() {
         let outcome = with_tool(pmix, script).nodes(2).run();
         has_table(&outcome, 1, &["node1", "node2"]);
@@ -144,9 +144,9 @@ fn a_stopped_tool_holds_up_its_own_job_and_loses_nothing() {
 fn another_user_is_refused_even_with_the_uri() {
     needs!(Root);
     let script = format!(
-        "{AS_NOBODY} ./tool any spawn=1:id
+        "exits 2 {AS_NOBODY} ./tool any spawn=1:id
         cp /tmp/rankrun-*/pmix.head.tool.$(<dvm.pid) uri; chmod a+r uri
-        {AS_NOBODY} ./tool file=uri spawn=1:id
+        exits 2 {AS_NOBODY} ./tool file=uri spawn=1:id
         ./tool file=uri say=served"
     );
     let outcome = in_dvm(Pmix::V4, &script).set_up("chmod a+rx .. .").run();
@@ -157,11 +157,11 @@ fn another_user_is_refused_even_with_the_uri() {
 fn the_files_of_a_killed_dvm_mislead_no_tool() {
     let script = format!(
         r#"{START} --system-server; kill -KILL $(<dvm.pid)
-        await eval '! compgen -G "/tmp/rankrun-*" >/dev/null'; compgen -G '/tmp/pmix*'
+        await eval '! compgen -G "/tmp/rankrun-*" >/dev/null'; exits 1 compgen -G '/tmp/pmix*'
         {START} --system-server; dvm=$(<dvm.pid); keeper=$(ps -o pid= --ppid $dvm); dead=$(echo /tmp/rankrun-*)
         kill -STOP $dvm; kill -KILL $keeper $dvm; await is_gone $dvm
         {START} --system-server; await test ! -e $dead; ./tool any say=found; ./tool system say=found
-        prte --system-server; pterm >/dev/null"#
+        exits 1 prte --system-server; pterm >/dev/null"#
     );
     let outcome = with_tool(Pmix::V4, &script).run();
     outcome.ok().stdout("found\nfound\n");
@@ -171,7 +171,7 @@ fn the_files_of_a_killed_dvm_mislead_no_tool() {
 #[test]
 fn prun_can_choose_the_system_server() {
     let script = format!(
-        "{START}; prun --system-server-only true; prun --system-server-first -n 1 echo first
+        "{START}; exits 1 prun --system-server-only true; prun --system-server-first -n 1 echo first
         prte --daemonize --no-ready-msg --system-server -H head:1
         for way in --system-server-only --system-server-first '--dvm system'; do
             prun $way echo system
@@ -189,7 +189,7 @@ fn a_debugger_starts_its_job_through_mpirun() {
     let script = format!(
         "./tool alone hold {launch},./hello held say=held pull release ended
         ./tool alone {launch},./waiter launched list await=listed ended >table &
-        await has_lines 2 table; await has_lines 2 pids; touch go listed; wait; cat table"
+        await has_lines 2 table; await has_lines 2 pids; touch go listed; wait $!; cat table"
     );
     for pmix in versions() {
         let outcome = with_tool(pmix, &script)
@@ -220,7 +220,7 @@ fn output_reaches_a_tool_through_an_mpirun_that_it_starts() {
 #[test]
 fn a_job_that_a_debugger_starts_with_nohup_outlives_it() {
     let script = "start ./tool alone nohup launch=mpirun,-n,1,sh,-c,'./waiter >out' await=never
-        await has_lines 1 pids; kill -KILL $!; wait; sleep 1; touch go; await has_lines 1 out went";
+        await has_lines 1 pids; kill -KILL $!; exits 137 wait $!; sleep 1; touch go; await has_lines 1 out went";
     with_tool(Pmix::V4, script).run().ok();
 }
 

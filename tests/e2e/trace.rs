@@ -196,8 +196,9 @@ fn a_trace_file_has_a_track_for_each_node_and_rank_on_one_clock() {
 #[test]
 fn a_trace_file_is_valid_after_an_abort_and_names_the_rank() {
     let script = r#"
-        mpirun --trace-file trace.json --oversubscribe -n 3 sh -c '[ $PMIX_RANK = 1 ] && kill -ABRT $$; exec sleep 600'
-        echo "status $?"; rankrun trace trace.json"#;
+        mpirun --trace-file trace.json --oversubscribe -n 3 sh -c '[ $PMIX_RANK = 1 ] && kill -ABRT $$; exec sleep 600' ||
+            echo "status $?"
+        rankrun trace trace.json"#;
     let outcome = sh(script).run();
     outcome
         .ok()
@@ -211,8 +212,8 @@ fn a_trace_file_is_valid_after_an_abort_and_names_the_rank() {
 fn a_trace_file_is_valid_after_a_timeout_and_names_who_never_arrived() {
     needs!(Testbed, Mpi::Mpich4);
     let script = r#"
-        mpirun --trace-file trace.json --timeout 8 -H node1,node2 ./latecomer 1 600
-        echo "status $?"; rankrun trace trace.json"#;
+        mpirun --trace-file trace.json --timeout 8 -H node1,node2 ./latecomer 1 600 || echo "status $?"
+        rankrun trace trace.json"#;
     let outcome = sh(script).program(Mpi::Mpich4, "latecomer").nodes(2).run();
     outcome
         .ok()
@@ -228,9 +229,9 @@ fn a_trace_file_is_valid_after_an_interrupt_or_a_failed_launch() {
     needs!(Testbed);
     let script = r#"
         start mpirun --trace-file trace.json -n 1 sh -c 'echo up; exec sleep 600' >out
-        await has_lines 1 out; kill -INT $!; wait $!
+        await has_lines 1 out; kill -INT $!; exits 130 wait $!
         rankrun trace trace.json
-        mpirun --trace-file failed.json -H node1,nowhere true
+        exits 1 mpirun --trace-file failed.json -H node1,nowhere true
         rankrun trace failed.json"#;
     let outcome = sh(script).nodes(1).run();
     outcome

@@ -23,9 +23,9 @@ fn python(interpreter: std::path::PathBuf, script: &str) -> Script {
 #[test]
 fn cmake_finds_mpiexec_and_ctest_runs_several_jobs_at_once() {
     let script = r#"
-        rankrun links links >/dev/null && PATH=$PWD/links:$PATH
-        cmake -S "$TESTS/workloads" -B build && cmake --build build || exit
-        grep -x "MPIEXEC_EXECUTABLE:FILEPATH=$PWD/links/mpiexec" build/CMakeCache.txt || exit
+        rankrun links links >/dev/null; PATH=$PWD/links:$PATH
+        cmake -S "$TESTS/workloads" -B build; cmake --build build
+        grep -x "MPIEXEC_EXECUTABLE:FILEPATH=$PWD/links/mpiexec" build/CMakeCache.txt
         ctest --test-dir build -j 3 --output-on-failure"#;
     let outcome = without_probes(sh(script)).run();
     outcome.ok().stdout_has("0 tests failed out of 6");
@@ -88,8 +88,8 @@ fn an_openshmem_program_runs_by_oshrun() {
 fn a_hybrid_batch_script_gives_each_thread_a_cpu() {
     needs!(Testbed);
     let script = r#"
-        mpicc.openmpi -fopenmp -o hybrid "$TESTS/programs/hybrid.c" || exit
-        sbatch -Q "$TESTS/workloads/hybrid.sbatch" || exit
+        mpicc.openmpi -fopenmp -o hybrid "$TESTS/programs/hybrid.c"
+        sbatch -Q "$TESTS/workloads/hybrid.sbatch"
         await test -s status; cat out
         is_idle() { [[ ! $(squeue -h) ]]; }; await is_idle
         exit "$(<status)""#;

@@ -25,8 +25,8 @@ fn a_crashed_node_is_missed_without_a_timeout() {
 fn a_killed_keeper_and_a_terminated_daemon_are_named() {
     needs!(Testbed);
     let script = r#"
-        running ./waiter; kill -KILL "$(keeper_on node2)"; conclude; echo $?; await is_idle node2
-        running ./waiter; kill -TERM "$(daemon_on node2)"; conclude; echo $?"#;
+        running ./waiter; kill -KILL "$(keeper_on node2)"; conclude || echo $?; await is_idle node2
+        running ./waiter; kill -TERM "$(daemon_on node2)"; conclude || echo $?"#;
     for outcome in everywhere(script) {
         let reports = [
             "the job was ended, because node2 was lost: rankrun's keeper",
@@ -39,10 +39,10 @@ fn a_killed_keeper_and_a_terminated_daemon_are_named() {
 #[test]
 fn a_killed_srun_is_blamed_and_not_the_nodes() {
     needs!(Testbed);
-    let script = r#"running ./waiter; kill -KILL "$(pgrep -x -P $job srun)"; conclude; status=$?
-        run_until_cleared && exit $status"#;
+    let script = r#"running ./waiter; kill -KILL "$(pgrep -x -P $job srun)"; exits 1 conclude
+        run_until_cleared"#;
     let outcome = Starter::Slurm.script(script).run();
-    assert_reports(outcome.status(1), &["the job was ended"]);
+    assert_reports(outcome.ok(), &["the job was ended"]);
     outcome.stderr_has("the srun that ran its daemon was killed by signal 9");
 }
 
@@ -88,7 +88,7 @@ fn ctrl_c_works_while_a_daemon_is_stopped_or_cut_off() {
         daemon=$(daemon_on node2); eval "$1"
         kill -INT $job; await has_lines 1 err 'another Ctrl-C'; eval "$2"
         await is_gone $job
-        kill -CONT "$daemon" 2>/dev/null; cluster heal node2; conclude"#;
+        kill -CONT "$daemon" 2>/dev/null || true; cluster heal node2; conclude"#;
     for (starter, fault, insistence) in [
         (Starter::Ssh, "kill -STOP $daemon", ""),
         (Starter::Slurm, "kill -STOP $daemon", "kill -INT $job"),

@@ -56,7 +56,7 @@ fn during_a_spawn_the_parent_gets_an_error() {
         rankrun --dvm search -n 1 --bind-to none ./pmix_services parent >out 2>err &
         job=$!
         is_spawning() { rankrun status | grep -q pmix_services.child; }; await is_spawning
-        kill -KILL "$daemon"; conclude; echo $?; rankrun dvm stop >/dev/null"#;
+        kill -KILL "$daemon"; conclude || echo $?; rankrun dvm stop >/dev/null"#;
     for starter in Starter::BOTH {
         let script = starter.script(script).program(Pmix::V4, "pmix_services");
         let outcome = script.run();

@@ -7,10 +7,10 @@ use crate::harness::{Mpi, Testbed};
 fn a_failed_rank_gives_the_status_and_is_named_with_its_host() {
     needs!(Testbed);
     let script = r#"
-        run ./ending signal 11; echo $?
-        run ./ending exit 0; echo $?
-        run sh -c '[ $PMIX_RANK = 1 ] && exit 3; exec sleep 1000'; echo $?
-        run /dev/shm/program 1000; echo $?"#;
+        run ./ending signal 11 || echo $?
+        run ./ending exit 0 || echo $?
+        run sh -c '[ $PMIX_RANK = 1 ] && exit 3; exec sleep 1000' || echo $?
+        run /dev/shm/program 1000 || echo $?"#;
     for starter in Starter::BOTH {
         let script = starter.script(script).program(Mpi::OpenMpi4, "ending");
         let outcome = script

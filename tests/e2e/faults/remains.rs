@@ -15,7 +15,7 @@ fn after_a_massacre(then: &str) -> Script {
     let massacre = r#"start rankrun -n 1 ./wrapper >out
         await has_lines 1 directory
         has_settled() { rankrun status | grep -q " $(cut -d' ' -f1 rank) "; }; await has_settled
-        kill -STOP $! "$(<keeper)"; kill -KILL "$(<keeper)" $!; wait $!
+        kill -STOP $! "$(<keeper)"; kill -KILL "$(<keeper)" $!; exits 137 wait $!
         for pid in $(<rank); do await is_gone "$pid"; done
         dead=$(<directory); [[ -d $dead ]] || fail "who removed it?""#;
     sh(format!("{massacre}\n{then}")).executable("wrapper", WRAPPER)
@@ -32,7 +32,7 @@ fn ranks_die_with_their_children_and_the_next_run_clears_the_rest() {
 #[test]
 fn a_clean_up_that_was_cut_short_is_finished_by_the_next_run() {
     // The keeper is killed as it removes its third entry, after the daemon. The seal may be among them.
-    let script = r#"strace -f -o calls -e inject=unlinkat:signal=KILL:when=3 \
+    let script = r#"exits 137 strace -f -o calls -e inject=unlinkat:signal=KILL:when=3 \
             rankrun -n 1 bash -c 'kill -KILL $(ps -o ppid= -p $PPID); exec sleep 100'
         left=$(echo /tmp/rankrun-*); rm -f "$left"/locked-*; test -d "$left" || fail gone
         rankrun -n 1 bash -c "await test ! -e $left""#;
@@ -65,7 +65,7 @@ fn on_another_node_the_job_ends_and_the_next_daemon_clears_the_rest() {
     let script = r#"running ./waiter
         both=("$(keeper_on node2)" "$(daemon_on node2)")
         kill -STOP "${both[@]}"; kill -KILL "${both[@]}"
-        conclude; status=$?
-        run_until_cleared && exit $status"#;
+        status=0; conclude || status=$?
+        run_until_cleared; exit $status"#;
     everywhere(script).for_each(|outcome| assert_node2_was_lost(&outcome));
 }

@@ -27,7 +27,7 @@ memory ssh $(pgrep -x ssh)
 start prun -N 1 sh -c 'echo up; exec sleep 1000' >out
 await has_lines 250 out
 kill -KILL "$(daemon_on node1)"
-timed loss eval '! wait $!'
+timed loss exits 1 wait $!
 timed survivors prun -N 1 hostname >names
 timed stop pterm
 wc -l <names

@@ -6,7 +6,7 @@ use crate::harness::Testbed;
 #[test]
 fn mpi_runs_for_a_user_without_privileges_even_with_newer_system_calls_denied() {
     needs!(Testbed);
-    let script = r#"touch go; run id -un && run ./chatter || exit
+    let script = r#"touch go; run id -un; run ./chatter
         launcher=(./deny EPERM "${launcher[@]}" --launch-agent "$PWD/deny EPERM $PWD/rankrun")
         run --tree-width 1 sh -c 'grep Seccomp: /proc/self/status; ./chatter'"#;
     for starter in Starter::BOTH {

@@ -16,7 +16,7 @@ fn a_stalled_reader_costs_no_daemon_memory_and_a_closed_one_ends_the_job() {
         await is_held
         for pid in $job $(pgrep -x rankrun); do awk '/^VmHWM/ && $2 > 48000' "/proc/$pid/status"; done
         head -1 <&3; exec 3<&-
-        wait $job; echo $?; cat err"#;
+        wait $job || echo $?; cat err"#;
     for outcome in everywhere(script) {
         outcome.stdout("y\n141\n");
     }

@@ -88,9 +88,8 @@ done
 
 cp -RL "$scratch/given" "$scratch/work"
 cd "$scratch/work"
-printf '. %q\n. %q\n' "$project/tests/e2e/harness/helpers.sh" "$scratch/script" >"$scratch/start"
 environment=(env -i --default-signal PATH="$scratch/bin:$PATH" HOME="$scratch/home" LANG=C.UTF-8
-	TESTS="$project/tests")
+	TESTS="$project/tests" FAILURES="$scratch/failures")
 "${environment[@]}" bash -e "$scratch/set-up"
 inventory >"$scratch/before"
 

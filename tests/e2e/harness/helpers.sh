@@ -1,10 +1,17 @@
 # shellcheck shell=bash
 # Functions that every test's script can call.
 
-# fail WORDS...: end the script with status 99.
+# fail WORDS...: fail the test, even from a subshell or a rank, and exit with status 99.
 fail() {
-	echo "script failed: $*" >&2
+	echo "script failed: $*" | tee -a "$FAILURES" >&2
 	exit 99
+}
+
+# exits STATUS COMMAND...: run a command that must end with this status.
+exits() {
+	local actual=0
+	"${@:2}" || actual=$?
+	((actual == $1)) || fail "expected status $1, not $actual, of: ${*:2}"
 }
 
 # await COMMAND...: wait until COMMAND succeeds, and fail after a minute.
@@ -36,4 +43,4 @@ start() {
 	env --default-signal "$@" <&0 &
 }
 
-export -f fail await has_lines in_state is_gone start
+export -f fail exits await has_lines in_state is_gone start

@@ -39,7 +39,7 @@ pub struct Script {
     checks_leftovers: bool,
 }
 
-/// A bash script. Its status is that of its last command.
+/// A bash script. Its status is that of its last command, the only one that may fail.
 pub fn sh(text: impl Into<String>) -> Script {
     let mut scratch = tempfile::Builder::new();
     let scratch = scratch.prefix("test-").tempdir_in("/tmp").unwrap();
@@ -161,7 +161,7 @@ impl Script {
         outcome
     }
 
-    /// Also returns what the frame found wrong.
+    /// Also returns the failed steps, and what the frame found wrong.
     pub(super) fn run_unjudged(self) -> (Outcome, String) {
         let path = |name| self.scratch.path().join(name);
         fs::write(path("script"), &self.text).unwrap();
@@ -180,10 +180,10 @@ impl Script {
         });
         let ended = frame.wait().unwrap();
         let note = |name| fs::read_to_string(path(name)).unwrap_or_default();
-        let complaint = match ended.success() {
-            true => String::new(),
-            false => format!("the frame ended with {ended}\n{}", note("complaint")),
-        };
+        let mut complaint = note("failures");
+        if !ended.success() {
+            complaint += &format!("the frame ended with {ended}\n{}", note("complaint"));
+        }
         let status = note("status").trim().parse().unwrap_or(-1);
         let script = format!("{}\narguments: {:?}", self.text.trim(), self.arguments);
         let outcome = Outcome::new(script, self.scratch, status, stdout, &stderr);
@@ -209,7 +209,8 @@ impl Script {
         command.arg("bash");
         command.arg(format!("{PROJECT}/tests/e2e/harness/frame.sh"));
         command.args(&self.variables).arg("bash");
-        command.arg(scratch.join("start")).args(&self.arguments);
+        command.arg(format!("{PROJECT}/tests/e2e/harness/run.sh"));
+        command.arg(scratch.join("script")).args(&self.arguments);
         command.current_dir("/").env_clear();
         command.env("PATH", SYSTEM_PATH).env("frame_binary", BINARY);
         command.env("frame_home", std::env::home_dir().unwrap());

@@ -16,9 +16,9 @@ fn rankrun_is_sent_once_to_a_private_cache_that_nodes_share() {
         for node in 1 2 3; do install_as_rankrun node$node /dev/null; done
         install_as_rankrun node4 other"#;
     let script = r#"
-        rankrun -H node1,node2,node3,node4 hostname || exit
-        rankrun -H node1,node2,node3,node4 --debug-daemons true 2>log || exit
-        ! grep sent log && cmp "$binary" home/.cache/rankrun/* &&
+        rankrun -H node1,node2,node3,node4 hostname
+        rankrun -H node1,node2,node3,node4 --debug-daemons true 2>log
+        exits 1 grep sent log; cmp "$binary" home/.cache/rankrun/*
             find home/.cache/rankrun -printf '%y %m\n'"#;
     let outcome = on_nodes(4, script).set_up(OTHER_BUILD).set_up(set_up).run();
     outcome
@@ -41,7 +41,7 @@ fn a_home_that_runs_no_programs_is_no_obstacle() {
 fn the_prefix_is_tried_first() {
     needs!(Testbed);
     let script = r#"
-        mkdir -p prefix/bin && cp "$binary" prefix/bin
+        mkdir -p prefix/bin; cp "$binary" prefix/bin
         rankrun -H node1 --prefix "$PWD/prefix" sh -c 'readlink /proc/$PPID/exe'"#;
     on_nodes(1, script)
         .run()
@@ -69,9 +69,9 @@ fn a_copy_that_cannot_run_is_explained_and_not_kept() {
     needs!(Testbed);
     // The launcher's copy asks for a C library that only the launcher finds.
     let script = r#"
-        sed '0,/libc\.so\.6/s//libx.so.6/' "$binary" >other && chmod +x other
+        sed '0,/libc\.so\.6/s//libx.so.6/' "$binary" >other; chmod +x other
         ln -s "$(ldd "$binary" | awk '/libc.so/ { print $3 }')" libx.so.6
-        LD_LIBRARY_PATH=$PWD ./other -H node1 true; echo $?; find home -type f"#;
+        LD_LIBRARY_PATH=$PWD ./other -H node1 true || echo $?; find home -type f"#;
     on_nodes(1, script)
         .set_up(r#"account node1 "$PWD/home""#)
         .run()
@@ -85,7 +85,7 @@ fn a_remote_shell_without_stdin_cannot_send_it_and_says_so() {
     needs!(Testbed);
     on_nodes(
         1,
-        "rankrun -H node1 --mca plm_rsh_args -n true; echo $?; find home -type f",
+        "rankrun -H node1 --mca plm_rsh_args -n true || echo $?; find home -type f",
     )
     .set_up(LACKING)
     .run()

@@ -34,9 +34,9 @@ fn the_interface_parameters_choose_the_network_even_if_it_is_ipv6() {
     let script = format!(
         "# A new interface takes a second or two to find its IPv6 neighbours.
         await ssh -n fd77::1 true
-        rankrun -H node1 {VERBOSE} --mca oob_tcp_if_include fd77::/64 hostname &&
-        rankrun -H node1 {VERBOSE} --mca oob_tcp_if_exclude lo,10.0.0.0/8 hostname &&
-        ! rankrun -H node1 --mca oob_tcp_if_include ib7 hostname"
+        rankrun -H node1 {VERBOSE} --mca oob_tcp_if_include fd77::/64 hostname
+        rankrun -H node1 {VERBOSE} --mca oob_tcp_if_exclude lo,10.0.0.0/8 hostname
+        exits 1 rankrun -H node1 --mca oob_tcp_if_include ib7 hostname"
     );
     let outcome = on_nodes(1, &script).set_up(set_up).run();
     outcome
@@ -101,7 +101,7 @@ fn strangers_on_a_daemons_port_neither_disturb_the_job_nor_block_an_adoption() {
         door=/dev/tcp/node2/$(port_on node2)
         for _ in {1..300}; do exec {idle}<>"$door"; done
         for start in '\0\60' '\0\40' '\377\377' '\0\0'; do
-            { printf "$start"; head -c 100000 /dev/urandom; } >"$door"
+            { printf "$start"; head -c 100000 /dev/urandom; } >"$door" || true
         done 2>/dev/null
         descriptors=$(ls "/proc/$(daemon_on node2)/fd" | wc -l)
         ((descriptors < 200)) || fail "the daemon holds $descriptors descriptors"

@@ -44,9 +44,9 @@ fn a_secret_in_a_variable_admits_daemons_behind_firewalls_and_reaches_no_rank() 
 fn a_daemon_that_cannot_join_says_why_and_the_launcher_waits_on() {
     needs!(Testbed);
     let script = r#"
-        ! daemon node1 RANKRUN_SECRET=barley && ! daemon node1 RANKRUN_SECRET_FILE=/gone || fail joined
+        exits 1 daemon node1 RANKRUN_SECRET=barley; exits 1 daemon node1 RANKRUN_SECRET_FILE=/gone
         daemon node1 & daemon node2
-        conclude && ! daemon node1 RANKRUN_SECRET=late"#;
+        conclude; exits 1 daemon node1 RANKRUN_SECRET=late"#;
     on_nodes(2, &format!("{WAITING}{script}"))
         .run()
         .ok()

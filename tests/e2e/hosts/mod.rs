@@ -28,7 +28,7 @@ pub fn names(count: u32) -> impl Iterator<Item = String> {
 fn greet(mpi: Mpi, size: u32, launcher: &str) -> String {
     match mpi {
         Mpi::Mpich4 => format!(
-            "start {launcher} ./hello >out; await has_lines {size} out; kill $!; wait; cat out"
+            "start {launcher} ./hello >out; await has_lines {size} out; kill $! || true; wait; cat out"
         ),
         _ => format!("{launcher} ./hello"),
     }

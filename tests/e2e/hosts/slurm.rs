@@ -1,14 +1,14 @@
 //! Starting daemons by srun.
 
 use super::ssh::failing_daemon;
-use super::{greet, greetings, names, on_nodes};
+use super::{HELPERS, greet, greetings, names, on_nodes};
 use crate::harness::{Library, Mpi, Script, Testbed};
 
 /// Runs the script in an allocation of all nodes, where ssh does not work.
 fn allocated(count: u32, script: &str) -> Script {
-    let outer = format!("salloc -Q -N{count} bash -c '. $TESTS/e2e/hosts/helpers.sh; . ./job'");
+    let outer = format!("salloc -Q -N{count} bash $TESTS/e2e/harness/run.sh ./job");
     on_nodes(count, &outer)
-        .file("job", script)
+        .file("job", format!("{HELPERS}\n{script}"))
         .set_up(
             "for node in $(</run/cluster/hostfile); do firewall $node 'tcp dport 22 reject'; done",
         )
@@ -20,7 +20,7 @@ fn every_mpi_runs_in_an_allocation_and_srun_is_gone_afterwards() {
     needs!(Testbed);
     for mpi in Mpi::installed() {
         let hello = greet(mpi, 3, "rankrun --tree-width 2");
-        let script = allocated(3, &format!("{hello} && ! pgrep -x -r R,S,D,T srun"));
+        let script = allocated(3, &format!("{hello}; exits 1 pgrep -x -r R,S,D,T srun"));
         script.program(mpi, "hello").run().ok().lines(greetings(3));
     }
 }
@@ -39,9 +39,10 @@ fn a_signal_after_the_job_s_end_neither_changes_the_status_nor_strands_srun() {
 fn a_batch_script_needs_no_daemon_on_its_own_node() {
     needs!(Testbed);
     let script = r#"
-        sbatch -Q -N3 -n6 -o out --export=NONE --wrap "$binary --debug-daemons hostname; touch $PWD/over"
-        await test -e over; cat out
-        is_idle() { [[ ! $(squeue -h) ]]; }; await is_idle"#;
+        sbatch -Q -N3 -n6 -o out --export=NONE --wrap "$binary --debug-daemons hostname; echo \$? >$PWD/status"
+        await test -s status; cat out
+        is_idle() { [[ ! $(squeue -h) ]]; }; await is_idle
+        exit "$(<status)""#;
     let outcome = on_nodes(3, script).slurm().run();
     let ranks = outcome
         .stdout
@@ -103,7 +104,8 @@ fn a_daemon_that_exits_at_once_is_reported_for_its_own_node() {
 #[test]
 fn a_daemon_that_hangs_fails_the_launch_and_takes_srun_along() {
     needs!(Testbed);
-    let script = "! rankrun --launch-timeout 8 --launch-agent $PWD/daemon true && ! pgrep -x -r R,S,D,T srun";
+    let script = "exits 1 rankrun --launch-timeout 8 --launch-agent $PWD/daemon true
+        exits 1 pgrep -x -r R,S,D,T srun";
     allocated(2, script)
         .executable("daemon", failing_daemon("exec sleep 1000"))
         .run()

@@ -51,7 +51,7 @@ fn every_login_shell_starts_a_daemon_from_any_path_however_much_it_prints() {
         echo 'echo Welcome; seq 3000; echo warning >/dev/stderr; printf "no newline"' |
             tee home/.bashrc home/.zshenv >home/.tcshrc"#;
     let script = r#"
-        odd=$PWD/$'it\'s a "b"!c $d `e` \\ *;é' && mkdir "$odd" && cp "$binary" "$odd"
+        odd=$PWD/$'it\'s a "b"!c $d `e` \\ *;é'; mkdir "$odd"; cp "$binary" "$odd"
         "$odd/rankrun" -H node1,node2,node3,node4 hostname && [[ ! -e home/.cache ]]"#;
     let outcome = on_nodes(4, script).set_up(set_up).run();
     outcome.ok().lines(names(4)).stderr("");
@@ -170,7 +170,7 @@ fn a_host_without_sshd_and_a_missing_agent_are_named() {
     needs!(Testbed);
     on_nodes(
         2,
-        &format!("cluster crash node2; {ALL} true; {ALL} --mca plm_rsh_agent gone true"),
+        &format!("cluster crash node2; exits 1 {ALL} true; {ALL} --mca plm_rsh_agent gone true"),
     )
     .run()
     .status(1)

@@ -4,16 +4,17 @@ use super::on_nodes;
 use crate::harness::Testbed;
 
 /// Runs `./attached` on a terminal, with job control.
-const ON_TERMINAL: &str = "script -qec 'bash -m ./attached' /dev/null | tr -d '\\r'";
+const ON_TERMINAL: &str =
+    "script -qec 'bash -m $TESTS/e2e/harness/run.sh ./attached' /dev/null | tr -d '\\r'";
 
 const CONDITIONS: &str = r#"
     run() { rankrun --leave-session-attached -H node1,node2 hostname; }
-    run <&- && echo closed
-    run </dev/null && echo null
-    run & wait $! && echo background
+    run <&-; echo closed
+    run </dev/null; echo null
+    run & wait $!; echo background
     stty tostop
-    run && echo tostop
-    run >log 2>&1 & wait $! && cat log && echo background tostop
+    run; echo tostop
+    run >log 2>&1 & wait $!; cat log; echo background tostop
 "#;
 
 #[test]

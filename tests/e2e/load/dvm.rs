@@ -19,8 +19,10 @@ const SCRIPT: &str = r#"
 
     client() {
         while read -r name size action; do
-            prun -n "$size" --map-by node --bind-to none bash "$TESTS/e2e/load/rank.sh" "$name" $action </dev/null
-            echo "end $name $?"
+            status=0
+            prun -n "$size" --map-by node --bind-to none bash "$TESTS/e2e/load/rank.sh" "$name" $action </dev/null ||
+                status=$?
+            echo "end $name $status"
             echo "end $name" >&2
         done <"plan.$1.$2" >>"out.$2" 2>>"err.$2" 3>&-
     }

@@ -20,25 +20,27 @@ fn with_running_ranks(then: &str) -> Script {
     sh(format!("{start}\n{then}")).executable("spreader", SPREADER)
 }
 
-const NOTHING_IS_LEFT_NOW: &str = "pgrep -a -r R,S,D,T ^rank; pgrep -a -f '^sleep 100.$'
-    compgen -G '/tmp/rankrun-*'";
+const NOTHING_IS_LEFT_NOW: &str = "exits 1 pgrep -a -r R,S,D,T ^rank
+    exits 1 pgrep -a -f '^sleep 100.$'
+    exits 1 compgen -G '/tmp/rankrun-*'";
 
 #[test]
 fn strays_are_gone_when_the_launcher_returns() {
-    for (ending, status) in [("true", "0\n"), ("false", "1\n")] {
+    for (ending, status) in [("true", 0), ("false", 1)] {
         sh(format!(
-            "rankrun -n 2 --oversubscribe ./spreader {ending}; echo $?; {NOTHING_IS_LEFT_NOW}"
+            "exits {status} rankrun -n 2 --oversubscribe ./spreader {ending}; {NOTHING_IS_LEFT_NOW}"
         ))
         .executable("spreader", SPREADER)
         .run()
-        .stdout(status);
+        .ok()
+        .stdout("");
     }
 }
 
 #[test]
 fn a_terminated_launcher_leaves_nothing() {
     with_running_ranks(&format!(
-        "kill $launcher; wait $launcher; echo $?; {NOTHING_IS_LEFT_NOW}"
+        "kill $launcher; wait $launcher || echo $?; {NOTHING_IS_LEFT_NOW}"
     ))
     .run()
     .stdout("143\n");
@@ -70,11 +72,11 @@ fn a_launcher_that_is_killed_while_ranks_start_leaves_nothing() {
 #[test]
 fn a_rank_that_starts_as_the_launcher_dies_leaves_nothing() {
     // The rank races the keeper's report of its start, so it takes many runs to win once.
-    let script = r#"for _ in {1..100}; do
-            (LAUNCHER=$BASHPID; export LAUNCHER; exec rankrun -n 4 --oversubscribe sh -c \
+    let script = r#"
+            launch() (export LAUNCHER=$BASHPID; exec rankrun -n 4 --oversubscribe sh -c \
                 'kill -KILL $LAUNCHER; setsid sleep 1000 & exec sleep 1000')
-        done 2>/dev/null"#;
-    sh(script).run().status(137);
+            for _ in {1..100}; do exits 137 launch; done 2>/dev/null"#;
+    sh(script).run().ok();
 }
 
 #[test]
@@ -138,7 +140,7 @@ fn a_real_time_signal_is_reported_like_any_other() {
 #[test]
 fn a_kill_for_want_of_memory_is_told_from_another_kill() {
     // The kernel's count is stood in for, since a test may not run the machine out of memory.
-    let script = r#"rankrun -n 1 sh -c 'kill -KILL $$' 2>&1 | grep -c 'out of memory'
+    let script = r#"rankrun -n 1 sh -c 'kill -KILL $$' 2>&1 | exits 1 grep -c 'out of memory'
         rankrun -n 1 sh -c 'read -r _; echo oom_kill 8 >counts; kill -KILL $$' <<<go 2>&1 |
             grep -c 'out of memory'"#;
     sh(script)

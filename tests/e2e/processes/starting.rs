@@ -73,7 +73,7 @@ fn a_bad_working_directory_is_named() {
 #[test]
 fn pwd_names_the_working_directory_as_the_user_reached_it() {
     let script = r#"rankrun -n 1 --wdir /usr printenv PWD
-        ln -s /usr link && cd link
+        ln -s /usr link; cd link
         [[ $(rankrun -n 1 printenv PWD) == "$PWD" ]]"#;
     sh(script).run().ok().stdout("/usr\n");
 }

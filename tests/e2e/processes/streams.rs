@@ -39,8 +39,7 @@ fn every_byte_passes_unchanged_in_and_out() {
 
 #[test]
 fn what_ranks_wrote_just_before_they_crashed_arrives() {
-    let script = "rankrun -n 1 sh -c 'seq 20000; kill -SEGV $$' >out
-        echo $?
+    let script = "rankrun -n 1 sh -c 'seq 20000; kill -SEGV $$' >out || echo $?
         seq 20000 | cmp - out";
     sh(script).run().ok().stdout("139\n");
 }
