@@ -1,11 +1,9 @@
-//! How the binary is linked: so that it needs only libc, and starts with few page faults.
+//! How the binary is linked: so that it needs only libc.
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-/// It puts the code of a short run on few pages.
-const LAYOUT: &str = "contrib/layout/start-up.ld";
 /// Named before libm, libc serves hwloc's one call there.
 const STATIC_HWLOC: [&str; 2] = ["static:-bundle=hwloc", "c"];
 const HWLOC_USER: &str = concat!(
@@ -15,7 +13,7 @@ const HWLOC_USER: &str = concat!(
 );
 
 fn main() {
-    println!("cargo::rerun-if-changed={LAYOUT}");
+    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=PKG_CONFIG_PATH");
     println!("cargo::rustc-check-cfg=cfg(static_hwloc)");
 
@@ -24,10 +22,6 @@ fn main() {
         println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
     }
     link_hwloc_in();
-    // An unoptimized build has so many functions that matching them would take half a minute.
-    if variable("PROFILE") == "release" {
-        lay_out();
-    }
 }
 
 /// Not every distribution has the archive, or one that needs no other library.
@@ -46,16 +40,6 @@ fn link_hwloc_in() {
         }
     } else {
         println!("cargo::warning=libhwloc.a cannot be linked, so every host needs hwloc's library");
-    }
-}
-
-/// GNU ld and LLD read linker scripts. gold and mold do not.
-fn lay_out() {
-    let layout = format!("-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
-    if links("fn main() {}", [format!("-Clink-arg={layout}")]) {
-        println!("cargo::rustc-link-arg-bins={layout}");
-    } else {
-        println!("cargo::warning=the linker refuses {LAYOUT}, so starts take a little longer");
     }
 }
 

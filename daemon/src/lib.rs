@@ -27,7 +27,7 @@ pub use groundwork::Groundwork;
 pub use local::system_server;
 pub use node::{StagedFile, local_names, local_topology, pack};
 pub use pmix_server::SERVER_VERSION;
-pub use process::{adopt_descriptor, fork, is_ignored, set_up_process};
+pub use process::{adopt_descriptor, fork, is_ignored, tune_allocator};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
 #[doc(hidden)]

@@ -3,13 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
 use nix::libc;
-use nix::sys::stat::Mode;
 use nix::unistd::{ForkResult, Pid};
 
 /// Whether this process has another thread than the caller's.
@@ -18,25 +16,11 @@ pub(crate) fn has_threads() -> io::Result<bool> {
     Ok(std::fs::metadata("/proc/self/task")?.nlink() > 3)
 }
 
-/// What `main` begins with, in place of Rust's own start-up.
-pub fn set_up_process() {
-    // A closed standard stream would lend its number to the next file that is opened.
-    let null = || open("/dev/null", OFlag::O_RDWR, Mode::empty());
-    while let Ok(file) = null()
-        && file.as_raw_fd() <= libc::STDERR_FILENO
-    {
-        let _stays_open = file.into_raw_fd();
-    }
-    // SAFETY: ignoring a signal runs no code of ours.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    tune_allocator();
-}
-
-fn tune_allocator() {
+/// Tunes the allocator for bulk output.
+pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
     for (setting, value) in [
-        // With one arena, the survey and the main thread wait for each other at every start. One
-        // for each thread would hold memory that the others cannot reuse.
+        // An arena for each thread would hold memory that the others cannot reuse.
         (libc::M_ARENA_MAX, 2),
         // Buffers of output come and go, and must not be fresh pages each time.
         (libc::M_TOP_PAD, 512 << 10),

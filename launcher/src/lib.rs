@@ -12,6 +12,6 @@ pub mod trace;
 
 /// Returns the exit status.
 pub fn main() -> u8 {
-    daemon::set_up_process();
+    daemon::tune_allocator();
     commands::run(std::env::args_os())
 }

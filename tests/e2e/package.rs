@@ -58,15 +58,6 @@ fn the_package_runs_jobs_and_takes_no_name_of_an_installed_mpi() {
 }
 
 #[test]
-fn the_linker_takes_the_layout_of_a_release_build() {
-    let script = r#"
-        echo 'int main(void) { return 0; }' >empty.c
-        cc -ffunction-sections -T "$TESTS/../contrib/layout/start-up.ld" empty.c
-        ./a.out && objdump -t a.out | awk '$NF == "main" { print $4 }'"#;
-    sh(script).run().ok().stdout(".text.start_up\n");
-}
-
-#[test]
 fn help_names_the_subcommands_on_one_screen() {
     let outcome = sh("rankrun --help").run();
     outcome.ok().stdout_has("doctor, dvm, links, status, trace");
