@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use daemon::HeadInfo;
+use daemon::{AllocationId, HeadInfo};
 
 use crate::cli;
 use crate::report::words;
@@ -39,6 +39,13 @@ pub enum Error {
         "no DVM is running\n  try: rankrun dvm start; one that has its own --tmpdir needs that here too"
     )]
     NoDvm,
+    #[error(
+        "no DVM is running {place}{others}\n  try: name one of these, or start one here with: rankrun dvm start",
+        place = place(.0), others = listed("\n  These are used only when named:", .1)
+    )]
+    ForeignDvms(Option<AllocationId>, Vec<HeadInfo>),
+    #[error("the system server belongs to {0}\n  try: --pid {1}, to use it all the same")]
+    ForeignSystemServer(AllocationId, u32),
     #[error("no system server is running\n  try: prte --system-server --daemonize")]
     NoSystemServer,
     #[error("{0} is not running{others}", others = listed("\n  These are:", .1))]
@@ -49,6 +56,13 @@ pub enum Error {
     DvmSilent(Duration, u32),
     #[error("{0}: {1}")]
     BatchLine(String, Box<dyn std::error::Error + Send + Sync>),
+    #[error("another batch is still running in {}", .0.display())]
+    BatchRunning(PathBuf),
+    #[error(
+        "{} lacks its jobs' first line numbers, so their output could replace other jobs' there\n  try: leave out -o, or name another directory",
+        .0.display()
+    )]
+    UnnumberedRetry(PathBuf),
 }
 
 impl Error {
@@ -63,8 +77,19 @@ impl Error {
     }
 }
 
+fn place(allocation: &Option<AllocationId>) -> String {
+    (allocation.as_ref()).map_or("outside an allocation".into(), |it| format!("in {it}"))
+}
+
 fn listed(heading: &str, heads: &[HeadInfo]) -> String {
-    let line = |head: &HeadInfo| format!("\n  --pid {:<8} {}", head.pid, head.name);
+    let line = |head: &HeadInfo| {
+        let HeadInfo { pid, name, .. } = head;
+        let note = match head.build == *daemon::BUILD {
+            true => place(&head.allocation),
+            false => format!("of another build; `kill {pid}` stops it"),
+        };
+        format!("\n  --pid {pid:<8} {name}, {note}")
+    };
     match heads {
         [] => String::new(),
         _ => heading.to_owned() + &heads.iter().map(line).collect::<String>(),

@@ -113,12 +113,13 @@ fn print_tables(answers: &[(&HeadInfo, Answer)]) -> Result<(), Error> {
         .filter_map(|(_, answer)| answer.as_ref().ok());
     print(&Vec::from_iter(found.map(status::detailed)).join("\n"))?;
     for (HeadInfo { name, pid, .. }, answer) in answers {
-        if let Err(why) = answer {
-            Report::error(format!("{name} (pid {pid}): {why}"))
-                .advice(format!(
-                    "if `ps {pid}` shows it as stopped, fg or `kill -CONT {pid}`"
-                ))
-                .print();
+        let resume = format!("if `ps {pid}` shows it as stopped, fg or `kill -CONT {pid}`");
+        match answer {
+            Ok(_) => {}
+            Err(why @ QueryError::Connect(_)) => Report::error(why.to_string()).print(),
+            Err(why) => {
+                (Report::error(format!("{name} (pid {pid}): {why}")).advice(resume)).print()
+            }
         }
     }
     Ok(())

@@ -1,9 +1,10 @@
 //! Finds the DVM that a client means, and writes the URI by which one can be named.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use daemon::{HeadInfo, SERVER_VERSION};
+use daemon::{AllocationId, HeadInfo, SERVER_VERSION};
 
 use crate::cli::arguments::ChoiceArguments;
 use crate::cli::{Context, Parameters};
@@ -15,6 +16,7 @@ const ROOT_LINE: &str = "tmpdir=";
 
 #[derive(Debug, PartialEq, Eq)]
 enum Wanted {
+    /// Of the client's allocation, or of none if the client is in none.
     TheOnly,
     Pid(u32),
     /// With the root of its scratch directory, if the URI file names that.
@@ -23,8 +25,31 @@ enum Wanted {
 
 /// libpmix reads the first two lines. The third leads clients to a DVM that has a scratch root of its own.
 pub fn uri_file(uri: &str, socket: &Path) -> String {
-    let root = socket.ancestors().nth(2).unwrap_or(socket).display();
+    let root = scratch_root(socket).display();
     format!("{uri}\n{SERVER_VERSION}\n{ROOT_LINE}{root}\n")
+}
+
+fn scratch_root(socket: &Path) -> &Path {
+    socket.ancestors().nth(2).unwrap_or(socket)
+}
+
+/// The options with which a later command, in any directory, finds the `head` that `arguments` chose.
+pub fn options_for(head: &HeadInfo, arguments: &ChoiceArguments) -> Vec<OsString> {
+    let names = [
+        &arguments.dvm_uri,
+        &arguments.pid,
+        &arguments.namespace,
+        &arguments.dvm,
+    ];
+    let is_named = names.into_iter().flatten().any(|name| name != "search");
+    let mut options = Vec::new();
+    if is_named || arguments.system_server_only || arguments.system_server_first {
+        options.extend(["--pid".into(), head.pid.to_string().into()]);
+    }
+    if !daemon::running_heads(None).contains(head) {
+        options.extend(["--tmpdir".into(), scratch_root(&head.socket).into()]);
+    }
+    options
 }
 
 pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, Error> {
@@ -65,8 +90,7 @@ fn search(
     let mut heads = daemon::running_heads(root.map(Path::as_os_str));
     heads.retain(|head| head.persistent);
     let (found, description) = match wanted {
-        Wanted::TheOnly if heads.len() > 1 => return Err(Error::SeveralDvms(heads)),
-        Wanted::TheOnly => return heads.pop().ok_or(Error::NoDvm),
+        Wanted::TheOnly => return the_only(heads, AllocationId::of_this_process()),
         Wanted::Pid(pid) => (
             heads.iter().find(|head| head.pid == pid),
             format!("a DVM with pid {pid}"),
@@ -77,6 +101,17 @@ fn search(
         ),
     };
     found.cloned().ok_or(Error::DvmGone(description, heads))
+}
+
+fn the_only(heads: Vec<HeadInfo>, allocation: Option<AllocationId>) -> Result<HeadInfo, Error> {
+    let (mut own, others): (Vec<_>, Vec<_>) =
+        (heads.into_iter()).partition(|head| head.allocation == allocation);
+    match own.len() {
+        0 if others.is_empty() => Err(Error::NoDvm),
+        0 => Err(Error::ForeignDvms(allocation, others)),
+        1 => Ok(own.remove(0)),
+        _ => Err(Error::SeveralDvms(own)),
+    }
 }
 
 fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Error> {
@@ -105,23 +140,29 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Erro
         }
     }
     let system = (system_only || system_first).then(daemon::system_server);
-    Ok(
-        if let Some(HeadInfo { name, socket, .. }) = system.flatten() {
-            Wanted::Named(name, socket.ancestors().nth(2).map(PathBuf::from))
-        } else if system_only {
-            return Err(Error::NoSystemServer);
-        } else if let Some(uri) = uri {
-            parse_uri(&text("URI file", uri)?)?
-        } else if let Some(pid) = pid {
-            let pid = text("pid file", pid)?;
-            let bad = |_| Error::Unrecognized("--pid", "a process id", pid.trim().into());
-            Wanted::Pid(pid.trim().parse().map_err(bad)?)
-        } else if let Some(name) = name {
-            Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
-        } else {
-            Wanted::TheOnly
-        },
-    )
+    let mut system = system.flatten();
+    // One that was started outside any allocation serves them all.
+    if let Some(head) = system.take_if(|head| {
+        head.allocation.is_some() && head.allocation != AllocationId::of_this_process()
+    }) && let Some(owner) = head.allocation.filter(|_| system_only)
+    {
+        return Err(Error::ForeignSystemServer(owner, head.pid));
+    }
+    Ok(if let Some(HeadInfo { name, socket, .. }) = system {
+        Wanted::Named(name, Some(scratch_root(&socket).into()))
+    } else if system_only {
+        return Err(Error::NoSystemServer);
+    } else if let Some(uri) = uri {
+        parse_uri(&text("URI file", uri)?)?
+    } else if let Some(pid) = pid {
+        let pid = text("pid file", pid)?;
+        let bad = |_| Error::Unrecognized("--pid", "a process id", pid.trim().into());
+        Wanted::Pid(pid.trim().parse().map_err(bad)?)
+    } else if let Some(name) = name {
+        Wanted::Named(name.trim_end_matches("@0").to_owned(), None)
+    } else {
+        Wanted::TheOnly
+    })
 }
 
 fn parse_uri(text: &str) -> Result<Wanted, Error> {

@@ -1,10 +1,11 @@
 //! `dvm ps`, `dvm kill` and `pterm`: one request each.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use clap::{Args, Command};
-use daemon::{Connection, HeadInfo};
+use daemon::Connection;
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use state_machine::{JobId, Notice, Request, Status};
@@ -15,7 +16,7 @@ use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
 use crate::commands::steps::print;
-use crate::report::{cause, status};
+use crate::report::{Report, cause, status};
 
 /// The head gives its nodes far less.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
@@ -65,23 +66,26 @@ pub fn ps(call: Invocation) -> Result<u8, Error> {
     };
     let mut texts = Vec::new();
     for head in &heads {
-        let found = status_of(head)?;
+        let shown = status_of(&head.socket, head.pid);
+        let Ok(found) = shown.inspect_err(|why| Report::error(why.to_string()).print()) else {
+            continue;
+        };
         texts.push(match (arguments.json, arguments.ranks) {
             (true, _) => format!("{}\n", status::json(&found)),
             (_, true) => status::detailed(&found),
             _ => status::overview(&found),
         });
     }
-    print(&texts.join("\n")).map(|()| 0)
+    print(&texts.join("\n")).map(|()| (texts.len() < heads.len()).into())
 }
 
-pub fn status_of(head: &HeadInfo) -> Result<Box<Status>, Error> {
-    let mut connection = ask(head, Request::Status { stacks: false })?;
+pub fn status_of(socket: &Path, pid: u32) -> Result<Box<Status>, Error> {
+    let mut connection = ask(socket, Request::Status { stacks: false })?;
     loop {
         match connection.recv(Some(STATUS_TIMEOUT))? {
             Some(Notice::Status(_, status)) => return Ok(status),
             Some(_) => {}
-            None => return Err(Error::DvmSilent(STATUS_TIMEOUT, head.pid)),
+            None => return Err(Error::DvmSilent(STATUS_TIMEOUT, pid)),
         }
     }
 }
@@ -96,7 +100,7 @@ pub fn kill(call: Invocation) -> Result<u8, Error> {
     for jobs in arguments.jobs.chunks(256) {
         let requests = jobs
             .iter()
-            .map(|&job| ask(&head, Request::Kill(JobId(job))));
+            .map(|&job| ask(&head.socket, Request::Kill(JobId(job))));
         for connection in requests.collect::<Result<Vec<_>, _>>()? {
             worst = worst.max(await_end(connection)?);
         }
@@ -120,9 +124,8 @@ pub fn stop(call: Invocation) -> Result<u8, Error> {
         return Ok(0);
     };
     let head = choice::find(&arguments, &call.context)?;
-    let pid = Pid::from_raw(head.pid.cast_signed());
-    let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-    let mut connection = ask(&head, Request::Shutdown)?;
+    let process = pidfd(head.pid);
+    let mut connection = ask(&head.socket, Request::Shutdown)?;
     while connection.recv(None).is_ok() {}
     // The last thing that it does is to remove its URI file.
     if let Some(process) = process {
@@ -132,8 +135,13 @@ pub fn stop(call: Invocation) -> Result<u8, Error> {
     Ok(0)
 }
 
-fn ask(head: &HeadInfo, request: Request) -> Result<Connection, daemon::Error> {
-    let connection = Connection::open(&head.socket)?;
+/// A descriptor that becomes readable when the process exits.
+pub fn pidfd(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()
+}
+
+fn ask(socket: &Path, request: Request) -> Result<Connection, daemon::Error> {
+    let connection = Connection::open(socket)?;
     connection.sender().send(request);
     Ok(connection)
 }

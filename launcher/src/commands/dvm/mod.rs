@@ -4,6 +4,7 @@ mod batch;
 mod choice;
 pub mod control;
 mod detach;
+mod lifetime;
 pub mod start;
 pub mod submit;
 

@@ -10,6 +10,7 @@ use state_machine::{JobId, Request};
 
 use super::choice;
 use super::detach::{self, Parent, Role};
+use super::lifetime::Watch;
 use crate::cli::arguments::Prte;
 use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
 use crate::commands::error::Error;
@@ -35,6 +36,7 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     if let Some(name) = &arguments.singleton {
         return singleton::of_open_mpi(name, &arguments, pipes, &context);
     }
+    let watch = Watch::new();
     let mut parent = None;
     if arguments.daemonize || (detaches_by_default && !arguments.foreground) {
         match detach::fork().map_err(Error::system("detach"))? {
@@ -57,6 +59,10 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     let started = start_daemons(&head, control.sender(), &options);
     let announced = (started == 0).then(|| {
         let (uri, control) = (head.pmix_uri(&namespace), control.sender());
+        if let Some(watch) = watch {
+            let watching = watch.start(head.socket()?, control.clone());
+            watching.map_err(Error::system("start a thread"))?;
+        }
         announce(&arguments, &head, &uri, pipes, control, &mut written)?;
         let notified = parent.map_or(Ok(()), Parent::notify_ready);
         notified.map_err(Error::system("detach"))

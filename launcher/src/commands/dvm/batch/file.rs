@@ -20,46 +20,60 @@ pub enum Syntax {
         "'{0}' needs a shell, and none reads these lines\n  try: quote it, or run the job as: sh -c '...'"
     )]
     Shell(char),
+    #[error("a word is not UTF-8\n  try: save the file as UTF-8")]
+    Encoding,
 }
 
-/// A job's text, which may go on over several lines.
+/// A comment, or a job's text, which may go on over several lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line<'a> {
-    /// Of its first line, from 1.
+    /// Of its first line in this file, from 1.
+    pub position: usize,
+    /// Names its output. A retry keeps the position that the job first had.
     pub number: usize,
     pub text: &'a str,
 }
 
-/// Leaves out blank lines and comments.
+/// Leaves out blank lines.
 pub fn lines(text: &str) -> Vec<Line<'_>> {
-    let (mut jobs, mut begun, mut end) = (Vec::new(), None, 0);
-    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+    let (mut found, mut begun, mut end) = (Vec::new(), None, 0);
+    let mut scanner = Scanner::default();
+    for (position, line) in (1..).zip(text.split_inclusive('\n')) {
         let start = end;
         end += line.len();
-        let line = line.trim();
-        if begun.is_none() && (line.is_empty() || line.starts_with('#')) {
+        if begun.is_none() && line.trim().is_empty() {
             continue;
         }
-        let (number, start) = *begun.get_or_insert((number, start));
-        if !line.ends_with('\\') || end == text.len() {
+        let (position, start) = *begun.get_or_insert((position, start));
+        if scanner.continued(line).is_none() || end == text.len() {
             let text = text[start..end].trim();
-            jobs.push(Line { number, text });
-            begun = None;
+            found.push(Line {
+                position,
+                number: position,
+                text,
+            });
+            (begun, scanner) = (None, Scanner::default());
         }
     }
-    jobs
+    found
 }
 
 impl Line<'_> {
+    pub fn is_comment(&self) -> bool {
+        self.text.starts_with('#')
+    }
+
     pub fn words(&self) -> Result<Vec<OsString>, Syntax> {
-        let parts = self.text.lines().map(str::trim_end);
-        let joined: String = parts
-            .map(|part| part.strip_suffix('\\').unwrap_or(part))
-            .collect();
-        if let Some(operator) = shell_operator(&joined) {
+        let mut scanner = Scanner::default();
+        let parts = self.text.lines();
+        let joined = String::from_iter(parts.map(|part| scanner.continued(part).unwrap_or(part)));
+        if let Some(operator) = scanner.operator {
             return Err(Syntax::Shell(operator));
         }
         let words = shlex::split(&joined).ok_or(Syntax::OpenQuote)?;
+        if (words.iter()).any(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(Syntax::Encoding);
+        }
         let launcher = LAUNCHERS
             .iter()
             .find(|it| words.iter().take(it.len()).eq(it.iter()));
@@ -68,23 +82,37 @@ impl Line<'_> {
     }
 }
 
-/// The first character outside quotes that only a shell would act on. As an argument, it would
-/// silently do something else than its author meant.
-fn shell_operator(text: &str) -> Option<char> {
-    let (mut quote, mut at_word_start) = (None, true);
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
-        match (quote, character) {
-            (None | Some('"'), '\\') => drop(characters.next()),
-            (None, '\'' | '"') => quote = Some(character),
-            (None, '#') if at_word_start => return None,
-            (None, '|' | '&' | ';' | '<' | '>' | '$' | '`') => return Some(character),
-            _ if quote == Some(character) => quote = None,
-            _ => {}
+/// Follows a job's quotes from line to line.
+#[derive(Default)]
+struct Scanner {
+    quote: Option<char>,
+    is_in_word: bool,
+    /// The first character outside quotes that only a shell would act on. As an argument, it would
+    /// silently do something else than its author meant.
+    operator: Option<char>,
+}
+
+impl Scanner {
+    /// The line without its last backslash, if that joins it to the next.
+    fn continued<'a>(&mut self, line: &'a str) -> Option<&'a str> {
+        let line = line.trim_end();
+        let mut characters = line.chars();
+        while let Some(character) = characters.next() {
+            match (self.quote, character) {
+                (_, '\\') if characters.as_str().is_empty() => return line.strip_suffix('\\'),
+                (None | Some('"'), '\\') => drop(characters.next()),
+                (None, '\'' | '"') => self.quote = Some(character),
+                (None, '#') if !self.is_in_word => break,
+                (None, '|' | '&' | ';' | '<' | '>' | '$' | '`') => {
+                    self.operator.get_or_insert(character);
+                }
+                _ if self.quote == Some(character) => self.quote = None,
+                _ => {}
+            }
+            self.is_in_word = !character.is_whitespace();
         }
-        at_word_start = character.is_whitespace();
+        None
     }
-    None
 }
 
 #[cfg(test)]
@@ -94,7 +122,11 @@ mod tests {
     fn jobs(text: &str) -> Vec<(usize, Result<String, Syntax>)> {
         let joined = |words: Vec<OsString>| words.join("|".as_ref()).into_string().unwrap();
         let job = |line: &Line| (line.number, line.words().map(joined));
-        lines(text).iter().map(job).collect()
+        lines(text)
+            .iter()
+            .filter(|it| !it.is_comment())
+            .map(job)
+            .collect()
     }
 
     #[test]
@@ -104,6 +136,18 @@ mod tests {
             jobs(text),
             [(3, Ok("-n|2|./a|x y".into())), (5, Ok("./b".into()))]
         );
+    }
+
+    #[test]
+    fn a_backslash_that_is_escaped_or_in_a_comment_takes_in_no_job() {
+        let expected = [(1, "a"), (2, "b\\"), (3, "c")].map(|(at, text)| (at, Ok(text.into())));
+        assert_eq!(jobs("a # note \\\nb\\\\\nc"), expected);
+    }
+
+    #[test]
+    fn a_word_that_was_not_decoded_is_refused() {
+        let expected = [(1, Ok("a".into())), (2, Err(Syntax::Encoding))];
+        assert_eq!(jobs("a # \u{fffd}\nb \u{fffd}"), expected);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 mod file;
 mod planner;
 mod results;
+mod retry;
 mod workers;
 
 use std::collections::{BTreeSet, HashMap};
@@ -13,6 +14,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
+use std::{env, fs};
 
 use clap::{Args, Command};
 use daemon::{Connection, HeadInfo, Sender};
@@ -20,6 +22,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use state_machine::{Cause, Request, Signal};
 
 use super::{choice, control};
+use crate::cli::Context;
 use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
@@ -27,7 +30,8 @@ use crate::report::{Report, words};
 use crate::session::signals::{self, Caught};
 use file::Line;
 use planner::Planner;
-use results::Results;
+use results::{Directory, Kind, Results};
+use retry::Common;
 use workers::{Assignment, Event, Workers};
 
 /// Each job in the window takes two threads.
@@ -44,7 +48,7 @@ struct Batch {
     /// Options of prun for every job, as in: -- -n 4 --timeout 60
     #[arg(last = true, value_name = "JOB OPTIONS")]
     defaults: Vec<OsString>,
-    /// Write each job's output to DIR/LINE.out and DIR/LINE.err [default: FILE.output]
+    /// Write each job's output to DIR/LINE.out and DIR/LINE.err [default: FILE.output, or where retry.txt is]
     #[arg(short, long, visible_alias = "output-directory", value_name = "DIR")]
     output_dir: Option<PathBuf>,
     /// Show no progress, and a summary only if a job fails
@@ -58,7 +62,7 @@ pub fn definition() -> Command {
     Batch::augment_args(Command::new("batch").about("Run a job for each line of a file"))
 }
 
-pub fn run(call: Invocation) -> Result<u8, Error> {
+pub fn run(mut call: Invocation) -> Result<u8, Error> {
     let Some(arguments) = call.parse::<Batch>(definition())? else {
         return Ok(0);
     };
@@ -67,9 +71,21 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
         _ => (Path::new("/dev/stdin"), "batch".as_ref()),
     };
     let text = call.context.named_file("batch file", path)?;
-    let lines = file::lines(&text);
+    let (lines, recorded) = retry::parse(&text).map_err(|(at, why)| bad_line(path, at, why))?;
     let head = choice::find(&arguments.choice, &call.context)?;
-    let mut planner = Planner::new(&call.context, &arguments.defaults, &head.name);
+    let dvm_options = choice::options_for(&head, &arguments.choice);
+    let mut directory = output_directory(&arguments, path, stem.as_ref(), recorded.is_some())?;
+    let common = match recorded {
+        Some(recorded) => {
+            directory.path = call.context.directory.join(directory.path);
+            resume(recorded, arguments.defaults, &mut call.context)?
+        }
+        None => Common {
+            directory: call.context.directory.clone(),
+            options: arguments.defaults,
+        },
+    };
+    let mut planner = Planner::new(&call.context, &common.options, &head.name);
     check(&lines, &mut planner, path)?;
     let window = window(&head)?;
     let (events, inbox) = mpsc::channel();
@@ -77,12 +93,11 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
     signals::allow_background_terminal()
         .and_then(|()| signals::catch(&[], move |it| drop(signals.send(Event::Signal(it)))))
         .map_err(Error::system("catch signals"))?;
-    let directory = arguments.output_dir.as_deref();
     let runner = Runner {
         head: &head,
         lines: &lines,
         planner,
-        results: Results::new(&lines, directory, stem.as_ref(), arguments.quiet)?,
+        results: Results::new(&lines, &common, directory, dvm_options, arguments.quiet)?,
         workers: Workers::new(events),
         running: HashMap::new(),
         submitted: 0,
@@ -92,14 +107,54 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
     runner.run(&inbox, window)
 }
 
+/// A retry belongs in the directory that holds its file.
+fn output_directory(
+    arguments: &Batch,
+    file: &Path,
+    stem: &Path,
+    is_retry: bool,
+) -> Result<Directory, Error> {
+    let named = arguments.output_dir.as_deref();
+    let home = fs::canonicalize(file)
+        .ok()
+        .filter(|it| it.ends_with(retry::FILE_NAME));
+    let home = home.as_deref().and_then(Path::parent);
+    let names_home =
+        named.is_some_and(|it| fs::canonicalize(it).is_ok_and(|it| Some(&*it) == home));
+    let (path, kind) = match (named, home) {
+        (Some(_), _) if names_home && !is_retry => return Err(Error::UnnumberedRetry(file.into())),
+        (Some(named), _) if !names_home => (named, Kind::Named),
+        (_, Some(home)) if is_retry => (home, Kind::Retried),
+        _ => (stem, Kind::Fresh),
+    };
+    let path = path.into();
+    Ok(Directory { path, kind })
+}
+
+/// Goes to the first run's working directory. Options that are `given` now follow its options.
+fn resume(mut first: Common, given: Vec<OsString>, context: &mut Context) -> Result<Common, Error> {
+    let action = "enter the batch's working directory";
+    first.directory = context.directory.join(first.directory);
+    env::set_current_dir(&first.directory).map_err(Error::file(action, &first.directory))?;
+    context.directory.clone_from(&first.directory);
+    (context.environment).insert("PWD".into(), first.directory.clone().into());
+    if !first.options.ends_with(&given) {
+        first.options.extend(given);
+    }
+    Ok(first)
+}
+
+fn bad_line(file: &Path, at: usize, why: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::BatchLine(format!("{}, line {at}", file.display()), why.into())
+}
+
 /// A bad line is found before any job runs.
 fn check(lines: &[Line], planner: &mut Planner, path: &Path) -> Result<(), Error> {
     let mut warnings = BTreeSet::new();
     for line in lines {
-        let place = || format!("{}, line {}", path.display(), line.number);
         let job = planner
             .plan(line)
-            .map_err(|why| Error::BatchLine(place(), why.into()))?;
+            .map_err(|why| bad_line(path, line.position, why))?;
         warnings.extend(job.warnings().iter().cloned());
     }
     warnings
@@ -109,7 +164,7 @@ fn check(lines: &[Line], planner: &mut Planner, path: &Path) -> Result<(), Error
 }
 
 fn window(head: &HeadInfo) -> Result<usize, Error> {
-    let nodes = control::status_of(head)?.nodes;
+    let nodes = control::status_of(&head.socket, head.pid)?.nodes;
     let slots: usize = nodes.iter().map(|node| node.slots as usize).sum();
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))

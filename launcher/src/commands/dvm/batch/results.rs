@@ -1,25 +1,47 @@
 //! What a batch leaves: the directory of its jobs' output, the progress line and the summary.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt::Write as _;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::file::Line;
+use super::retry::{self, Common};
 use crate::commands::error::Error;
 use crate::report::{Report, terminal, words};
 use crate::session::Outcome;
 
 const REDRAW_AFTER: Duration = Duration::from_millis(100);
 const FAILURES_SHOWN: usize = 10;
-/// A batch file of the jobs that failed or did not run.
-const RETRY_FILE: &str = "retry.txt";
+
+/// Where the output is to go.
+pub struct Directory {
+    pub path: PathBuf,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The path is the stem of a new directory's name.
+    Fresh,
+    /// By `-o`.
+    Named,
+    /// It holds the retry file that is being run.
+    Retried,
+}
 
 pub struct Results<'a> {
     lines: &'a [Line<'a>],
+    common: &'a Common,
+    /// They choose the same DVM again.
+    dvm_options: Vec<OsString>,
     directory: PathBuf,
+    /// Keeps a retry from starting while this batch runs.
+    _lock: File,
+    retry_file: File,
     /// It may hold the files of an earlier batch.
     is_reused: bool,
     is_quiet: bool,
@@ -57,23 +79,45 @@ fn remove_if_there(path: &Path) -> Result<(), Error> {
     }
 }
 
+/// Replaces the retry file in one step, and returns it for appending.
+fn write_retry_file(directory: &Path, text: &str) -> Result<File, Error> {
+    let path = directory.join(retry::FILE_NAME);
+    let draft = path.with_added_extension(std::process::id().to_string());
+    let write = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(text.as_bytes())?;
+        fs::rename(&draft, &path).map(|()| file)
+    };
+    let written = write().inspect_err(|_| drop(fs::remove_file(&draft)));
+    written.map_err(Error::file("write", &path))
+}
+
 impl<'a> Results<'a> {
-    /// Without a `directory`, makes one in the working directory that is named after `stem`.
     pub fn new(
         lines: &'a [Line<'a>],
-        directory: Option<&Path>,
-        stem: &Path,
+        common: &'a Common,
+        Directory { path, kind }: Directory,
+        dvm_options: Vec<OsString>,
         is_quiet: bool,
     ) -> Result<Self, Error> {
-        let is_reused = directory.is_some_and(Path::exists);
-        let directory = match directory {
-            Some(path) => fs::create_dir_all(path)
-                .map(|()| path.to_owned())
-                .map_err(Error::file("create", path))?,
-            None => fresh_directory(stem)?,
+        let is_reused = kind != Kind::Fresh && path.exists();
+        let directory = match kind {
+            Kind::Fresh => fresh_directory(&path)?,
+            _ => fs::create_dir_all(&path)
+                .map(|()| path.clone())
+                .map_err(Error::file("create", &path))?,
         };
+        let lock = File::open(&directory).map_err(Error::file("open", &directory))?;
+        // Some cluster file systems have no locks, which is another error.
+        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && kind == Kind::Retried {
+            return Err(Error::BatchRunning(directory));
+        }
         Ok(Self {
             lines,
+            common,
+            dvm_options,
+            _lock: lock,
+            retry_file: write_retry_file(&directory, &retry::text(common, lines.iter()))?,
             directory,
             is_reused,
             is_quiet,
@@ -100,6 +144,9 @@ impl<'a> Results<'a> {
         self.is_stale = true;
         if outcome.status != 0 {
             self.failures.insert(index, outcome);
+        } else {
+            // The file is written anew at the end, which reports a failure.
+            let _ = (self.retry_file).write_all(retry::done(&self.lines[index]).as_bytes());
         }
     }
 
@@ -140,18 +187,13 @@ impl<'a> Results<'a> {
         if self.drawn.is_some() {
             redraw("");
         }
-        let retry = self.directory.join(RETRY_FILE);
-        let unsuccessful = self
-            .failures
-            .keys()
-            .copied()
-            .chain(submitted..self.lines.len());
-        let text: String = unsuccessful
-            .map(|index| format!("{}\n", self.lines[index].text))
-            .collect();
-        let noted = match text.as_str() {
-            "" => remove_if_there(&retry),
-            _ => fs::write(&retry, &text).map_err(Error::file("write", &retry)),
+        let retry = self.directory.join(retry::FILE_NAME);
+        let all_well = self.failures.is_empty() && submitted == self.lines.len();
+        let failed = self.failures.keys().map(|&index| &self.lines[index]);
+        let text = retry::text(self.common, failed.chain(&self.lines[submitted..]));
+        let noted = match all_well {
+            true => remove_if_there(&retry),
+            false => write_retry_file(&self.directory, &text).map(drop),
         };
         let is_empty = !self.is_reused && fs::remove_dir(&self.directory).is_ok();
         let mut report = self.summary(submitted);
@@ -159,15 +201,15 @@ impl<'a> Results<'a> {
             let directory = self.directory.display();
             report = report.detail(format!("output: {directory}/LINE.out and LINE.err"));
         }
-        if !text.is_empty() && noted.is_ok() {
-            let retry = retry.to_string_lossy();
-            let quoted = shlex::try_quote(&retry).unwrap_or_default();
-            report = report.advice(format!("`rankrun dvm batch {quoted}` runs those again"));
+        if !all_well && noted.is_ok() {
+            let file = self.common.directory.join(retry).into_os_string();
+            let command = retry::command([file].into_iter().chain(self.dvm_options));
+            report = report.advice(format!("`{command}` runs those again"));
         }
-        if !(self.is_quiet && text.is_empty()) {
+        if !(self.is_quiet && all_well) {
             report.print();
         }
-        noted.map(|()| text.is_empty())
+        noted.map(|()| all_well)
     }
 
     fn summary(&self, submitted: usize) -> Report {

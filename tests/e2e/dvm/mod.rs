@@ -1,14 +1,17 @@
 //! A DVM and its clients: `rankrun dvm`, `prte`, `prun` and `pterm`.
 
+mod allocations;
+mod batch;
+mod retry;
+
 use crate::harness::{Library, Mpi, Script, Testbed, sh};
-use crate::output::in_terminal;
 
 /// Runs `script` beside a DVM that was started with `$dvm`, or with two slots on this host.
 /// `hold NAME OPTIONS...` starts a job that runs until the file `NAME.go` exists.
 fn in_dvm(script: &str) -> Script {
     sh(format!(
         r#"rankrun dvm start --no-ready-msg ${{dvm:--H head:2}} || fail "no DVM"
-        trap 'pterm 2>/dev/null' EXIT
+        trap 'pterm 2>/dev/null || true' EXIT
         hold() {{ start prun "${{@:2}}" bash -c 'touch $0.up; await test -e $0.go' "$1"; }}
         listed() {{ (($(rankrun dvm ps | grep -c "$2") == $1)); }}
         {script}"#
@@ -49,7 +52,7 @@ fn jobs_wait_their_turn_and_one_that_cannot_fit_is_refused() {
         r#"hold first -n 1; await test -e first.up
         start prun -n 2 echo wide; await listed 1 queued
         start prun -n 1 echo narrow; await listed 2 queued
-        prun -n 3 true && fail "it ran"
+        exits 1 prun -n 3 true
         rankrun dvm ps --json >ps.json
         touch first.go; wait
         python3 -c 'import json; print(*(job["state"] for job in json.load(open("ps.json"))["jobs"]))'"#,
@@ -63,16 +66,17 @@ fn a_killed_job_a_killed_client_and_a_stalled_reader_harm_nobody_else() {
     in_dvm(
         r#"hold bystander -n 1; bystander=$!; await test -e bystander.up
         hold victim -n 1; await test -e victim.up
-        rankrun dvm kill 2 || fail "kill failed"; wait $!; echo $?
-        rankrun dvm kill 2; echo $?
+        rankrun dvm kill 2; exits 143 wait $!
+        exits 1 rankrun dvm kill 2
         hold orphan -n 1; await test -e orphan.up; kill -KILL $!; await listed 0 orphan
         mkfifo pipe; exec 3<>pipe; start prun -n 1 yes >pipe; await listed 1 'running.*yes'
-        touch bystander.go; wait $bystander; echo $?
+        touch bystander.go; wait $bystander
         prun -n 1 echo still served
-        kill $!; wait $!; echo $?"#,
+        kill $!; exits 143 wait $!"#,
     )
     .run()
-    .stdout("143\n1\n0\nstill served\n143\n")
+    .ok()
+    .stdout("still served\n")
     .stderr_has("ended by `rankrun dvm kill`")
     .stderr_has("no job 2");
 }
@@ -84,12 +88,12 @@ fn stopping_ends_running_queued_and_stalled_jobs() {
         mkfifo pipe; exec 3<>pipe; start prun -n 1 --grace 0 yes >pipe 3<&-; stalled=$!; await listed 1 'running.*yes'
         hold queued -n 1; await listed 1 ' queued  '
         rankrun dvm stop || fail "stop failed"
-        wait $running; echo $?; wait $!; echo $?
-        exec 3<&-; wait $stalled; prun true"#,
+        exits 143 wait $running; exits 143 wait $!
+        exec 3<&-; wait $stalled && fail "it succeeded"; prun true"#,
     )
     .run()
     .status(1)
-    .stdout("143\n143\n")
+    .stdout("")
     .stderr_has("because the DVM was stopped")
     .stderr_has("no DVM is running");
 }
@@ -100,7 +104,7 @@ fn several_dvms_are_listed_and_each_can_be_chosen() {
         prte --daemonize --no-ready-msg -H head:1 --report-pid one.pid --report-uri - >one.uri
         prte --daemonize --no-ready-msg -H head:2 --report-pid two.pid
         prte --daemonize --no-ready-msg -H head:3 --tmpdir own --report-uri three.uri
-        prun true 2>err && fail "it guessed"
+        exits 1 prun true 2>err
         grep -c -e "--pid $(<one.pid) " -e "--pid $(<two.pid) " err
         size() { "$@" sh -c 'echo $OMPI_COMM_WORLD_SIZE' | head -1; }
         size prun --dvm-uri "$(<one.uri)"
@@ -120,16 +124,39 @@ fn a_dead_dvm_misleads_nobody() {
     sh(
         r#"prte --daemonize --no-ready-msg --report-uri uri --report-pid pid
         start prun -n 1 sh -c 'touch up; sleep 100'; await test -e up
-        kill -KILL "$(<pid)"; wait $!; echo $?
+        kill -KILL "$(<pid)"; exits 1 wait $!
         rankrun dvm start --no-ready-msg
-        prun --dvm-uri file:uri true; echo $?
+        exits 1 prun --dvm-uri file:uri true
         prun -n 1 echo found; pterm"#,
     )
     .run()
     .ok()
-    .stdout("1\n1\nfound\n")
+    .stdout("found\n")
     .stderr_has("lost the connection to the head of prte-head-")
     .stderr_has("is not running\n  These are:\n");
+}
+
+#[test]
+fn another_build_is_refused_with_the_way_to_stop_it() {
+    // The byte is padding in the ELF header. Earlier releases wrote only their version on the card.
+    sh(r#"cp "$(realpath "$(command -v rankrun)")" other
+        printf x | dd of=other bs=1 seek=12 conv=notrunc status=none
+        ./other dvm start --no-ready-msg --report-pid pid; pid=$(<pid)
+        refused() {
+            exits 1 "$@" 2>err
+            grep -q "^rankrun: prte-head-$pid runs another build of rankrun" err
+            grep -q "with: kill $pid$" err
+        }
+        refused prun touch ran; refused pterm; refused rankrun dvm ps; refused rankrun status >/dev/null
+        refused rankrun dvm kill 1; refused rankrun dvm batch - <<<'touch ran'
+        ./other dvm run -n 1 echo served
+        sed -i '1s/-.*//' /tmp/rankrun-*/head.card; refused prun touch ran
+        rankrun dvm start --no-ready-msg --report-pid own
+        exits 1 rankrun dvm ps >ps 2>err; grep -q "prte-head-$(<own)" ps
+        kill "$pid"; await is_gone "$pid"; pterm; [[ ! -e ran ]]"#)
+    .run()
+    .ok()
+    .stdout("served\n");
 }
 
 #[test]
@@ -160,78 +187,12 @@ fn a_dvm_spans_nodes_and_goes_on_without_a_lost_one() {
     in_dvm(
         r#"prun -n 2 hostname | sort
         hold doomed -H node2; await test -e doomed.up
-        kill -KILL "$(rankrun dvm ps | awk '$1 == "node2" { print $NF }')"; wait $!; echo $?
+        kill -KILL "$(rankrun dvm ps | awk '$1 == "node2" { print $NF }')"; exits 1 wait $!
         await listed 1 '^node2 *lost'; prun hostname"#,
     )
     .env("dvm", "-H node1,node2")
     .nodes(2)
     .run()
-    .stdout("node1\nnode2\n1\nnode1\n")
+    .stdout("node1\nnode2\nnode1\n")
     .stderr_has("node2 was lost");
-}
-
-#[test]
-fn a_batch_keeps_each_jobs_output_and_sums_up_failures() {
-    let jobs = "\u{feff}# two ranks\r\nmpirun -n 2 echo 'a b'\r\n\r\nsh -c 'echo oops >&2; exit 3'\r\ntrue\r\n./missing";
-    let outcome = in_dvm(
-        "rankrun dvm batch jobs; echo $?; rankrun dvm batch -q jobs; ls -d jobs.*; ls jobs.output",
-    )
-    .file("jobs", jobs)
-    .run();
-    outcome
-        .stdout("1\njobs.output\njobs.output.2\n2.out\n4.err\n6.err\nretry.txt\n")
-        .stderr_has("rankrun: 2 of 4 jobs failed in ")
-        .stderr_has("\n  line 4 (status 3): rank 0 on head (pid ")
-        .stderr_has("\n  line 6 (status 127): rank 0 on head never started");
-    assert_eq!(outcome.file("jobs.output/2.out"), "a b\na b\n");
-    assert!(
-        outcome
-            .file("jobs.output/4.err")
-            .starts_with("oops\nrankrun: rank 0")
-    );
-    let retry = "sh -c 'echo oops >&2; exit 3'\n./missing\n";
-    assert_eq!(outcome.file("jobs.output/retry.txt"), retry);
-}
-
-#[test]
-fn a_batch_runs_every_line_once_in_the_files_order() {
-    in_dvm(
-        r#"seq 300 | sed "s/.*/sh -c 'echo & >>order; echo \$WORD &'/" |
-            rankrun dvm batch -o out - -- -x WORD=job || fail "status $?"
-        cmp order <(seq 300) && cat out/{1..300}.out | cmp - <(seq -f 'job %g' 300)"#,
-    )
-    .env("dvm", "-H head:1")
-    .run()
-    .ok()
-    .stderr_has("300 jobs succeeded");
-}
-
-#[test]
-fn a_bad_line_is_found_before_any_job_runs() {
-    for (line, why) in [
-        ("echo a > b", "'>' needs a shell"),
-        ("--nonsense true", "unknown option"),
-    ] {
-        in_dvm("rankrun dvm batch jobs; ls")
-            .file("jobs", format!("touch ran\n{line}\n"))
-            .run()
-            .stdout("jobs\n")
-            .stderr_has(&format!("jobs, line 2: {why}"));
-    }
-}
-
-#[test]
-fn a_batch_shows_progress_and_ctrl_c_leaves_a_file_of_what_remains() {
-    in_terminal(
-        r#"prte --daemonize --no-ready-msg -H head:2
-        { echo true; echo false; yes 'sleep 100' | head -50; } >jobs
-        enter 'rankrun dvm batch jobs; echo "status $?"'
-        await shows '2/52 jobs, 1 failed'
-        press C-c; await shows '^status 130'
-        rankrun dvm ps | grep -q 'no jobs' || fail "jobs are left"
-        pterm && cmp jobs.output/retry.txt <(tail -n +2 jobs)"#,
-    )
-    .run()
-    .ok()
-    .stdout_has("did not run");
 }

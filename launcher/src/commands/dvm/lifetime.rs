@@ -1,0 +1,148 @@
+//! Stops a DVM when the allocation in which it was started has ended.
+//!
+//! A scheduler does not see to that: a detached DVM escapes one that tracks processes by parentage,
+//! and under `salloc` it runs on a host that is not allocated at all.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::parent_id;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, io, iter, thread};
+
+use daemon::{AllocationId, Sender};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use placement::Scheduler;
+use state_machine::{JobState, Request};
+
+use super::control::{pidfd, status_of};
+use crate::report::Report;
+
+/// After a process has exited, the pauses between queries of Slurm double from the first to the last.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LAST_PAUSE: Duration = Duration::from_secs(120);
+/// A job that is pending again has been requeued, and has lost its nodes.
+const ENDED: &str = "BOOT_FAIL CANCELLED COMPLETED COMPLETING DEADLINE FAILED NODE_FAIL \
+    OUT_OF_MEMORY PENDING PREEMPTED REQUEUED REQUEUE_HOLD SPECIAL_EXIT TIMEOUT";
+
+pub struct Watch {
+    allocation: AllocationId,
+    /// The job's script, or the shell of `salloc`.
+    script: Option<OwnedFd>,
+}
+
+impl Watch {
+    /// `None` outside an allocation. Call it before detaching, which loses the ancestors.
+    pub fn new() -> Option<Self> {
+        let allocation = AllocationId::of_this_process()?;
+        let ancestors = iter::successors(Some(parent_id()), |&pid| parent_of(pid));
+        let inside = ancestors.filter(|&pid| allocation_of(pid).as_ref() == Some(&allocation));
+        let script = inside.last().and_then(pidfd);
+        Some(Self { allocation, script })
+    }
+
+    /// Call it once the daemons have started.
+    pub fn start(self, socket: PathBuf, control: Sender) -> io::Result<()> {
+        let children = match self.allocation.scheduler {
+            Scheduler::Slurm => children(),
+            _ if self.script.is_none() => return Ok(()),
+            _ => Vec::new(),
+        };
+        let watch = move || {
+            self.await_end(children);
+            // Ranks that the scheduler has signalled keep their grace period.
+            while status_of(&socket, std::process::id())
+                .is_ok_and(|it| it.jobs.iter().any(|job| job.state == JobState::Stopping))
+            {
+                thread::sleep(FIRST_PAUSE);
+            }
+            Report::note(format!("{} has ended, so the DVM stops", self.allocation)).print();
+            control.send(Request::Shutdown);
+        };
+        thread::Builder::new().spawn(watch).map(drop)
+    }
+
+    /// Slurm has the last word, since its job can outlive the script (a step's task, or a login)
+    /// or end before it (`scancel` under `salloc`). The latter ends `srun`, one of the `children`.
+    fn await_end(&self, children: Vec<OwnedFd>) {
+        let mut watched = Vec::from_iter(self.script.iter().chain(&children));
+        let mut pause = LAST_PAUSE;
+        loop {
+            let before = watched.len();
+            await_exit(&watched, pause);
+            watched.retain(|process| !await_exit(&[process], Duration::ZERO));
+            if watched.len() < before {
+                pause = FIRST_PAUSE;
+                thread::sleep(pause);
+            }
+            pause = LAST_PAUSE.min(pause * 2);
+            let script_ended = (self.script.iter()).any(|it| await_exit(&[it], Duration::ZERO));
+            if has_ended(&self.allocation).unwrap_or(script_ended) {
+                return;
+            }
+        }
+    }
+}
+
+/// Whether one of the processes has exited within the timeout.
+fn await_exit(processes: &[&OwnedFd], timeout: Duration) -> bool {
+    let exits = (processes.iter()).map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN));
+    let mut exits = Vec::from_iter(exits);
+    loop {
+        match ppoll(&mut exits, Some(timeout.into()), None) {
+            Err(Errno::EINTR) => {}
+            ready => return ready.is_ok_and(|count| count > 0),
+        }
+    }
+}
+
+/// What Slurm says. `None` if it does not answer, and for other schedulers.
+fn has_ended(AllocationId { scheduler, job }: &AllocationId) -> Option<bool> {
+    if *scheduler != Scheduler::Slurm {
+        return None;
+    }
+    // These variables could hide the job.
+    let unfiltered =
+        env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"SQUEUE_"));
+    let output = Command::new("squeue")
+        .args(["--noheader", "--states=all", "--format=%A %T"])
+        .arg(format!("--jobs={job}"))
+        .env_clear()
+        .envs(unfiltered)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    if String::from_utf8_lossy(&output.stderr).contains("Invalid job id specified") {
+        return Some(true);
+    }
+    // The id of an array's last element also selects all the others.
+    let listing = String::from_utf8_lossy(&output.stdout);
+    let mut states = listing.lines().filter_map(|line| line.split_once(' '));
+    let (_, state) = states.find(|(id, _)| id == job)?;
+    Some(ENDED.split(' ').any(|ended| ended == state))
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
+    parent?.trim().parse().ok()
+}
+
+fn allocation_of(pid: u32) -> Option<AllocationId> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let environment = String::from_utf8_lossy(&environment);
+    AllocationId::from_variables(|name| {
+        let mut variables = environment.split('\0');
+        variables.find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    })
+}
+
+fn children() -> Vec<OwnedFd> {
+    let threads = fs::read_dir("/proc/self/task").into_iter().flatten();
+    let lists = (threads.flatten()).flat_map(|it| fs::read_to_string(it.path().join("children")));
+    let pids = String::from_iter(lists);
+    let pids = pids.split_whitespace().flat_map(str::parse);
+    pids.filter_map(pidfd).collect()
+}
