@@ -64,8 +64,8 @@ pub enum Call {
         collective: Collective,
         collect: bool,
     },
-    /// The caller needs what the target committed. Answer: `Data`, which the target's server
-    /// gives as soon as `Server::export` has some.
+    /// Direct modex: the caller needs what the target committed. Answer: `Data`, which the
+    /// target's server gives as soon as `Server::export` has some.
     Fetch(Fetch),
     /// The caller asks about a job that this server was never told of. Answer: `Job`.
     Describe { namespace: String },
@@ -175,7 +175,7 @@ pub struct Fetch {
     pub extent: Extent,
 }
 
-/// How much a fetch brings back.
+/// How much a direct modex request brings back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extent {
     /// The asker shares the target's server, and only waits.

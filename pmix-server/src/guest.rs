@@ -62,15 +62,20 @@ impl Invitation {
     }
 }
 
-/// How a guest at the door is to be served once it is let in.
-pub enum Knock {
-    Pmix(pmix::Knock),
+/// How a guest is to be served once it is admitted.
+pub enum PendingGuest {
+    Pmix(pmix::GuestHandshake),
     Pmi1,
 }
 
 impl Server {
-    pub(crate) fn knock(&mut self, id: ConnectionId, knock: Knock, guest: Guest) {
-        self.set_peer(id, Peer::Knocking(knock));
+    pub(crate) fn request_admission(
+        &mut self,
+        id: ConnectionId,
+        pending: PendingGuest,
+        guest: Guest,
+    ) {
+        self.set_peer(id, Peer::AwaitingAdmission(pending));
         self.outputs.push_back(Output::Knocked(id, guest));
     }
 
@@ -85,11 +90,13 @@ impl Server {
             ..LocalJob::default()
         };
         self.add_job(layout, local);
-        match self.set_peer(id, Peer::Stranger) {
-            Some(Peer::Knocking(Knock::Pmix(knock))) => self.let_in(id, proc, knock),
-            Some(Peer::Knocking(Knock::Pmi1)) => {
+        match self.set_peer(id, Peer::AwaitingHandshake) {
+            Some(Peer::AwaitingAdmission(PendingGuest::Pmix(pending))) => {
+                self.admit_guest(id, proc, pending)
+            }
+            Some(Peer::AwaitingAdmission(PendingGuest::Pmi1)) => {
                 self.set_peer(id, Peer::Pmi1(pmi1::Client::new(proc)));
-                self.change_presence(proc, |rank| rank.speaks_pmi1 = true);
+                self.update_connected(proc, |rank| rank.speaks_pmi1 = true);
             }
             _ => {}
         }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use crate::modex::{Committed, Pair};
 use crate::pmi1::KeySpace;
 use crate::pmix::View;
-use crate::store::{Committed, Pair};
 use crate::wire::{Dialect, Info, Name};
 use crate::{LocalJob, NodeLayout, Rank, SharedLayout, StopAt};
 
-pub struct Job {
+pub struct ServerJob {
     pub layout: SharedLayout,
     pub size: u32,
     /// This node's place in `layout.nodes`.
@@ -27,7 +27,7 @@ pub struct Job {
     pub key_space: KeySpace,
     /// Job information, packed when first asked for.
     pub packed: BTreeMap<(Dialect, View), Bytes>,
-    /// Whether any rank on this node has.
+    /// Whether any rank on this node has initialized.
     pub has_initialized: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct LocalRank {
     pub released: bool,
 }
 
-impl Job {
+impl ServerJob {
     pub fn new(layout: SharedLayout, node: u32) -> Self {
         Self {
             size: layout.size(),
@@ -80,17 +80,8 @@ impl Job {
             .rfind(|node| node.ranks.contains(rank))
     }
 
-    /// The number of the rank's program, and that program's first rank.
-    pub fn app_of(&self, rank: Rank) -> (usize, Rank) {
-        let started = self.layout.first_ranks().take_while(|&first| first <= rank);
-        started.enumerate().last().unwrap_or((0, Rank(0)))
-    }
-
     pub fn name(&self, rank: Option<Rank>) -> Name {
-        Name::new(
-            &self.layout.namespace,
-            rank.map_or(Name::WILDCARD, |rank| rank.0),
-        )
+        Name::of_rank(&self.layout.namespace, rank)
     }
 
     /// Whether the rank is to wait for a debugger when it initializes.

@@ -11,12 +11,12 @@ mod ids;
 mod job;
 mod layout;
 mod limits;
+mod modex;
 mod mpich_files;
 mod pmi1;
 mod pmix;
 mod rendezvous;
 mod server;
-mod store;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -1,11 +1,11 @@
 //! The shared memory of MPICH 5, which it removes only in `MPI_Finalize` and registers with nobody.
 
-use crate::job::Job;
+use crate::job::ServerJob;
 use crate::{CleanupKind, CleanupPath, NodeLayout};
 
 /// The files that the job's ranks would make on this node. They are named by a hash of the
 /// namespace and by the node's number.
-pub fn of(job: &Job) -> Vec<CleanupPath> {
+pub fn of(job: &ServerJob) -> Vec<CleanupPath> {
     let Some(here) = job.here() else {
         return Vec::new();
     };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::guest::Knock;
-use crate::job::{Job, LocalRank};
+use crate::guest::PendingGuest;
+use crate::job::{LocalRank, ServerJob};
 use crate::wire::Info;
 use crate::{
     Answer, Call, ConnectionId, Guest, GuestKind, Invitation, JobId, LocalJob, Output, ProcId,
@@ -24,15 +24,16 @@ pub enum Protocol {
 }
 
 /// Serves the ranks of one node. Call [`Server::poll`] until it is empty after every other method.
+#[derive(Default)]
 pub struct Server {
     pub(crate) site: Site,
     pub(crate) topology: TopologyCopies,
-    pub(crate) jobs: BTreeMap<JobId, Job>,
+    pub(crate) jobs: BTreeMap<JobId, ServerJob>,
     pub(crate) namespaces: BTreeMap<String, JobId>,
     pub(crate) connections: BTreeMap<ConnectionId, Connection>,
     pub(crate) pending: BTreeMap<RequestId, Pending>,
     pub(crate) outputs: VecDeque<Output>,
-    pub(crate) recent_events: VecDeque<pmix::RecentEvent>,
+    pub(crate) cached_events: VecDeque<pmix::CachedEvent>,
     /// From the last collective. Its context id comes only with the answers that follow.
     pub(crate) arrived_group_info: Vec<(ProcId, Vec<Info>)>,
     last_request: u64,
@@ -47,12 +48,12 @@ pub struct Connection {
 
 pub enum Peer {
     /// A PMIx connection before its handshake.
-    Stranger,
+    AwaitingHandshake,
     /// It is told so in the reply to its first request.
-    Unwelcome(pmix::Framing),
-    /// A guest that waits for the runtime to let it in.
-    Knocking(Knock),
-    Inviter(pmix::Inviter),
+    Rejected(pmix::Framing),
+    /// A guest that waits for the runtime to admit it.
+    AwaitingAdmission(PendingGuest),
+    ParentTool(pmix::ParentTool),
     Pmix(Box<pmix::Client>),
     Pmi1(pmi1::Client),
 }
@@ -60,28 +61,20 @@ pub enum Peer {
 pub struct Pending {
     connection: ConnectionId,
     pub proc: ProcId,
-    pub sequel: Sequel,
+    pub continuation: Continuation,
 }
 
 /// What to do with a call's answer.
-pub enum Sequel {
-    Pmix(pmix::Caller, pmix::Sequel),
-    Pmi1(pmi1::Sequel),
+pub enum Continuation {
+    Pmix(pmix::Caller, pmix::Continuation),
+    Pmi1(pmi1::Continuation),
 }
 
 impl Server {
     pub fn new(site: Site) -> Self {
         Self {
             site,
-            topology: TopologyCopies::default(),
-            jobs: BTreeMap::new(),
-            namespaces: BTreeMap::new(),
-            connections: BTreeMap::new(),
-            pending: BTreeMap::new(),
-            outputs: VecDeque::new(),
-            recent_events: VecDeque::new(),
-            arrived_group_info: Vec::new(),
-            last_request: 0,
+            ..Self::default()
         }
     }
 
@@ -97,8 +90,12 @@ impl Server {
     /// The caller has checked with the kernel that the peer is this user.
     pub fn accept(&mut self, id: ConnectionId, protocol: Protocol) {
         let peer = match protocol {
-            Protocol::Pmix | Protocol::Invited(Invitation::Singleton { .. }) => Peer::Stranger,
-            Protocol::Invited(Invitation::Tool { .. }) => Peer::Inviter(pmix::Inviter::Greeted),
+            Protocol::Pmix | Protocol::Invited(Invitation::Singleton { .. }) => {
+                Peer::AwaitingHandshake
+            }
+            Protocol::Invited(Invitation::Tool { .. }) => {
+                Peer::ParentTool(pmix::ParentTool::Greeted)
+            }
             Protocol::Pmi1(proc) => Peer::Pmi1(pmi1::Client::new(proc)),
         };
         self.connections.insert(
@@ -116,14 +113,17 @@ impl Server {
                 pid: None,
                 command: None,
             };
-            self.knock(id, Knock::Pmi1, guest);
+            self.request_admission(id, PendingGuest::Pmi1, guest);
         }
+    }
+
+    pub(crate) fn peer_mut(&mut self, id: ConnectionId) -> Option<&mut Peer> {
+        Some(&mut self.connections.get_mut(&id)?.peer)
     }
 
     /// Returns what the peer was before.
     pub(crate) fn set_peer(&mut self, id: ConnectionId, peer: Peer) -> Option<Peer> {
-        let connection = self.connections.get_mut(&id)?;
-        Some(std::mem::replace(&mut connection.peer, peer))
+        Some(std::mem::replace(self.peer_mut(id)?, peer))
     }
 
     /// Takes any bytes, split in any way.
@@ -134,46 +134,41 @@ impl Server {
         connection.inbox.extend_from_slice(bytes);
         match connection.peer {
             Peer::Pmi1(_) => while self.serve_line(id).is_some() {},
-            Peer::Inviter(_) => while self.hear_inviter(id).is_some() {},
+            Peer::ParentTool(_) => while self.serve_parent_tool(id).is_some() {},
             _ => while self.serve_message(id).is_some() {},
         }
         // Or one large message would keep its room for as long as the rank runs.
-        if let Some(idle) = self
-            .connections
-            .get_mut(&id)
-            .filter(|next| next.inbox.is_empty())
+        if let Some(idle) = self.connections.get_mut(&id)
+            && idle.inbox.is_empty()
         {
             idle.inbox = BytesMut::new();
         }
     }
 
     pub fn closed(&mut self, id: ConnectionId) {
-        match self
-            .connections
-            .remove(&id)
-            .map(|connection| connection.peer)
-        {
-            Some(Peer::Pmix(client)) if !client.finalized => {
+        let Some(connection) = self.connections.remove(&id) else {
+            return;
+        };
+        match connection.peer {
+            Peer::Pmix(client) if !client.finalized => {
                 if let Some(rank) = self.local_rank(client.proc) {
                     rank.speaks_pmix = false;
                 }
             }
-            Some(Peer::Pmi1(client)) => {
+            Peer::Pmi1(client) => {
                 if let Some(rank) = self.local_rank(client.proc) {
                     rank.speaks_pmi1 = false;
                 }
             }
-            Some(Peer::Inviter(_)) => self.outputs.push_back(Output::Uninvited),
+            Peer::ParentTool(_) => self.outputs.push_back(Output::Uninvited),
             _ => {}
         }
     }
 
     /// Whether the rank has initialized, and not finalized, on a socket that is still open.
     pub fn is_connected(&self, proc: ProcId) -> bool {
-        let rank = self
-            .jobs
-            .get(&proc.job)
-            .and_then(|job| job.ranks.get(&proc.rank));
+        let job = self.jobs.get(&proc.job);
+        let rank = job.and_then(|job| job.ranks.get(&proc.rank));
         rank.is_some_and(LocalRank::is_connected)
     }
 
@@ -189,10 +184,10 @@ impl Server {
         self.job_for(layout);
     }
 
-    fn job_for(&mut self, layout: SharedLayout) -> &mut Job {
+    fn job_for(&mut self, layout: SharedLayout) -> &mut ServerJob {
         self.jobs.entry(layout.job).or_insert_with(|| {
             self.namespaces.insert(layout.namespace.clone(), layout.job);
-            Job::new(layout, self.site.node)
+            ServerJob::new(layout, self.site.node)
         })
     }
 
@@ -213,7 +208,7 @@ impl Server {
                 !belongs
             });
         self.pending.retain(|_, pending| pending.proc.job != id);
-        self.recent_events.retain(|recent| !recent.ends_with(id));
+        self.cached_events.retain(|cached| !cached.ends_with(id));
     }
 
     /// Answers an `Output::Call`. An id that is unknown by now is ignored.
@@ -228,9 +223,13 @@ impl Server {
     }
 
     fn resume(&mut self, pending: Pending, answer: Answer) {
-        match pending.sequel {
-            Sequel::Pmix(caller, sequel) => self.resume_pmix(caller, sequel, answer),
-            Sequel::Pmi1(sequel) => self.resume_pmi1(pending.connection, sequel, answer),
+        match pending.continuation {
+            Continuation::Pmix(caller, continuation) => {
+                self.resume_pmix(caller, continuation, answer)
+            }
+            Continuation::Pmi1(continuation) => {
+                self.resume_pmi1(pending.connection, continuation, answer)
+            }
         }
     }
 
@@ -239,7 +238,7 @@ impl Server {
         connection: ConnectionId,
         call: Call,
         timeout: Option<Duration>,
-        sequel: Sequel,
+        continuation: Continuation,
     ) {
         let Some(Connection {
             peer, open_calls, ..
@@ -251,7 +250,7 @@ impl Server {
         let pending = Pending {
             connection,
             proc,
-            sequel,
+            continuation,
         };
         if *open_calls >= limits::OPEN_CALLS {
             return self.resume(pending, Answer::Failed(Status::OutOfResource));
@@ -273,6 +272,11 @@ impl Server {
             .push_back(Output::Send(connection, bytes.into()));
     }
 
+    pub(crate) fn refuse(&mut self, proc: ProcId, why: impl ToString) {
+        self.outputs
+            .push_back(Output::Refused(proc, why.to_string()));
+    }
+
     pub(crate) fn close(&mut self, connection: ConnectionId) {
         self.closed(connection);
         self.outputs.push_back(Output::Close(connection));
@@ -286,7 +290,7 @@ impl Server {
     }
 
     /// Reports a rank's first initialization and its last finalization, as it may use both protocols.
-    pub(crate) fn change_presence(&mut self, proc: ProcId, change: impl FnOnce(&mut LocalRank)) {
+    pub(crate) fn update_connected(&mut self, proc: ProcId, change: impl FnOnce(&mut LocalRank)) {
         let Some(rank) = self.local_rank(proc) else {
             return;
         };
@@ -295,14 +299,14 @@ impl Server {
         match (before, rank.is_connected()) {
             (false, true) => {
                 self.outputs.push_back(Output::Initialized(proc));
-                self.foresee_files(proc.job);
+                self.register_mpich_files(proc.job);
             }
             (true, false) => self.outputs.push_back(Output::Finalized(proc)),
             _ => {}
         }
     }
 
-    fn foresee_files(&mut self, id: JobId) {
+    fn register_mpich_files(&mut self, id: JobId) {
         if let Some(job) = self.jobs.get_mut(&id)
             && !std::mem::replace(&mut job.has_initialized, true)
         {
@@ -315,7 +319,10 @@ impl Server {
 impl Peer {
     fn proc(&self) -> Option<ProcId> {
         match self {
-            Self::Stranger | Self::Unwelcome(_) | Self::Knocking(_) | Self::Inviter(_) => None,
+            Self::AwaitingHandshake
+            | Self::Rejected(_)
+            | Self::AwaitingAdmission(_)
+            | Self::ParentTool(_) => None,
             Self::Pmix(client) => Some(client.proc),
             Self::Pmi1(client) => Some(client.proc),
         }

@@ -61,7 +61,7 @@ impl KeySpace {
         self.values.extend(puts);
     }
 
-    pub fn bury(&mut self, rank: Rank) {
+    pub fn mark_dead(&mut self, rank: Rank) {
         self.dead.insert(rank);
     }
 }

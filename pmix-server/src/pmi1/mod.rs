@@ -33,7 +33,7 @@ pub struct Client {
     held: bool,
 }
 
-pub enum Sequel {
+pub enum Continuation {
     Nothing,
     /// A reply of this name, with only a result code.
     Report(&'static str),
@@ -69,20 +69,10 @@ impl Client {
     }
 }
 
-impl Sequel {
-    /// For a barrier, whether all of the job's ranks are in it.
-    pub fn spans_job(&self) -> Option<bool> {
-        match self {
-            Self::Barrier { whole_job, .. } => Some(*whole_job),
-            _ => None,
-        }
-    }
-}
-
 /// What a command leads to.
 enum Step {
     Reply(Vec<u8>),
-    Call(Call, Sequel),
+    Call(Call, Continuation),
     Hold,
 }
 
@@ -92,6 +82,14 @@ fn reply(text: impl Into<Vec<u8>>) -> Step {
 
 fn failure(name: &str, why: &str) -> String {
     format!("{name} rc=-1 msg={why}")
+}
+
+fn spawn_step(blocks: &[u8]) -> Step {
+    let name = "spawn_result";
+    match spawn::parse(blocks) {
+        Some(spawn) => Step::Call(Call::Spawn(Box::new(spawn)), Continuation::Report(name)),
+        None => reply(failure(name, "malformed_request")),
+    }
 }
 
 impl Server {
@@ -109,7 +107,7 @@ impl Server {
                 "it sent a PMI-1 command of over {} bytes",
                 limits::PMI1_COMMAND_BYTES
             );
-            self.outputs.push_back(Output::Refused(proc, why));
+            self.refuse(proc, why);
             self.close(id);
             return None;
         }
@@ -117,14 +115,7 @@ impl Server {
         let line = inbox.split_to(end? + 1);
         let line = &line[..line.len() - 1];
         let step = if !client.spawn.is_empty() || line.starts_with(b"mcmd=") {
-            client
-                .extend_spawn(line)
-                .map(|blocks| match spawn::parse(&blocks) {
-                    Some(spawn) => {
-                        Step::Call(Call::Spawn(Box::new(spawn)), Sequel::Report("spawn_result"))
-                    }
-                    None => reply(failure("spawn_result", "malformed_request")),
-                })
+            client.extend_spawn(line).map(|blocks| spawn_step(&blocks))
         } else if client.aborted && !line.starts_with(b"cmd=") {
             None
         } else {
@@ -137,11 +128,11 @@ impl Server {
         };
         match step {
             Some(Step::Reply(text)) => self.send_line(id, &text),
-            Some(Step::Call(call, sequel)) => {
-                self.ask(id, call, None, server::Sequel::Pmi1(sequel))
+            Some(Step::Call(call, continuation)) => {
+                self.ask(id, call, None, server::Continuation::Pmi1(continuation))
             }
             Some(Step::Hold) => {
-                if let Peer::Pmi1(client) = &mut self.connections.get_mut(&id)?.peer {
+                if let Peer::Pmi1(client) = self.peer_mut(id)? {
                     client.held = true;
                 }
                 self.outputs.push_back(Output::Held(proc));
@@ -173,7 +164,7 @@ impl Server {
         Some(match fields.get("cmd")? {
             b"init" if fields.number("pmi_version") == Some(1) => {
                 let is_held = job.holds(proc.rank);
-                self.change_presence(proc, |rank| rank.speaks_pmi1 = true);
+                self.update_connected(proc, |rank| rank.speaks_pmi1 = true);
                 if is_held {
                     Step::Hold
                 } else {
@@ -186,13 +177,13 @@ impl Server {
             )),
             b"init" => reply("response_to_init pmi_version=1 pmi_subversion=2 rc=-1"),
             b"finalize" => {
-                self.change_presence(proc, |rank| rank.speaks_pmi1 = false);
+                self.update_connected(proc, |rank| rank.speaks_pmi1 = false);
                 reply("finalize_ack")
             }
             b"get_maxes" => reply(format!(
                 "maxes kvsname_max=256 keylen_max={KEY_BYTES} vallen_max={VALUE_BYTES}"
             )),
-            b"get_appnum" => reply(format!("appnum appnum={}", job.app_of(proc.rank).0)),
+            b"get_appnum" => reply(format!("appnum appnum={}", job.layout.app_of(proc.rank))),
             b"get_my_kvsname" => reply(format!("my_kvsname kvsname={}", job.layout.namespace)),
             b"get_universe_size" => reply(format!("universe_size size={}", job.layout.universe)),
             b"put" => self.put(
@@ -206,18 +197,12 @@ impl Server {
             },
             b"barrier_in" => self.barrier(proc, fields.string("group"))?,
             b"abort" => {
-                let (code, message) = (
-                    fields.number("exitcode").unwrap_or(1),
-                    fields.string("message").unwrap_or_default(),
-                );
-                Step::Call(
-                    Call::Abort {
-                        code,
-                        message,
-                        targets: Vec::new(),
-                    },
-                    Sequel::Nothing,
-                )
+                let call = Call::Abort {
+                    code: fields.number("exitcode").unwrap_or(1),
+                    message: fields.string("message").unwrap_or_default(),
+                    targets: Vec::new(),
+                };
+                Step::Call(call, Continuation::Nothing)
             }
             b"publish_name" => {
                 let service = fields.string("service")?;
@@ -231,14 +216,14 @@ impl Server {
                     range: Range::Run,
                     persistence: Persistence::Job,
                 };
-                Step::Call(call, Sequel::Report("publish_result"))
+                Step::Call(call, Continuation::Report("publish_result"))
             }
             b"unpublish_name" => {
                 let call = Call::Unpublish {
                     keys: vec![fields.string("service")?],
                     range: Range::Run,
                 };
-                Step::Call(call, Sequel::Report("unpublish_result"))
+                Step::Call(call, Continuation::Report("unpublish_result"))
             }
             b"lookup_name" => {
                 let call = Call::Lookup {
@@ -246,7 +231,7 @@ impl Server {
                     range: Range::Run,
                     wait_for: 0,
                 };
-                Step::Call(call, Sequel::Lookup)
+                Step::Call(call, Continuation::Lookup)
             }
             _ => reply(failure("error", "not_supported")),
         })
@@ -299,41 +284,44 @@ impl Server {
             }
         });
         members.iter().find(|member| member.includes(proc))?;
-        let sequel = Sequel::Barrier {
+        let continuation = Continuation::Barrier {
             tag,
             whole_job: members == [Member::all_of(proc.job)],
         };
-        let collective = Collective {
-            kind: CollectiveKind::Fence,
-            members,
+        let kind = CollectiveKind::Fence;
+        let (collective, collect) = (Collective { kind, members }, false);
+        let call = Call::Enter {
+            collective,
+            collect,
         };
-        Some(Step::Call(
-            Call::Enter {
-                collective,
-                collect: false,
-            },
-            sequel,
-        ))
+        Some(Step::Call(call, continuation))
     }
 
-    pub(crate) fn resume_pmi1(&mut self, id: ConnectionId, sequel: Sequel, answer: Answer) {
-        let text = match (sequel, answer) {
-            (Sequel::Nothing, _) => return,
+    pub(crate) fn resume_pmi1(
+        &mut self,
+        id: ConnectionId,
+        continuation: Continuation,
+        answer: Answer,
+    ) {
+        let text = match (continuation, answer) {
+            (Continuation::Nothing, _) => return,
             // MPICH 4 does not read a barrier's result code, but notices a closed socket.
-            (Sequel::Barrier { .. }, Answer::Failed(status)) => {
+            (Continuation::Barrier { .. }, Answer::Failed(status)) => {
                 self.send_line(
                     id,
                     failure("barrier_failed", &format!("{status:?}")).as_bytes(),
                 );
                 return self.close(id);
             }
-            (Sequel::Barrier { tag: Some(tag), .. }, _) => format!("barrier_out tag={tag}").into(),
-            (Sequel::Barrier { tag: None, .. }, _) => "barrier_out".into(),
-            (Sequel::Report(name), Answer::Failed(status)) => {
+            (Continuation::Barrier { tag: Some(tag), .. }, _) => {
+                format!("barrier_out tag={tag}").into()
+            }
+            (Continuation::Barrier { tag: None, .. }, _) => "barrier_out".into(),
+            (Continuation::Report(name), Answer::Failed(status)) => {
                 failure(name, &format!("{status:?}")).into()
             }
-            (Sequel::Report(name), _) => format!("{name} rc=0 msg=success").into(),
-            (Sequel::Lookup, answer) => match found_port(&answer) {
+            (Continuation::Report(name), _) => format!("{name} rc=0 msg=success").into(),
+            (Continuation::Lookup, answer) => match found_port(&answer) {
                 Some(port) => [b"lookup_result rc=0 msg=success port=", &*port].concat(),
                 None => failure("lookup_result", "service_not_found").into(),
             },

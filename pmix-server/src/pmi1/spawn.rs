@@ -1,16 +1,10 @@
 //! Reads a PMI-1 spawn: for each program, a block of lines from `mcmd=spawn` to `endcmd`.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-
 use super::fields::Fields;
+use crate::wire::os_string;
 use crate::{Spawn, SpawnApp};
 
 pub const END: &[u8] = b"endcmd";
-
-fn os_string(bytes: &[u8]) -> OsString {
-    OsStr::from_bytes(bytes).into()
-}
 
 fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.split(|&byte| byte == b'\n').collect()

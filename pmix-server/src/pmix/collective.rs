@@ -1,7 +1,7 @@
 //! Fences, connects and groups. The runtime counts who has entered; this only names the members.
 
-use super::members::jobs_of;
-use super::{Caller, Code, Outcome, Sequel, View};
+use super::members::{includes, jobs_of};
+use super::{Caller, Code, Continuation, Outcome, View};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{Call, Collective, CollectiveKind, JobId, Member, Server, Value};
 
@@ -20,28 +20,26 @@ pub struct Construct {
 }
 
 impl Server {
-    pub(super) fn fence(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let (members, directives) = self.participants(caller, request)?;
-        let kind = CollectiveKind::Fence;
+    /// A fence, a connect or a disconnect. No names means the caller's job.
+    pub(super) fn collective(
+        &mut self,
+        caller: Caller,
+        kind: CollectiveKind,
+        request: &mut Reader,
+    ) -> Outcome {
+        let members = match &request.names()?[..] {
+            [] => vec![Member::all_of(caller.proc.job)],
+            names => self.members(caller, names)?,
+        };
+        let next = match kind {
+            CollectiveKind::Connect => Continuation::Connect(jobs_of(&members)),
+            _ => Continuation::Acknowledge,
+        };
         self.enter(
             caller,
             Collective { kind, members },
-            &directives,
-            Sequel::Acknowledge,
-        )
-    }
-
-    pub(super) fn connect(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let (members, directives) = self.participants(caller, request)?;
-        let sequel = Sequel::Connect(jobs_of(&members));
-        self.enter(
-            caller,
-            Collective {
-                kind: CollectiveKind::Connect,
-                members,
-            },
-            &directives,
-            sequel,
+            &request.infos()?,
+            next,
         )
     }
 
@@ -53,15 +51,6 @@ impl Server {
         self.reply(caller, |reply| {
             reply.each(&described, |reply, job| reply.one().blob(job))
         });
-    }
-
-    pub(super) fn disconnect(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let (members, directives) = self.participants(caller, request)?;
-        let collective = Collective {
-            kind: CollectiveKind::Disconnect,
-            members,
-        };
-        self.enter(caller, collective, &directives, Sequel::Acknowledge)
     }
 
     pub(super) fn construct_group(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
@@ -85,16 +74,17 @@ impl Server {
             kind: CollectiveKind::ConstructGroup(name.clone()),
             members: members.clone(),
         };
+        let group = Construct {
+            name,
+            members,
+            names,
+            info,
+        };
         self.enter(
             caller,
             collective,
             &directives,
-            Sequel::Construct(Construct {
-                name,
-                members,
-                names,
-                info,
-            }),
+            Continuation::Construct(group),
         )
     }
 
@@ -108,7 +98,7 @@ impl Server {
         if let Ok(client) = self.client(caller) {
             client.groups.insert(group.name, group.members);
         }
-        let version = caller.speech.version;
+        let version = caller.format.version;
         self.reply(caller, |reply| {
             if version >= LISTS_GROUP_MEMBERS {
                 reply.list(&group.names, Writer::name);
@@ -122,7 +112,7 @@ impl Server {
 
     pub(super) fn destruct_group(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         let name = request.one()?.string()?;
-        if caller.speech.version >= LISTS_GROUP_MEMBERS {
+        if caller.format.version >= LISTS_GROUP_MEMBERS {
             request.names()?;
         }
         let directives = request.infos()?;
@@ -135,16 +125,7 @@ impl Server {
             kind: CollectiveKind::DestructGroup(name),
             members,
         };
-        self.enter(caller, collective, &directives, Sequel::Acknowledge)
-    }
-
-    /// No names means the caller's job.
-    fn participants(&self, caller: Caller, request: &mut Reader) -> Outcome<(Vec<Member>, Infos)> {
-        let members = match &request.names()?[..] {
-            [] => vec![Member::all_of(caller.proc.job)],
-            names => self.members(caller, names)?,
-        };
-        Ok((members, request.infos()?))
+        self.enter(caller, collective, &directives, Continuation::Acknowledge)
     }
 
     fn enter(
@@ -152,26 +133,18 @@ impl Server {
         caller: Caller,
         collective: Collective,
         directives: &Infos,
-        sequel: Sequel,
+        continuation: Continuation,
     ) -> Outcome {
-        if !collective
-            .members
-            .iter()
-            .any(|member| member.includes(caller.proc))
-        {
+        if !includes(&collective.members, caller.proc) {
             return Err(Code::BAD_PARAMETER.into());
         }
-        self.settle(caller.proc);
+        self.mark_committed(caller.proc);
         let collect = directives.is_set("pmix.collect");
-        self.call(
-            caller,
-            Call::Enter {
-                collective,
-                collect,
-            },
-            directives.timeout(),
-            sequel,
-        );
+        let call = Call::Enter {
+            collective,
+            collect,
+        };
+        self.call(caller, call, directives.timeout(), continuation);
         Ok(())
     }
 }

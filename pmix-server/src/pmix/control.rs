@@ -1,10 +1,7 @@
 //! Requests that act on the job or its surroundings: abort, log, clean-up and signals.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
-use super::{Caller, Code, Framing, Outcome, Sequel};
-use crate::wire::{Infos, Int, Reader};
+use super::{Caller, Code, Continuation, Framing, Outcome};
+use crate::wire::{Infos, Int, Reader, os_string};
 use crate::{Call, Channel, CleanupKind, CleanupPath, Member, Server};
 
 /// With Linux's numbers for SIGKILL, SIGTERM, SIGSTOP and SIGCONT.
@@ -20,22 +17,18 @@ impl Server {
         let code = request.one()?.int(Int::I32)?;
         let message = request.one()?.string()?;
         let targets = self.members(caller, &request.names()?)?;
-        self.call(
-            caller,
-            Call::Abort {
-                code,
-                message,
-                targets,
-            },
-            None,
-            Sequel::Acknowledge,
-        );
+        let call = Call::Abort {
+            code,
+            message,
+            targets,
+        };
+        self.call(caller, call, None, Continuation::Acknowledge);
         Ok(())
     }
 
     pub(super) fn log(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         // On the Unix socket the client takes the server for one that predates timestamps.
-        if caller.speech.framing == Framing::Network {
+        if caller.format.framing == Framing::Network {
             let _timestamp: u64 = request.one()?.int(Int::U64)?;
         }
         let (data, directives) = (request.infos()?, request.infos()?);
@@ -45,25 +38,18 @@ impl Server {
         let key = topic
             .filter(|_| directives.is_set("pmix.log.agg"))
             .map(|(file, topic)| format!("{file} / {topic}"));
-        let mut texts = data.0.iter().filter_map(|info| match &*info.key {
-            "pmix.log.stdout" => Some((Channel::Stdout, info.value.as_text()?)),
-            "pmix.log.stderr" => Some((Channel::Stderr, info.value.as_text()?)),
-            _ => None,
+        let mut calls = data.iter().filter_map(|info| {
+            let channel = match &*info.key {
+                "pmix.log.stdout" => Channel::Stdout,
+                "pmix.log.stderr" => Channel::Stderr,
+                _ => return None,
+            };
+            let (text, key) = (info.value.as_text()?, key.clone());
+            Some(Call::Log { channel, text, key })
         });
-        let last = texts.next_back().ok_or(Code::NOT_SUPPORTED)?;
-        let sequels = std::iter::repeat_with(|| Sequel::Nothing);
-        for ((channel, text), sequel) in texts.zip(sequels).chain([(last, Sequel::Acknowledge)]) {
-            self.call(
-                caller,
-                Call::Log {
-                    channel,
-                    text,
-                    key: key.clone(),
-                },
-                None,
-                sequel,
-            );
-        }
+        let last = calls.next_back().ok_or(Code::NOT_SUPPORTED)?;
+        calls.for_each(|call| self.call(caller, call, None, Continuation::Nothing));
+        self.call(caller, last, None, Continuation::Acknowledge);
         Ok(())
     }
 
@@ -86,7 +72,7 @@ impl Server {
             },
             _ => return Err(Code::NOT_SUPPORTED.into()),
         };
-        self.call(caller, call, directives.timeout(), Sequel::Control);
+        self.call(caller, call, directives.timeout(), Continuation::Control);
         Ok(())
     }
 }
@@ -100,7 +86,7 @@ fn cleanup_paths(directives: &Infos) -> Outcome<Vec<CleanupPath>> {
         return Err(Code::NOT_SUPPORTED.into());
     }
     let mut paths = Vec::new();
-    for info in &directives.0 {
+    for info in directives.iter() {
         let kind = match &*info.key {
             "pmix.reg.cleanup" => CleanupKind::File,
             "pmix.reg.cleanupdir" if directives.is_set("pmix.clnup.recurse") => CleanupKind::Tree,
@@ -113,7 +99,7 @@ fn cleanup_paths(directives: &Infos) -> Outcome<Vec<CleanupPath>> {
                 return Err(Code::BAD_PARAMETER.into());
             }
             paths.push(CleanupPath {
-                path: OsStr::from_bytes(path).into(),
+                path: os_string(path),
                 kind,
             });
         }

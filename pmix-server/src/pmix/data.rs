@@ -9,9 +9,9 @@ use bytes::Bytes;
 
 use super::collective::{CONTEXT_ID, qualified};
 use super::job_info::Detail;
-use super::{Caller, Code, Halt, Outcome, Sequel};
-use crate::job::Job;
-use crate::store::{Pair, QUALIFIED, holds, is_written_once, merged, weight};
+use super::{Caller, Code, Continuation, Outcome, RequestError};
+use crate::job::ServerJob;
+use crate::modex::{Pair, QUALIFIED, holds, is_written_once, merged, stored_size};
 use crate::wire::{Infos, Int, Name, Reader, Writer};
 use crate::{
     Answer, Call, Extent, Fetch, Member, Output, ProcId, Rank, Server, Status, Value, limits,
@@ -50,6 +50,11 @@ fn blob<'w, 'a, K: AsRef<[u8]> + 'a>(
         .nested(|blob| blob.one().name(name).pairs(pairs))
 }
 
+fn read_name(request: &mut Reader) -> Outcome<Name> {
+    let namespace = request.one()?.string()?;
+    Ok(Name::new(&namespace, request.one()?.int(Int::U32)?))
+}
+
 fn read_pairs(mut buffer: Reader) -> Outcome<Vec<Pair>> {
     let (mut pairs, mut bytes) = (Vec::new(), 0);
     while !buffer.is_empty() {
@@ -58,7 +63,7 @@ fn read_pairs(mut buffer: Reader) -> Outcome<Vec<Pair>> {
             Bytes::copy_from_slice(&buffer.one()?.text()?),
             buffer.value()?.expanded()?,
         );
-        bytes += weight(&pair);
+        bytes += stored_size(&pair);
         if bytes > limits::COMMITTED_BYTES {
             return Err(Code::OUT_OF_RESOURCE.into());
         }
@@ -71,19 +76,19 @@ impl Server {
     /// libpmix tells its caller that a refused commit succeeded, so the peers would wait in vain.
     pub(super) fn commit(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
         let outcome = self.store(caller, request);
-        if let Err(Halt::Fail(Code::OUT_OF_RESOURCE)) = outcome {
+        if let Err(RequestError::Fail(Code::OUT_OF_RESOURCE)) = outcome {
             let why = format!(
                 "it committed more than {} MiB of data, or a value of more than {} levels",
                 limits::COMMITTED_BYTES >> 20,
                 limits::NESTING
             );
-            self.outputs.push_back(Output::Refused(caller.proc, why));
+            self.refuse(caller.proc, why);
         }
         outcome
     }
 
     fn store(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        self.settle(caller.proc);
+        self.mark_committed(caller.proc);
         let data = self
             .local_rank(caller.proc)
             .and_then(|rank| rank.committed.as_mut())
@@ -96,7 +101,7 @@ impl Server {
                 _ => return Err(Code::BAD_PARAMETER.into()),
             };
             let _buffer_type: u8 = request.one()?.int(Int::U8)?;
-            let pairs = read_pairs(Reader::new(caller.speech.dialect, request.blob()?))?;
+            let pairs = read_pairs(Reader::new(caller.format.dialect, request.blob()?))?;
             *stored = merged(stored, pairs).ok_or(Code::OUT_OF_RESOURCE)?;
         }
         if !matches!(self.outputs.back(), Some(Output::Committed(proc)) if *proc == caller.proc) {
@@ -107,10 +112,7 @@ impl Server {
     }
 
     pub(super) fn get(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let name = Name {
-            namespace: request.one()?.string()?,
-            rank: request.one()?.int(Int::U32)?,
-        };
+        let name = read_name(request)?;
         let directives = request.infos()?;
         let key = if request.is_empty() {
             None
@@ -141,29 +143,17 @@ impl Server {
             self.reply_data(caller, &get);
         } else if is_reserved
             || directives.is_set("pmix.immediate")
-            || is_current && get.is_hopeless(job, caller)
+            || is_current && get.cannot_arrive(job, caller)
         {
             return Err(Code::NOT_FOUND.into());
-        } else if let Some(timeout) = directives.timeout() {
-            self.fetch(
-                caller,
-                Get {
-                    step: Step::AwaitKey,
-                    ..get
-                },
-                Some(timeout),
-            );
         } else {
-            self.fetch(caller, get, None);
+            self.direct_modex(caller, get, directives.timeout());
         }
         Ok(())
     }
 
     pub(super) fn refresh(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let name = Name {
-            namespace: request.one()?.string()?,
-            rank: request.one()?.int(Int::U32)?,
-        };
+        let name = read_name(request)?;
         if name.rank >= Name::FIRST_SPECIAL {
             self.reply_status(caller, Code::SUCCESS);
             return Ok(());
@@ -179,55 +169,48 @@ impl Server {
         } else if self.job(get.target.job)?.is_local(get.target.rank) {
             self.reply_data(caller, &get);
         } else {
-            self.fetch(caller, get, None);
+            self.direct_modex(caller, get, None);
         }
         Ok(())
     }
 
     fn target(&self, caller: Caller, name: &Name) -> Outcome<ProcId> {
-        match self.named(caller, name) {
-            Ok(members) => match members[..] {
-                [
-                    Member {
-                        job,
-                        rank: Some(rank),
-                    },
-                ] => Ok(ProcId { job, rank }),
-                _ => Err(Code::NOT_FOUND.into()),
-            },
-            Err(Halt::Fail(_)) => Err(Code::NOT_FOUND.into()),
-            Err(unknown) => Err(unknown),
-        }
+        let members = match self.named(caller, name) {
+            Err(RequestError::Fail(_)) => Vec::new(),
+            named => named?,
+        };
+        let [Member { job, rank }] = members[..] else {
+            return Err(Code::NOT_FOUND.into());
+        };
+        let rank = rank.ok_or(Code::NOT_FOUND)?;
+        Ok(ProcId { job, rank })
     }
 
-    fn fetch(&mut self, caller: Caller, get: Get, timeout: Option<Duration>) {
+    /// With a timeout it waits for the key, and without one only for the target's first commit.
+    fn direct_modex(&mut self, caller: Caller, mut get: Get, timeout: Option<Duration>) {
+        let target = get.target;
+        if timeout.is_some() {
+            get.step = Step::AwaitKey;
+        }
+        let is_local = |job: &ServerJob| job.is_local(target.rank);
         let extent = match &get.key {
-            _ if self
-                .job(get.target.job)
-                .is_ok_and(|job| job.is_local(get.target.rank)) =>
-            {
-                Extent::Nothing
-            }
+            _ if self.job(target.job).is_ok_and(is_local) => Extent::Nothing,
             Some(key) if is_written_once(key) => Extent::Node,
             _ => Extent::Target,
         };
         let key = get.key.clone().filter(|_| get.step == Step::AwaitKey);
-        self.call(
-            caller,
-            Call::Fetch(Fetch {
-                target: get.target,
-                key,
-                extent,
-            }),
-            timeout,
-            Sequel::Get(get),
-        );
+        let call = Call::Fetch(Fetch {
+            target,
+            key,
+            extent,
+        });
+        self.call(caller, call, timeout, Continuation::Get(get));
     }
 
-    /// A get fetches at most twice: for the target's first commit, and then for the key.
+    /// A get asks at most twice: for the target's first commit, and then for the key.
     pub(super) fn resume_get(&mut self, caller: Caller, get: Get, answer: Answer) {
         match answer {
-            Answer::Data(parcel) => self.unpack_parcel(&parcel),
+            Answer::Data(modex) => self.store_modex(&modex),
             Answer::Failed(status) if status != Status::MemberGone => {
                 return self.reply_status(caller, status.into());
             }
@@ -237,15 +220,8 @@ impl Server {
             Ok(job) if get.key.is_none() || get.is_satisfied(job, caller) => {
                 self.reply_data(caller, &get)
             }
-            Ok(job) if get.step == Step::AwaitCommit && !get.is_hopeless(job, caller) => {
-                self.fetch(
-                    caller,
-                    Get {
-                        step: Step::AwaitKey,
-                        ..get
-                    },
-                    Some(LATE_KEY_WAIT),
-                );
+            Ok(job) if get.step == Step::AwaitCommit && !get.cannot_arrive(job, caller) => {
+                self.direct_modex(caller, get, Some(LATE_KEY_WAIT));
             }
             _ => self.reply_status(caller, Code::NOT_FOUND),
         }
@@ -270,7 +246,7 @@ impl Server {
                 blob(
                     reply,
                     &get.name,
-                    &self.rank_facts(job, node, get.target.rank, Detail::Whereabouts),
+                    &self.rank_facts(job, node, get.target.rank, Detail::Host),
                 );
             }
             let mut bytes = 0;
@@ -278,16 +254,10 @@ impl Server {
                 let others = node.ranks.iter().filter(|&rank| {
                     ![get.target, caller.proc].contains(&ProcId { rank, ..get.target })
                 });
-                others.filter_map(move |rank| {
-                    Some((
-                        rank,
-                        job.visible(rank, caller.proc.job)
-                            .rfind(|pair| pair.0 == key)?,
-                    ))
-                })
+                others.filter_map(move |rank| latest(job, rank, caller, key))
             });
             let fitting = neighbours.take_while(|(_, pair)| {
-                bytes += weight(pair);
+                bytes += stored_size(pair);
                 bytes <= BULK_BYTES
             });
             reply.each(fitting, |reply, (rank, pair)| {
@@ -308,11 +278,8 @@ impl Server {
 
     /// The reply, if the key is one that the layout or a group supplies.
     fn about_rank(&self, caller: Caller, get: &Get, directives: &Infos) -> Option<Bytes> {
-        let (job, rank, key) = (
-            self.jobs.get(&get.target.job)?,
-            get.target.rank,
-            get.key.as_ref()?,
-        );
+        let (rank, key) = (get.target.rank, get.key.as_ref()?);
+        let job = self.jobs.get(&get.target.job)?;
         let facts = if let Some(context) = directives.number(CONTEXT_ID) {
             let info = job.group_info.get(&(context, rank))?;
             vec![(
@@ -340,9 +307,9 @@ impl Server {
         directives: &Infos,
     ) -> Outcome<Bytes> {
         let id = self.job_named(caller, &name.namespace)?.layout.job;
-        let is_news = id != caller.proc.job && self.client(caller)?.described.insert(id);
+        let is_first_request = id != caller.proc.job && self.client(caller)?.described.insert(id);
         let job = self.job(id)?;
-        let mut facts = if is_news {
+        let mut facts = if is_first_request {
             self.job_facts(job)
         } else {
             Vec::new()
@@ -369,7 +336,7 @@ impl Server {
         Ok(caller.reply(Code::SUCCESS, |reply| {
             blob(reply, &job.name(None), &facts);
             // libpmix 3 and 4 ask this way also for a fact about one rank of another job.
-            if is_news {
+            if is_first_request {
                 let ranks = self.listed_ranks(job, Detail::Everything);
                 reply.each(ranks, |reply, (rank, facts)| {
                     blob(reply, &job.name(Some(rank)), &facts)
@@ -383,19 +350,24 @@ impl Server {
 }
 
 /// Some rank whose value of the key is known on this node.
-fn any_owner<'j>(job: &'j Job, caller: Caller, key: &[u8]) -> Option<(Rank, &'j Pair)> {
+fn any_owner<'j>(job: &'j ServerJob, caller: Caller, key: &[u8]) -> Option<(Rank, &'j Pair)> {
     let mut ranks = job.ranks.keys().chain(job.remote.keys());
-    ranks.find_map(|&rank| {
-        Some((
-            rank,
-            job.visible(rank, caller.proc.job)
-                .rfind(|pair| pair.0 == key)?,
-        ))
-    })
+    ranks.find_map(|&rank| latest(job, rank, caller, key))
+}
+
+/// The rank's last value of the key that the caller may see.
+fn latest<'j>(
+    job: &'j ServerJob,
+    rank: Rank,
+    caller: Caller,
+    key: &[u8],
+) -> Option<(Rank, &'j Pair)> {
+    let mut pairs = job.visible(rank, caller.proc.job);
+    Some((rank, pairs.rfind(|pair| pair.0 == key)?))
 }
 
 impl Get {
-    fn is_satisfied(&self, job: &Job, caller: Caller) -> bool {
+    fn is_satisfied(&self, job: &ServerJob, caller: Caller) -> bool {
         let mut pairs = job.visible(self.target.rank, caller.proc.job);
         match &self.key {
             Some(key) => holds(pairs, key),
@@ -404,7 +376,7 @@ impl Get {
     }
 
     /// Open MPI commits all its addresses together, so one that is missing will not come.
-    fn is_hopeless(&self, job: &Job, caller: Caller) -> bool {
+    fn cannot_arrive(&self, job: &ServerJob, caller: Caller) -> bool {
         self.key.as_ref().is_some_and(|key| is_written_once(key))
             && job
                 .visible(self.target.rank, caller.proc.job)

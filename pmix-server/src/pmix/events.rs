@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::frame::EVENT_TAG;
-use super::members::jobs_of;
-use super::{Caller, Client, Code, Halt, Outcome, Sequel, Speech};
+use super::members::{includes, jobs_of};
+use super::{Caller, Client, Code, Continuation, Outcome, RequestError, WireFormat};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{Call, Demise, GuestKind, JobId, Member, News, Output, ProcId, Server, Value, limits};
 
@@ -38,12 +38,12 @@ enum Audience {
 /// The codes that a client has handlers for.
 pub type Interest = BTreeSet<Code>;
 
-pub struct RecentEvent {
+pub struct CachedEvent {
     event: Event,
-    heard_by: BTreeSet<ProcId>,
+    delivered_to: BTreeSet<ProcId>,
 }
 
-impl RecentEvent {
+impl CachedEvent {
     /// Whether the event means nothing once this job is gone.
     pub fn ends_with(&self, job: JobId) -> bool {
         match &self.event.audience {
@@ -54,8 +54,8 @@ impl RecentEvent {
 }
 
 impl Event {
-    fn message(&self, speech: Speech) -> Bytes {
-        speech.message(EVENT_TAG, |message| {
+    fn message(&self, format: WireFormat) -> Bytes {
+        format.message(EVENT_TAG, |message| {
             message
                 .one()
                 .int(Int::U8, NOTIFY)
@@ -71,7 +71,6 @@ impl Event {
     fn may_be_kept(&self) -> bool {
         let bytes: usize = self
             .infos
-            .0
             .iter()
             .map(|info| info.key.len() + info.value.packed_size())
             .sum();
@@ -82,16 +81,16 @@ impl Event {
 impl Server {
     /// Sends an event to the clients here that it is meant for.
     pub fn deliver(&mut self, event: &Event) {
-        let heard_by = self.send_event(event);
+        let delivered_to = self.send_event(event);
         if event.code == Code::DEBUGGER_RELEASE {
             self.note_release(event);
         } else if event.may_be_kept() {
-            if self.recent_events.len() == limits::CACHED_EVENTS {
-                self.recent_events.pop_front();
+            if self.cached_events.len() == limits::CACHED_EVENTS {
+                self.cached_events.pop_front();
             }
-            self.recent_events.push_back(RecentEvent {
+            self.cached_events.push_back(CachedEvent {
                 event: event.clone(),
-                heard_by,
+                delivered_to,
             });
         }
     }
@@ -99,18 +98,13 @@ impl Server {
     /// Tells these ranks of a failure or an ending.
     pub fn announce(&mut self, news: News, to: &[Member]) {
         let (code, subject, status) = match news {
-            News::ProcFailed {
-                proc,
-                status,
-                how: Demise::Aborted,
-            } => (Code::PROC_ABORTED, proc.into(), status),
-            News::ProcFailed {
-                proc,
-                status,
-                how: Demise::Signaled,
-            } => (Code::PROC_SIGNALED, proc.into(), status),
-            News::ProcFailed { proc, status, .. } => {
-                (Code::PROC_ENDED_UNFINALIZED, proc.into(), status)
+            News::ProcFailed { proc, status, how } => {
+                let code = match how {
+                    Demise::Aborted => Code::PROC_ABORTED,
+                    Demise::Signaled => Code::PROC_SIGNALED,
+                    Demise::Exited | Demise::NodeLost => Code::PROC_ENDED_UNFINALIZED,
+                };
+                (code, proc.into(), status)
             }
             News::JobEnded { job, status } => (Code::JOB_ENDED, Member::all_of(job), status),
             News::Launched(job) => return self.announce_step(Code::LAUNCH_COMPLETE, job, to),
@@ -124,7 +118,7 @@ impl Server {
         match subject.rank {
             Some(rank) => {
                 if let Some(job) = self.jobs.get_mut(&subject.job) {
-                    job.key_space.bury(rank);
+                    job.key_space.mark_dead(rank);
                 }
             }
             None => {
@@ -169,12 +163,12 @@ impl Server {
         self.deliver(&self.own_event(code, to.to_vec(), infos));
     }
 
-    /// Open MPI's handler of last resort aborts the rank, so the runtime's events pass it by.
+    /// Open MPI's default handler aborts the rank, so the runtime's events bypass it.
     fn own_event(&self, code: Code, to: Vec<Member>, mut infos: Vec<Info>) -> Event {
         infos.push(Info::new(NOT_FOR_DEFAULT_HANDLERS, Value::yes()));
         Event {
             code,
-            source: Name::new(&self.site.namespace, self.site.node),
+            source: self.own_name(),
             sender: None,
             sender_parent: None,
             audience: Audience::Members(to),
@@ -183,40 +177,40 @@ impl Server {
     }
 
     fn send_event(&mut self, event: &Event) -> BTreeSet<ProcId> {
-        let hearers = self
+        let recipients = self
             .clients()
-            .filter(|(_, client)| self.hears(client, event));
-        let hearers: Vec<_> = hearers
-            .map(|(id, client)| (id, client.proc, client.speech))
+            .filter(|(_, client)| self.is_recipient(client, event));
+        let recipients: Vec<_> = recipients
+            .map(|(id, client)| (id, client.proc, client.format))
             .collect();
-        for &(id, _, speech) in &hearers {
-            self.send(id, event.message(speech));
+        for &(id, _, format) in &recipients {
+            self.send(id, event.message(format));
         }
-        hearers.into_iter().map(|(_, proc, _)| proc).collect()
+        recipients.into_iter().map(|(_, proc, _)| proc).collect()
     }
 
     fn is_in_range(&self, proc: ProcId, event: &Event) -> bool {
         match &event.audience {
             Audience::Everyone => true,
             Audience::Node(node) => *node == self.site.node,
-            Audience::Members(members) => members.iter().any(|member| member.includes(proc)),
+            Audience::Members(members) => includes(members, proc),
         }
     }
 
-    fn hears(&self, client: &Client, event: &Event) -> bool {
+    fn is_recipient(&self, client: &Client, event: &Event) -> bool {
         let proc = client.proc;
         let is_named = matches!(event.audience, Audience::Members(_));
-        // A stranger's broadcast must not reach the handler on which Open MPI aborts.
+        // An unrelated job's broadcast must not reach the handler on which Open MPI aborts.
         let parent = self
             .jobs
             .get(&proc.job)
             .and_then(|job| job.layout.parent)
             .map(|parent| parent.job);
-        let is_kin = event.sender_parent == Some(proc.job)
+        let is_related = event.sender_parent == Some(proc.job)
             || event
                 .sender
                 .is_some_and(|sender| sender.job == proc.job || Some(sender.job) == parent);
-        let by_default = (is_named || is_kin)
+        let by_default = (is_named || is_related)
             && client.interest.contains(&Code::ANY_EVENT)
             && !event.infos.is_set(NOT_FOR_DEFAULT_HANDLERS);
         self.is_in_range(proc, event)
@@ -232,7 +226,7 @@ impl Server {
         // Its first release is for the launcher, under a name that the tool made up.
         if code == Code::DEBUGGER_RELEASE && matches!(guest, Some(GuestKind::Inviter { .. })) {
             *guest = Some(GuestKind::Tool);
-            self.call(caller, Call::Proceed, None, Sequel::Acknowledge);
+            self.call(caller, Call::Proceed, None, Continuation::Acknowledge);
             return Ok(());
         }
         let audience = match range {
@@ -256,28 +250,24 @@ impl Server {
             infos,
         };
         let jobs = match &event.audience {
-            Audience::Everyone => Some(Vec::new()),
-            Audience::Members(members) => Some(jobs_of(members)).filter(|jobs| !jobs.is_empty()),
-            Audience::Node(_) => {
-                self.deliver(&event);
-                None
-            }
+            Audience::Members(members) => jobs_of(members),
+            _ => Vec::new(),
         };
-        match jobs {
-            Some(jobs) => self.call(
-                caller,
-                Call::Notify { event, jobs },
-                None,
-                Sequel::Acknowledge,
-            ),
-            None => self.reply_status(caller, Code::SUCCESS),
+        if event.audience == Audience::Everyone || !jobs.is_empty() {
+            let call = Call::Notify { event, jobs };
+            self.call(caller, call, None, Continuation::Acknowledge);
+        } else {
+            if matches!(event.audience, Audience::Node(_)) {
+                self.deliver(&event);
+            }
+            self.reply_status(caller, Code::SUCCESS);
         }
         Ok(())
     }
 
     fn addressees(&self, caller: Caller, infos: &Infos) -> Outcome<Vec<Member>> {
         let names = infos.get("pmix.evrange").and_then(Value::as_names);
-        let mut names = names.ok_or(Halt::Fail(Code::BAD_PARAMETER))?;
+        let mut names = names.ok_or(RequestError::Fail(Code::BAD_PARAMETER))?;
         names.retain(|name| name.namespace != self.site.namespace);
         self.members(caller, &names)
     }
@@ -304,21 +294,21 @@ impl Server {
                 self.outputs.push_back(Output::Held(caller.proc));
             }
         }
-        self.catch_up(caller);
+        self.send_cached_events(caller);
         Ok(())
     }
 
-    fn catch_up(&mut self, caller: Caller) {
-        let mut recent_events = std::mem::take(&mut self.recent_events);
-        for recent in &mut recent_events {
-            let hears = self
+    fn send_cached_events(&mut self, caller: Caller) {
+        let mut cached_events = std::mem::take(&mut self.cached_events);
+        for cached in &mut cached_events {
+            let is_recipient = self
                 .client_at(caller.connection)
-                .is_some_and(|client| self.hears(client, &recent.event));
-            if hears && recent.heard_by.insert(caller.proc) {
-                self.send(caller.connection, recent.event.message(caller.speech));
+                .is_some_and(|client| self.is_recipient(client, &cached.event));
+            if is_recipient && cached.delivered_to.insert(caller.proc) {
+                self.send(caller.connection, cached.event.message(caller.format));
             }
         }
-        self.recent_events = recent_events;
+        self.cached_events = cached_events;
     }
 
     /// The client expects no reply.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::frame::OUTPUT_TAG;
-use super::{Caller, Code, Outcome, Sequel, Speech};
+use super::{Caller, Code, Continuation, Outcome, WireFormat};
 use crate::server::Peer;
 use crate::wire::{Int, Name, Reader, Writer};
 use crate::{Call, Channel, ConnectionId, ProcId, Server, limits};
@@ -44,23 +44,19 @@ struct Piece {
 }
 
 impl Pull {
-    fn wants(
-        &self,
-        Piece {
-            source, channel, ..
-        }: &Piece,
-    ) -> bool {
+    fn wants(&self, piece: &Piece) -> bool {
+        let source = &piece.source;
         let names_it = |name: &Name| {
             (name.namespace.is_empty() || name.namespace == source.namespace)
                 && (name.rank >= Name::FIRST_SPECIAL || name.rank == source.rank)
         };
-        self.channels & channel != 0 && self.sources.iter().any(names_it)
+        self.channels & piece.channel != 0 && self.sources.iter().any(names_it)
     }
 }
 
 impl Piece {
-    fn message(&self, speech: Speech, handler: u64) -> Bytes {
-        speech.message(OUTPUT_TAG, |message| {
+    fn message(&self, format: WireFormat, handler: u64) -> Bytes {
+        format.message(OUTPUT_TAG, |message| {
             message.one().name(&self.source);
             message.one().int(Int::U16, self.channel);
             message.one().int(Int::Size, handler);
@@ -68,7 +64,7 @@ impl Piece {
         })
     }
 
-    fn weight(&self) -> usize {
+    fn stored_size(&self) -> usize {
         self.bytes.len() + limits::BYTES_PER_KEY
     }
 }
@@ -88,10 +84,10 @@ impl Server {
             },
             bytes,
         };
-        let Some(Peer::Pmix(client)) = self.connections.get_mut(&to).map(|it| &mut it.peer) else {
+        let Some(Peer::Pmix(client)) = self.peer_mut(to) else {
             return;
         };
-        let (speech, forwarding) = (client.speech, &mut client.forwarding);
+        let (format, forwarding) = (client.format, &mut client.forwarding);
         let pulls = forwarding.pulls.iter();
         let pulls = pulls.filter(|(_, pull)| pull.wants(&piece));
         let mut handlers: Vec<_> = pulls.map(|(&handler, _)| handler).collect();
@@ -99,13 +95,13 @@ impl Server {
             _ if !handlers.is_empty() => {}
             Unclaimed::Print => handlers.push(PRINTER),
             Unclaimed::Keep if forwarding.kept_bytes < limits::KEPT_OUTPUT_BYTES => {
-                forwarding.kept_bytes += piece.weight();
+                forwarding.kept_bytes += piece.stored_size();
                 return forwarding.kept.push(piece);
             }
             Unclaimed::Keep | Unclaimed::Drop => {}
         }
         for handler in handlers {
-            self.send(to, piece.message(speech, handler));
+            self.send(to, piece.message(format, handler));
         }
     }
 
@@ -132,12 +128,12 @@ impl Server {
         let forwarding = &mut self.client(caller)?.forwarding;
         let due = forwarding.kept.extract_if(.., |piece| pull.wants(piece));
         let due: Vec<_> = due.collect();
-        forwarding.kept_bytes -= due.iter().map(Piece::weight).sum::<usize>();
+        forwarding.kept_bytes -= due.iter().map(Piece::stored_size).sum::<usize>();
         forwarding.pulls.insert(handler, pull);
-        self.call(caller, Call::Tap(jobs), None, Sequel::Nothing);
+        self.call(caller, Call::Tap(jobs), None, Continuation::Nothing);
         self.reply(caller, |reply| reply.one().int(Int::Size, handler));
         for piece in due {
-            self.send(caller.connection, piece.message(caller.speech, handler));
+            self.send(caller.connection, piece.message(caller.format, handler));
         }
         Ok(())
     }

@@ -2,12 +2,14 @@
 //!
 //! The credential in it is only the client's own word, and is ignored: the kernel has been asked.
 
+use std::fmt;
+
 use bytes::Bytes;
 
-use super::{Client, Code, Framing, Speech};
+use super::{Client, Code, Framing, WireFormat};
 use crate::server::Peer;
 use crate::wire::{self, Dialect, Infos, Name, Reader};
-use crate::{ConnectionId, Guest, GuestKind, Output, ProcId, Rank, Server, guest};
+use crate::{ConnectionId, Guest, GuestKind, ProcId, Rank, Server, guest};
 
 pub const UNTAGGED_BUFFERS: u8 = 1;
 /// A namespace is padded to this length.
@@ -45,19 +47,11 @@ impl Role {
     }
 }
 
-/// What is known of a guest until it is let in.
-pub struct Knock {
-    pub(super) speech: Speech,
-    pub(super) welcome: Welcome,
+/// What is known of a guest until it is admitted.
+pub struct GuestHandshake {
+    pub(super) format: WireFormat,
     pub(super) kind: GuestKind,
     pub(super) namespace: Option<String>,
-}
-
-/// The answer that a guest waits for.
-pub enum Welcome {
-    None,
-    Plain,
-    WithName,
 }
 
 enum Hello {
@@ -73,6 +67,29 @@ struct Library {
     version: String,
     encoding: String,
     buffers: u8,
+}
+
+/// Why a client's libpmix cannot be served. Each variant begins with its version.
+enum UnsupportedLibrary {
+    Encoding(String, String),
+    TaggedBuffers(String),
+}
+
+impl fmt::Display for UnsupportedLibrary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Encoding(version, encoding) => write!(
+                f,
+                "its libpmix {version:?} chose the encoding {encoding:?}, which is not served; \
+                 check that nothing sets PMIX_SERVER_URI variables or PMIX_MCA_bfrops"
+            ),
+            Self::TaggedBuffers(version) => write!(
+                f,
+                "its libpmix {version:?} packs type-tagged buffers; \
+                 check that nothing changes PMIX_BFROP_BUFFER_TYPE"
+            ),
+        }
+    }
 }
 
 fn string(hello: &mut Reader) -> wire::Result<String> {
@@ -127,11 +144,8 @@ impl Hello {
         let credential = usize::from_ne_bytes(hello.array()?);
         hello.take(credential)?;
         let _security = hello.c_string()?;
-        Ok(Self::Rank(
-            Framing::Host,
-            name,
-            Library::parse(version, hello)?,
-        ))
+        let library = Library::parse(version, hello)?;
+        Ok(Self::Rank(Framing::Host, name, library))
     }
 }
 
@@ -146,29 +160,20 @@ impl Library {
         })
     }
 
-    fn speech(&self, framing: Framing) -> Result<Speech, String> {
-        let Self {
-            version, encoding, ..
-        } = self;
-        let dialect = match &**encoding {
+    fn format(&self, framing: Framing) -> Result<WireFormat, UnsupportedLibrary> {
+        let version = self.version.clone();
+        let dialect = match &*self.encoding {
             // A guest takes the newest that it knows. The later ones only add types.
             "v41" | "v51" | "v61" => Dialect::V41,
             "v3" | "v21" => Dialect::V3,
-            _ => {
-                return Err(format!(
-                    "its libpmix {version:?} chose the encoding {encoding:?}, which is not served; \
-                 check that nothing sets PMIX_SERVER_URI variables or PMIX_MCA_bfrops"
-                ));
-            }
+            other => return Err(UnsupportedLibrary::Encoding(version, other.into())),
         };
         if self.buffers != UNTAGGED_BUFFERS {
-            return Err(format!(
-                "its libpmix {version:?} packs type-tagged buffers; check that nothing changes PMIX_BFROP_BUFFER_TYPE"
-            ));
+            return Err(UnsupportedLibrary::TaggedBuffers(version));
         }
         let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse);
         let version = std::array::from_fn(|_| numbers.next().and_then(Result::ok).unwrap_or(0));
-        Ok(Speech {
+        Ok(WireFormat {
             framing,
             dialect,
             version,
@@ -177,25 +182,25 @@ impl Library {
 }
 
 impl Server {
-    pub(super) fn greet(&mut self, id: ConnectionId, body: Bytes) {
+    pub(super) fn handshake(&mut self, id: ConnectionId, body: Bytes) {
         match Hello::parse(body) {
             Ok(Hello::Rank(framing, name, library)) => {
                 // libpmix 4 and 5 hang on an error here, and 6 carries on as a singleton.
                 // All fail `PMIx_Init` on an empty reply to their first request.
                 let peer = self.admit(framing, &name, &library);
-                self.set_peer(id, peer.unwrap_or(Peer::Unwelcome(framing)));
+                self.set_peer(id, peer.unwrap_or(Peer::Rejected(framing)));
                 // The status, and the client's peer index.
                 self.send(id, vec![0; 8]);
             }
             Ok(Hello::Guest(role, name, library, about)) => {
-                self.greet_guest(id, role, name, &library, &about);
+                self.guest_handshake(id, role, name, &library, &about);
             }
             Ok(Hello::OtherRole) => self.refuse_guest(id),
             Err(_) => self.close(id),
         }
     }
 
-    fn greet_guest(
+    fn guest_handshake(
         &mut self,
         id: ConnectionId,
         role: Role,
@@ -203,14 +208,14 @@ impl Server {
         library: &Library,
         about: &Infos,
     ) {
-        let Ok(speech) = library.speech(Framing::Network) else {
+        let Ok(format) = library.format(Framing::Network) else {
             return self.refuse_guest(id);
         };
         // A debugger's daemon is a rank that calls `PMIx_tool_init`.
         let as_rank = name.as_ref().filter(|_| role.may_be_rank());
-        if let Some(peer) = as_rank.and_then(|name| self.admit(speech.framing, name, library)) {
+        if let Some(peer) = as_rank.and_then(|name| self.admit(format.framing, name, library)) {
             self.set_peer(id, peer);
-            return self.send_welcome(id, None);
+            return self.send_handshake_reply(id, None);
         }
         let namespace = name.map(|name| name.namespace);
         let guest = Guest {
@@ -219,16 +224,13 @@ impl Server {
             pid: about.number("pmix.ppid"),
             command: about.string("pmix.cmd.line"),
         };
-        let knock = Knock {
-            speech,
-            welcome: match namespace {
-                Some(_) => Welcome::Plain,
-                None => Welcome::WithName,
-            },
+        let handshake = GuestHandshake {
+            format,
+
             kind: guest.kind,
             namespace,
         };
-        self.knock(id, guest::Knock::Pmix(knock), guest);
+        self.request_admission(id, guest::PendingGuest::Pmix(handshake), guest);
     }
 
     fn refuse_guest(&mut self, id: ConnectionId) {
@@ -236,32 +238,36 @@ impl Server {
         self.close(id);
     }
 
-    pub(crate) fn let_in(&mut self, id: ConnectionId, proc: ProcId, knock: Knock) {
+    pub(crate) fn admit_guest(
+        &mut self,
+        id: ConnectionId,
+        proc: ProcId,
+        handshake: GuestHandshake,
+    ) {
         let given = self.name_of(proc.into());
-        match knock.welcome {
-            Welcome::None => {}
-            Welcome::Plain => self.send_welcome(id, None),
-            Welcome::WithName => self.send_welcome(id, Some(&given)),
+        // The tool that started this run was the one to answer a handshake.
+        if !matches!(handshake.kind, GuestKind::Inviter { .. }) {
+            self.send_handshake_reply(id, handshake.namespace.is_none().then_some(&given));
         }
         let client = Client {
-            guest: Some(knock.kind),
-            own_namespace: knock.namespace.or(Some(given.namespace)),
-            ..self.new_client(proc, knock.speech)
+            guest: Some(handshake.kind),
+            own_namespace: handshake.namespace.or(Some(given.namespace)),
+            ..self.new_client(proc, handshake.format)
         };
         self.set_peer(id, Peer::Pmix(Box::new(client)));
     }
 
     /// A status, the guest's new name, the server's name, and the verdict on the credential.
-    fn send_welcome(&mut self, id: ConnectionId, given: Option<&Name>) {
-        let mut welcome = vec![0; 4];
-        let own = Name::new(&self.site.namespace, self.site.node);
-        for Name { namespace, rank } in given.into_iter().chain([&own]) {
+    fn send_handshake_reply(&mut self, id: ConnectionId, given: Option<&Name>) {
+        let mut reply = vec![0; 4];
+
+        for Name { namespace, rank } in given.into_iter().chain([&self.own_name()]) {
             let padded = namespace.bytes().chain(std::iter::repeat(0));
-            welcome.extend(padded.take(NAME_BYTES - 1).chain([0]));
-            welcome.extend(rank.to_be_bytes());
+            reply.extend(padded.take(NAME_BYTES - 1).chain([0]));
+            reply.extend(rank.to_be_bytes());
         }
-        welcome.extend([0; 4]);
-        self.send(id, welcome);
+        reply.extend([0; 4]);
+        self.send(id, reply);
     }
 
     fn admit(&mut self, framing: Framing, name: &Name, library: &Library) -> Option<Peer> {
@@ -273,21 +279,21 @@ impl Server {
         if self.local_rank(proc)?.speaks_pmix {
             return None;
         }
-        let speech = (library.speech(framing))
-            .map_err(|why| self.outputs.push_back(Output::Refused(proc, why)))
+        let format = (library.format(framing))
+            .map_err(|why| self.refuse(proc, why))
             .ok()?;
-        Some(Peer::Pmix(Box::new(self.new_client(proc, speech))))
+        Some(Peer::Pmix(Box::new(self.new_client(proc, format))))
     }
 
-    fn new_client(&mut self, proc: ProcId, speech: Speech) -> Client {
-        self.change_presence(proc, |rank| rank.speaks_pmix = true);
+    fn new_client(&mut self, proc: ProcId, format: WireFormat) -> Client {
+        self.update_connected(proc, |rank| rank.speaks_pmix = true);
         Client {
             proc,
             finalized: false,
             guest: None,
             own_namespace: None,
             forwarding: Default::default(),
-            speech,
+            format,
             interest: Default::default(),
             groups: Default::default(),
             sent_in_bulk: Default::default(),

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use bytes::Bytes;
 
 use super::{Caller, Code, Outcome};
-use crate::job::{Job, comma_separated};
+use crate::job::{ServerJob, comma_separated};
 use crate::wire::{Dialect, Info, Int, Kind, Writer};
 use crate::{JobId, NodeLayout, Rank, Server, StopAt, Value};
 
@@ -26,7 +26,7 @@ pub enum View {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     /// What libpmix looks for only in its own cache.
-    Whereabouts,
+    Host,
     /// Also what MPI libraries read of themselves and their neighbours.
     Locality,
     Everything,
@@ -48,7 +48,7 @@ fn array(facts: Vec<Fact>) -> Value {
     Value::infos(&infos)
 }
 
-impl Job {
+impl ServerJob {
     /// Open MPI finds a process set's members by looking at every rank.
     pub(super) fn lists_everything(&self) -> bool {
         self.size <= LISTED_RANKS || self.has_process_sets()
@@ -137,14 +137,14 @@ impl Server {
     pub(super) fn send_job_info(&mut self, caller: Caller) -> Outcome {
         let packed = match &self.client(caller)?.own_namespace {
             // Its library makes up the facts of a job of one.
-            Some(namespace) => Writer::pack(caller.speech.dialect, |it| it.one().text(namespace)),
+            Some(namespace) => Writer::pack(caller.format.dialect, |it| it.one().text(namespace)),
             None => self
                 .packed_job_info(caller, caller.proc.job, View::Own)
                 .ok_or(Code::NOT_FOUND)?,
         };
         self.send(
             caller.connection,
-            caller.speech.framing.frame(caller.tag, &packed),
+            caller.format.framing.frame(caller.tag, &packed),
         );
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Server {
         id: JobId,
         view: View,
     ) -> Option<Bytes> {
-        let dialect = caller.speech.dialect;
+        let dialect = caller.format.dialect;
         let job = self.jobs.get(&id)?;
         if let Some(packed) = job.packed.get(&(dialect, view)) {
             return Some(packed.clone());
@@ -164,7 +164,7 @@ impl Server {
         let detail = match dialect {
             // libpmix 3 never asks the server for a fact about its own job.
             Dialect::V3 => Detail::Everything,
-            Dialect::V41 => Detail::Whereabouts,
+            Dialect::V41 => Detail::Host,
         };
         let packed = Writer::pack(dialect, |writer| {
             writer
@@ -172,7 +172,7 @@ impl Server {
                 .text(&job.layout.namespace)
                 .pairs(&self.job_facts(job));
             if view == View::Own {
-                writer.pairs(&self.surroundings(job));
+                writer.pairs(&self.own_job_facts(job));
             }
             writer.each(self.listed_ranks(job, detail), |writer, (rank, facts)| {
                 writer.one().text("pmix.pblob").kind(Kind::BYTES);
@@ -186,7 +186,7 @@ impl Server {
         Some(packed)
     }
 
-    pub(super) fn job_facts(&self, job: &Job) -> Vec<Fact> {
+    pub(super) fn job_facts(&self, job: &ServerJob) -> Vec<Fact> {
         let layout = &job.layout;
         let mut facts = vec![
             ("pmix.jobid", Value::text(&layout.namespace)),
@@ -198,13 +198,13 @@ impl Server {
         if job.lists_everything() {
             facts.push(job.node_list());
         }
-        facts.extend(self.origin(job));
+        facts.extend(self.parent_facts(job));
         facts.extend(job.app_facts());
         facts.extend(job.listed_nodes().iter().map(|node| job.node_fact(node)));
         facts
     }
 
-    fn origin(&self, job: &Job) -> impl Iterator<Item = Fact> {
+    fn parent_facts(&self, job: &ServerJob) -> impl Iterator<Item = Fact> {
         job.layout.parent.into_iter().flat_map(|parent| {
             let name = Value::name(&self.name_of(parent.into()));
             [("pmix.spawned", Value::yes()), ("pmix.parent", name)]
@@ -212,7 +212,7 @@ impl Server {
     }
 
     /// What only the job's own ranks are told.
-    fn surroundings(&self, job: &Job) -> Vec<Fact> {
+    fn own_job_facts(&self, job: &ServerJob) -> Vec<Fact> {
         let (layout, endpoints) = (&job.layout, &self.site.endpoints);
         let spaced = |numbers: Vec<u32>| Value::text(comma_separated(numbers).replace(',', " "));
         let mut facts = vec![
@@ -254,7 +254,7 @@ impl Server {
 
     pub(super) fn listed_ranks(
         &self,
-        job: &Job,
+        job: &ServerJob,
         least: Detail,
     ) -> impl Iterator<Item = (Rank, Vec<Fact>)> {
         job.listed_nodes().iter().flat_map(move |node| {
@@ -271,19 +271,19 @@ impl Server {
 
     pub(super) fn rank_facts(
         &self,
-        job: &Job,
+        job: &ServerJob,
         node: &NodeLayout,
         rank: Rank,
         detail: Detail,
     ) -> Vec<Fact> {
-        let (app, first) = job.app_of(rank);
+        let app = job.layout.app_of(rank);
         let mut facts = vec![
             ("pmix.appnum", uint32(app as u32)),
             ("pmix.nodeid", uint32(node.id)),
             ("pmix.hname", Value::text(&node.name)),
         ];
         if detail >= Detail::Locality {
-            facts.extend(self.origin(job));
+            facts.extend(self.parent_facts(job));
             let local_rank = node.ranks.count_below(rank);
             facts.push(("pmix.lrank", Value::number(Kind::UINT16, local_rank)));
             facts.push((
@@ -302,6 +302,7 @@ impl Server {
             }
         }
         if detail == Detail::Everything {
+            let first = job.layout.first_ranks().nth(app).unwrap_or(Rank(0));
             facts.extend([
                 ("pmix.rank", rank_value(rank.0)),
                 ("pmix.grank", rank_value(rank.0)),

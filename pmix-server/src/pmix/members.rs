@@ -1,21 +1,21 @@
 //! Turns the names that clients give into jobs and ranks.
 
-use super::{Caller, Code, Halt, Outcome};
-use crate::job::Job;
+use super::{Caller, Code, Outcome, RequestError};
+use crate::job::ServerJob;
 use crate::wire::Name;
-use crate::{JobId, Member, Rank, Server};
+use crate::{JobId, Member, ProcId, Rank, Server};
 
 impl Server {
-    pub(super) fn job(&self, id: JobId) -> Outcome<&Job> {
+    pub(super) fn job(&self, id: JobId) -> Outcome<&ServerJob> {
         Ok(self.jobs.get(&id).ok_or(Code::NOT_FOUND)?)
     }
 
     /// An empty namespace is the caller's own.
-    pub(super) fn job_named(&self, caller: Caller, namespace: &str) -> Outcome<&Job> {
+    pub(super) fn job_named(&self, caller: Caller, namespace: &str) -> Outcome<&ServerJob> {
         match self.namespaces.get(namespace) {
             Some(&id) => self.job(id),
             None if namespace.is_empty() => self.job(caller.proc.job),
-            None => Err(Halt::UnknownNamespace(namespace.into())),
+            None => Err(RequestError::UnknownNamespace(namespace.into())),
         }
     }
 
@@ -93,17 +93,22 @@ impl Server {
         folded
     }
 
+    pub(super) fn own_name(&self) -> Name {
+        Name::new(&self.site.namespace, self.site.node)
+    }
+
     /// Also for a job that this node never heard of: a run's namespaces differ only after the `@`.
     pub(super) fn name_of(&self, Member { job, rank }: Member) -> Name {
         if let Some(job) = self.jobs.get(&job) {
             return job.name(rank);
         }
         let run = self.site.namespace.trim_end_matches(|c| c != '@');
-        Name {
-            namespace: format!("{run}{job}"),
-            rank: rank.map_or(Name::WILDCARD, |rank| rank.0),
-        }
+        Name::of_rank(&format!("{run}{job}"), rank)
     }
+}
+
+pub fn includes(members: &[Member], proc: ProcId) -> bool {
+    members.iter().any(|member| member.includes(proc))
 }
 
 /// The members must be sorted.

@@ -1,6 +1,6 @@
 //! The PMIx protocol as OpenPMIx speaks it: one module for each family of requests.
 //!
-//! A handler replies at once, or makes a call and leaves a [`Sequel`] that replies later.
+//! A handler replies at once, or makes a call and leaves a [`Continuation`] that replies later.
 
 mod code;
 mod collective;
@@ -10,9 +10,9 @@ mod events;
 mod forwarding;
 mod frame;
 mod handshake;
-mod inviter;
 mod job_info;
 mod members;
+mod parent_tool;
 mod publish;
 mod query;
 mod spawn;
@@ -23,15 +23,17 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::server::{self, Peer};
-use crate::wire::{Dialect, Info, Int, Reader, WireError, Writer};
-use crate::{Answer, Call, ConnectionId, GuestKind, JobId, Member, Output, ProcId, Server, limits};
+use crate::wire::{Dialect, Int, Reader, WireError, Writer};
+use crate::{
+    Answer, Call, CollectiveKind, ConnectionId, GuestKind, JobId, Member, ProcId, Server, limits,
+};
 use code::Code;
-pub use events::{Event, RecentEvent};
+pub use events::{CachedEvent, Event};
 pub use forwarding::Unclaimed;
 pub use frame::Framing;
-pub use handshake::Knock;
-pub use inviter::{Inviter, greeting};
+pub use handshake::GuestHandshake;
 pub use job_info::View;
+pub use parent_tool::{ParentTool, greeting};
 
 /// A process that has passed the handshake.
 pub struct Client {
@@ -41,7 +43,7 @@ pub struct Client {
     /// What a guest calls itself, which another may have taken first.
     own_namespace: Option<String>,
     forwarding: forwarding::Forwarding,
-    speech: Speech,
+    format: WireFormat,
     interest: events::Interest,
     /// Kept per client, because disjoint groups may have one name.
     groups: BTreeMap<String, Vec<Member>>,
@@ -53,7 +55,7 @@ pub struct Client {
 
 /// What decides the form of a client's messages.
 #[derive(Clone, Copy)]
-struct Speech {
+struct WireFormat {
     framing: Framing,
     dialect: Dialect,
     /// The major, minor and patch number of its libpmix.
@@ -66,10 +68,10 @@ pub struct Caller {
     connection: ConnectionId,
     proc: ProcId,
     tag: u32,
-    speech: Speech,
+    format: WireFormat,
 }
 
-pub enum Sequel {
+pub enum Continuation {
     Nothing,
     Acknowledge,
     /// Serve this request again, now that the namespace it names is known.
@@ -87,20 +89,20 @@ pub enum Sequel {
 }
 
 /// Why a handler stopped.
-enum Halt {
+enum RequestError {
     Fail(Code),
     UnknownNamespace(String),
 }
 
-type Outcome<T = ()> = Result<T, Halt>;
+type Outcome<T = ()> = Result<T, RequestError>;
 
-impl From<Code> for Halt {
+impl From<Code> for RequestError {
     fn from(code: Code) -> Self {
         Self::Fail(code)
     }
 }
 
-impl From<WireError> for Halt {
+impl From<WireError> for RequestError {
     fn from(error: WireError) -> Self {
         Self::Fail(match error {
             WireError::Malformed => Code::UNPACK_FAILURE,
@@ -118,23 +120,14 @@ impl Client {
     }
 }
 
-impl Sequel {
-    pub fn group_info(&self) -> Option<&[Info]> {
-        match self {
-            Self::Construct(construct) if !construct.info.is_empty() => Some(&construct.info),
-            _ => None,
-        }
-    }
-}
-
 impl Server {
     /// Serves the connection's next message, if all of it has come.
     pub(crate) fn serve_message(&mut self, id: ConnectionId) -> Option<()> {
         let connection = self.connections.get_mut(&id)?;
         let (framing, limit) = match &connection.peer {
-            Peer::Pmix(client) => (client.speech.framing, limits::MESSAGE_BYTES),
-            Peer::Unwelcome(framing) => (*framing, limits::HANDSHAKE_BYTES),
-            Peer::Knocking(_) => return None,
+            Peer::Pmix(client) => (client.format.framing, limits::MESSAGE_BYTES),
+            Peer::Rejected(framing) => (*framing, limits::HANDSHAKE_BYTES),
+            Peer::AwaitingAdmission(_) => return None,
             _ => (Framing::Host, limits::HANDSHAKE_BYTES),
         };
         match (
@@ -146,22 +139,23 @@ impl Server {
                     connection: id,
                     proc: client.proc,
                     tag,
-                    speech: client.speech,
+                    format: client.format,
                 };
                 if tag != frame::HEARTBEAT_TAG {
                     self.serve_request(caller, body);
                 }
             }
-            (Ok((tag, _)), Peer::Unwelcome(_)) => {
+            (Ok((tag, _)), Peer::Rejected(_)) => {
                 self.send(id, framing.frame(tag, &[]));
                 self.close(id);
             }
-            (Ok((_, body)), _) => self.greet(id, body),
+            (Ok((_, body)), _) => self.handshake(id, body),
             (Err(length), peer) => {
                 if let Peer::Pmix(client) = peer {
                     let why =
                         format!("it sent a PMIx message of {length} bytes; the limit is {limit}");
-                    self.outputs.push_back(Output::Refused(client.proc, why));
+                    let proc = client.proc;
+                    self.refuse(proc, why);
                 }
                 self.close(id);
             }
@@ -172,15 +166,20 @@ impl Server {
     fn serve_request(&mut self, caller: Caller, request: Bytes) {
         match self.dispatch(
             caller,
-            &mut Reader::new(caller.speech.dialect, request.clone()),
+            &mut Reader::new(caller.format.dialect, request.clone()),
         ) {
             Ok(()) => {}
-            Err(Halt::Fail(code)) => self.reply_status(caller, code),
-            Err(Halt::UnknownNamespace(namespace)) => {
+            Err(RequestError::Fail(code)) => self.reply_status(caller, code),
+            Err(RequestError::UnknownNamespace(namespace)) => {
                 let call = Call::Describe {
                     namespace: namespace.clone(),
                 };
-                self.call(caller, call, None, Sequel::Retry { namespace, request });
+                self.call(
+                    caller,
+                    call,
+                    None,
+                    Continuation::Retry { namespace, request },
+                );
             }
         }
     }
@@ -190,15 +189,15 @@ impl Server {
             0 => self.send_job_info(caller),
             1 => self.abort(caller, request),
             2 => self.commit(caller, request),
-            3 => self.fence(caller, request),
+            3 => self.collective(caller, CollectiveKind::Fence, request),
             4 => self.get(caller, request),
             5 => self.finalize(caller),
             6 => self.publish(caller, request),
             7 => self.lookup(caller, request),
             8 => self.unpublish(caller, request),
             9 => self.spawn(caller, request),
-            10 => self.connect(caller, request),
-            11 => self.disconnect(caller, request),
+            10 => self.collective(caller, CollectiveKind::Connect, request),
+            11 => self.collective(caller, CollectiveKind::Disconnect, request),
             events::NOTIFY => self.notify(caller, request),
             13 => self.register_events(caller, request),
             14 => self.deregister_events(caller, request),
@@ -216,26 +215,31 @@ impl Server {
         }
     }
 
-    pub(crate) fn resume_pmix(&mut self, caller: Caller, sequel: Sequel, answer: Answer) {
-        match (sequel, answer) {
-            (Sequel::Nothing, _) => {}
-            (Sequel::Get(get), answer) => self.resume_get(caller, get, answer),
-            (Sequel::Query(progress), answer) => self.resume_query(caller, progress, answer),
+    pub(crate) fn resume_pmix(
+        &mut self,
+        caller: Caller,
+        continuation: Continuation,
+        answer: Answer,
+    ) {
+        match (continuation, answer) {
+            (Continuation::Nothing, _) => {}
+            (Continuation::Get(get), answer) => self.resume_get(caller, get, answer),
+            (Continuation::Query(progress), answer) => self.resume_query(caller, progress, answer),
             (_, Answer::Failed(status)) => self.reply_status(caller, status.into()),
-            (Sequel::Acknowledge, _) => self.reply_status(caller, Code::SUCCESS),
-            (Sequel::Control, _) => self.reply(caller, |reply| reply.list(&[], Writer::info)),
-            (Sequel::Retry { namespace, request }, Answer::Job(layout))
+            (Continuation::Acknowledge, _) => self.reply_status(caller, Code::SUCCESS),
+            (Continuation::Control, _) => self.reply(caller, |reply| reply.list(&[], Writer::info)),
+            (Continuation::Retry { namespace, request }, Answer::Job(layout))
                 if layout.namespace == namespace =>
             {
                 self.learn_job(layout);
                 self.serve_request(caller, request);
             }
-            (Sequel::Connect(jobs), _) => self.reply_connected(caller, &jobs),
-            (Sequel::Construct(construct), Answer::Completed { context }) => {
+            (Continuation::Connect(jobs), _) => self.reply_connected(caller, &jobs),
+            (Continuation::Construct(construct), Answer::Completed { context }) => {
                 self.reply_constructed(caller, construct, context);
             }
-            (Sequel::Lookup, Answer::Found(found)) => self.reply_found(caller, &found),
-            (Sequel::Spawn, Answer::Spawned(layout)) => self.reply_spawned(caller, layout),
+            (Continuation::Lookup, Answer::Found(found)) => self.reply_found(caller, &found),
+            (Continuation::Spawn, Answer::Spawned(layout)) => self.reply_spawned(caller, layout),
             _ => self.reply_status(caller, Code::ERROR),
         }
     }
@@ -243,19 +247,15 @@ impl Server {
     /// From here on another program of the same rank may connect, before this socket is seen to close.
     fn finalize(&mut self, caller: Caller) -> Outcome {
         if !std::mem::replace(&mut self.client(caller)?.finalized, true) {
-            self.settle(caller.proc);
-            self.change_presence(caller.proc, |rank| rank.speaks_pmix = false);
+            self.mark_committed(caller.proc);
+            self.update_connected(caller.proc, |rank| rank.speaks_pmix = false);
         }
         self.reply_status(caller, Code::SUCCESS);
         Ok(())
     }
 
     fn client(&mut self, caller: Caller) -> Outcome<&mut Client> {
-        match self
-            .connections
-            .get_mut(&caller.connection)
-            .map(|connection| &mut connection.peer)
-        {
+        match self.peer_mut(caller.connection) {
             Some(Peer::Pmix(client)) => Ok(client),
             _ => Err(Code::ERROR.into()),
         }
@@ -277,12 +277,18 @@ impl Server {
             })
     }
 
-    fn call(&mut self, caller: Caller, call: Call, timeout: Option<Duration>, sequel: Sequel) {
+    fn call(
+        &mut self,
+        caller: Caller,
+        call: Call,
+        timeout: Option<Duration>,
+        continuation: Continuation,
+    ) {
         self.ask(
             caller.connection,
             call,
             timeout,
-            server::Sequel::Pmix(caller, sequel),
+            server::Continuation::Pmix(caller, continuation),
         );
     }
 
@@ -295,7 +301,7 @@ impl Server {
     }
 }
 
-impl Speech {
+impl WireFormat {
     fn message(self, tag: u32, fill: impl FnOnce(&mut Writer) -> &mut Writer) -> Bytes {
         self.framing.frame(tag, &Writer::pack(self.dialect, fill))
     }
@@ -303,7 +309,7 @@ impl Speech {
 
 impl Caller {
     fn reply(self, code: Code, fill: impl FnOnce(&mut Writer) -> &mut Writer) -> Bytes {
-        self.speech
+        self.format
             .message(self.tag, |reply| fill(reply.one().int(Int::I32, code.0)))
     }
 }

@@ -1,6 +1,6 @@
 //! Publish, lookup and unpublish. The runtime keeps the entries.
 
-use super::{Caller, Code, Outcome, Sequel};
+use super::{Caller, Code, Continuation, Outcome};
 use crate::wire::{Infos, Int, Kind, Name, Reader};
 use crate::{Call, Persistence, ProcId, Range, Server, Value, limits};
 
@@ -53,7 +53,7 @@ impl Server {
             Some(_) => return Err(Code::BAD_PARAMETER.into()),
         };
         let publisher = self.job(caller.proc.job)?.name(Some(caller.proc.rank));
-        let data = infos.0.iter().filter(|info| !info.key.starts_with("pmix."));
+        let data = infos.iter().filter(|info| !info.key.starts_with("pmix."));
         let entries = data
             .map(|info| {
                 (
@@ -67,7 +67,7 @@ impl Server {
             range: range(&infos)?,
             persistence,
         };
-        self.call(caller, call, infos.timeout(), Sequel::Acknowledge);
+        self.call(caller, call, infos.timeout(), Continuation::Acknowledge);
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl Server {
             range: range(&directives)?,
             wait_for,
         };
-        self.call(caller, call, directives.timeout(), Sequel::Lookup);
+        self.call(caller, call, directives.timeout(), Continuation::Lookup);
         Ok(())
     }
 
@@ -107,7 +107,12 @@ impl Server {
             keys,
             range: range(&directives)?,
         };
-        self.call(caller, call, directives.timeout(), Sequel::Acknowledge);
+        self.call(
+            caller,
+            call,
+            directives.timeout(),
+            Continuation::Acknowledge,
+        );
         Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::{Caller, Code, Outcome, Sequel};
-use crate::job::{Job, comma_separated};
+use super::{Caller, Code, Continuation, Outcome};
+use crate::job::{ServerJob, comma_separated};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{Answer, Call, JobId, ProcRecord, Server, Value, limits};
 
@@ -15,7 +15,7 @@ const LOCAL_PROCESS_TABLE: &str = "pmix.qry.lptable";
 #[derive(Default)]
 pub struct Progress {
     results: Vec<Info>,
-    /// The keys that need a census, each with the job it asks about.
+    /// The keys that need the head, each with the job it asks about.
     open: VecDeque<(String, Option<JobId>)>,
     /// Why a key went unanswered.
     failure: Option<Code>,
@@ -34,7 +34,7 @@ fn size(count: usize) -> Value {
     Value::number(Kind::SIZE, count as u64)
 }
 
-fn process_sets(job: &Job) -> BTreeSet<&String> {
+fn process_sets(job: &ServerJob) -> BTreeSet<&String> {
     job.layout
         .apps
         .iter()
@@ -42,7 +42,7 @@ fn process_sets(job: &Job) -> BTreeSet<&String> {
         .collect()
 }
 
-fn process_set_members(job: &Job, set: &String) -> Vec<Name> {
+fn process_set_members(job: &ServerJob, set: &String) -> Vec<Name> {
     let apps = job.layout.apps.iter().zip(job.layout.first_ranks());
     let ranks = apps
         .filter(|(app, _)| app.process_sets.contains(set))
@@ -52,7 +52,7 @@ fn process_set_members(job: &Job, set: &String) -> Vec<Name> {
         .collect()
 }
 
-fn process_table(job: &Job, mut records: Vec<ProcRecord>, only_local: bool) -> Value {
+fn process_table(job: &ServerJob, mut records: Vec<ProcRecord>, only_local: bool) -> Value {
     const LAUNCHING: u8 = 2;
     const RUNNING: u8 = 5;
     const ENDED: u8 = 20;
@@ -69,7 +69,7 @@ fn process_table(job: &Job, mut records: Vec<ProcRecord>, only_local: bool) -> V
         let program = job
             .layout
             .apps
-            .get(job.app_of(rank).0)
+            .get(job.layout.app_of(rank))
             .and_then(|app| app.argv.first());
         row.name(&job.name(Some(rank)))
             .text(job.node_of(rank).map_or("", |node| &node.name));
@@ -113,7 +113,7 @@ impl Server {
     fn known_here(
         &self,
         caller: Caller,
-        job: &Job,
+        job: &ServerJob,
         key: &str,
         qualifiers: &Infos,
     ) -> Result<Value, Code> {
@@ -153,7 +153,7 @@ impl Server {
                 caller,
                 Call::Census { procs_of },
                 None,
-                Sequel::Query(progress),
+                Continuation::Query(progress),
             );
         }
         let code = match progress.failure {
@@ -218,7 +218,7 @@ impl Server {
     }
 
     /// No namespace means every job that this node knows.
-    fn jobs_named(&self, caller: Caller, request: &mut Reader) -> Outcome<Vec<&Job>> {
+    fn jobs_named(&self, caller: Caller, request: &mut Reader) -> Outcome<Vec<&ServerJob>> {
         match &*request.one()?.string()? {
             "" => Ok(self.jobs.values().collect()),
             namespace => Ok(vec![self.job_named(caller, namespace)?]),

@@ -1,10 +1,9 @@
 //! Reads a spawn request, with the directives that Open MPI and plain clients attach to it.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 
-use super::{Caller, Code, Outcome, Sequel, View};
-use crate::wire::{self, Info, Infos, Int, Kind, Reader};
+use super::{Caller, Code, Continuation, Outcome, View};
+use crate::wire::{self, Info, Infos, Int, Kind, Reader, os_string};
 use crate::{
     Call, Channel, Server, SharedLayout, Spawn, SpawnApp, StopAt, Value, VariableEdit, limits,
 };
@@ -26,10 +25,6 @@ const UNDERSTOOD: [&str; 14] = [
     "pmix.fwd.stddiag",
     "pmix.wdir.user",
 ];
-
-fn os_string(bytes: impl AsRef<[u8]>) -> OsString {
-    OsStr::from_bytes(bytes.as_ref()).into()
-}
 
 fn read_app(request: &mut Reader) -> wire::Result<(SpawnApp, Vec<Info>)> {
     let command = request.text()?;
@@ -156,7 +151,6 @@ fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
     let listed = request.list(limits::LIST_ITEMS, read_app)?;
     // Each program gets its own copy of the job's directives.
     let shared_bytes: usize = directives
-        .0
         .iter()
         .map(|info| info.value.packed_size() + limits::BYTES_PER_KEY)
         .sum();
@@ -166,7 +160,6 @@ fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
     let mut apps = Vec::new();
     for (mut app, own) in listed {
         directives
-            .0
             .iter()
             .chain(&own)
             .try_for_each(|info| apply(&mut app, info))?;
@@ -194,7 +187,12 @@ impl Server {
         let directives = request.infos()?;
         let spawn = read_spawn(&directives, request)?;
         let timeout = directives.seconds("pmix.sp.time").or(directives.timeout());
-        self.call(caller, Call::Spawn(Box::new(spawn)), timeout, Sequel::Spawn);
+        self.call(
+            caller,
+            Call::Spawn(Box::new(spawn)),
+            timeout,
+            Continuation::Spawn,
+        );
         Ok(())
     }
 

@@ -8,7 +8,7 @@ fn one_node() -> Server {
 }
 
 /// What comes of a handshake and a request for job information.
-fn knock(server: &mut Server, hello: &[u8]) -> Vec<Output> {
+fn connect_with(server: &mut Server, hello: &[u8]) -> Vec<Output> {
     server.accept(socket(9), Protocol::Pmix);
     server.receive(socket(9), hello);
     server.receive(socket(9), &message(0, |request| request));
@@ -16,7 +16,7 @@ fn knock(server: &mut Server, hello: &[u8]) -> Vec<Output> {
 }
 
 #[test]
-fn strangers_and_twins_are_turned_away_without_disturbing_the_job() {
+fn unknown_and_duplicate_names_are_refused_without_disturbing_the_job() {
     let mut server = one_node();
     server.admit_ranks([0]);
     for hello in [
@@ -24,7 +24,7 @@ fn strangers_and_twins_are_turned_away_without_disturbing_the_job() {
         hello(NAMESPACE, 2, "v41"),
         hello(NAMESPACE, 0, "v41"),
     ] {
-        let outputs = knock(&mut server, &hello);
+        let outputs = connect_with(&mut server, &hello);
         assert!(
             matches!(&outputs[..], [Output::Send(..), Output::Send(_, empty), Output::Close(_)] if empty.len() == 16)
         );
@@ -34,7 +34,7 @@ fn strangers_and_twins_are_turned_away_without_disturbing_the_job() {
 
 #[test]
 fn a_rank_with_an_unknown_encoding_is_reported() {
-    let outputs = knock(&mut one_node(), &hello(NAMESPACE, 0, "v71"));
+    let outputs = connect_with(&mut one_node(), &hello(NAMESPACE, 0, "v71"));
     assert!(
         matches!(&outputs[0], Output::Refused(rank, why) if *rank == proc(0) && why.contains("v71"))
     );
@@ -42,7 +42,7 @@ fn a_rank_with_an_unknown_encoding_is_reported() {
 
 #[test]
 fn a_scheduler_is_told_that_it_is_not_supported() {
-    let outputs = knock(
+    let outputs = connect_with(
         &mut one_node(),
         &Framing::Host.frame(u32::MAX, b"native\0\0\0\0\0\x0a"),
     );
@@ -60,7 +60,7 @@ fn an_oversized_message_is_refused_by_its_header() {
     };
     let mut server = one_node();
     assert!(matches!(
-        knock(&mut server, &header(Framing::Host, limits::HANDSHAKE_BYTES))[..],
+        connect_with(&mut server, &header(Framing::Host, limits::HANDSHAKE_BYTES))[..],
         [Output::Close(_)]
     ));
     server.admit_ranks([0]);
@@ -112,7 +112,7 @@ fn a_forgotten_job_leaves_nothing() {
     assert!(
         server.jobs.is_empty() && server.namespaces.is_empty() && server.connections.is_empty()
     );
-    assert!(server.pending.is_empty() && server.recent_events.is_empty());
+    assert!(server.pending.is_empty() && server.cached_events.is_empty());
     server.answer(waiting, Answer::Done);
     assert!(matches!(
         server.drain()[..],
@@ -175,7 +175,7 @@ proptest! {
         server.admit_ranks(0..2);
         let mut hello = hello(NAMESPACE, 0, "v41").to_vec();
         *place.get_mut(&mut hello) = byte;
-        let outputs = knock(&mut server, &hello);
+        let outputs = connect_with(&mut server, &hello);
         prop_assert!(outputs.iter().all(|output| matches!(output, Output::Send(id, _) | Output::Close(id) if *id == socket(9))));
         prop_assert!(server.is_connected(proc(0)));
     }

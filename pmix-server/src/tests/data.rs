@@ -42,7 +42,7 @@ fn cached(server: &mut Server) -> Vec<String> {
 }
 
 #[track_caller]
-fn fetch(asker: &mut Server, holder: &Server) {
+fn direct_modex(asker: &mut Server, holder: &Server) {
     let (id, Call::Fetch(fetch)) = asker.only_call() else {
         panic!("no fetch")
     };
@@ -89,7 +89,7 @@ fn only_write_once_keys_are_sent_unasked() {
 fn one_fetch_brings_a_nodes_addresses_but_nothing_that_may_change() {
     let [mut near, mut far] = two_nodes();
     near.get_as(0, 3, ADDRESS);
-    fetch(&mut near, &far);
+    direct_modex(&mut near, &far);
     near.drain();
     near.get_as(1, 4, ADDRESS);
     assert_eq!(
@@ -98,7 +98,7 @@ fn one_fetch_brings_a_nodes_addresses_but_nothing_that_may_change() {
     );
     far.commit_as(4, &[("round", number(2))]);
     near.get_as(1, 4, "round");
-    fetch(&mut near, &far);
+    direct_modex(&mut near, &far);
     assert!(cached(&mut near).contains(&"4 round=2".into()));
 }
 
@@ -112,7 +112,7 @@ fn a_barrier_drops_collected_data_only_of_ranks_that_committed_again() {
     near.get_as(0, 3, "round");
     assert!(cached(near).contains(&"3 round=1".into()));
     near.get_as(0, 4, "round");
-    fetch(near, far);
+    direct_modex(near, far);
     assert!(cached(near).contains(&"4 round=2".into()));
 }
 
@@ -127,7 +127,7 @@ fn a_missing_address_is_reported_at_once() {
 fn any_other_missing_key_is_awaited_for_a_time() {
     let [mut near, mut far] = two_nodes();
     near.get_as(0, 3, "late");
-    fetch(&mut near, &far);
+    direct_modex(&mut near, &far);
     let Some(Output::Call {
         id,
         timeout: Some(_),

@@ -8,6 +8,9 @@ mod shape;
 mod value;
 mod writer;
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
 pub use reader::Reader;
 pub use shape::{Int, Kind};
 pub use value::{Info, Infos, Name, Value};
@@ -29,3 +32,7 @@ pub enum WireError {
 }
 
 pub type Result<T> = std::result::Result<T, WireError>;
+
+pub fn os_string(bytes: impl AsRef<[u8]>) -> OsString {
+    OsStr::from_bytes(bytes.as_ref()).into()
+}

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Dialect, Int, Kind, Reader, Result, WireError, Writer};
-use crate::limits;
+use crate::{Rank, limits};
 
 /// A PMIx value of any type. It stays packed, so it takes no more memory than it did on the wire.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ impl Name {
     /// The ranks from here up are special.
     pub const FIRST_SPECIAL: u32 = u32::MAX - 50;
 
+    /// No rank means all of them.
+    pub fn of_rank(namespace: &str, rank: Option<Rank>) -> Self {
+        Self::new(namespace, rank.map_or(Self::WILDCARD, |rank| rank.0))
+    }
+
     pub fn new(namespace: &str, rank: u32) -> Self {
         Self {
             namespace: namespace.into(),
@@ -58,11 +63,9 @@ impl Value {
 
     /// `kind` is one of the integer types.
     pub(crate) fn number(kind: Kind, number: impl Into<i128>) -> Self {
-        Self::pack(kind, |writer| {
-            writer.each(
-                kind.integer().zip(Some(number.into())),
-                |writer, (int, number)| writer.int(int, number),
-            )
+        Self::pack(kind, |writer| match kind.integer() {
+            Some(int) => writer.int(int, number),
+            None => writer,
         })
     }
 
@@ -176,11 +179,12 @@ impl Info {
 }
 
 impl Infos {
+    pub fn iter(&self) -> std::slice::Iter<'_, Info> {
+        self.0.iter()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.0
-            .iter()
-            .find(|info| info.key == key)
-            .map(|info| &info.value)
+        Some(&self.iter().find(|info| info.key == key)?.value)
     }
 
     pub fn is_set(&self, key: &str) -> bool {

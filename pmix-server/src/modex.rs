@@ -1,4 +1,4 @@
-//! Committed data, and how it moves between nodes: in collectives, and by fetches.
+//! The modex: committed data, and how it moves between nodes, in collectives and by direct modex.
 //!
 //! libpmix keeps whatever a reply holds and never asks for it again, and a server cannot correct
 //! that copy. So data that nobody asked for travels only under keys that are written once.
@@ -8,10 +8,12 @@ use std::collections::{BTreeSet, HashSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Job;
-use crate::server::Sequel;
+use crate::job::ServerJob;
+use crate::server::Continuation;
 use crate::wire::Info;
-use crate::{Collective, Extent, Fetch, JobId, Output, ProcId, RequestId, Server, Value, limits};
+use crate::{
+    Collective, Extent, Fetch, JobId, Output, ProcId, RequestId, Server, Value, limits, pmi1, pmix,
+};
 
 pub type Pair = (Bytes, Value);
 
@@ -27,9 +29,9 @@ pub struct Committed {
     pub count: u32,
 }
 
-/// What one node brings to a collective, or sends in answer to a fetch.
+/// What one node brings to a collective, or sends in answer to a direct modex request.
 #[derive(Default, Serialize, Deserialize)]
-struct Parcel {
+struct ModexData {
     node: u32,
     commits: Vec<(ProcId, Vec<Pair>)>,
     /// Write-once keys of ranks that nobody asked about.
@@ -69,7 +71,7 @@ pub fn holds<'a>(pairs: impl IntoIterator<Item = &'a Pair>, key: &[u8]) -> bool 
     })
 }
 
-pub fn weight((key, value): &Pair) -> usize {
+pub fn stored_size((key, value): &Pair) -> usize {
     key.len() + value.packed_size() + limits::BYTES_PER_KEY
 }
 
@@ -83,10 +85,10 @@ pub fn merged(old: &[Pair], mut new: Vec<Pair>) -> Option<Vec<Pair>> {
                 .cloned(),
         );
     }
-    (new.iter().map(weight).sum::<usize>() <= limits::COMMITTED_BYTES).then_some(new)
+    (new.iter().map(stored_size).sum::<usize>() <= limits::COMMITTED_BYTES).then_some(new)
 }
 
-impl Job {
+impl ServerJob {
     /// What this node knows of a rank's data, for a reader in job `reader`. Of equal keys the last counts.
     pub fn visible(
         &self,
@@ -103,10 +105,17 @@ impl Job {
     }
 }
 
-impl Parcel {
-    fn seal(&self) -> Bytes {
+impl ModexData {
+    fn new(node: u32) -> Self {
+        Self {
+            node,
+            ..Self::default()
+        }
+    }
+
+    fn encode(&self) -> Bytes {
         postcard::to_stdvec(self)
-            .expect("a parcel has only sized collections")
+            .expect("it has only sized collections")
             .into()
     }
 }
@@ -114,10 +123,7 @@ impl Parcel {
 impl Server {
     /// What this node brings to the collective that these calls entered.
     pub fn contribution(&mut self, entered: &[RequestId], collect: bool) -> Bytes {
-        let mut parcel = Parcel {
-            node: self.site.node,
-            ..Parcel::default()
-        };
+        let mut modex = ModexData::new(self.site.node);
         let mut barriers = BTreeSet::new();
         for pending in entered.iter().filter_map(|id| self.pending.get(id)) {
             let proc = pending.proc;
@@ -127,37 +133,40 @@ impl Server {
                 .and_then(|job| job.committed(proc.rank))
             {
                 Some(data) if collect && data.count > 0 => {
-                    parcel.commits.push((proc, data.remote.clone()))
+                    modex.commits.push((proc, data.remote.clone()))
                 }
-                Some(data) if data.count > 1 => parcel.outdated.push(proc),
+                Some(data) if data.count > 1 => modex.outdated.push(proc),
                 _ => {}
             }
-            match &pending.sequel {
-                Sequel::Pmix(_, sequel) => parcel
-                    .group_info
-                    .extend(sequel.group_info().map(|info| (proc, info.to_vec()))),
-                Sequel::Pmi1(sequel) => {
-                    barriers.extend(sequel.spans_job().map(|whole| (proc.job, whole)))
+            match &pending.continuation {
+                Continuation::Pmix(_, pmix::Continuation::Construct(group))
+                    if !group.info.is_empty() =>
+                {
+                    modex.group_info.push((proc, group.info.clone()));
                 }
+                Continuation::Pmi1(pmi1::Continuation::Barrier { whole_job, .. }) => {
+                    barriers.insert((proc.job, *whole_job));
+                }
+                _ => {}
             }
         }
         for (id, whole_job) in barriers {
             if let Some(job) = self.jobs.get_mut(&id) {
-                parcel.puts.push((id, job.key_space.share(whole_job)));
+                modex.puts.push((id, job.key_space.share(whole_job)));
             }
         }
-        parcel.seal()
+        modex.encode()
     }
 
     /// Takes in every node's contribution to a collective that has completed.
     pub fn absorb(&mut self, _collective: &Collective, contributions: &[Bytes]) {
         self.arrived_group_info.clear();
         for contribution in contributions {
-            self.unpack_parcel(contribution);
+            self.store_modex(contribution);
         }
     }
 
-    /// The answer to a fetch whose target runs here, once there is one.
+    /// The answer to a direct modex request whose target runs here, once there is one.
     pub fn export(&self, fetch: &Fetch) -> Option<Bytes> {
         let job = self.jobs.get(&fetch.target.job)?;
         let data = job.committed(fetch.target.rank)?;
@@ -168,72 +177,58 @@ impl Server {
         {
             return None;
         }
-        let mut parcel = Parcel {
-            node: self.site.node,
-            ..Parcel::default()
-        };
+        let mut modex = ModexData::new(self.site.node);
         if fetch.extent != Extent::Nothing {
-            parcel.commits.push((fetch.target, data.remote.clone()));
+            modex.commits.push((fetch.target, data.remote.clone()));
         }
         if fetch.extent == Extent::Node {
-            let others = job
-                .ranks
-                .iter()
-                .filter(|&(&rank, _)| rank != fetch.target.rank);
-            parcel
-                .neighbours
-                .extend(others.filter_map(|(&rank, state)| {
-                    let pairs = state
-                        .committed
-                        .as_ref()?
-                        .remote
-                        .iter()
-                        .filter(|(key, _)| is_written_once(key));
-                    Some((
-                        ProcId {
-                            rank,
-                            ..fetch.target
-                        },
-                        pairs.cloned().collect(),
-                    ))
-                }));
+            for &rank in job.ranks.keys().filter(|&&rank| rank != fetch.target.rank) {
+                if let Some(data) = job.committed(rank) {
+                    let pairs = data.remote.iter().filter(|(key, _)| is_written_once(key));
+                    let proc = ProcId {
+                        rank,
+                        ..fetch.target
+                    };
+                    modex.neighbours.push((proc, pairs.cloned().collect()));
+                }
+            }
         }
-        Some(parcel.seal())
+        Some(modex.encode())
     }
 
-    pub(crate) fn unpack_parcel(&mut self, bytes: &[u8]) {
-        // Parcels come from daemons of the same build; an empty one is a node with nothing to say.
-        let Ok(parcel) = postcard::from_bytes::<Parcel>(bytes) else {
+    pub(crate) fn store_modex(&mut self, bytes: &[u8]) {
+        // It comes from a daemon of the same build; empty bytes are a node with nothing to say.
+        let Ok(modex) = postcard::from_bytes::<ModexData>(bytes) else {
             return;
         };
-        if parcel.node == self.site.node {
+        if modex.node == self.site.node {
             return;
         }
-        for proc in parcel.outdated {
+        for proc in modex.outdated {
             if let Some(job) = self.jobs.get_mut(&proc.job) {
                 job.remote.remove(&proc.rank);
             }
         }
-        for (proc, pairs) in parcel.commits {
+        for (proc, pairs) in modex.commits {
             if let Some(job) = self.jobs.get_mut(&proc.job) {
                 job.remote.insert(proc.rank, pairs);
             }
         }
-        for (proc, pairs) in parcel.neighbours {
+        for (proc, pairs) in modex.neighbours {
             if let Some(job) = self.jobs.get_mut(&proc.job) {
                 job.remote.entry(proc.rank).or_insert(pairs);
             }
         }
-        for (job, puts) in parcel.puts {
+        for (job, puts) in modex.puts {
             if let Some(job) = self.jobs.get_mut(&job) {
                 job.key_space.learn(puts);
             }
         }
-        self.arrived_group_info.extend(parcel.group_info);
+        self.arrived_group_info.extend(modex.group_info);
     }
 
     /// The rank is past the point where it would have committed, so nobody should wait for that.
-    pub(crate) fn settle(&mut self, proc: ProcId) {
+    pub(crate) fn mark_committed(&mut self, proc: ProcId) {
         if let Some(rank) = self
             .local_rank(proc)
             .filter(|rank| rank.committed.is_none())

@@ -5,9 +5,9 @@
 
 use bytes::{Buf, Bytes};
 
-use super::handshake::{Knock, NAME_BYTES, Role, UNTAGGED_BUFFERS, Welcome};
+use super::handshake::{GuestHandshake, NAME_BYTES, Role, UNTAGGED_BUFFERS};
 use super::spawn::stop_at;
-use super::{Framing, Speech};
+use super::{Framing, WireFormat};
 use crate::server::Peer;
 use crate::wire::{Dialect, Info, Infos, Int, Reader, Value};
 use crate::{ConnectionId, Guest, GuestKind, SERVER_VERSION, Server, guest, limits};
@@ -18,13 +18,13 @@ const JOB_INFO: u8 = 0;
 /// A status, the tool's namespace and rank, and another status.
 const ACCEPTANCE_BYTES: usize = 4 + NAME_BYTES + 4 + 4;
 /// The tool says nothing of its library, and only the group messages depend on that.
-const SPEECH: Speech = Speech {
+const FORMAT: WireFormat = WireFormat {
     framing: Framing::Network,
     dialect: Dialect::V41,
     version: [5, 0, 0],
 };
 
-pub enum Inviter {
+pub enum ParentTool {
     Greeted,
     /// With its namespace, and the requests that it has sent before its answer.
     Asked(String, Vec<u8>),
@@ -52,7 +52,7 @@ pub fn greeting(namespace: &str, rank: u32, uid: u32, gid: u32) -> Vec<u8> {
 
 /// All that the tool gave to `PMIx_Spawn`, with the directives for the job in place of their list.
 fn read_directives(answer: Bytes) -> Infos {
-    let mut answer = Reader::new(SPEECH.dialect, answer);
+    let mut answer = Reader::new(FORMAT.dialect, answer);
     let _namespace = answer.one().and_then(Reader::text);
     let facts = std::iter::from_fn(|| {
         let key = answer.one().and_then(Reader::string).ok()?;
@@ -67,31 +67,31 @@ fn read_directives(answer: Bytes) -> Infos {
 
 impl Server {
     /// Takes the tool's next message, if all of it has come.
-    pub(crate) fn hear_inviter(&mut self, id: ConnectionId) -> Option<()> {
+    pub(crate) fn serve_parent_tool(&mut self, id: ConnectionId) -> Option<()> {
         let connection = self.connections.get_mut(&id)?;
-        let (inbox, Peer::Inviter(inviter)) = (&mut connection.inbox, &mut connection.peer) else {
+        let (inbox, Peer::ParentTool(tool)) = (&mut connection.inbox, &mut connection.peer) else {
             return None;
         };
-        match inviter {
-            Inviter::Greeted if *inbox.first_chunk::<4>()? != [0; 4] => self.close(id),
-            Inviter::Greeted => {
+        match tool {
+            ParentTool::Greeted if *inbox.first_chunk::<4>()? != [0; 4] => self.close(id),
+            ParentTool::Greeted => {
                 let acceptance = Bytes::copy_from_slice(inbox.get(4..ACCEPTANCE_BYTES)?);
                 inbox.advance(ACCEPTANCE_BYTES);
-                let name = Reader::new(SPEECH.dialect, acceptance).c_string();
+                let name = Reader::new(FORMAT.dialect, acceptance).c_string();
                 let name = String::from_utf8_lossy(&name.unwrap_or_default()).into_owned();
-                *inviter = Inviter::Asked(name, Vec::new());
-                let ask = SPEECH.message(DIRECTIVES_TAG, |ask| ask.one().int(Int::U8, JOB_INFO));
+                *tool = ParentTool::Asked(name, Vec::new());
+                let ask = FORMAT.message(DIRECTIVES_TAG, |ask| ask.one().int(Int::U8, JOB_INFO));
                 self.send(id, ask);
             }
-            Inviter::Asked(name, early) => {
+            ParentTool::Asked(name, early) => {
                 let room = limits::MESSAGE_BYTES.saturating_sub(early.len());
-                match SPEECH.framing.split(inbox, room)? {
+                match FORMAT.framing.split(inbox, room)? {
                     Ok((DIRECTIVES_TAG, answer)) => {
                         *inbox = [early, &inbox[..]].concat()[..].into();
                         let name = std::mem::take(name);
-                        self.knock_for_inviter(id, name, &read_directives(answer));
+                        self.request_parent_tool_admission(id, name, &read_directives(answer));
                     }
-                    Ok((tag, request)) => early.extend(SPEECH.framing.frame(tag, &request)),
+                    Ok((tag, request)) => early.extend(FORMAT.framing.frame(tag, &request)),
                     Err(_) => self.close(id),
                 }
             }
@@ -99,14 +99,19 @@ impl Server {
         Some(())
     }
 
-    fn knock_for_inviter(&mut self, id: ConnectionId, namespace: String, directives: &Infos) {
+    fn request_parent_tool_admission(
+        &mut self,
+        id: ConnectionId,
+        namespace: String,
+        directives: &Infos,
+    ) {
         let kind = GuestKind::Inviter {
             stop_at: stop_at(directives),
             detached: directives.is_set("pmix.nohup"),
         };
-        let knock = Knock {
-            speech: SPEECH,
-            welcome: Welcome::None,
+        let handshake = GuestHandshake {
+            format: FORMAT,
+
             kind,
             namespace: Some(namespace.clone()),
         };
@@ -116,6 +121,6 @@ impl Server {
             pid: None,
             command: None,
         };
-        self.knock(id, guest::Knock::Pmix(knock), guest);
+        self.request_admission(id, guest::PendingGuest::Pmix(handshake), guest);
     }
 }
