@@ -1,14 +1,14 @@
 //! The ranks' output, on its way to the launcher's streams and to files.
 //!
-//! `Output` routes and labels, and never blocks. The `lanes` each have a `writer` thread, which
+//! `Output` routes and labels, and never blocks. The `queues` each have a `writer` thread, which
 //! keeps `lines` whole and writes them in a `style`.
 
 mod files;
-mod lanes;
 mod lines;
 mod names;
 mod options;
 mod pattern;
+mod queues;
 mod style;
 mod writer;
 pub mod xml;
@@ -22,20 +22,20 @@ use bytes::Bytes;
 use state_machine::{Cause, Channel, JobId, Notice, ProcId, Rank};
 
 pub use files::wait_for;
-pub use lanes::Written;
 pub use options::{FileOptions, Layout, OutputOptions, Tag};
 pub use pattern::Pattern;
+pub use queues::Written;
 
 use crate::report::terminal;
-use lanes::Lanes;
 use lines::{Chunk, LINE_LIMIT, Policy, Source};
 use names::Names;
+use queues::Queues;
 use style::Style;
 use writer::{Target, Task, WriteError};
 
 /// How long lines wait for the end of a prompt, where someone watches and where nobody does.
-const TERMINAL_PATIENCE: Duration = Duration::from_millis(500);
-const FILE_PATIENCE: Duration = Duration::from_secs(3);
+const TERMINAL_PROMPT_TIMEOUT: Duration = Duration::from_millis(500);
+const FILE_PROMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The status of a program that SIGPIPE has ended.
 pub const READER_GONE: u8 = 141;
@@ -43,7 +43,7 @@ pub const READER_GONE: u8 = 141;
 pub struct Output {
     options: OutputOptions,
     names: Names,
-    lanes: Lanes,
+    queues: Queues,
     /// stdout and stderr are one file, so their lines have to be kept apart too.
     joined: bool,
     is_redirected: bool,
@@ -61,14 +61,14 @@ impl Output {
     ) -> Self {
         let mut output = Self {
             options: options.clone(),
-            names: Names::new(options.needs_processes()),
+            names: Names::new(),
             joined: redirect.is_none() && files::streams_are_joined(),
             is_redirected: redirect.is_some(),
-            lanes: Lanes::new(Arc::new(notify), redirect),
+            queues: Queues::new(Arc::new(notify), redirect),
             shows_progress: false,
         };
         if options.xml {
-            output.give(Target::Stdout, |to| Task::Verbatim(to, "<mpirun>\n"));
+            output.submit(Target::Stdout, |to| Task::Verbatim(to, "<mpirun>\n"));
         }
         output
     }
@@ -84,7 +84,7 @@ impl Output {
                 bytes,
             } => {
                 self.route(*proc, *channel, bytes);
-                self.lanes.mark_notice();
+                self.queues.mark_notice();
             }
             _ => {}
         }
@@ -104,7 +104,7 @@ impl Output {
             label: Bytes::new(),
             bytes,
         };
-        self.give(self.stream(channel), |to| Task::Write(to, chunk));
+        self.submit(self.stream(channel), |to| Task::Write(to, chunk));
     }
 
     /// Whether the launcher's own lines may have colour.
@@ -116,7 +116,7 @@ impl Output {
     pub fn show_progress(&mut self, text: String) {
         let wanted = !text.is_empty() && !self.is_redirected && terminal::can_redraw();
         if std::mem::replace(&mut self.shows_progress, wanted) || wanted {
-            self.give(self.stream(Channel::Stderr), |to| Task::Progress(to, text));
+            self.submit(self.stream(Channel::Stderr), |to| Task::Progress(to, text));
         }
     }
 
@@ -125,34 +125,34 @@ impl Output {
         for channel in [Channel::Stdout, Channel::Stderr] {
             let target = self.stream(channel);
             if is_terminal(&target) {
-                self.give(target, Task::NewlineEchoed);
+                self.submit(target, Task::NewlineEchoed);
             }
         }
     }
 
     /// Lets go of what is held back. It has been written once `is_idle`.
     pub fn finish(&mut self) {
-        self.lanes.flush();
+        self.queues.flush();
         if self.options.xml {
-            self.give(Target::Stdout, |to| Task::Verbatim(to, "</mpirun>\n"));
+            self.submit(Target::Stdout, |to| Task::Verbatim(to, "</mpirun>\n"));
         }
     }
 
     /// An error is the cause for which the job has to end.
     pub fn written(&mut self, written: Written) -> Result<(), Cause> {
-        self.lanes.written(written).map_err(cause)
+        self.queues.written(written).map_err(cause)
     }
 
     /// The count for the next `Request::Consumed`.
     pub fn take_consumed(&mut self) -> u32 {
-        self.lanes.take_consumed()
+        self.queues.take_consumed()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.lanes.is_idle()
+        self.queues.is_idle()
     }
 
-    /// From now on drops the output for any stream, or for the files, that has not moved for that
+    /// From now on drops the output for any stream, or for the files, that has been stalled that
     /// long. Returns whether there was one, and when to call again.
     pub fn give_up_stalled(
         &mut self,
@@ -160,7 +160,7 @@ impl Output {
         streams: Duration,
         files: Duration,
     ) -> (bool, Option<Instant>) {
-        self.lanes
+        self.queues
             .give_up_stalled(Instant::now(), since, streams, files)
     }
 
@@ -172,7 +172,7 @@ impl Output {
         for rank in (0..size).map(Rank) {
             for channel in [Channel::Stdout, Channel::Stderr] {
                 if let Some(file) = self.file(ProcId { job, rank }, channel) {
-                    self.give(file, |to| Task::Verbatim(to, ""));
+                    self.submit(file, |to| Task::Verbatim(to, ""));
                 }
             }
         }
@@ -196,12 +196,12 @@ impl Output {
             bytes: bytes.clone(),
         };
         if let Some(file) = self.file(proc, channel) {
-            self.give(file, |to| Task::Write(to, chunk(label)));
+            self.submit(file, |to| Task::Write(to, chunk(label)));
             if !self.options.files.as_ref().is_some_and(|files| files.copy) {
                 return;
             }
         }
-        self.give(stream, |to| Task::Write(to, chunk(streams_label)));
+        self.submit(stream, |to| Task::Write(to, chunk(streams_label)));
     }
 
     fn file(&self, proc: ProcId, channel: Channel) -> Option<Target> {
@@ -216,9 +216,12 @@ impl Output {
         }
     }
 
-    fn give(&mut self, target: Target, task: impl FnOnce(Target) -> Task) {
-        self.lanes
-            .give(target, task, |target| manner(&self.options, target));
+    fn submit(&mut self, target: Target, task: impl FnOnce(Target) -> Task) {
+        if !self.queues.is_started(&target) {
+            let (style, policy) = style_and_policy(&self.options, &target);
+            self.queues.start(&target, style, policy);
+        }
+        self.queues.submit(queues::index(&target), task(target));
     }
 }
 
@@ -230,7 +233,7 @@ fn is_terminal(target: &Target) -> bool {
     }
 }
 
-fn manner(options: &OutputOptions, target: &Target) -> (Style, Policy) {
+fn style_and_policy(options: &OutputOptions, target: &Target) -> (Style, Policy) {
     let style = if options.xml && *target == Target::Stdout {
         Style::Xml
     } else if options.tag.is_some() || options.timestamp {
@@ -245,10 +248,10 @@ fn manner(options: &OutputOptions, target: &Target) -> (Style, Policy) {
         } else {
             LINE_LIMIT
         },
-        patience: if is_terminal(target) {
-            TERMINAL_PATIENCE
+        timeout: if is_terminal(target) {
+            TERMINAL_PROMPT_TIMEOUT
         } else {
-            FILE_PATIENCE
+            FILE_PROMPT_TIMEOUT
         },
         labelled: style != Style::Plain,
     };

@@ -16,14 +16,13 @@ use super::{Layout, Tag};
 /// What the head has said of the jobs and their ranks.
 pub struct Names {
     began: Instant,
-    numbers_hosts: bool,
     first_job: Option<JobId>,
-    jobs: HashMap<JobId, Job>,
+    jobs: HashMap<JobId, JobNames>,
     processes: HashMap<ProcId, (Arc<str>, u32)>,
 }
 
 #[derive(Default)]
-struct Job {
+struct JobNames {
     namespace: String,
     /// Open MPI pads the ranks in file names to the width of the job's size.
     digits: usize,
@@ -31,11 +30,9 @@ struct Job {
 }
 
 impl Names {
-    /// A job may have thousands of hosts, and few patterns ask for their numbers.
-    pub fn new(numbers_hosts: bool) -> Self {
+    pub fn new() -> Self {
         Self {
             began: Instant::now(),
-            numbers_hosts,
             first_job: None,
             jobs: HashMap::new(),
             processes: HashMap::new(),
@@ -51,9 +48,7 @@ impl Names {
             Notice::Mapped { job, size, hosts } => {
                 let job = self.jobs.entry(*job).or_default();
                 job.digits = size.to_string().len();
-                if self.numbers_hosts {
-                    job.host_numbers = hosts.iter().map(|it| it.name.clone()).zip(0..).collect();
-                }
+                job.host_numbers = hosts.iter().map(|it| it.name.clone()).zip(0..).collect();
             }
             Notice::Started { job, host, ranks } => {
                 let host = Arc::<str>::from(host.as_str());

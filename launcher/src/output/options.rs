@@ -68,9 +68,9 @@ impl OutputOptions {
     /// Whether labels or file names need each rank's host and pid.
     pub fn needs_processes(&self) -> bool {
         let labels_do = match &self.tag {
-            Some(Tag::Hydra(pattern)) => pattern.tells_host(),
+            Some(Tag::Hydra(pattern)) => pattern.uses_host(),
             tag => *tag == Some(Tag::Detailed),
         };
-        labels_do || self.patterns().any(Pattern::tells_host)
+        labels_do || self.patterns().any(Pattern::uses_host)
     }
 }

@@ -28,13 +28,17 @@ pub struct Origin<'a> {
     pub seconds: u64,
 }
 
-impl FromStr for Pattern {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("it has '%{0}'; only %r, %g, %h, %p, %t and %% are known")]
+pub struct UnknownPlaceholder(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut characters = text.chars();
-        let pieces = std::iter::from_fn(|| {
-            Some(Ok(match characters.next()? {
+impl FromStr for Pattern {
+    type Err = UnknownPlaceholder;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (mut characters, mut pieces) = (text.chars(), Vec::new());
+        while let Some(character) = characters.next() {
+            pieces.push(match character {
                 '%' => match characters.next() {
                     Some('%') => Piece::Literal('%'),
                     Some('r') => Piece::Rank,
@@ -42,21 +46,17 @@ impl FromStr for Pattern {
                     Some('h') => Piece::Host,
                     Some('p') => Piece::HostNumber,
                     Some('t') => Piece::Seconds,
-                    other => {
-                        let other = String::from_iter(other);
-                        let known = "only %r, %g, %h, %p, %t and %% are known";
-                        return Some(Err(format!("it has '%{other}'; {known}")));
-                    }
+                    other => return Err(UnknownPlaceholder(String::from_iter(other))),
                 },
-                character => Piece::Literal(character),
-            }))
-        });
-        pieces.collect::<Result<_, _>>().map(Self)
+                _ => Piece::Literal(character),
+            });
+        }
+        Ok(Self(pieces))
     }
 }
 
 impl Pattern {
-    pub fn tells_host(&self) -> bool {
+    pub fn uses_host(&self) -> bool {
         (self.0.iter()).any(|piece| matches!(piece, Piece::Host | Piece::HostNumber))
     }
 
@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn an_unknown_or_missing_letter_is_refused() {
-        assert!("%x".parse::<Pattern>().unwrap_err().contains("'%x'"));
-        assert!("100%".parse::<Pattern>().unwrap_err().contains("'%'"));
+        let error = |text: &str| text.parse::<Pattern>().unwrap_err().to_string();
+        assert!(error("%x").contains("'%x'"));
+        assert!(error("100%").contains("'%'"));
     }
 }

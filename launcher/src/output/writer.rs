@@ -54,7 +54,7 @@ pub struct Writer {
     clock: Duration,
     lines: HashMap<Target, Lines>,
     /// The targets that have something to write, now or at a deadline.
-    unsettled: HashSet<Target>,
+    pending: HashSet<Target>,
     files: NamedFiles,
     /// The file that stands in for stdout or stderr.
     redirect: Option<PathBuf>,
@@ -63,23 +63,24 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(style: Style, policy: Policy, working: Arc<AtomicUsize>) -> Self {
+    pub fn new(
+        style: Style,
+        policy: Policy,
+        working: Arc<AtomicUsize>,
+        redirect: Option<PathBuf>,
+    ) -> Self {
         Self {
             style,
             policy,
             working,
             clock: Duration::ZERO,
             lines: HashMap::new(),
-            unsettled: HashSet::new(),
+            pending: HashSet::new(),
             files: NamedFiles::default(),
-            redirect: None,
+            redirect,
             progress: None,
             progress_drawn: None,
         }
-    }
-
-    pub fn redirected(self, redirect: Option<PathBuf>) -> Self {
-        Self { redirect, ..self }
     }
 
     /// Does a task on the caller's thread. The clock stands still, so no line is a prompt.
@@ -104,7 +105,7 @@ impl Writer {
     }
 
     fn wait(&mut self, tasks: &Receiver<Task>) -> Result<Task, RecvTimeoutError> {
-        let deadlines = self.unsettled.iter().map(|it| self.lines[it].deadline());
+        let deadlines = self.pending.iter().map(|it| self.lines[it].deadline());
         let Some(deadline) = deadlines.flatten().min() else {
             return Ok(tasks.recv()?);
         };
@@ -131,11 +132,7 @@ impl Writer {
             }
         }
         self.write_ready()?;
-        if self
-            .unsettled
-            .iter()
-            .any(|it| self.lines[it].is_congested())
-        {
+        if self.pending.iter().any(|it| self.lines[it].is_congested()) {
             // To stop altogether would also stop the rank whose newline everybody waits for.
             let pause = Duration::from_secs_f64(size as f64 / CONGESTED_RATE);
             std::thread::sleep(pause);
@@ -167,7 +164,7 @@ impl Writer {
     }
 
     fn lines_of(&mut self, target: Target) -> &mut Lines {
-        self.unsettled.insert(target.clone());
+        self.pending.insert(target.clone());
         let policy = self.policy;
         self.lines
             .entry(target)
@@ -178,14 +175,14 @@ impl Writer {
         if let Some(target) = self.progress_drawn.take() {
             self.write(&target, |file| file.write_all(ERASE_LINE.as_bytes()))?;
         }
-        for target in std::mem::take(&mut self.unsettled) {
+        for target in std::mem::take(&mut self.pending) {
             let Some(lines) = self.lines.get_mut(&target) else {
                 continue;
             };
             lines.tick(self.clock);
             let (pieces, style) = (lines.take_ready(), self.style);
             if lines.deadline().is_some() {
-                self.unsettled.insert(target.clone());
+                self.pending.insert(target.clone());
             }
             if !pieces.is_empty() {
                 self.write(&target, |file| style.write(&pieces, file))?;

@@ -1,8 +1,8 @@
 //! Keeps whole the lines of streams that share one file. No I/O and no clock.
 //!
 //! An unfinished line is held back until its newline comes. If the file falls quiet first, the
-//! line is taken for a prompt: it is shown, and the other streams wait for its end. When their
-//! patience runs out, a newline is put in. That newline is the only byte ever added.
+//! line is taken for a prompt: it is shown, and the other streams wait for its end. After a
+//! timeout, a newline is put in. That newline is the only byte ever added.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use state_machine::{Channel, ProcId};
 /// The longest line that is kept whole.
 pub const LINE_LIMIT: usize = 1 << 20;
 /// Once unfinished lines hold `HELD_LIMIT` bytes in all, the longest is this.
-const CROWDED_LINE_LIMIT: usize = 64 << 10;
+const REDUCED_LINE_LIMIT: usize = 64 << 10;
 const HELD_LIMIT: usize = 8 << 20;
 /// With this much waiting behind a prompt, the ranks should be slowed.
 const CONGESTED: usize = 1 << 20;
@@ -52,7 +52,7 @@ pub struct Policy {
     /// With 0, nothing is held back.
     pub line_limit: usize,
     /// How long one stream waits for the end of another's prompt.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// A label needs a line's start, so even a line past the limit is broken off for it.
     pub labelled: bool,
 }
@@ -146,14 +146,14 @@ impl Lines {
 
     /// When `tick` has something to do.
     pub fn deadline(&self) -> Option<Duration> {
-        let patience = self.policy.patience;
+        let timeout = self.policy.timeout;
         let oldest = self.by_age.first().map(|&(since, _)| since);
         let Some(reserved) = self.open.as_ref().and_then(|open| open.reserved) else {
-            return oldest.map(|since| (since + patience).min(self.last_input + QUIET));
+            return oldest.map(|since| (since + timeout).min(self.last_input + QUIET));
         };
         let whole = self.waiting.front().map(|&(since, _)| since);
         let first = whole.into_iter().chain(oldest).min()?;
-        Some(first.max(reserved) + patience)
+        Some(first.max(reserved) + timeout)
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -223,7 +223,7 @@ impl Lines {
     fn hold(&mut self, now: Duration, chunk: Chunk) {
         let source = chunk.source;
         let limit = if self.held > HELD_LIMIT {
-            self.policy.line_limit.min(CROWDED_LINE_LIMIT)
+            self.policy.line_limit.min(REDUCED_LINE_LIMIT)
         } else {
             self.policy.line_limit
         };

@@ -4,7 +4,7 @@ use state_machine::{JobId, Rank};
 use super::*;
 use crate::output::style::Style;
 
-const PATIENCE: u64 = 500;
+const TIMEOUT: u64 = 500;
 
 /// A file that ranks write to, on a clock of milliseconds.
 struct File {
@@ -19,7 +19,7 @@ impl File {
         Self {
             lines: Lines::new(Policy {
                 line_limit,
-                patience: Duration::from_millis(PATIENCE),
+                timeout: Duration::from_millis(TIMEOUT),
                 labelled,
             }),
             now: Duration::ZERO,
@@ -88,7 +88,7 @@ fn a_prompt_shows_once_the_file_is_quiet() {
 fn a_prompt_shows_although_others_never_pause() {
     let mut file = plain();
     file.write(0, "name? ");
-    for _ in 0..PATIENCE / 10 {
+    for _ in 0..TIMEOUT / 10 {
         file.write(1, "busy\n").wait(10);
     }
     assert!(file.text().ends_with("busy\nname? "));
@@ -98,7 +98,7 @@ fn a_prompt_shows_although_others_never_pause() {
 fn others_wait_for_the_end_of_a_shown_line() {
     let mut file = plain();
     file.write(0, "solving... ").wait(5000).write(1, "other\n");
-    assert_eq!(file.wait(PATIENCE - 1).text(), "solving... ");
+    assert_eq!(file.wait(TIMEOUT - 1).text(), "solving... ");
     assert_eq!(
         file.write(0, "done\nnext\n").text(),
         "solving... done\nother\nnext\n"
@@ -108,14 +108,14 @@ fn others_wait_for_the_end_of_a_shown_line() {
 #[test]
 fn a_shown_line_is_broken_off_when_patience_ends_and_its_rest_is_tagged() {
     let mut file = File::new(LINE_LIMIT, true);
-    file.write(0, "a").wait(20).write(1, "b\n").wait(PATIENCE);
+    file.write(0, "a").wait(20).write(1, "b\n").wait(TIMEOUT);
     assert_eq!(file.write(0, "c\n").text(), "0:a\n1:b\n0:c\n");
 }
 
 #[test]
 fn two_prompts_take_turns() {
     let mut file = plain();
-    file.write(0, "a").write(1, "b").wait(20 + PATIENCE);
+    file.write(0, "a").write(1, "b").wait(20 + TIMEOUT);
     assert_eq!(file.text(), "a\nb");
     assert_eq!(file.lines.deadline(), None);
 }

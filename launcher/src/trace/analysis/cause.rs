@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::critical_path::last_rank;
 use super::{Actor, Analysis, median};
 use crate::report::words::{count, elapsed, printable};
-use crate::trace::timeline::{Mishap, Moment, Phase, Track, between};
+use crate::trace::timeline::{Failure, Moment, Phase, Track, between};
 
 /// A step stands out if it takes this many times as long as the others' median.
 const OUTLIER: f64 = 1.5;
@@ -24,24 +24,22 @@ impl Analysis<'_> {
 
     fn failure(&self, stopped: Moment) -> Option<String> {
         let after = elapsed(between(self.job.start(), stopped));
-        let mishap = self.job.track.mishap.map(|(_, mishap)| mishap);
-        match mishap {
-            Some(Mishap::NotStarted | Mishap::LostNode) => {
+        let failure = self.job.track.failure.map(|(_, failure)| failure);
+        match failure {
+            Some(Failure::NotStarted | Failure::LostNode) => {
                 let nodes = self.timeline.nodes.values();
-                let failed = nodes.filter_map(|node| Some((node.track.mishap?, &node.host)));
-                Some(
+                let failed = nodes.filter_map(|node| Some((node.track.failure?, &node.host)));
+                let (subject, failure) =
                     match failed.min_by_key(|((at, _), _)| at.abs_diff(stopped)) {
-                        Some(((_, mishap), host)) => {
-                            format!(
-                                "Cause: the daemon on {host} {} after {after}.",
-                                mishap.name()
-                            )
-                        }
-                        None => format!("Cause: the job {} after {after}.", mishap?.name()),
-                    },
-                )
+                        Some(((_, failure), host)) => (format!("daemon on {host}"), failure),
+                        None => ("job".into(), failure?),
+                    };
+                Some(format!(
+                    "Cause: the {subject} {} after {after}.",
+                    failure.name()
+                ))
             }
-            Some(Mishap::MapFailed) => Some("Cause: the job could not be placed.".into()),
+            Some(Failure::MapFailed) => Some("Cause: the job could not be placed.".into()),
             _ => self.rank_failure(stopped, &after),
         }
     }
@@ -49,8 +47,8 @@ impl Analysis<'_> {
     fn rank_failure(&self, stopped: Moment, after: &str) -> Option<String> {
         let (rank, _) = last_rank(self.job)?;
         let (name, track) = (self.name(Actor::Rank(rank)), &self.job.ranks[&rank].track);
-        if let Some((_, mishap)) = track.mishap.filter(|(_, it)| *it != Mishap::Killed) {
-            return Some(format!("Cause: {name} {} after {after}.", mishap.name()));
+        if let Some((_, failure)) = track.failure.filter(|(_, it)| *it != Failure::Killed) {
+            return Some(format!("Cause: {name} {} after {after}.", failure.name()));
         }
         let phase = track.phase_at(stopped)?;
         let in_phase = |phase| {

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use state_machine::{NodeId, Rank};
 
-use crate::trace::timeline::{Job, Mishap, Moment, Node, Phase, Slice, Timeline, Track, between};
+use crate::trace::timeline::{
+    Failure, JobTracks, Moment, Node, Phase, Slice, Timeline, Track, between,
+};
 
 /// What remains of the difference between two nodes' clocks after they are aligned.
 const CLOCK_ERROR: Moment = 5_000;
@@ -47,7 +49,7 @@ impl Segment {
 }
 
 /// In time order, without gaps or overlaps.
-pub fn critical_path(timeline: &Timeline, job: &Job) -> Vec<Segment> {
+pub fn critical_path(timeline: &Timeline, job: &JobTracks) -> Vec<Segment> {
     let mut walk = Walk {
         timeline,
         job,
@@ -58,7 +60,7 @@ pub fn critical_path(timeline: &Timeline, job: &Job) -> Vec<Segment> {
     if let Some((rank, until)) = last_rank(job).filter(|_| job.shows_all_ranks()) {
         let ending = job
             .track
-            .mishap
+            .failure
             .map_or(Phase::Teardown, |_| Phase::Stopping);
         walk.back_to(until, Actor::Job, ending);
         walk.ranks(rank);
@@ -69,15 +71,17 @@ pub fn critical_path(timeline: &Timeline, job: &Job) -> Vec<Segment> {
 }
 
 /// The rank on which the job's end hung, and until when.
-pub fn last_rank(job: &Job) -> Option<(Rank, Moment)> {
+pub fn last_rank(job: &JobTracks) -> Option<(Rank, Moment)> {
     let tracks = || job.ranks.iter().map(|(&rank, it)| (rank, &it.track));
     let Some(stopped) = job.stopped() else {
         return tracks()
             .map(|(rank, track)| (rank, track.end()))
             .max_by_key(|it| it.1);
     };
-    let failed = tracks().filter_map(|(rank, track)| match track.mishap? {
-        (at, mishap) if mishap != Mishap::Killed && at <= stopped.saturating_add(CLOCK_ERROR) => {
+    let failed = tracks().filter_map(|(rank, track)| match track.failure? {
+        (at, failure)
+            if failure != Failure::Killed && at <= stopped.saturating_add(CLOCK_ERROR) =>
+        {
             Some((at, rank))
         }
         _ => None,
@@ -103,7 +107,7 @@ struct Report {
 
 struct Walk<'a> {
     timeline: &'a Timeline,
-    job: &'a Job,
+    job: &'a JobTracks,
     /// Everything after this is explained.
     at: Moment,
     earliest: Moment,
@@ -171,8 +175,8 @@ impl Walk<'_> {
         reports.sort_unstable();
         // A daemon that failed ended the launch, however long the others would have taken.
         let failed = reports.iter().position(|report| {
-            let mishap = self.timeline.nodes[&report.node].track.mishap;
-            mishap.is_some_and(|(_, mishap)| mishap == Mishap::NotStarted)
+            let failure = self.timeline.nodes[&report.node].track.failure;
+            failure.is_some_and(|(_, failure)| failure == Failure::NotStarted)
         });
         reports.truncate(failed.map_or(reports.len(), |index| index + 1));
         while let Some(Report { end, nearly, node }) = reports.pop() {
@@ -208,6 +212,7 @@ impl Walk<'_> {
 }
 
 /// When each rank came to each point at which the ranks wait for one another.
+#[derive(Default)]
 struct Arrivals {
     /// For each rank's first fence, its second, and so on; in time order.
     fences: Vec<Vec<(Moment, Rank)>>,
@@ -220,13 +225,8 @@ struct Arrivals {
 }
 
 impl Arrivals {
-    fn of(job: &Job) -> Self {
-        let mut arrivals = Self {
-            fences: Vec::new(),
-            positions: HashMap::new(),
-            last_to_init: None,
-            last_to_init_on: HashMap::new(),
-        };
+    fn of(job: &JobTracks) -> Self {
+        let mut arrivals = Self::default();
         for (&rank, process) in &job.ranks {
             let slices = process.track.slices.iter().enumerate();
             let fences = slices.filter(|(_, slice)| slice.phase == Phase::Fence);

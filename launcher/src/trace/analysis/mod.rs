@@ -11,13 +11,13 @@ use state_machine::JobId;
 pub use cause::explain;
 pub use critical_path::{Actor, Segment};
 
-use super::timeline::{Job, Timeline};
+use super::timeline::{JobTracks, Timeline};
 
 /// One job of a timeline, with the path that its end had to wait for.
 pub struct Analysis<'a> {
     pub timeline: &'a Timeline,
     pub id: JobId,
-    job: &'a Job,
+    job: &'a JobTracks,
     pub path: Vec<Segment>,
 }
 

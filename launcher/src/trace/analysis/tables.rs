@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Actor, Analysis, Segment, median};
 use crate::report::table::{self, cell};
 use crate::report::words::{count, elapsed, printable};
-use crate::trace::timeline::{Job, Phase, Track, between};
+use crate::trace::timeline::{JobTracks, Phase, Track, between};
 
 const CHART_WIDTH: u64 = 40;
 const CHART_ROWS: usize = 16;
@@ -107,7 +107,7 @@ impl Analysis<'_> {
                 time(Phase::Connect),
                 time(Phase::Tunnel),
                 time(Phase::Topology),
-                mishap(&node.track),
+                failure(&node.track),
             ]
         });
         let header = [
@@ -139,7 +139,7 @@ impl Analysis<'_> {
                 time(Phase::Spawn),
                 time(Phase::BeforeInit),
                 time(Phase::Init),
-                mishap(&process.track),
+                failure(&process.track),
             ]
         });
         let header = ["RANK", "READY AFTER", "SPAWN", "BEFORE INIT", "INIT", ""];
@@ -154,14 +154,14 @@ impl Analysis<'_> {
 }
 
 /// As in `8 ranks on 2 nodes, 1.20 s`.
-fn outline(job: &Job) -> String {
+fn outline(job: &JobTracks) -> String {
     let nodes: BTreeSet<_> = job.ranks.values().map(|process| process.node).collect();
     let place = match job.shows_all_ranks() {
         true => format!(" on {}", count(nodes.len(), "node")),
         false => String::new(),
     };
-    let ending = match (job.track.mishap, job.stopped()) {
-        (Some((_, mishap)), _) => format!("; it {}", mishap.name()),
+    let ending = match (job.track.failure, job.stopped()) {
+        (Some((_, failure)), _) => format!("; it {}", failure.name()),
         (None, Some(_)) => "; the log ends before the job does".to_owned(),
         (None, None) => String::new(),
     };
@@ -182,8 +182,8 @@ fn time_in(track: &Track, phase: Phase) -> String {
     cell(track.time_in(phase).map(elapsed))
 }
 
-fn mishap(track: &Track) -> String {
-    cell(track.mishap.map(|(_, mishap)| mishap.name()))
+fn failure(track: &Track) -> String {
+    cell(track.failure.map(|(_, failure)| failure.name()))
 }
 
 fn section<const N: usize>(

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use state_machine::{JobId, NodeId, Rank, Time};
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
-use crate::trace::timeline::{Mishap, Node, Phase, Process, Slice, Timeline, Track};
+use crate::trace::timeline::{Failure, Node, Phase, Process, Slice, Timeline, Track};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -112,18 +112,18 @@ fn add(event: &Event, track: &mut Track) {
     let start = event.start.unwrap_or(0);
     match event.kind {
         Kind::Slice => {
-            track
-                .slices
-                .extend(Phase::from_name(&event.name).map(|phase| Slice {
+            if let Some(phase) = Phase::from_name(&event.name) {
+                track.slices.push(Slice {
                     phase,
                     start,
                     end: start.saturating_add(event.length.unwrap_or(0)),
                     unfinished: event.details.as_ref().is_some_and(|it| it.unfinished),
-                }));
+                });
+            }
         }
         Kind::Instant => {
-            let mishap = Mishap::from_name(&event.name).map(|mishap| (start, mishap));
-            track.mishap = track.mishap.or(mishap);
+            let failure = Failure::from_name(&event.name).map(|failure| (start, failure));
+            track.failure = track.failure.or(failure);
         }
         Kind::Metadata | Kind::Other => {}
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use state_machine::NodeId;
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
-use crate::trace::timeline::{Mishap, Moment, Node, Slice, Timeline, Track};
+use crate::trace::timeline::{Failure, Moment, Node, Slice, Timeline, Track};
 
 /// Viewers give process 0 a meaning of their own.
 const JOBS_PID: u64 = 1;
@@ -41,10 +41,7 @@ pub fn write(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
         writer.thread(JOBS_PID, format!("job {id}"), details(None))?;
         writer.track(&job.track)?;
         for (&rank, process) in &job.ranks {
-            let name = match timeline.jobs.len() {
-                1 => format!("rank {rank}"),
-                _ => format!("job {id} rank {rank}"),
-            };
+            let name = timeline.rank_name(id, rank);
             writer.thread(pid_of(process.node), name, details(Some(rank)))?;
             writer.track(&process.track)?;
         }
@@ -73,11 +70,11 @@ impl<W: Write> Writer<'_, W> {
             ..Details::default()
         };
         self.metadata(NAMES_PROCESS, node.host.clone(), details)?;
-        for lane in lanes(&node.track.slices) {
+        for row in rows(&node.track.slices) {
             self.thread(self.pid, "daemon".into(), Details::default())?;
-            lane.iter().try_for_each(|slice| self.slice(slice))?;
+            row.iter().try_for_each(|slice| self.slice(slice))?;
         }
-        self.mishap(node.track.mishap)
+        self.failure(node.track.failure)
     }
 
     /// The events that follow belong to this thread.
@@ -102,7 +99,7 @@ impl<W: Write> Writer<'_, W> {
 
     fn track(&mut self, track: &Track) -> io::Result<()> {
         track.slices.iter().try_for_each(|s| self.slice(s))?;
-        self.mishap(track.mishap)
+        self.failure(track.failure)
     }
 
     fn slice(&mut self, slice: &Slice) -> io::Result<()> {
@@ -117,11 +114,11 @@ impl<W: Write> Writer<'_, W> {
         })
     }
 
-    fn mishap(&mut self, mishap: Option<(Moment, Mishap)>) -> io::Result<()> {
-        mishap.map_or(Ok(()), |(at, mishap)| {
+    fn failure(&mut self, failure: Option<(Moment, Failure)>) -> io::Result<()> {
+        failure.map_or(Ok(()), |(at, failure)| {
             self.event(&Event {
                 start: Some(at),
-                ..self.blank(Kind::Instant, mishap.name())
+                ..self.blank(Kind::Instant, failure.name())
             })
         })
     }
@@ -143,16 +140,15 @@ impl<W: Write> Writer<'_, W> {
     }
 }
 
-/// Viewers drop slices that partly overlap on one thread. There is always a first lane.
-fn lanes(slices: &[Slice]) -> Vec<Vec<Slice>> {
-    let mut lanes = vec![Vec::<Slice>::new()];
+/// Viewers drop slices that partly overlap on one thread. There is always a first row.
+fn rows(slices: &[Slice]) -> Vec<Vec<Slice>> {
+    let mut rows = vec![Vec::<Slice>::new()];
     for &slice in slices {
-        let is_free =
-            |lane: &&mut Vec<Slice>| lane.last().is_none_or(|last| last.end <= slice.start);
-        match lanes.iter_mut().find(is_free) {
-            Some(lane) => lane.push(slice),
-            None => lanes.push(vec![slice]),
+        let is_free = |row: &&mut Vec<Slice>| row.last().is_none_or(|last| last.end <= slice.start);
+        match rows.iter_mut().find(is_free) {
+            Some(row) => row.push(slice),
+            None => rows.push(vec![slice]),
         }
     }
-    lanes
+    rows
 }

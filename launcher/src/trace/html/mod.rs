@@ -3,7 +3,6 @@
 //! The data goes in as JSON, and the page's script only ever shows it as text or on a canvas.
 
 use serde::Serialize;
-use state_machine::NodeId;
 
 use super::analysis::Analysis;
 use super::timeline::{Moment, Phase, Track};
@@ -30,7 +29,7 @@ struct Row<'a> {
     ready: Moment,
     /// Phase, start and end of one slice after another.
     slices: Vec<u64>,
-    mishap: Option<(Moment, &'static str)>,
+    failure: Option<(Moment, &'static str)>,
 }
 
 impl<'a> Row<'a> {
@@ -43,7 +42,7 @@ impl<'a> Row<'a> {
             slices: slices
                 .flat_map(|it| [it.phase as u64, it.start, it.end])
                 .collect(),
-            mishap: track.mishap.map(|(at, mishap)| (at, mishap.name())),
+            failure: track.failure.map(|(at, failure)| (at, failure.name())),
         }
     }
 }
@@ -61,16 +60,15 @@ pub fn page(analysis: &Analysis) -> String {
 
 fn data<'a>(analysis: &Analysis<'a>) -> Page<'a> {
     let timeline = analysis.timeline;
-    let rank_row = |job, rank, node: NodeId, track| {
-        let name = match timeline.jobs.len() {
-            1 => format!("rank {rank}"),
-            _ => format!("job {job} rank {rank}"),
-        };
-        Row::new(name, timeline.host(node), track)
-    };
-    let ranks = timeline.jobs.iter().flat_map(|(id, job)| {
+    let ranks = timeline.jobs.iter().flat_map(|(&id, job)| {
         let ranks = job.ranks.iter();
-        ranks.map(move |(rank, it)| rank_row(id, rank, it.node, &it.track))
+        ranks.map(move |(&rank, it)| {
+            Row::new(
+                timeline.rank_name(id, rank),
+                timeline.host(it.node),
+                &it.track,
+            )
+        })
     });
     let jobs = timeline.jobs.iter();
     let nodes = timeline

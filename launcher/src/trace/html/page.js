@@ -10,7 +10,7 @@ const COLORS = {
   "launch": "#4a86c5", "spawn": "#0b5394", "before init": "#e69f00", "init": "#d55e00",
   "fence": "#a6d4f2", "run": "#4daf8d", "finalize": "#cc79a7", "stopping": "#444444", "teardown": "#8d96a5",
 };
-const MISHAP = "#e0001a";
+const FAILURE = "#e0001a";
 const GUTTER = 170;
 const ROW_HEIGHT = 18;
 const LABEL_HEIGHT = 13;
@@ -192,7 +192,7 @@ class Rows extends Panel {
   /** One row for each band of two pixels or more. Of several, the one that failed or was slowest. */
   bands(height) {
     const count = Math.min(this.rows.length, Math.floor(height / 2));
-    const failed = (row) => Boolean(row.mishap) && row.mishap[1] !== "was killed";
+    const failed = (row) => Boolean(row.failure) && row.failure[1] !== "was killed";
     const worse = (a, b) => ((failed(b) - failed(a) || b.ready - a.ready) > 0 ? b : a);
     const edge = (band) => Math.floor((band * this.rows.length) / count);
     return Array.from({ length: count }, (_, band) => this.rows.slice(edge(band), edge(band + 1)).reduce(worse));
@@ -209,7 +209,7 @@ class Rows extends Panel {
       const y = Math.round(band * pitch);
       const thickness = Math.round((band + 1) * pitch) - y - (pitch > 5 ? 1 : 0);
       for (const [phase, start, end] of slicesOf(row)) this.bar(color(phase), start, end, y, thickness);
-      if (row.mishap) this.bar(MISHAP, row.mishap[0] - 3 * (view.to - view.from) / this.width, row.mishap[0], y, thickness);
+      if (row.failure) this.bar(FAILURE, row.failure[0] - 3 * (view.to - view.from) / this.width, row.failure[0], y, thickness);
       const middle = y + Math.max(pitch, LABEL_HEIGHT) / 2;
       if (band % labelEvery === 0 && middle + 4 < height) this.label(nameOf(row), 0, middle, GUTTER - 6);
     });
@@ -220,7 +220,7 @@ class Rows extends Panel {
     if (!row) return "";
     const current = [...slicesOf(row)].filter(([, start, end]) => start <= time && time <= end);
     const lines = current.map(([phase, start, end]) => `${data.phases[phase]}: ${duration(end - start)}, from ${duration(start)}`);
-    if (row.mishap) lines.push(`${row.mishap[1]} at ${duration(row.mishap[0])}`);
+    if (row.failure) lines.push(`${row.failure[1]} at ${duration(row.failure[0])}`);
     return [nameOf(row), ...lines].join("\n");
   }
 }
@@ -262,7 +262,7 @@ function addLegend() {
   const used = new Set();
   for (const row of rows) for (const [phase] of slicesOf(row)) used.add(phase);
   const entries = [...used].sort((a, b) => a - b).map((phase) => [data.phases[phase], color(phase)]);
-  if (rows.some((row) => row.mishap)) entries.push(["failed or killed", MISHAP]);
+  if (rows.some((row) => row.failure)) entries.push(["failed or killed", FAILURE]);
   for (const [name, fill] of entries) {
     const [item, swatch] = [document.createElement("li"), document.createElement("i")];
     swatch.style.background = fill;

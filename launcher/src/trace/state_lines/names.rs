@@ -1,9 +1,6 @@
 //! PRRTE's names for the log's steps. One step may stand for several of its states, or for none.
 
-use state_machine::{DaemonStep, JobId, JobStep, ProcFault, ProcStep, StopReason};
-
-/// The job whose processes are the daemons.
-pub const DAEMONS: JobId = JobId(0);
+use state_machine::{DaemonStep, JobStep, ProcFault, ProcStep, StopReason};
 
 pub const DAEMONS_WANTED: &[&str] = &[
     "PENDING ALLOCATION",

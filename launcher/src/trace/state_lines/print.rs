@@ -2,11 +2,14 @@
 
 use std::fmt::Write;
 
-use state_machine::{DaemonStep, Entry, JobStep, NodeId, Notice, Step};
+use state_machine::{DaemonStep, Entry, JobId, JobStep, NodeId, Notice, Step};
 
-use super::names::{self, DAEMONS};
+use super::names;
 use crate::trace::event_log::Nodes;
 
+const DAEMONS: JobId = JobId::DAEMONS;
+
+#[derive(Default)]
 pub struct Printer {
     run: String,
     nodes: Nodes,
@@ -17,8 +20,9 @@ pub struct Printer {
     text: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum DaemonsJob {
+    #[default]
     New,
     Launching,
     Launched,
@@ -29,11 +33,7 @@ impl Printer {
     pub fn new(run: &str) -> Self {
         Self {
             run: run.to_owned(),
-            nodes: Nodes::default(),
-            daemons: DaemonsJob::New,
-            unlaunched: 0,
-            latest: None,
-            text: String::new(),
+            ..Self::default()
         }
     }
 

@@ -2,7 +2,7 @@
 
 use state_machine::{JobId, JobStep, NodeId, ProcId, Rank, Step, Time};
 
-use super::names::{self, DAEMONS};
+use super::names;
 use crate::trace::EventLog;
 use crate::trace::event_log::{NodeFacts, Record};
 
@@ -120,14 +120,14 @@ impl<'a> Line<'a> {
     }
 
     fn is_of_daemons_job(&self) -> bool {
-        self.subject == Some((DAEMONS, None))
+        self.subject == Some((JobId::DAEMONS, None))
     }
 
     fn step(&self) -> Option<Step> {
         let by_head = self.node == NodeId::HEAD;
         match self.subject? {
-            (DAEMONS, None) => None,
-            (DAEMONS, Some(node)) => {
+            (JobId::DAEMONS, None) => None,
+            (JobId::DAEMONS, Some(node)) => {
                 names::daemon_step(self.state).map(|step| Step::Daemon(NodeId(node.0), step))
             }
             // Other daemons' job states are about their own share of the job.

@@ -103,7 +103,7 @@ fn ranks_of_which_prrte_logs_only_the_end_are_not_blamed() {
         timeline
             .nodes
             .values()
-            .all(|node| node.track.mishap.is_none())
+            .all(|node| node.track.failure.is_none())
     );
 }
 

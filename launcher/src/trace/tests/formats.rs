@@ -1,5 +1,5 @@
 use super::*;
-use crate::trace::timeline::{Mishap, Phase};
+use crate::trace::timeline::{Failure, Phase};
 use crate::trace::{Options, Recorder, chrome, html, load};
 
 const PRRTE: &str = include_str!("../samples/prrte-3.log");
@@ -130,7 +130,7 @@ fn every_name_of_format_version_1_is_still_known() {
         assert!(Phase::from_name(name).is_some(), "{name}");
     }
     for name in mishaps.split(',') {
-        assert!(Mishap::from_name(name).is_some(), "{name}");
+        assert!(Failure::from_name(name).is_some(), "{name}");
     }
 }
 

@@ -7,7 +7,7 @@ use state_machine::{
     StopReason, Time,
 };
 
-use super::{Job, Mishap, Moment, Node, Phase, Process, Slice, Timeline, Track};
+use super::{Failure, JobTracks, Moment, Node, Phase, Process, Slice, Timeline, Track};
 use crate::trace::EventLog;
 
 impl From<EventLog> for Timeline {
@@ -96,15 +96,10 @@ impl Builder {
     }
 }
 
-/// A track whose last slice may still be growing.
-#[derive(Default)]
-struct OpenTrack {
-    track: Track,
-}
-
-impl OpenTrack {
+/// While a track is built, its last slice may be open: it ends at `Moment::MAX`.
+impl Track {
     fn open(&mut self) -> Option<&mut Slice> {
-        let last = self.track.slices.last_mut();
+        let last = self.slices.last_mut();
         last.filter(|slice| slice.end == Moment::MAX)
     }
 
@@ -114,7 +109,7 @@ impl OpenTrack {
 
     fn enter(&mut self, at: Moment, phase: Phase) {
         self.leave(at);
-        self.track.slices.push(Slice {
+        self.slices.push(Slice {
             phase,
             start: at,
             end: Moment::MAX,
@@ -135,12 +130,12 @@ impl OpenTrack {
         self.leave(at);
     }
 
-    fn suffer(&mut self, at: Moment, mishap: Mishap) {
-        self.track.mishap.get_or_insert((at, mishap));
+    fn note_failure(&mut self, at: Moment, failure: Failure) {
+        self.failure.get_or_insert((at, failure));
     }
 
     fn rename(&mut self, from: Phase, to: Phase) {
-        let slices = self.track.slices.iter_mut();
+        let slices = self.slices.iter_mut();
         slices
             .filter(|slice| slice.phase == from)
             .for_each(|slice| slice.phase = to);
@@ -149,7 +144,7 @@ impl OpenTrack {
 
 #[derive(Default)]
 struct NodeBuilder {
-    steps: OpenTrack,
+    track: Track,
     spans: Vec<Slice>,
     detailed: bool,
 }
@@ -158,35 +153,35 @@ impl NodeBuilder {
     fn add(&mut self, at: Moment, step: DaemonStep) {
         self.detailed |= matches!(step, DaemonStep::Wanted | DaemonStep::Announced);
         match step {
-            DaemonStep::Wanted => self.steps.enter(at, Phase::Queued),
-            DaemonStep::Launched => self.steps.enter(at, Phase::Login),
-            DaemonStep::Announced => self.steps.enter(at, Phase::Report),
-            DaemonStep::Reported => self.steps.leave(at),
-            DaemonStep::Failed => self.fail(at, Mishap::NotStarted),
-            DaemonStep::Lost => self.fail(at, Mishap::Lost),
+            DaemonStep::Wanted => self.track.enter(at, Phase::Queued),
+            DaemonStep::Launched => self.track.enter(at, Phase::Login),
+            DaemonStep::Announced => self.track.enter(at, Phase::Report),
+            DaemonStep::Reported => self.track.leave(at),
+            DaemonStep::Failed => self.fail(at, Failure::NotStarted),
+            DaemonStep::Lost => self.fail(at, Failure::Lost),
         }
     }
 
-    fn fail(&mut self, at: Moment, mishap: Mishap) {
-        self.steps.cut(at);
-        self.steps.suffer(at, mishap);
+    fn fail(&mut self, at: Moment, failure: Failure) {
+        self.track.cut(at);
+        self.track.note_failure(at, failure);
     }
 
     fn finish(mut self, end: Moment) -> Track {
-        self.steps.cut(end);
+        self.track.cut(end);
         if !self.detailed {
-            self.steps.rename(Phase::Login, Phase::DaemonLaunch);
+            self.track.rename(Phase::Login, Phase::DaemonLaunch);
         }
-        let mut track = self.steps.track;
-        track.slices.append(&mut self.spans);
-        track.slices.sort_by_key(|slice| (slice.start, slice.phase));
-        track
+        let slices = &mut self.track.slices;
+        slices.append(&mut self.spans);
+        slices.sort_by_key(|slice| (slice.start, slice.phase));
+        self.track
     }
 }
 
 #[derive(Default)]
 struct JobBuilder {
-    steps: OpenTrack,
+    track: Track,
     ranks: BTreeMap<Rank, RankBuilder>,
     launch_sent: Option<Moment>,
     ended: Option<Moment>,
@@ -196,9 +191,9 @@ struct JobBuilder {
 
 impl JobBuilder {
     fn add(&mut self, at: Moment, step: JobStep) {
-        let now = self.steps.phase();
+        let now = self.track.phase();
         let next = match step {
-            JobStep::Notified => return self.steps.leave(at),
+            JobStep::Notified => return self.track.leave(at),
             _ if self.ended.is_some() => return,
             JobStep::Ended => {
                 self.ended = Some(at);
@@ -206,8 +201,8 @@ impl JobBuilder {
             }
             _ if now == Some(Phase::Stopping) => return,
             JobStep::Stopping(reason) => {
-                self.steps.cut(at);
-                self.steps.suffer(at, reason.into());
+                self.track.cut(at);
+                self.track.note_failure(at, reason.into());
                 Phase::Stopping
             }
             JobStep::Submitted => Phase::DaemonLaunch,
@@ -225,13 +220,13 @@ impl JobBuilder {
             JobStep::FenceCompleted => return,
         };
         if now != Some(next) {
-            self.steps.enter(at, next);
+            self.track.enter(at, next);
         }
     }
 
     fn add_of_rank(&mut self, at: Moment, node: NodeId, rank: Rank, step: ProcStep) {
         // A fence also ends when the job's other ranks are killed.
-        if step == ProcStep::FenceLeft && self.steps.track.mishap.is_some() {
+        if step == ProcStep::FenceLeft && self.track.failure.is_some() {
             return;
         }
         self.has_init |= step == ProcStep::Initialized;
@@ -255,45 +250,45 @@ impl JobBuilder {
         builder.add(at, step);
     }
 
-    fn finish(mut self, end: Moment) -> Job {
-        self.steps.cut(end);
+    fn finish(mut self, end: Moment) -> JobTracks {
+        self.track.cut(end);
         // Without these events the program makes no use of the runtime, and simply runs.
         if !self.has_init {
-            self.steps.rename(Phase::Init, Phase::Run);
+            self.track.rename(Phase::Init, Phase::Run);
         }
         let finish = |(rank, mut builder): (Rank, RankBuilder)| {
-            builder.steps.cut(self.ended.unwrap_or(end));
+            builder.track.cut(self.ended.unwrap_or(end));
             if !self.has_init {
-                builder.steps.rename(Phase::BeforeInit, Phase::Run);
+                builder.track.rename(Phase::BeforeInit, Phase::Run);
             }
             if !self.has_fence {
-                builder.steps.rename(Phase::Init, Phase::Run);
+                builder.track.rename(Phase::Init, Phase::Run);
             }
-            let (node, track) = (builder.node, builder.steps.track);
+            let (node, track) = (builder.node, builder.track);
             (rank, Process { node, track })
         };
-        Job {
+        JobTracks {
             ranks: self.ranks.into_iter().map(finish).collect(),
-            track: self.steps.track,
+            track: self.track,
         }
     }
 }
 
 struct RankBuilder {
     node: NodeId,
-    steps: OpenTrack,
+    track: Track,
     output_ended: bool,
 }
 
 impl RankBuilder {
     fn new(node: NodeId, assigned: Option<Moment>) -> Self {
-        let mut steps = OpenTrack::default();
+        let mut track = Track::default();
         if let Some(assigned) = assigned {
-            steps.enter(assigned, Phase::Spawn);
+            track.enter(assigned, Phase::Spawn);
         }
         Self {
             node,
-            steps,
+            track,
             output_ended: false,
         }
     }
@@ -301,33 +296,33 @@ impl RankBuilder {
     /// Steps that would lead backwards are repeats, or late news of a rank that has gone.
     fn add(&mut self, at: Moment, step: ProcStep) {
         match step {
-            ProcStep::Failed(fault) => self.steps.suffer(at, fault.into()),
-            ProcStep::Killed => self.steps.suffer(at, Mishap::Killed),
+            ProcStep::Failed(fault) => self.track.note_failure(at, fault.into()),
+            ProcStep::Killed => self.track.note_failure(at, Failure::Killed),
             ProcStep::OutputEnded => self.output_ended = true,
             _ => {}
         }
-        let Some(now) = self.steps.phase() else {
+        let Some(now) = self.track.phase() else {
             return;
         };
-        let steps = &mut self.steps;
+        let track = &mut self.track;
         match (step, now) {
-            (ProcStep::Ended, _) | (ProcStep::OutputEnded, Phase::Teardown) => steps.leave(at),
+            (ProcStep::Ended, _) | (ProcStep::OutputEnded, Phase::Teardown) => track.leave(at),
             (_, Phase::Teardown) => {}
-            (ProcStep::Failed(ProcFault::NotStarted), _) => steps.cut(at),
-            (ProcStep::Running, Phase::Spawn) => steps.enter(at, Phase::BeforeInit),
+            (ProcStep::Failed(ProcFault::NotStarted), _) => track.cut(at),
+            (ProcStep::Running, Phase::Spawn) => track.enter(at, Phase::BeforeInit),
             (ProcStep::Initialized, Phase::Spawn | Phase::BeforeInit) => {
-                steps.enter(at, Phase::Init);
+                track.enter(at, Phase::Init);
             }
-            (ProcStep::FenceEntered, _) => steps.enter(at, Phase::Fence),
-            (ProcStep::FenceLeft, Phase::Fence) => steps.enter(at, Phase::Run),
-            (ProcStep::Finalized, _) => steps.enter(at, Phase::Finalize),
+            (ProcStep::FenceEntered, _) => track.enter(at, Phase::Fence),
+            (ProcStep::FenceLeft, Phase::Fence) => track.enter(at, Phase::Run),
+            (ProcStep::Finalized, _) => track.enter(at, Phase::Finalize),
             (ProcStep::Reaped, _) => {
                 if now == Phase::Fence {
-                    steps.cut(at);
+                    track.cut(at);
                 }
                 match self.output_ended {
-                    true => steps.leave(at),
-                    false => steps.enter(at, Phase::Teardown),
+                    true => track.leave(at),
+                    false => track.enter(at, Phase::Teardown),
                 }
             }
             _ => {}
@@ -335,7 +330,7 @@ impl RankBuilder {
     }
 }
 
-impl From<ProcFault> for Mishap {
+impl From<ProcFault> for Failure {
     fn from(fault: ProcFault) -> Self {
         match fault {
             ProcFault::NotStarted => Self::NotStarted,
@@ -348,7 +343,7 @@ impl From<ProcFault> for Mishap {
     }
 }
 
-impl From<StopReason> for Mishap {
+impl From<StopReason> for Failure {
     fn from(reason: StopReason) -> Self {
         match reason {
             StopReason::MapFailed => Self::MapFailed,

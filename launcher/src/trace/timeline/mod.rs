@@ -15,7 +15,7 @@ pub struct Timeline {
     pub run: String,
     pub began: Time,
     pub nodes: BTreeMap<NodeId, Node>,
-    pub jobs: BTreeMap<JobId, Job>,
+    pub jobs: BTreeMap<JobId, JobTracks>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Node {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Job {
+pub struct JobTracks {
     pub track: Track,
     pub ranks: BTreeMap<Rank, Process>,
 }
@@ -44,7 +44,7 @@ pub struct Track {
     /// In the order of their starts.
     pub slices: Vec<Slice>,
     /// The first thing that went wrong.
-    pub mishap: Option<(Moment, Mishap)>,
+    pub failure: Option<(Moment, Failure)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +116,7 @@ named! {
 }
 
 named! {
-    Mishap {
+    Failure {
         NotStarted = "failed to start",
         NonZeroExit = "exited with a non-zero status",
         Signaled = "died of a signal",
@@ -134,8 +134,16 @@ named! {
 impl Timeline {
     pub fn end(&self) -> Moment {
         let nodes = self.nodes.values().map(|node| &node.track);
-        let jobs = self.jobs.values().flat_map(Job::tracks);
+        let jobs = self.jobs.values().flat_map(JobTracks::tracks);
         nodes.chain(jobs).map(Track::end).max().unwrap_or(0)
+    }
+
+    /// The job is named only if there are several.
+    pub fn rank_name(&self, job: JobId, rank: Rank) -> String {
+        match self.jobs.len() {
+            1 => format!("rank {rank}"),
+            _ => format!("job {job} rank {rank}"),
+        }
     }
 
     pub fn host(&self, node: NodeId) -> &str {
@@ -154,7 +162,7 @@ impl Node {
     }
 }
 
-impl Job {
+impl JobTracks {
     fn tracks(&self) -> impl Iterator<Item = &Track> {
         let ranks = self.ranks.values().map(|process| &process.track);
         ranks.chain([&self.track])
@@ -182,7 +190,7 @@ impl Job {
     pub fn stopped(&self) -> Option<Moment> {
         let mut slices = self.track.slices.iter();
         let cut = slices.find(|slice| slice.unfinished && slice.phase < Phase::Teardown);
-        let ordered = self.track.mishap.map(|(at, _)| at);
+        let ordered = self.track.failure.map(|(at, _)| at);
         ordered.or(cut.map(|slice| slice.end))
     }
 }
@@ -199,7 +207,9 @@ impl Track {
 
     pub fn end(&self) -> Moment {
         let ends = self.slices.iter().map(|slice| slice.end);
-        ends.chain(self.mishap.map(|(at, _)| at)).max().unwrap_or(0)
+        ends.chain(self.failure.map(|(at, _)| at))
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn of_phase(&self, phase: Phase) -> impl Iterator<Item = &Slice> {
