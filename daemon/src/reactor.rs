@@ -9,10 +9,13 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
+use crate::node::signals::{Received, signals_for_ranks};
+use crate::readiness::watch;
 use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use state_machine::{DaemonLog, Effect, Event, HeadConfig, LocalEvent, Machine, Request};
+use tokio::io::Interest;
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
@@ -114,6 +117,8 @@ pub fn run_daemon(args: Vec<OsString>) -> u8 {
     if let Some(status) = check_build(&args) {
         return status;
     }
+    // Before any thread starts, so that all inherit it.
+    let _ = signals_for_ranks().thread_block();
     // ssh and srun wait for the end of stderr, and Slurm then kills whatever is left.
     let stderr = io::stderr().as_fd().try_clone_to_owned().ok();
     let outcome = Groundwork::holding(stderr)
@@ -131,7 +136,7 @@ pub fn run_daemon(args: Vec<OsString>) -> u8 {
 
 async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<Ended, Error> {
     let (events, inbox) = unbounded_channel();
-    let mut signalled = Box::pin(ending_signal()?);
+    let mut signalled = Box::pin(ending_signal(events.clone())?);
     let (tree, welcome) = tokio::select! {
         joined = Tree::join(args, events.clone()) => joined.map_err(Error)?,
         why = &mut signalled => return Err(Error(why)),
@@ -152,20 +157,35 @@ async fn report_broken(why: impl Future<Output = String>, events: Events) {
     let _ = events.send(Event::Local(LocalEvent::Broken(why.await)));
 }
 
-/// Waits for TERM or INT. From this call on, HUP does nothing.
-fn ending_signal() -> Result<impl Future<Output = String>, Error> {
-    let catch =
-        |kind| signal(kind).map_err(|error| Error(format!("cannot catch signals: {error}")));
-    // Unlike an ignored signal, a caught one is not passed on to children.
-    drop(catch(SignalKind::hangup())?);
-    let mut terminate = catch(SignalKind::terminate())?;
-    let mut interrupt = catch(SignalKind::interrupt())?;
+/// Waits for a TERM or INT that is meant for the daemon, and passes on those meant for the ranks.
+fn ending_signal(events: Events) -> Result<impl Future<Output = String>, Error> {
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let signals = SignalFd::with_flags(&signals_for_ranks(), flags).map_err(io::Error::from);
+    let signals = signals.and_then(|signals| watch(signals, Interest::READABLE));
+    let signals = signals.map_err(|error| Error(format!("cannot catch signals: {error}")))?;
     Ok(async move {
-        let signal = tokio::select! {
-            _ = terminate.recv() => Signal::SIGTERM,
-            _ = interrupt.recv() => Signal::SIGINT,
+        let read = |signals: &SignalFd| {
+            signals
+                .read_signal()?
+                .ok_or(io::ErrorKind::WouldBlock.into())
         };
-        format!("the daemon got {signal}")
+        loop {
+            let received = match signals.async_io(Interest::READABLE, read).await {
+                Ok(info) => Received::from(&info),
+                Err(error) => return format!("the daemon cannot read its signals: {error}"),
+            };
+            let signal = received.signal;
+            if received.is_for_ranks() {
+                let _ = events.send(Event::Local(LocalEvent::Signaled {
+                    signal,
+                    reached_ranks: false,
+                }));
+            } else if let Ok(signal @ (Signal::SIGTERM | Signal::SIGINT)) =
+                Signal::try_from(signal.0)
+            {
+                return format!("the daemon got {signal}");
+            }
+        }
     })
 }
 

@@ -81,6 +81,9 @@ impl Cluster {
             launch_deadline: Duration::from_secs(60),
             relay_daemon_logs: true,
             persistent: false,
+            in_allocation: false,
+            own_daemon: None,
+            environment: Default::default(),
             explain: |_| "a cause".into(),
         };
         let mut cluster = Self {
@@ -212,7 +215,7 @@ impl Cluster {
                     self.exit(node, ProcId { job, rank }, 143);
                 }
             }
-            LocalEffect::Release(job) => {
+            LocalEffect::Release(job, _) => {
                 (self.running).retain(|&(on, proc)| (on, proc.job) != (node, job));
                 self.tell(node, LocalEvent::Released(job));
             }

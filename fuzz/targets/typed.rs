@@ -121,6 +121,8 @@ fn plan(line: &[u8], file: Vec<u8>) -> Result<(), cli::Error> {
             false => Err(io::ErrorKind::NotFound.into()),
         }),
         is_file: |_| false,
+        exists: |_| false,
+        limits: Default::default(),
     };
     let words = line.split(|byte| b" \0".contains(byte));
     let words = words.map(|word| OsStr::from_bytes(word).to_owned());

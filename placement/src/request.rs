@@ -72,6 +72,15 @@ pub struct Share {
     pub movable: bool,
     /// The node has more ranks than slots or cores, so they should yield when idle.
     pub oversubscribed: bool,
+    /// The job did not fit the affinity mask, and was placed on the unmasked topology.
+    pub unmasked: bool,
+}
+
+impl Share {
+    /// The topology that its cpus and GPUs refer to, given the node's.
+    pub fn topology<'a>(&self, of_node: &'a Arc<Topology>) -> &'a Arc<Topology> {
+        (of_node.unmasked().filter(|_| self.unmasked)).unwrap_or(of_node)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! disjoint, non-empty objects. Only cache levels can be absent.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +79,8 @@ pub struct Gpu {
 pub struct Topology {
     levels: [Vec<CpuSet>; 7],
     gpus: Vec<Gpu>,
+    /// What the cgroup and the allocation allow, if the daemon's affinity mask is narrower.
+    unmasked: Option<Arc<Topology>>,
     #[serde(skip)]
     cpus: CpuSet,
     /// For each level, the object that holds each cpu.
@@ -89,10 +92,17 @@ pub struct Topology {
 struct Parts {
     levels: [Vec<CpuSet>; 7],
     gpus: Vec<Gpu>,
+    unmasked: Option<Arc<Topology>>,
 }
 
 impl From<Parts> for Topology {
-    fn from(Parts { levels, mut gpus }: Parts) -> Self {
+    fn from(
+        Parts {
+            levels,
+            mut gpus,
+            unmasked,
+        }: Parts,
+    ) -> Self {
         gpus.truncate(u16::MAX.into());
         let cpus: CpuSet = levels.iter().flatten().collect();
         let levels = Object::ALL.map(|object| divide(&cpus, object, &levels[object as usize]));
@@ -109,6 +119,7 @@ impl From<Parts> for Topology {
         Self {
             levels,
             gpus,
+            unmasked,
             cpus,
             owners,
         }
@@ -149,11 +160,22 @@ impl Topology {
         let mut parts = Parts {
             levels: Default::default(),
             gpus,
+            unmasked: None,
         };
         for (object, sets) in levels {
             parts.levels[object as usize].extend(sets);
         }
         parts.into()
+    }
+
+    /// This is the part of `unmasked` that lies inside an affinity mask.
+    pub fn masked_from(mut self, unmasked: Self) -> Self {
+        self.unmasked = (unmasked.cpus != self.cpus).then(|| Arc::new(unmasked));
+        self
+    }
+
+    pub fn unmasked(&self) -> Option<&Arc<Self>> {
+        self.unmasked.as_ref()
     }
 
     pub fn objects(&self, object: Object) -> &[CpuSet] {

@@ -21,10 +21,11 @@ pub use interface::linkage::*;
 pub use interface::log::*;
 pub use interface::spec::*;
 pub use interface::status::*;
-pub use interface::{ClientId, NodeId, Signal, Time};
+pub use interface::{ClientId, NodeId, Signal, TIME_TO_SAVE, Time};
 pub use machine::Machine;
 pub use pmix_server::{
     Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId,
     Protocol, Rank, SharedTopology, StopAt, TopologyCopies,
 };
 pub use tree::Frame;
+pub use variables::STARTED_BY_SCHEDULER;

@@ -23,6 +23,11 @@ pub struct Machine {
 
 enum Life {
     Running,
+    /// It has lost the head, and stays only while its ranks may be saving their work.
+    Orphaned {
+        since: Time,
+        why: String,
+    },
     Leaving(Option<String>),
     Gone,
 }
@@ -48,7 +53,7 @@ impl Machine {
     }
 
     pub fn handle(&mut self, now: Time, event: Event) {
-        if !matches!(self.life, Life::Running) {
+        if self.is_leaving() {
             return;
         }
         self.router.set_time(now);
@@ -62,10 +67,7 @@ impl Machine {
                 self.node.tick();
                 head.iter_mut().for_each(Head::tick);
             }
-            (Event::Local(LocalEvent::Broken(why)), None) => {
-                self.router.report(Report::Broken(why.clone()));
-                self.life = Life::Leaving(Some(why));
-            }
+            (Event::Local(LocalEvent::Broken(why)), None) => self.give_up(why),
             (Event::Local(event), _) => self.node.handle(event),
             (Event::Tree(event), _) => self.handle_tree(event),
             (Event::Timed(span), _) => {
@@ -77,6 +79,24 @@ impl Machine {
             (Event::Client(..) | Event::ClientGone(_), None) => {}
         }
         while self.step(now) {}
+        if self.head.is_none() && matches!(self.life, Life::Running) && self.node.should_leave() {
+            self.give_up("the scheduler ended its daemon".into());
+        }
+        if let Life::Orphaned { since, why } = &self.life {
+            let until = self.node.ranks_may_run_until(*since);
+            if until.is_none_or(|until| until <= now) {
+                self.life = Life::Leaving(Some(why.clone()));
+            }
+        }
+    }
+
+    fn give_up(&mut self, why: String) {
+        self.router.report(Report::Broken(why.clone()));
+        self.life = Life::Leaving(Some(why));
+    }
+
+    fn is_leaving(&self) -> bool {
+        matches!(self.life, Life::Leaving(_) | Life::Gone)
     }
 
     pub fn poll(&mut self) -> Option<Effect> {
@@ -92,12 +112,21 @@ impl Machine {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let head = self.head.as_ref().and_then(Head::next_deadline);
-        let deadlines = [self.router.next_deadline(), self.node.next_deadline(), head];
+        let orphaned = match self.life {
+            Life::Orphaned { since, .. } => self.node.ranks_may_run_until(since),
+            _ => None,
+        };
+        let deadlines = [
+            self.router.next_deadline(),
+            self.node.next_deadline(),
+            head,
+            orphaned,
+        ];
         deadlines
             .into_iter()
             .flatten()
             .min()
-            .filter(|_| matches!(self.life, Life::Running))
+            .filter(|_| !self.is_leaving())
     }
 
     /// What daemons logged that no client has seen, given the events that came after the exit.
@@ -133,7 +162,9 @@ impl Machine {
     /// Moves one message between the parts. False when they have all come to rest.
     fn step(&mut self, now: Time) -> bool {
         if let Some(report) = self.node.next_report(&mut self.effects) {
-            self.router.report(report);
+            if !matches!(self.life, Life::Orphaned { .. }) {
+                self.router.report(report);
+            }
         } else if let Some(command) = self.head.as_mut().and_then(Head::next_command) {
             match command {
                 Command::Order(nodes, order) => self.router.order(&nodes, order),
@@ -152,7 +183,11 @@ impl Machine {
                 (Some(Arrival::Report(..)), None) => {}
                 (Some(Arrival::Orphaned(why)), _) => {
                     self.router.bid_farewell(&mut self.effects);
-                    self.life = Life::Leaving(Some(format!("lost the launcher: {why}")));
+                    if matches!(self.life, Life::Running) {
+                        let why = format!("lost the launcher: {why}");
+                        self.life = Life::Orphaned { since: now, why };
+                        self.node.drop_output();
+                    }
                 }
             }
         }

@@ -40,6 +40,10 @@ impl<Name: Copy + Ord> Timers<Name> {
             .is_some_and(|at| self.by_time.remove(&(at, name)))
     }
 
+    pub fn is_set(&self, name: Name) -> bool {
+        self.by_name.contains_key(&name)
+    }
+
     pub fn next(&self) -> Option<Time> {
         self.by_time.first().map(|&(at, _)| at)
     }

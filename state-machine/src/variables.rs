@@ -13,7 +13,7 @@ const NODE_OWN: &[&str] = &[
     "SLURMD_*", "SLURM_CONF", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS",
     "SLURM_TOPOLOGY_ADDR*", "SLURM_TMPDIR",
     "PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "LSF_PM_TASKID",
-    "K_MPI_JOB_ROLE",
+    "K_MPI_JOB_ROLE", "SLINGSHOT_*",
 ];
 
 /// These describe the Slurm task that the launcher or a daemon runs as, which no rank is.
@@ -35,11 +35,17 @@ const RUNTIME_OWN: &[&str] = &[
     "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_local_daemon_uri",
     "OMPI_MCA_orte_launch", "OMPI_MCA_orte_app_num", "OMPI_MCA_orte_num_nodes",
     "OMPI_MCA_orte_top_session_dir", "OMPI_MCA_orte_jobfam_session_dir",
-    "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE",
+    "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE", STARTED_BY_SCHEDULER,
 ];
 
 /// A tool sets these for the launcher that it starts.
 const TOOL_OWN: &[&str] = &["PMIX_LAUNCHER_*", "PMIX_KEEPALIVE_PIPE"];
+
+/// The head sets it for srun and its like. A daemon that has it has inherited the head's environment.
+pub const STARTED_BY_SCHEDULER: &str = "RANKRUN_STARTED_BY_SCHEDULER";
+
+/// The start of a daemon changes these, whatever the scheduler does.
+const CHANGED_BY_START: &[&str] = &["SLURM_*", "SRUN_*", "_", "SHLVL", "PWD", "OLDPWD"];
 
 /// What Open MPI forwards unasked.
 const PARAMETERS: &[&str] = &["OMPI_*", "PMIX_MCA_*"];
@@ -70,4 +76,14 @@ pub fn is_tool_own(name: &OsStr) -> bool {
 
 pub fn is_parameter(name: &OsStr) -> bool {
     is_among(name, PARAMETERS)
+}
+
+/// Whether a daemon has the head's value, unless its scheduler set another. A shell may drop a
+/// variable whose name it could not read, such as an exported function.
+pub fn reaches_daemon(name: &OsStr) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let bytes = name.as_encoded_bytes();
+    bytes.iter().all(is_plain)
+        && !bytes.first().is_none_or(u8::is_ascii_digit)
+        && !is_among(name, CHANGED_BY_START)
 }

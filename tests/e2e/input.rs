@@ -119,3 +119,33 @@ fn staged_files_reach_a_node_that_shares_none() {
     .run()
     .ok();
 }
+
+#[test]
+fn input_that_no_rank_has_read_stays_for_the_next_command() {
+    needs!(Testbed);
+    let script = r#"
+        loop() { while read -r i; do "$@" echo "$i"; done | xargs; }
+        seq 3 >file
+        prte --daemonize --no-ready-msg
+        for launch in 'rankrun -n 1' 'rankrun -H node1' 'rankrun -H head,node1 --stdin all -n 1' 'prun -n 1'; do
+            seq 3 | loop $launch
+            loop $launch <file
+            seq 3 | { $launch sh -c 'read -r line; echo $line'; cat; } | xargs
+            { $launch sh -c 'read -r line; echo $line'; cat; } <file | xargs
+            seq 3 | { $launch sh -c 'exec <&-; sleep 0.1'; $launch cat; cat; } | xargs
+        done; pterm"#;
+    sh(script).nodes(1).run().ok().lines(["1 2 3"; 20]);
+}
+
+#[test]
+fn a_socket_for_stdin_keeps_its_input_too() {
+    let script = r#"import socket, subprocess
+ours, theirs = socket.socketpair()
+ours.sendall(b"kept\n"); ours.close()
+for program in "true", "cat": subprocess.run(["rankrun", "-n", "1", program], stdin=theirs, check=True)"#;
+    sh("python3 loop.py")
+        .file("loop.py", script)
+        .run()
+        .ok()
+        .stdout("kept\n");
+}

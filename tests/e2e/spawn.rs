@@ -267,3 +267,14 @@ fn mpi_parents_that_spawn_at_once_each_meet_their_own_children() {
         outcome.lines(["child"; 8]).stderr("");
     }
 }
+
+#[test]
+fn separate_runs_that_accept_and_connect_are_told_of_the_dvm() {
+    needs!(Mpi::OpenMpi5);
+    let script = "start rankrun -n 1 ./mpi_steps serve name 2>err; await grep -q -e --dvm err
+        kill $!; exits 143 wait $!; cat err >&2";
+    let outcome = sh(script).program(Mpi::OpenMpi5, "mpi_steps").run();
+    outcome
+        .ok()
+        .stderr_has("rank 0 has waited 5 s for another process to publish");
+}

@@ -54,9 +54,46 @@ static void unanswered(void) {
     sem_wait(&refused);
 }
 
+static char *megabyte(void) {
+    char *text = calloc(1 << 20, 1);
+    for (size_t index = 0; index < (1 << 20) - 1; index++) text[index] = index % 100 ? 'a' + random() % 26 : '\n';
+    return text;
+}
+
+/* It leaves a file once it has logged more than rankrun may hold. */
+static void logging(void) {
+    char *text = megabyte();
+    for (int count = 0; count < 200; count++) {
+        OK(PMIx_Log(INFOS(INFO(PMIX_LOG_STDOUT, TEXT(text))), NULL, 0));
+        if (count == 5 || count == 50) fclose(fopen(count == 5 ? "began" : "flooded", "w"));
+    }
+}
+
+static void publishing(void) {
+    pmix_info_t name = INFO("", VALUE(PMIX_BYTE_OBJECT, bo, {megabyte(), 1 << 20}));
+    pmix_status_t status = PMIX_SUCCESS;
+    for (int count = 0; count < 300 && status == PMIX_SUCCESS; count++) {
+        sprintf(name.key, "name%d", count);
+        status = PMIx_Publish(&name, 1);
+    }
+    EXPECT(PMIX_ERR_OUT_OF_RESOURCE, status);
+}
+
+/* Few lookups that are never answered, each of them large. */
+static void waiting(void) {
+    pmix_info_t wait = INFO(PMIX_WAIT, VALUE(PMIX_INT, integer, 1));
+    char **never = keys(2000), key[500] = {0};
+    memset(key, 'k', sizeof key - 1);
+    for (int index = 0; index < 2000; index++) never[index] = key;
+    sem_init(&refused, 0, 0);
+    for (int index = 0; index < 80; index++) OK(PMIx_Lookup_nb(never, &wait, 1, looked_up, NULL));
+    sem_wait(&refused);
+}
+
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        {"committed", committed}, {"nesting", nesting}, {"lists", lists}, {"unanswered", unanswered}, {NULL},
+        {"committed", committed}, {"nesting", nesting}, {"lists", lists}, {"unanswered", unanswered},
+        {"logging", logging}, {"publishing", publishing}, {"waiting", waiting}, {NULL},
     };
     return play(scenarios, argv[1]);
 }

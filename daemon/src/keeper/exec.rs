@@ -21,6 +21,7 @@ use nix::unistd::{Pid, chdir, getppid, setpgid};
 use placement::CpuSet;
 use state_machine::{RankStart, StartError, StartStep, StopAt};
 
+use super::limits::Changes;
 use super::program::{Image, start_error};
 
 const STACK_SIZE: usize = 64 * 1024;
@@ -31,6 +32,7 @@ pub(super) struct Launch<'a> {
     pub rank: &'a RankStart,
     /// Each descriptor with the number that it gets.
     pub descriptors: Vec<(RawFd, RawFd)>,
+    pub limits: &'a Changes,
     pub stop_at: Option<StopAt>,
 }
 
@@ -38,13 +40,12 @@ pub(super) struct Launch<'a> {
 pub(super) struct Executor {
     stack: Box<[MaybeUninit<u128>]>,
     keeper: Pid,
-    users_limit: Option<libc::rlimit>,
 }
 
 struct Child<'a> {
     launch: &'a Launch<'a>,
     keeper: Pid,
-    users_limit: Option<libc::rlimit>,
+
     /// It begins with a spare entry, for the shell that may have to run the file.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
@@ -55,11 +56,10 @@ struct Child<'a> {
 }
 
 impl Executor {
-    pub fn new(users_limit: Option<libc::rlimit>) -> Self {
+    pub fn new() -> Self {
         Self {
             stack: Box::new_uninit_slice(STACK_SIZE / size_of::<u128>()),
             keeper: Pid::this(),
-            users_limit,
         }
     }
 
@@ -74,7 +74,7 @@ impl Executor {
         let mut child = Child {
             launch,
             keeper: self.keeper,
-            users_limit: self.users_limit,
+
             arguments: pointers([SHELL].into_iter().chain(arguments)),
             environment: pointers(variables.into_iter()),
             cpu_mask: launch.rank.cpus.as_ref().map(cpu_mask),
@@ -177,10 +177,7 @@ impl Child<'_> {
                 }
             })?;
         }
-        if let Some(limit) = &self.users_limit {
-            // SAFETY: the kernel only reads the limit.
-            Errno::result(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, limit) })?;
-        }
+        self.launch.limits.apply()?;
         SigSet::empty().thread_set_mask()?;
         if self.launch.stop_at.is_some() {
             // Under Yama only a process's ancestors may attach to it, unless it says otherwise.

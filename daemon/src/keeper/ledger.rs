@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
+use std::mem::replace;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -15,10 +16,10 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::signal::{Signal::SIGCHLD, kill};
 use nix::unistd::Pid;
-use state_machine::{Ending, JobId, ProcId, Rank, Signal, SpawnBatch};
+use state_machine::{Ending, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch};
 
 use super::out_of_memory::KillCounter;
-use super::processes;
+use super::processes::{self, FileId};
 use super::protocol::Report;
 use super::segments::Segment;
 use super::strays::{Claim, Strays, Sweep};
@@ -49,8 +50,23 @@ struct Job {
     /// What its ranks were making when they were told to end.
     segments: Vec<Segment>,
     memory_kills_before: Option<u64>,
-    /// Set once the job is being cleared.
+    /// Its ranks' ends of their stdout and stderr.
+    outputs: HashSet<FileId>,
+    /// Once it is set, no rank is started any more.
+    doomed: Option<Orphans>,
+    /// Until when the killed are waited for.
     give_up_at: Option<Instant>,
+    cleared: Cleared,
+    /// It has succeeded, and stays here only so that its orphans are not taken for another job's.
+    is_kept: bool,
+}
+
+/// Whether the daemon has the job's `Report::Cleared`.
+#[derive(Clone, Copy, PartialEq)]
+enum Cleared {
+    Unasked,
+    Awaited,
+    Sent,
 }
 
 enum State {
@@ -91,7 +107,11 @@ impl Ledger {
             killed: HashSet::new(),
             segments: Vec::new(),
             memory_kills_before: self.kill_counter.baseline(),
+            outputs: HashSet::new(),
+            doomed: None,
             give_up_at: None,
+            cleared: Cleared::Unasked,
+            is_kept: false,
         };
         self.jobs.insert(batch.job, job);
     }
@@ -100,7 +120,7 @@ impl Ledger {
     pub fn begin_start(&mut self, proc: ProcId) -> Option<Arc<AtomicI32>> {
         self.jobs
             .get(&proc.job)
-            .filter(|job| job.give_up_at.is_none())?;
+            .filter(|job| job.doomed.is_none())?;
         let pid = Arc::new(AtomicI32::new(0));
         self.starting.push(Starting {
             proc,
@@ -108,6 +128,12 @@ impl Ledger {
             ended: None,
         });
         Some(pid)
+    }
+
+    pub fn note_outputs(&mut self, job: JobId, outputs: impl Iterator<Item = FileId>) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            job.outputs.extend(outputs);
+        }
     }
 
     /// Call it once the daemon has been told whether the rank started.
@@ -146,10 +172,9 @@ impl Ledger {
 
     pub fn signal(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
         self.signal_ended(id, ranks, signal);
-        let paused = match (self.jobs.get_mut(&id), signal) {
-            (Some(job), Signal::TERM | Signal::KILL) => job.pause_to_note_segments(ranks),
-            _ => HashSet::new(),
-        };
+        if let (Some(job), Signal::TERM | Signal::KILL) = (self.jobs.get_mut(&id), signal) {
+            job.note_segments(ranks);
+        }
         for &rank in ranks {
             if let Some(job) = self.jobs.get_mut(&id) {
                 job.signal(rank, signal);
@@ -157,9 +182,6 @@ impl Ledger {
             if signal == Signal::KILL {
                 self.kill_starting(ProcId { job: id, rank });
             }
-        }
-        for group in paused {
-            processes::signal_group(group, Signal::CONT);
         }
     }
 
@@ -180,24 +202,42 @@ impl Ledger {
         }
     }
 
-    pub fn clear(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id) {
+    pub fn kill(&mut self, id: JobId, orphans: Orphans) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.is_kept) {
+            job.doomed = job.doomed.max(Some(orphans));
             job.give_up_at.get_or_insert(Instant::now() + PATIENCE);
             let ranks: Vec<_> = job.ranks.keys().copied().collect();
             self.signal(id, &ranks, Signal::KILL);
         }
     }
 
+    pub fn clear(&mut self, id: JobId, orphans: Orphans) {
+        self.kill(id, orphans);
+        if let Some(job) = self
+            .jobs
+            .get_mut(&id)
+            .filter(|job| job.cleared == Cleared::Unasked)
+        {
+            job.cleared = Cleared::Awaited;
+        }
+    }
+
+    pub fn keep(&mut self, id: JobId) {
+        self.strays
+            .give_to(id, &self.orphans(), &claims(&self.jobs));
+        self.jobs.entry(id).and_modify(|job| job.is_kept = true);
+    }
+
     pub fn clear_all(&mut self) {
         let ids: Vec<_> = self.jobs.keys().copied().collect();
-        ids.into_iter().for_each(|id| self.clear(id));
+        ids.into_iter().for_each(|id| self.clear(id, Orphans::All));
     }
 
     /// Reaps, kills the strays that are due, and reports the jobs of which nothing is left. While
     /// a job is being cleared, it returns the time by which it must be called again.
     pub fn settle(&mut self) -> Option<Instant> {
         let childless = self.reap();
-        let is_over = |job: &Job| job.ranks.is_empty() || job.give_up_at.is_some();
+        let is_over = |job: &Job| job.ranks.is_empty() || job.doomed.is_some();
         if !self.jobs.values().any(is_over) {
             return None;
         }
@@ -208,13 +248,23 @@ impl Ledger {
         };
         let now = Instant::now();
         self.jobs.retain(|id, job| {
-            let gone = job.ranks.is_empty() && !sweep.haunted.contains(id);
-            let cleared = gone || job.give_up_at.is_some_and(|limit| limit <= now);
-            if cleared {
-                job.segments.drain(..).for_each(Segment::remove);
-                let _ = Report::Cleared(*id).send(&self.reports, &[]);
+            let is_quiet = job.ranks.is_empty() && !sweep.dying.contains(id);
+            let has_background = is_quiet && sweep.living.contains(id);
+            let is_given_up = !is_quiet && job.give_up_at.is_some_and(|limit| limit <= now);
+            let is_gone = is_given_up || (is_quiet && !has_background);
+            if is_quiet {
+                job.give_up_at = None;
             }
-            !cleared
+            let is_due = is_gone || (is_quiet && job.cleared == Cleared::Awaited);
+            if is_due && replace(&mut job.cleared, Cleared::Sent) != Cleared::Sent {
+                job.segments.drain(..).for_each(Segment::remove);
+                let _ = Report::Cleared {
+                    job: *id,
+                    has_background,
+                }
+                .send(&self.reports, &[]);
+            }
+            !is_gone
         });
         let limits = self.jobs.values().filter_map(|job| job.give_up_at);
         limits.chain(sweep.again_at).min()
@@ -276,26 +326,23 @@ fn claims(jobs: &BTreeMap<JobId, Job>) -> Vec<Claim<'_>> {
         sequence: job.sequence,
         mark: &job.mark,
         groups: &job.groups,
-        clearing: job.give_up_at.is_some(),
+        outputs: &job.outputs,
+        doomed: job.doomed.unwrap_or(Orphans::None),
+        is_kept: job.is_kept,
     });
     claims.collect()
 }
 
 impl Job {
-    /// Returns the ranks' process groups, stopped so that they begin no other segment.
-    fn pause_to_note_segments(&mut self, ranks: &[Rank]) -> HashSet<Pid> {
+    fn note_segments(&mut self, ranks: &[Rank]) {
         let groups = ranks.iter().filter_map(|rank| match self.ranks.get(rank)? {
             State::Running(pid) => Some(*pid),
             State::Unstarted(_) => None,
         });
         let groups = HashSet::from_iter(groups);
         if !groups.is_empty() {
-            for &group in &groups {
-                processes::signal_group(group, Signal(libc::SIGSTOP));
-            }
             self.segments.extend(Segment::held_by(&groups));
         }
-        groups
     }
 
     fn signal(&mut self, rank: Rank, signal: Signal) {

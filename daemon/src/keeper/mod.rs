@@ -9,6 +9,7 @@
 
 mod exec;
 mod ledger;
+pub(crate) mod limits;
 mod linkage;
 mod out_of_memory;
 pub(crate) mod processes;
@@ -49,14 +50,10 @@ impl Keeper {
     /// Call it before any thread starts. It also raises this process's limit on descriptors.
     /// The keeper holds `held` open until it has cleaned up.
     pub(crate) fn fork(held: Option<OwnedFd>) -> io::Result<Self> {
+        let inherited = limits::own_limits();
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let raised = soft < hard && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok();
         let descriptor_limit = if raised { hard } else { soft };
-        let users_limit = raised.then_some(libc::rlimit {
-            rlim_cur: soft,
-            rlim_max: hard,
-        });
-
         // If it were inherited as ignored, the kernel would reap the keeper and free its pid.
         // SAFETY: the default action runs no code of ours.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
@@ -71,7 +68,7 @@ impl Keeper {
         match unsafe { fork() }? {
             ForkResult::Child => {
                 drop((orders, reports));
-                let run = || serve::run(keepers_orders, keepers_reports, held, users_limit);
+                let run = || serve::run(keepers_orders, keepers_reports, held, inherited);
                 let outcome = panic::catch_unwind(AssertUnwindSafe(run));
                 // SAFETY: `_exit` is always sound. It skips the parent's exit handlers and buffers.
                 unsafe { libc::_exit(i32::from(!matches!(outcome, Ok(Ok(()))))) }

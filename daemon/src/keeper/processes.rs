@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -16,7 +17,7 @@ use state_machine::Signal;
 use super::setup;
 
 /// The variables with which a process was started.
-pub(super) struct Environment(Vec<u8>);
+pub(crate) struct Environment(Vec<u8>);
 
 impl Environment {
     pub fn of(pid: Pid) -> Self {
@@ -25,6 +26,11 @@ impl Environment {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let mut entries = self.0.split(|byte| *byte == 0).flat_map(str::from_utf8);
+        entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
     }
 
     pub fn has(&self, entry: &OsStr) -> bool {
@@ -50,6 +56,39 @@ impl Lineage {
             session: field(3)?,
         })
     }
+}
+
+pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
+    Some(Lineage::of(pid)?.parent)
+}
+
+/// What `ps` calls the process.
+pub(crate) fn name_of(pid: Pid) -> Option<String> {
+    Some(
+        fs::read_to_string(format!("/proc/{pid}/comm"))
+            .ok()?
+            .trim_end()
+            .into(),
+    )
+}
+
+/// The device and inode of an open file.
+pub(super) type FileId = (u64, u64);
+
+pub(super) fn holds_any(pid: Pid, files: &HashSet<FileId>) -> bool {
+    let open = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten();
+    let mut open = open.filter_map(|entry| fs::metadata(entry.ok()?.path()).ok());
+    open.any(|file| files.contains(&(file.dev(), file.ino())))
+}
+
+/// Whether the process ignores `HUP`, as it does under nohup.
+pub(super) fn ignores_hangup(pid: Pid) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    ignored.is_some_and(|mask| u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1))
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {
@@ -88,8 +127,7 @@ pub(super) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
 }
 
 pub(super) fn is_keeper(pid: Pid) -> bool {
-    fs::read(format!("/proc/{pid}/comm"))
-        .is_ok_and(|name| name.trim_ascii_end() == setup::NAME.to_bytes())
+    name_of(pid).is_some_and(|name| name.as_bytes() == setup::NAME.to_bytes())
 }
 
 /// Signals the group that an unreaped child founded, and the child even if it has left that.

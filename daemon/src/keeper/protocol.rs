@@ -13,8 +13,12 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
-use state_machine::{CleanupPath, Ending, JobId, ProcId, Rank, Signal, SpawnBatch, StartError};
+use state_machine::{
+    CleanupPath, Ending, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch, StartError,
+};
 use tokio_util::codec::LengthDelimitedCodec;
+
+use crate::node::signals::Received;
 
 /// The most characters of a text in a report, so that it fits `REPORT_SIZE`.
 const TEXT_LENGTH: usize = 2048;
@@ -30,8 +34,12 @@ pub(crate) enum Order {
         scratch: OsString,
     },
     Signal(JobId, Vec<Rank>, Signal),
-    /// Kill the job's ranks and strays, and start no more. `Cleared` follows.
-    Clear(JobId),
+    /// Kill the job's ranks and these of its orphans, and start no more.
+    Kill(JobId, Orphans),
+    /// The same, and `Cleared` follows.
+    Clear(JobId, Orphans),
+    /// The job's orphans may outlive the keeper.
+    Keep(JobId),
     /// Paths to remove if the daemon dies.
     Register(JobId, Vec<CleanupPath>),
     /// The daemon has removed the job's paths.
@@ -47,10 +55,17 @@ pub(crate) enum Report {
         roles: Vec<Role>,
     },
     Remark(JobId, String),
+    /// A program runs here, since its working directory is missing.
+    OtherDirectory(JobId, String),
     NotStarted(ProcId, StartError),
     Exited(ProcId, Ending),
-    /// No process of the job is left. It comes once, and unasked if the ranks left no strays.
-    Cleared(JobId),
+    /// The keeper got it, so the ranks may have as well.
+    Signaled(Received),
+    /// All that was to be killed is gone. It comes once, and unasked if the ranks left no orphans.
+    Cleared {
+        job: JobId,
+        has_background: bool,
+    },
     /// The last: nothing of the run is left but the keeper.
     CleanedUp,
 }

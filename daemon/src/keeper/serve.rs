@@ -8,18 +8,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use nix::libc;
+
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid};
 use rustix::buffer::spare_capacity;
-use state_machine::{CleanupPath, JobId};
+use state_machine::{CleanupPath, JobId, Limits};
 use tokio_util::codec::Decoder;
 
 use super::protocol::{Order, Report, order_codec};
 use super::spawner::Spawners;
 use super::{removal, setup};
+use crate::node::signals::signals_for_ranks;
 
 const READ_SIZE: usize = 32 * 1024;
 
@@ -36,14 +37,14 @@ pub(super) fn run(
     orders: OwnedFd,
     reports: OwnedFd,
     held: Option<OwnedFd>,
-    users_limit: Option<libc::rlimit>,
+    inherited: Limits,
 ) -> io::Result<()> {
     setup::detach([&orders, &reports].into_iter().chain(&held))?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let mut server = Server {
-        signals: SignalFd::with_flags(&(Signal::SIGCHLD | Signal::SIGINT), flags)?,
+        signals: SignalFd::with_flags(&(signals_for_ranks() | Signal::SIGCHLD), flags)?,
         daemon: getppid(),
-        spawners: Spawners::start(reports, users_limit),
+        spawners: Spawners::start(reports, inherited),
         directory: None,
         registered: BTreeMap::new(),
     };
@@ -85,14 +86,17 @@ impl Server {
             .collect();
         poll(&mut watched, timeout)?;
         let ready = |index: usize| watched.get(index).and_then(PollFd::any) == Some(true);
-        if ready(0)
-            && let Some(signal) = self.signals.read_signal()?
-            && signal.ssi_signo == Signal::SIGINT as u32
-            && getppid() == self.daemon
+        while ready(0)
+            && let Some(info) = self.signals.read_signal()?
         {
-            // Slurm is ending the step. A daemon that stayed stopped would be killed with its
-            // keeper, and nobody would clean up.
-            let _ = kill(self.daemon, Signal::SIGCONT);
+            if info.ssi_signo == Signal::SIGINT as u32 && getppid() == self.daemon {
+                // Slurm is ending the step. A daemon that stayed stopped would be killed with its
+                // keeper, and nobody would clean up.
+                let _ = kill(self.daemon, Signal::SIGCONT);
+            }
+            if info.ssi_signo != Signal::SIGCHLD as u32 {
+                self.spawners.report(&Report::Signaled((&info).into()));
+            }
         }
         Ok(ready(1))
     }
@@ -102,7 +106,9 @@ impl Server {
             Order::Own(directory) => self.directory = directory,
             Order::Spawn { batch, scratch } => self.spawners.enqueue(*batch, scratch),
             Order::Signal(job, ranks, signal) => self.spawners.ledger().signal(job, &ranks, signal),
-            Order::Clear(job) => self.spawners.ledger().clear(job),
+            Order::Kill(job, orphans) => self.spawners.ledger().kill(job, orphans),
+            Order::Clear(job, orphans) => self.spawners.ledger().clear(job, orphans),
+            Order::Keep(job) => self.spawners.ledger().keep(job),
             Order::Register(job, paths) => self.registered.entry(job).or_default().extend(paths),
             Order::Unregister(job) => drop(self.registered.remove(&job)),
         }

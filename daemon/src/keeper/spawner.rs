@@ -17,10 +17,13 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::Pid;
-use state_machine::{ProcId, Program, RankStart, SpawnBatch, StartError, StartStep, probes};
+use state_machine::{
+    Limits, ProcId, Program, RankStart, SpawnBatch, StartError, StartStep, WorkingDirectory, probes,
+};
 
 use super::exec::{Executor, Launch};
 use super::ledger::Ledger;
+use super::limits::Changes;
 use super::linkage;
 use super::program::{Image, Located, name_of, start_error};
 use super::protocol::{Report, Role, cut_to_fit};
@@ -38,7 +41,8 @@ pub(super) struct Spawners {
     queue: Mutex<Queue>,
     work_arrived: Condvar,
     reports: Arc<OwnedFd>,
-    users_limit: Option<libc::rlimit>,
+    /// The daemon's as it started, for a job that has none of its own.
+    inherited: Limits,
     most_threads: OnceLock<usize>,
 }
 
@@ -54,6 +58,7 @@ struct Batch {
     order: SpawnBatch,
     scratch: OsString,
     programs: Vec<ProgramState>,
+    limits: Changes,
     topology_file: OnceLock<Option<PathBuf>>,
 }
 
@@ -65,14 +70,14 @@ struct ProgramState {
 }
 
 impl Spawners {
-    pub fn start(reports: OwnedFd, users_limit: Option<libc::rlimit>) -> Arc<Self> {
+    pub fn start(reports: OwnedFd, inherited: Limits) -> Arc<Self> {
         let reports = Arc::new(reports);
         let spawners = Arc::new(Self {
             ledger: Mutex::new(Ledger::new(Arc::clone(&reports))),
             queue: Mutex::default(),
             work_arrived: Condvar::new(),
             reports,
-            users_limit,
+            inherited,
             most_threads: OnceLock::new(),
         });
         // The first starts while the daemon is still busy. A failure shows again in `enqueue`.
@@ -94,6 +99,7 @@ impl Spawners {
         self.ledger().add_job(&order);
         let batch = Arc::new(Batch {
             programs: order.programs.iter().map(|_| Default::default()).collect(),
+            limits: Changes::to(order.limits.as_ref().unwrap_or(&self.inherited)),
             order,
             scratch,
             topology_file: OnceLock::new(),
@@ -138,7 +144,7 @@ impl Spawners {
     }
 
     fn work(&self) {
-        let mut executor = Executor::new(self.users_limit);
+        let mut executor = Executor::new();
         loop {
             let (batch, index) = self.next_rank();
             self.start_rank(&mut executor, &batch, &batch.order.ranks[index]);
@@ -191,6 +197,8 @@ impl Spawners {
         let image = batch.image(rank, &self.reports)?;
         let streams = Streams::open(&batch.order, rank.takes_stdin)
             .map_err(|error| batch.not_created(rank, &error))?;
+        self.ledger()
+            .note_outputs(batch.order.job, streams.outputs());
         let stop_at = batch.order.stop_at;
         // The reaper would take the tracee's stop for itself.
         let no_reaping = (stop_at == Some(state_machine::StopAt::Exec)).then(|| self.ledger());
@@ -198,6 +206,7 @@ impl Spawners {
             image,
             rank,
             descriptors: streams.redirections(),
+            limits: &batch.limits,
             stop_at,
         };
         executor.run(&launch, pid)?;
@@ -249,6 +258,12 @@ impl Batch {
 
     fn find(&self, program: &Program, reports: &OwnedFd) -> Result<Image, StartError> {
         let located = Located::find(program, &self.scratch)?;
+        if let WorkingDirectory::Inherited(wanted) = &program.directory
+            && *wanted != located.directory
+        {
+            let used = cut_to_fit(&located.directory.to_string_lossy());
+            let _ = Report::OtherDirectory(self.order.job, used).send(reports, &[]);
+        }
         let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
         let mut skipping = self.order.hardware.map(skip).unwrap_or_default();
         if skipping.wants_topology

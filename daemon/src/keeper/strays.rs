@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
-use state_machine::{JobId, Rank};
+use state_machine::{JobId, Orphans, Rank};
 
-use super::processes;
+use super::processes::{self, FileId};
 
 /// Nothing announces the end of another process's `exec`.
 const SECOND_LOOK: Duration = Duration::from_millis(5);
@@ -23,7 +23,22 @@ pub(super) struct Claim<'a> {
     pub sequence: u64,
     pub mark: &'a OsStr,
     pub groups: &'a HashMap<Pid, Rank>,
-    pub clearing: bool,
+    pub outputs: &'a HashSet<FileId>,
+    pub doomed: Orphans,
+    pub is_kept: bool,
+}
+
+impl Claim<'_> {
+    fn dooms(&self, pid: Pid) -> bool {
+        match self.doomed {
+            _ if self.is_kept => false,
+            Orphans::None => false,
+            Orphans::HoldingOutput => {
+                processes::holds_any(pid, self.outputs) && !processes::ignores_hangup(pid)
+            }
+            Orphans::All => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -39,8 +54,10 @@ enum Owner {
 
 #[derive(Default)]
 pub(super) struct Sweep {
-    /// The jobs that cannot be called clear yet.
-    pub haunted: HashSet<JobId>,
+    /// The jobs that have to wait for a killed orphan, or for a second look at one.
+    pub dying: HashSet<JobId>,
+    /// The jobs that may own an orphan which lives on.
+    pub living: HashSet<JobId>,
     pub again_at: Option<Instant>,
 }
 
@@ -54,25 +71,47 @@ impl Strays {
         self.owners.remove(&pid);
     }
 
-    /// Kills each stray whose possible owners are all being cleared.
+    /// Kills each orphan that all its possible owners want killed.
     pub fn sweep(&mut self, strays: &[Pid], claims: &[Claim]) -> Sweep {
         let mut sweep = Sweep::default();
         let now = Instant::now();
         for &pid in strays {
             let owner = self.owner(pid, claims);
-            let suspects = claims.iter().filter(|claim| owner.may_be(claim));
-            let due = suspects.clone().all(|claim| claim.clearing);
-            if due && !condemn(pid) {
-                continue;
+            let owners = claims.iter().filter(|claim| owner.may_be(claim));
+            let (killing, sparing): (Vec<_>, Vec<_>) = owners.partition(|claim| claim.dooms(pid));
+            let ids = |claims: &[&Claim]| Vec::from_iter(claims.iter().map(|claim| claim.job));
+            // One that holds a job's output is that job's.
+            let holds_output = killing.iter().any(|it| it.doomed == Orphans::HoldingOutput);
+            // The keeper of a run inside a rank ends by itself, once it has cleaned up after that run.
+            if !killing.is_empty() && processes::is_keeper(pid) {
+                sweep.dying.extend(ids(&killing));
+            } else if holds_output || (sparing.is_empty() && !killing.is_empty()) {
+                // One that has become another user's cannot be killed.
+                if kill_orphan(pid, !holds_output).is_ok() {
+                    sweep.dying.extend(ids(&killing));
+                }
+            } else {
+                if !killing.is_empty() && owner.is_in_doubt(now) {
+                    sweep.again_at = Some(now + SECOND_LOOK);
+                    sweep.dying.extend(ids(&killing));
+                }
+                sweep.living.extend(ids(&sparing));
             }
-            let in_doubt = !due && owner.is_in_doubt(now);
-            if in_doubt {
-                sweep.again_at = Some(now + SECOND_LOOK);
-            }
-            let waiting = suspects.filter(|claim| due || in_doubt || !claim.clearing);
-            sweep.haunted.extend(waiting.map(|claim| claim.job));
         }
         sweep
+    }
+
+    /// Takes every orphan that may be the job's to be so.
+    pub fn give_to(&mut self, job: JobId, strays: &[Pid], claims: &[Claim]) {
+        for &pid in strays {
+            let owner = self.owner(pid, claims);
+            if claims
+                .iter()
+                .any(|claim| claim.job == job && owner.may_be(claim))
+            {
+                self.owners.insert(pid, Owner::Job(job));
+            }
+        }
     }
 
     /// The process groups that the job's strays are in.
@@ -108,7 +147,7 @@ impl Owner {
     fn may_be(self, claim: &Claim) -> bool {
         match self {
             Self::Job(job) => claim.job == job,
-            Self::AnyUpTo { sequence, .. } => claim.sequence <= sequence,
+            Self::AnyUpTo { sequence, .. } => claim.sequence <= sequence && !claim.is_kept,
         }
     }
 
@@ -117,17 +156,15 @@ impl Owner {
     }
 }
 
-/// True if the stray is on its way out. One that has become another user's cannot be killed.
-fn condemn(pid: Pid) -> bool {
-    // The keeper of a run inside a rank ends by itself, once it has cleaned up after that run.
-    if processes::is_keeper(pid) {
-        return true;
-    }
-    // The whole group at once, so that it cannot outrun the sweeps by forking.
-    if let Some(group) = getpgid(Some(pid)).ok().filter(|it| *it != getpgrp()) {
+/// With its whole group, it cannot outrun the sweeps by forking.
+fn kill_orphan(pid: Pid, with_group: bool) -> nix::Result<()> {
+    if let Some(group) = getpgid(Some(pid))
+        .ok()
+        .filter(|it| with_group && *it != getpgrp())
+    {
         let _ = killpg(group, SIGKILL);
     }
-    kill(pid, SIGKILL).is_ok()
+    kill(pid, SIGKILL)
 }
 
 #[cfg(test)]
@@ -173,7 +210,13 @@ mod tests {
             sequence: job.into(),
             mark: OsStr::new(["", "JOB=1", "JOB=12", "JOB=3"][job as usize]),
             groups,
-            clearing,
+            outputs: Box::leak(Box::default()),
+            doomed: if clearing {
+                Orphans::All
+            } else {
+                Orphans::None
+            },
+            is_kept: false,
         }
     }
 
@@ -192,7 +235,7 @@ mod tests {
         let (mut strays, none) = (Strays::default(), HashMap::new());
         let claims = [claim(1, &none, true), claim(2, &none, false)];
         let sweep = strays.sweep(&[stray.pid()], &claims);
-        assert!(stray.is_alive() && !sweep.haunted.contains(&JobId(1)));
+        assert!(stray.is_alive() && !sweep.dying.contains(&JobId(1)));
 
         let claims = [claim(2, &none, true), claim(3, &none, false)];
         strays.sweep(&[stray.pid()], &claims);
@@ -204,6 +247,6 @@ mod tests {
         let (stray, none) = (Stray::with(&[]), HashMap::new());
         let claims = [claim(1, &none, true), claim(2, &none, false)];
         let sweep = Strays::default().sweep(&[stray.pid()], &claims);
-        assert!(sweep.haunted.contains(&JobId(1)) && sweep.again_at.is_some());
+        assert!(sweep.dying.contains(&JobId(1)) && sweep.again_at.is_some());
     }
 }

@@ -6,12 +6,13 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::libc::{STDERR_FILENO, STDIN_FILENO, STDOUT_FILENO};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstat};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::pipe2;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use state_machine::{PMI_FD, SpawnBatch, Stdout};
 
+use super::processes::FileId;
 use super::protocol::Role;
 
 pub(super) struct Streams {
@@ -64,6 +65,15 @@ impl Streams {
             redirections.extend(targets.iter().map(|to| (pair.ranks.as_raw_fd(), *to)));
         }
         redirections
+    }
+
+    /// The rank's ends of its stdout and stderr.
+    pub fn outputs(&self) -> impl Iterator<Item = FileId> {
+        let outputs =
+            (self.pairs.iter()).filter(|(role, _)| matches!(role, Role::Stdout | Role::Stderr));
+        outputs
+            .flat_map(|(_, pair)| fstat(&pair.ranks))
+            .map(|file| (file.st_dev, file.st_ino))
     }
 
     pub fn into_daemons_ends(self) -> Vec<(Role, OwnedFd)> {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Preparation, Prepared};
+use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Orphans, Preparation, Prepared};
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::output::Gate;
@@ -82,8 +82,7 @@ impl Parts {
     }
 
     fn make_job(&self, id: JobId, wish: Preparation) -> Result<(Job, Prepared), String> {
-        let (Some(run), Some((topology, localities))) = (self.directory.get(), self.layout.get())
-        else {
+        let (Some(run), Some(localities)) = (self.directory.get(), self.localities.get()) else {
             return Err("the node is not ready".into());
         };
         let port = (wish.wants_port.then(free_port).transpose())
@@ -92,7 +91,7 @@ impl Parts {
         let directory = spare.map_or_else(|| make_directory(run, id), Ok)?;
 
         let mut bindings = wish.bindings;
-        let cores = Cores::claim(topology, &mut bindings, wish.movable);
+        let cores = Cores::claim(&wish.topology, &mut bindings, wish.movable);
         let located = |cpus| {
             let locality = localities.of(&cpus);
             (cpus, locality)
@@ -160,17 +159,11 @@ impl Parts {
         join_all(stopping).await;
     }
 
-    pub(super) fn sweep(&self, id: JobId) {
+    pub(super) fn kill(&self, id: JobId, orphans: Orphans) {
         if let Some(job) = self.jobs.borrow().by_id.get(&id) {
             job.gate.drain();
-            self.clear(id, job);
         }
-    }
-
-    fn clear(&self, id: JobId, job: &Job) {
-        if job.ranks.as_ref().is_some_and(|it| !it.is_cleared()) {
-            self.keeper.order(&Order::Clear(id));
-        }
+        self.keeper.order(&Order::Kill(id, orphans));
     }
 
     pub(super) fn register(&self, id: JobId, paths: Vec<CleanupPath>) {
@@ -188,7 +181,7 @@ impl Parts {
         jobs.registered.entry(id).or_default().extend(paths);
     }
 
-    pub(super) fn release(self: &Rc<Self>, id: JobId) {
+    pub(super) fn release(self: &Rc<Self>, id: JobId, orphans: Orphans) {
         let mut jobs = self.jobs.borrow_mut();
         let (mut staging, mut cleared) = (Staging::None, None);
         if let Some(job) = jobs.by_id.get_mut(&id) {
@@ -196,7 +189,9 @@ impl Parts {
                 return;
             }
             job.gate.close();
-            self.clear(id, job);
+            if job.ranks.as_ref().is_some_and(|it| !it.is_cleared()) {
+                self.keeper.order(&Order::Clear(id, orphans));
+            }
             staging = mem::take(&mut job.staging);
             cleared = job.ranks.as_ref().map(Ranks::cleared);
         }

@@ -23,13 +23,13 @@ use std::io::{self, Read};
 use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
+
 use std::time::Duration;
 use std::{env, fs, process};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
-use placement::Topology;
+
 use state_machine::{
     Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
 };
@@ -72,7 +72,7 @@ struct Parts {
     /// Set once `Ready` has been sent.
     ready: CancellationToken,
     doomed_parent: Cell<Option<u32>>,
-    layout: OnceCell<(Arc<Topology>, Localities)>,
+    localities: OnceCell<Localities>,
     jobs: RefCell<Jobs>,
     survey: Cell<Option<AbortHandle>>,
     lock: OnceCell<Option<Locked>>,
@@ -144,9 +144,10 @@ impl Local {
             }
             LocalEffect::Credit(job, bytes) => parts.credit(job, bytes),
             LocalEffect::Feed(job, feed, bytes) => parts.feed(job, feed, bytes),
-            LocalEffect::Sweep(job) => parts.sweep(job),
+            LocalEffect::Kill(job, orphans) => parts.kill(job, orphans),
+            LocalEffect::Keep(job) => parts.keeper.order(&Order::Keep(job)),
             LocalEffect::RegisterCleanup(job, paths) => parts.register(job, paths),
-            LocalEffect::Release(job) => parts.release(job),
+            LocalEffect::Release(job, orphans) => parts.release(job, orphans),
             LocalEffect::Send(connection, bytes) => parts.connections.send(connection, bytes),
             LocalEffect::Close(connection) => parts.connections.close(connection),
             LocalEffect::Flush(connection) => parts.connections.flush(connection),
@@ -196,7 +197,7 @@ impl Parts {
             pmix_port: Cell::new(0),
             ready: CancellationToken::new(),
             doomed_parent: Cell::new(None),
-            layout: OnceCell::new(),
+            localities: OnceCell::new(),
             jobs: RefCell::default(),
             survey: Cell::new(None),
             lock: OnceCell::new(),
@@ -247,8 +248,7 @@ impl Parts {
     }
 
     fn announce(&self, survey: node::Survey, endpoints: Endpoints) {
-        let layout = (Arc::clone(&survey.topology), survey.localities);
-        self.layout.get_or_init(|| layout);
+        self.localities.get_or_init(|| survey.localities);
         let uncopied = (survey.original, endpoints.directory.clone().into());
         self.connections.uncopied_topology.set(Some(uncopied));
         self.news.send(LocalEvent::Ready(Box::new(Surroundings {

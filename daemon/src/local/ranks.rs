@@ -109,13 +109,37 @@ impl Parts {
                 }
             }
             Report::Remark(id, remark) => self.news.send(LocalEvent::Remark(id, remark)),
+            Report::OtherDirectory(id, used) => {
+                self.news.send(LocalEvent::OtherDirectory(id, used))
+            }
             Report::NotStarted(proc, error) => {
                 self.with_ranks(proc.job, |ranks, _| ranks.settle(proc.rank));
                 self.news.send(LocalEvent::NotStarted(proc, error));
             }
             Report::Exited(proc, ending) => self.exited(proc, ending),
-            Report::Cleared(id) => self.cleared(id),
-            Report::CleanedUp => {}
+            Report::Cleared {
+                job,
+                has_background,
+            } => {
+                if has_background {
+                    self.news.send(LocalEvent::Background(job));
+                }
+                self.cleared(job);
+            }
+            Report::Signaled(received) if received.is_for_ranks() => {
+                self.news.send(LocalEvent::Signaled {
+                    signal: received.signal,
+                    reached_ranks: true,
+                });
+                if received.signal == Signal::TERM {
+                    let news = self.news.clone();
+                    tokio::task::spawn_local(async move {
+                        received.sender_gone().await;
+                        news.send(LocalEvent::SchedulerGone);
+                    });
+                }
+            }
+            Report::Signaled(_) | Report::CleanedUp => {}
         }
     }
 

@@ -1,18 +1,26 @@
 //! Writes a job's input to the ranks that take it, as fast as the slowest of them reads.
+//!
+//! The client leaves the first piece in its own stdin until it hears that a rank has read it.
 
 use std::collections::HashSet;
+use std::io::ErrorKind::WouldBlock;
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use state_machine::{Feed, JobId, LocalEvent, Rank};
-use tokio::io::AsyncWriteExt;
+use futures_util::stream::FuturesUnordered;
+use nix::fcntl::{FcntlArg, fcntl};
+use state_machine::{FIRST_PIECE, Feed, JobId, LocalEvent, Rank};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::News;
+
+const USUAL_PIPE: usize = 64 << 10;
 
 pub(super) struct Stdin {
     /// The state machine sends no more than its window.
@@ -77,14 +85,60 @@ async fn distribute(
     while let Some(reader) = joining.recv().await {
         readers.push(reader);
     }
-    while let Some(bytes) = feed.recv().await.filter(|bytes| !bytes.is_empty()) {
-        let writes = readers.into_iter().map(|reader| reader.take(&bytes));
-        readers = join_all(writes).await.into_iter().flatten().collect();
-        news.send(LocalEvent::Fed(job, Feed::Stdin, bytes.len()));
+    let mut next = feed.recv().await;
+    if let Some(first) = next.take_if(|bytes| (1..=FIRST_PIECE).contains(&bytes.len())) {
+        readers.iter().for_each(|reader| reader.resize(FIRST_PIECE));
+        readers = write(job, readers, &first, &news).await;
+        let unread = readers.iter().map(Reader::unread_in_the_end);
+        let mut unread: FuturesUnordered<_> = unread.collect();
+        let mut least = first.len();
+        next = loop {
+            tokio::select! {
+                biased;
+                Some(unread) = unread.next() => if unread < least {
+                    least = unread;
+                    news.send(LocalEvent::StdinRead(job, first.len() - unread));
+                },
+                next = feed.recv() => break next,
+            }
+        };
+        readers.iter().for_each(|reader| reader.resize(USUAL_PIPE));
+    }
+    while let Some(bytes) = next.filter(|bytes| !bytes.is_empty()) {
+        readers = write(job, readers, &bytes, &news).await;
+        next = feed.recv().await;
     }
 }
 
+/// Returns the readers that remain.
+async fn write(job: JobId, readers: Vec<Reader>, bytes: &[u8], news: &News) -> Vec<Reader> {
+    let remaining = join_all(readers.into_iter().map(|reader| reader.take(bytes))).await;
+    news.send(LocalEvent::Fed(job, Feed::Stdin, bytes.len()));
+    remaining.into_iter().flatten().collect()
+}
+
 impl Reader {
+    fn resize(&self, bytes: usize) {
+        let _ = fcntl(&self.pipe, FcntlArg::F_SETPIPE_SZ(bytes as i32));
+    }
+
+    /// What is left in a pipe of one page, once that is nothing or its reader has gone.
+    async fn unread_in_the_end(&self) -> usize {
+        let unread = || rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize;
+        let emptied = async {
+            while let Ok(ready) = self.pipe.ready(Interest::WRITABLE).await
+                && !ready.is_write_closed()
+            {
+                let is_empty = || (unread() == 0).then_some(()).ok_or(WouldBlock.into());
+                if self.pipe.try_io(is_empty).is_ok() {
+                    break;
+                }
+            }
+        };
+        self.exited.run_until_cancelled(emptied).await;
+        unread()
+    }
+
     /// `None` once the reader has gone.
     async fn take(mut self, bytes: &[u8]) -> Option<Self> {
         let write = self.pipe.write_all(bytes);

@@ -1,11 +1,13 @@
 //! What a daemon knows of its node and does with it, apart from running ranks: the topology, the
 //! hardware, cores held against other runs, a look at processes, and staged files.
 
+mod affinity;
 mod cores;
 mod gpus;
 mod hardware;
 mod inspection;
 mod sharing;
+pub(crate) mod signals;
 mod staging;
 mod topology;
 

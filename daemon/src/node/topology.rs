@@ -9,11 +9,11 @@ use hwlocality::Topology as Hwloc;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::builder::{TopologyBuilder, TypeFilter};
-use nix::sched::sched_getaffinity;
+
 use nix::unistd::getpid;
 use placement::{CpuSet, Object, Topology};
 
-use super::gpus;
+use super::{affinity, gpus};
 
 /// Each level as hwloc, placement and a PMIx locality string name it, in that string's order.
 const LEVELS: [(ObjectType, Object, &str); 7] = [
@@ -101,27 +101,32 @@ fn build(mut builder: TopologyBuilder, with_devices: bool) -> Loaded {
 
 /// The part of the node that this process may use.
 pub(super) fn for_placement(loaded: &Hwloc, discover_gpus: bool) -> Result<Topology, String> {
-    let mut usable = cpu_set(&loaded.allowed_cpuset());
+    let allowed = cpu_set(&loaded.allowed_cpuset());
     // hwloc knows of cgroups, but not of `taskset`.
-    if loaded.is_this_system()
-        && let Ok(affinity) = sched_getaffinity(getpid())
-    {
-        let is_set = |&cpu: &u32| affinity.is_set(cpu as usize).unwrap_or(false);
-        usable = usable.iter().filter(is_set).collect();
-    }
+    let mask = affinity::mask(getpid()).filter(|_| loaded.is_this_system());
+    let usable = mask.map_or(allowed.clone(), |mask| mask.intersection(&allowed));
     if usable.is_empty() {
         return Err("the topology has no cpu that this process may use".into());
     }
+    let topology = restricted(loaded, &usable, discover_gpus);
+    if usable == allowed {
+        return Ok(topology);
+    }
+    let allocated = affinity::allocated(allowed).union(&usable);
+    Ok(topology.masked_from(restricted(loaded, &allocated, discover_gpus)))
+}
+
+fn restricted(loaded: &Hwloc, usable: &CpuSet, discover_gpus: bool) -> Topology {
     let levels = LEVELS.map(|(kind, object, _)| {
         let objects = loaded.objects_with_type(kind).map(cpus_of);
-        let objects = objects.map(|cpus| cpus.intersection(&usable));
+        let objects = objects.map(|cpus| cpus.intersection(usable));
         (object, objects.filter(|cpus| !cpus.is_empty()).collect())
     });
     let gpus = match discover_gpus {
-        true => gpus::visible(loaded, &usable, Path::new("/"), |name| env::var(name).ok()),
+        true => gpus::visible(loaded, usable, Path::new("/"), |name| env::var(name).ok()),
         false => Vec::new(),
     };
-    Ok(Topology::new(levels, gpus))
+    Topology::new(levels, gpus)
 }
 
 pub(super) fn cpus_of(object: &TopologyObject) -> CpuSet {

@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use placement::LocalNames;
+use state_machine::Limits;
 
 use super::Error;
 
@@ -27,6 +28,8 @@ pub struct Context {
     pub called_as_hydra: bool,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
+    pub exists: fn(&Path) -> bool,
+    pub limits: Limits,
 }
 
 impl Context {
@@ -41,6 +44,8 @@ impl Context {
             called_as_hydra: false,
             read: Box::new(read_limited),
             is_file: Path::is_file,
+            exists: Path::exists,
+            limits: daemon::own_limits(),
         })
     }
 

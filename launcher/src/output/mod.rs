@@ -82,10 +82,7 @@ impl Output {
                 proc,
                 channel,
                 bytes,
-            } => {
-                self.route(*proc, *channel, bytes);
-                self.queues.mark_notice();
-            }
+            } => self.route(*proc, *channel, bytes),
             _ => {}
         }
     }
@@ -141,6 +138,11 @@ impl Output {
     /// An error is the cause for which the job has to end.
     pub fn written(&mut self, written: Written) -> Result<(), Cause> {
         self.queues.written(written).map_err(cause)
+    }
+
+    /// A notice counts as consumed once all that came before this call has been written.
+    pub fn mark_notice(&mut self) {
+        self.queues.mark_notice();
     }
 
     /// The count for the next `Request::Consumed`.

@@ -41,6 +41,13 @@ pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
         Cause::Interrupted(signal) => {
             Report::note(format!("{the_job} was ended on {}", words::signal(*signal)))
         }
+        Cause::Scheduler(signal) => Report::error(format!(
+            "the scheduler ended {the_job} with {}",
+            words::signal(*signal)
+        ))
+        .advice(
+            "its accounting, such as sacct, says why: the time limit, preemption or a cancellation",
+        ),
         Cause::Client { why, .. } => Report::error(why),
         Cause::ClientGone => {
             Report::error(format!("{the_job} was ended, because its client went away"))
@@ -192,7 +199,9 @@ fn start_advice(error: &StartError, host: &str) -> Option<String> {
             format!("build it for {host}'s processor, or start a script with a #! line")
         }
         (StartStep::Execute, _) => return None,
-        (StartStep::EnterDirectory, _) => format!("give --wdir a directory that exists on {host}"),
+        (StartStep::EnterDirectory, _) => format!(
+            "run from a directory that {host} has, name one with --wdir, or send the files with --preload-binary and --preload-files"
+        ),
         (StartStep::Bind, _) => "--bind-to none".into(),
         (StartStep::Create, _) => {
             format!("run fewer ranks on {host}, or raise its limits (ulimit -n, ulimit -u)")

@@ -32,10 +32,23 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             cause::sentence(&[failure], own)
         )),
         Warning::Lingered { host, waited } => Report::warning(format!(
-            "background processes on {host} still held the ranks' output after {}, and were ended",
+            "background processes on {host} still held the ranks' output after {}, and were ended unless nohup started them",
             words::duration(*waited)
         ))
-        .advice("make the rank wait for them"),
+        .advice("make the rank wait for them, or send their output elsewhere (>FILE 2>&1)"),
+        Warning::OtherDirectory { host, wanted, used } => Report::warning(format!(
+            "{host} lacks the working directory {wanted}, so ranks there run in {used}"
+        ))
+        .advice("--wdir names a directory that every host must have"),
+        Warning::SchedulerEnding => Report::note("the scheduler is ending the job: the ranks get SIGTERM, and have until it kills them"),
+        Warning::MayBeSaving(time) => Report::warning("the job has failed after a signal, on which other ranks may be saving their work")
+            .detail(format!("They have up to {} s to end. Ctrl-C or SIGTERM ends them sooner.", time.as_secs())),
+        Warning::Unpublished { proc, keys, waited } => Report::warning(format!(
+            "rank {}{} has waited {} for another process to publish {}; it keeps waiting",
+            proc.rank, words::of_job(proc.job, own), words::duration(*waited), words::list(keys)
+        ))
+        .detail("MPI_Comm_accept and MPI_Comm_connect meet only within one run, and each mpirun is a run of its own.")
+        .advice("`rankrun dvm start`, and then start both sides with `mpirun --dvm search`"),
         Warning::Unconfirmed { host } => {
             Report::warning(format!("{host} has not confirmed that its ranks are gone"))
                 .advice(format!("look for them on {host} once it answers"))

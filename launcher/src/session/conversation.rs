@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use daemon::Sender;
 use nix::sys::signal::Signal as Named;
-use state_machine::{Cause, Channel, Feed, JobOptions, Notice, Occasion, Request, Signal};
+use state_machine::{Cause, Channel, Feed, JobOptions, Notice, Occasion, Request, Signal, Warning};
 
 use super::ending::Ending;
 use super::feed::Feeder;
 use super::narrator::Narrator;
 use super::signals::{self, Caught};
+use super::stdin::{self, FirstPiece};
 use super::{Event, Events, Outcome, SessionOptions, Verbosity};
 use crate::output::Output;
 use crate::report::{Report, cause, words};
@@ -31,6 +32,7 @@ pub struct Conversation<'a> {
     narrator: Narrator<'a>,
     recorder: Option<Recorder>,
     stdin: Feeder,
+    first_piece: FirstPiece,
     staging: Option<Feeder>,
     ending: Ending,
     grace: Option<Duration>,
@@ -60,6 +62,7 @@ impl<'a> Conversation<'a> {
         let packed = job.staging.then(pack).transpose()?;
         let recorder = Recorder::new(&options.trace, &options.run_name)?;
         let writers = events.clone();
+        let (stdin, first_piece) = stdin::open(events.clone());
         Ok(Self {
             options,
             head,
@@ -68,7 +71,8 @@ impl<'a> Conversation<'a> {
             }),
             narrator: Narrator::new(options, programs.collect()),
             recorder: Some(recorder),
-            stdin: Feeder::stdin(events.clone()),
+            stdin: Feeder::stdin(stdin),
+            first_piece,
             staging: packed
                 .map(|it| Feeder::Unasked(Feed::Staging, Box::new(it) as Box<dyn Read + Send>)),
             events,
@@ -135,6 +139,9 @@ impl<'a> Conversation<'a> {
         if let Err(cause) = self.narrator.tell(notice, &mut self.output) {
             self.fail(cause);
         }
+        if notice.credit().is_some() {
+            self.output.mark_notice();
+        }
         match *notice {
             Notice::Credit(Feed::Stdin, credit) => {
                 self.stdin.grant(credit, &self.head, &self.events);
@@ -143,6 +150,11 @@ impl<'a> Conversation<'a> {
                 if let Some(staging) = &mut self.staging {
                     staging.grant(credit, &self.head, &self.events);
                 }
+            }
+            Notice::StdinRead(bytes) => self.first_piece.was_read(bytes),
+            Notice::Warning(Warning::SchedulerEnding) => {
+                self.grace = None;
+                self.ending.leave_to_scheduler();
             }
             Notice::Mapped { .. } => self.ending.launched(Instant::now()),
             Notice::Status(Occasion::Timeout(_), _) => self.ending.timed_out(Instant::now()),

@@ -59,6 +59,11 @@ impl Ending {
         self.time_up = Some(self.time_up.map_or(now, |at| at.min(now)));
     }
 
+    /// The grace period is the scheduler's, and not known.
+    pub fn leave_to_scheduler(&mut self) {
+        self.grace = Duration::MAX;
+    }
+
     /// The client cannot go on. Returns whether to send `Stop`.
     pub fn failed(&mut self) -> bool {
         !std::mem::replace(&mut self.stop_sent, true)

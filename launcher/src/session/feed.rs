@@ -1,48 +1,31 @@
 //! Sends stdin and staged files to the job, as far as the head's credit allows.
 
-use std::io::{self, IsTerminal, Read};
-use std::os::fd::AsFd;
+use std::io::{self, Read};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
 
 use bytes::Bytes;
 use daemon::Sender;
-use nix::errno::Errno;
-use nix::poll::PollFlags;
-use nix::sys::stat::{FileStat, SFlag, fstat, makedev};
-use nix::sys::termios::{LocalFlags, tcgetattr};
-use nix::unistd::{getpgrp, read, tcgetpgrp};
 use state_machine::{Cause, Feed, Request};
 
+use super::stdin::Stdin;
 use super::{Event, Events};
-use crate::output::wait_for;
 
 const CHUNK: usize = 64 << 10;
-/// `fg` sends no signal to a job that runs, so while typed input lies unread we have to look.
-const FOREGROUND_CHECK: Duration = Duration::from_millis(50);
 
 pub enum Feeder {
     /// Its thread starts with the first credit.
     Unasked(Feed, Box<dyn Read + Send>),
     Started(mpsc::Sender<usize>),
-    /// Stdin is `/dev/null`, which is not worth a thread.
+
     Empty,
     Ended,
 }
 
 impl Feeder {
-    pub fn stdin(events: Events) -> Self {
-        if fstat(io::stdin()).is_ok_and(|file| is_null_device(&file)) {
-            return Self::Empty;
-        }
-        let is_terminal = io::stdin().is_terminal();
-        Self::Unasked(
-            Feed::Stdin,
-            Box::new(Stdin {
-                is_terminal,
-                events,
-            }),
-        )
+    pub fn stdin(source: Option<Stdin>) -> Self {
+        source.map_or(Self::Empty, |source| {
+            Self::Unasked(Feed::Stdin, Box::new(source))
+        })
     }
 
     pub fn grant(&mut self, credit: usize, head: &Sender, events: &Events) {
@@ -73,10 +56,6 @@ impl Feeder {
             events.send(failure(feed, &error));
         }
     }
-}
-
-fn is_null_device(file: &FileStat) -> bool {
-    file.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && file.st_rdev == makedev(1, 3)
 }
 
 fn failure(feed: Feed, error: &io::Error) -> Event {
@@ -116,39 +95,5 @@ fn pump(
         if length == 0 {
             return Ok(());
         }
-    }
-}
-
-struct Stdin {
-    is_terminal: bool,
-    events: Events,
-}
-
-impl Read for Stdin {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let stdin = io::stdin();
-        let length = loop {
-            match read(&stdin, buffer) {
-                Ok(length) => break length,
-                Err(Errno::EAGAIN) => wait_for(stdin.as_fd(), PollFlags::POLLIN)?,
-                // We are in the background, unless the terminal has hung up.
-                Err(Errno::EIO) if self.is_terminal => {
-                    wait_for(stdin.as_fd(), PollFlags::POLLIN)?;
-                    match tcgetpgrp(&stdin) {
-                        Ok(foreground) if foreground == getpgrp() => {}
-                        Ok(_) => std::thread::sleep(FOREGROUND_CHECK),
-                        Err(_) => break 0,
-                    }
-                }
-                // nohup leaves a descriptor that cannot be read.
-                Err(Errno::EBADF) => break 0,
-                Err(errno) => return Err(errno.into()),
-            }
-        };
-        let echoes = || tcgetattr(&stdin).is_ok_and(|it| it.local_flags.contains(LocalFlags::ECHO));
-        if self.is_terminal && buffer[..length].ends_with(b"\n") && echoes() {
-            self.events.send(Event::NewlineEchoed);
-        }
-        Ok(length)
     }
 }

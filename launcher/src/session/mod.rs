@@ -9,6 +9,7 @@ mod feed;
 mod narrator;
 mod options;
 pub mod signals;
+mod stdin;
 
 use std::io;
 use std::path::PathBuf;

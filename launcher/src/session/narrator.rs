@@ -98,6 +98,7 @@ impl<'a> Narrator<'a> {
             Notice::Failed { job, cause } => self.failed(*job, cause, output),
             Notice::Output { .. }
             | Notice::Credit(..)
+            | Notice::StdinRead(_)
             | Notice::Log(_)
             | Notice::Node { .. }
             | Notice::Finished(_) => {}

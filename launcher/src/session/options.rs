@@ -39,6 +39,7 @@ impl SessionOptions {
         job.remarks |= self.verbosity >= Verbosity::Verbose;
         job.staging = !self.staged.is_empty();
         job.trace |= self.trace.is_on();
+        job.forwards_term = self.forward_signals.contains(&Signal::TERM);
     }
 }
 

@@ -5,7 +5,9 @@ use std::io;
 
 use nix::sys::signal::{SigSet, Signal as Named};
 use signal_hook::consts::{FORBIDDEN, signal::*};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::low_level::emulate_default_handler;
 use state_machine::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,21 +28,40 @@ pub fn catch(
         let signal = crate::report::words::signal(signal);
         return Err(io::Error::other(format!("{signal} cannot be forwarded")));
     }
-    let mut numbers = vec![SIGTERM, SIGINT, SIGTSTP, SIGCONT];
-    numbers.extend([SIGUSR1, SIGUSR2, SIGABRT, SIGALRM]);
-    numbers.extend(forwarded.iter().map(|signal| signal.0));
-    numbers.extend((!daemon::is_ignored(SIGHUP)).then_some(SIGHUP));
-    let mut signals = Signals::new(numbers)?;
-    // Whoever asks for TERM, INT or HUP to be forwarded has ranks that deal with it.
-    let forwarded = forwarded.to_vec();
-    let meaning = move |signal: Signal| match signal.0 {
-        SIGTSTP => Caught::Suspend,
-        SIGCONT => Caught::Resume,
-        SIGTERM | SIGINT | SIGHUP if !forwarded.contains(&signal) => Caught::End(signal),
-        _ => Caught::Forward(signal),
+    let passed_on = [SIGUSR1, SIGUSR2, SIGABRT, SIGALRM].map(Signal);
+    let forwarded = [forwarded, &passed_on].concat();
+    let is_wanted =
+        |&number: &i32| [SIGTERM, SIGINT].contains(&number) || !daemon::is_ignored(number);
+    let numbers = daemon::signal_numbers()
+        .filter(is_wanted)
+        .chain([SIGTSTP, SIGCONT]);
+    let numbers = numbers.chain(forwarded.iter().map(|signal| signal.0));
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(numbers)?;
+    let listen = move || {
+        for info in &mut signals {
+            let received = daemon::Received::from(&info);
+            match meaning(received.signal, received.scheduler().as_deref(), &forwarded) {
+                Some(caught) => tell(caught),
+                None => drop(emulate_default_handler(received.signal.0)),
+            }
+        }
     };
-    let listen = move || signals.forever().for_each(|it| tell(meaning(Signal(it))));
     std::thread::Builder::new().spawn(listen).map(drop)
+}
+
+/// `scheduler` names the scheduler's process that sent the signal.
+fn meaning(signal: Signal, scheduler: Option<&str>, forwarded: &[Signal]) -> Option<Caught> {
+    Some(match (signal.0, scheduler) {
+        (SIGTSTP, _) => Caught::Suspend,
+        (SIGCONT, _) => Caught::Resume,
+        // It is how salloc says that the allocation is over. The steps get TERM.
+        (SIGHUP, Some("salloc")) => Caught::Forward(Signal::TERM),
+        (_, Some(_)) => Caught::Forward(signal),
+        // Whoever asks for TERM, INT or HUP to be forwarded has ranks that deal with it.
+        _ if forwarded.contains(&signal) => Caught::Forward(signal),
+        (SIGTERM | SIGINT | SIGHUP, _) => Caught::End(signal),
+        _ => return None,
+    })
 }
 
 /// Keeps the kernel from stopping us for using the terminal from the background, which would stop
@@ -69,5 +90,5 @@ pub fn act_by_default(caught: Caught) {
         Caught::Resume | Caught::Forward(_) => return,
     };
     // It fails only for a signal that it does not know.
-    let _ = signal_hook::low_level::emulate_default_handler(number);
+    let _ = emulate_default_handler(number);
 }

@@ -44,6 +44,15 @@ impl LocalNames {
         aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
     }
 
+    /// The first of the names that means this host, as it is written.
+    pub fn among(&self, names: impl Iterator<Item = String>) -> Option<String> {
+        let names = Vec::from_iter(names);
+        let mut normalized = names.clone();
+        self.normalize(normalized.iter_mut());
+        let index = normalized.iter().position(|name| *name == self.hostname)?;
+        names.into_iter().nth(index)
+    }
+
     /// Rewrites the names that mean this host.
     ///
     /// A host that calls itself `n1` does not know its domain. A list's `n1.example.org` is taken to

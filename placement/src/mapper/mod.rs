@@ -20,15 +20,45 @@ use program::{Program, least_size, programs};
 use rules::Rules;
 
 /// Places the programs of one job on `nodes`, beside the jobs that already run there.
+///
+/// The job stays inside each daemon's affinity mask if it fits there, or asks to oversubscribe.
+/// Otherwise the mask is only where the launcher happened to be bound, as in `srun --pty bash`.
 pub fn map(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
+    let inside = map_on(requests, nodes);
+    let is_masked = |node: &Node| node.topology.unmasked().is_some();
+    let fits = match &inside {
+        Ok(map) => {
+            let is_crowded =
+                |(node, share): &(usize, Share)| share.oversubscribed && is_masked(&nodes[*node]);
+            may_oversubscribe(requests) || !map.shares.iter().any(is_crowded)
+        }
+        Err(error) => error.is_busy(),
+    };
+    if fits || !nodes.iter().any(is_masked) {
+        return inside;
+    }
+    let unmasked = nodes.iter().map(|node| Node {
+        topology: node.topology.unmasked().unwrap_or(&node.topology).clone(),
+        ..node.clone()
+    });
+    let mut map = map_on(requests, &Vec::from_iter(unmasked))?;
+    for (node, share) in &mut map.shares {
+        share.unmasked = is_masked(&nodes[*node]);
+    }
+    Ok(map)
+}
+
+fn may_oversubscribe(requests: &[Request]) -> bool {
+    (requests.iter()).all(|request| request.policy.oversubscribe == Some(true))
+}
+
+fn map_on(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
     let attempt = |others| Job::new(nodes, others).place(requests);
     let error = match attempt(Others::Respected) {
         Err(error) if nodes.iter().any(|node| node.used.slots() > 0) => error,
         outcome => return outcome,
     };
-    if requests
-        .iter()
-        .all(|request| request.policy.oversubscribe == Some(true))
+    if may_oversubscribe(requests)
         && let Ok(map) = attempt(Others::OnlySlots)
     {
         return Ok(map);
@@ -231,6 +261,7 @@ impl<'a> Job<'a> {
                     && ranks.iter().all(|rank| rank.cpus.is_some()),
                 oversubscribed: ranks.len() as u32 + node.used.slots()
                     > cpus.min(holding.slots.unwrap_or(0)),
+                unmasked: false,
                 ranks,
             };
             (index, share)

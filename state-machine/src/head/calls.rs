@@ -2,17 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use pmix_server::{Answer, Call, Demise, Fetch, Member, ProcRecord, SharedLayout, Status};
 
-use super::Head;
 use super::directory::Party;
 use super::job::Job;
-use crate::tree::{Asker, JobOrder, NodeOrder};
-use crate::{Cause, Fault, JobId, NodeId, Notice, ProcId, Rank, Signal};
+use super::{Head, Timer};
+use crate::tree::{Asker, JobOrder, NodeOrder, size_of_message};
+use crate::{Cause, Fault, JobId, NodeId, Notice, ProcId, Rank, Signal, Warning};
 
 /// Past this many different messages from one job, repeats are no longer looked for.
 const MESSAGE_KEYS_KEPT: usize = 1000;
+/// How many bytes of ranks' events may be on their way to a node, such as a stopped one.
+const EVENT_BUDGET: usize = 64 << 20;
+const SLOW_LOOKUP: Duration = Duration::from_secs(5);
 
 impl Head {
     pub(super) fn call(&mut self, asker: Asker, from: ProcId, call: Call) {
@@ -34,15 +39,16 @@ impl Head {
                     });
                     if key.is_none_or(|key| job.shown.insert(key)) {
                         let client = job.client;
-                        self.pass_to_guest(client, (from, channel, text.clone()));
-                        self.out.notify(
+                        self.deliver(
                             client,
+                            None,
                             Notice::Message {
                                 proc: from,
                                 channel,
                                 text,
                             },
                         );
+                        return self.answer_paced(client, asker, Answer::Done);
                     }
                 }
                 Answer::Done
@@ -75,7 +81,10 @@ impl Head {
             } => {
                 let Some(answer) = self.directory.look_up(asker, party, keys, range, wait_for)
                 else {
-                    return;
+                    return self
+                        .out
+                        .timers
+                        .set(Timer::Lookup(asker), self.out.now + SLOW_LOOKUP);
                 };
                 answer
             }
@@ -86,6 +95,16 @@ impl Head {
                     _ => self.live_nodes(&jobs.into_iter().map(Member::all_of).collect::<Vec<_>>()),
                 };
                 nodes.insert(asker.node);
+                if nodes
+                    .iter()
+                    .any(|&node| self.daemon(node).events_under_way > EVENT_BUDGET)
+                {
+                    return self.answer(asker, Answer::Failed(Status::OutOfResource));
+                }
+                let size = size_of_message(&event);
+                nodes
+                    .iter()
+                    .for_each(|&node| self.daemon_mut(node).events_under_way += size);
                 self.out.order(nodes, NodeOrder::Deliver(event));
                 Answer::Done
             }
@@ -101,9 +120,30 @@ impl Head {
     }
 
     pub(super) fn answer(&mut self, asker: Asker, answer: Answer) {
+        self.out.timers.cancel(Timer::Lookup(asker));
         if self.is_alive(asker.node) {
             self.out
                 .order([asker.node], NodeOrder::Answer(asker.request, answer));
+        }
+    }
+
+    /// Separate runs share no names, so `MPI_Comm_accept` in one never hears of `MPI_Comm_connect`
+    /// in another. In a DVM, or beside another job, the name may well come.
+    pub(super) fn warn_of_lookup(&mut self, asker: Asker) {
+        if let Some((proc, keys)) = self.directory.awaited_by(asker)
+            && !self.config.persistent
+            && self.jobs.len() == 1
+            && let Some(job) = self.jobs.get_mut(&proc.job)
+            && job.shown.insert("lookup".into())
+        {
+            self.out.warn(
+                job.client,
+                Warning::Unpublished {
+                    proc,
+                    keys,
+                    waited: SLOW_LOOKUP,
+                },
+            );
         }
     }
 

@@ -4,12 +4,16 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use pmix_server::Answer;
+
 use super::daemons::Link;
 use super::ending::Haste;
 use super::job::Job;
 use super::{Command, Head, Timer};
-use crate::tree::{JobOrder, Order};
-use crate::{Cause, ClientId, JobId, JobOptions, JobSpec, NodeId, Notice, Request, Warning};
+use crate::tree::{Asker, NodeOrder, Order};
+use crate::{
+    Cause, ClientId, JobId, JobOptions, JobSpec, NodeId, Notice, Request, Signal, Warning,
+};
 
 /// A client that submitted a job.
 pub struct Client {
@@ -22,13 +26,18 @@ pub struct Client {
     pub time_limit: Option<Duration>,
     /// It has asked once that its jobs be stopped.
     stopped: bool,
-    /// Each piece of output that it has not dealt with: whose, and how long.
-    pub unconsumed: VecDeque<(JobId, NodeId, usize)>,
+    /// The credit of each notice that it has not dealt with, and for output whose that is.
+    pub unconsumed: VecDeque<(Option<(JobId, NodeId)>, usize)>,
+    /// Answers that wait for the backlog to shrink, since their calls have added to it.
+    pub withheld: Vec<(Asker, Answer)>,
     pub backlog: usize,
     /// It kept someone else waiting, so its output is dropped.
     pub given_up: bool,
     /// Jobs that get no output credit until the backlog has shrunk.
     pub muted: Vec<JobId>,
+    pub told_of_directory: bool,
+    /// Where its jobs left processes running, which live only if all of them succeed.
+    pub background: Vec<(NodeId, JobId)>,
 }
 
 impl Client {
@@ -41,8 +50,11 @@ impl Client {
             stopped: false,
             unconsumed: VecDeque::new(),
             backlog: 0,
+            withheld: Vec::new(),
             given_up: false,
             muted: Vec::new(),
+            told_of_directory: false,
+            background: Vec::new(),
         }
     }
 }
@@ -93,15 +105,19 @@ impl Head {
                 ),
             },
             Request::Shutdown => self.close(Cause::Shutdown),
+            Request::Terminate => {
+                for job in Vec::from_iter(self.jobs.keys().copied()) {
+                    self.scheduler_signal(job, Signal::TERM, None);
+                }
+                if self.closing.is_none() {
+                    self.close(Cause::Scheduler(Signal::TERM));
+                }
+            }
             Request::Input(feed, bytes) => self.input(client, feed, bytes),
             Request::Consumed(pieces) => self.consumed(client, pieces),
             Request::Signal(signal) => {
-                for job in self
-                    .jobs_of(client)
-                    .iter()
-                    .filter_map(|job| self.jobs.get(job))
-                {
-                    job.order(JobOrder::Signal(None, signal), &mut self.out);
+                for job in self.jobs_of(client) {
+                    self.forward_signal(job, signal);
                 }
             }
             Request::Stop(cause) => {
@@ -136,9 +152,28 @@ impl Head {
     }
 
     fn remove_client(&mut self, client: ClientId) {
-        self.clients.remove(&client);
+        if let Some(gone) = self.clients.remove(&client) {
+            let has_succeeded = gone.status.is_none() && gone.jobs.is_empty();
+            for (node, job) in gone.background {
+                self.settle_background(node, job, has_succeeded);
+            }
+        }
         self.out.timers.cancel(Timer::TimeLimit(client));
         self.out.timers.cancel(Timer::Orphans(client));
+    }
+
+    /// A client that has gone has not seen its jobs succeed.
+    pub(super) fn note_background(&mut self, node: NodeId, id: JobId) {
+        match (self.jobs.get(&id)).and_then(|job| self.clients.get_mut(&job.client)) {
+            Some(client) => client.background.push((node, id)),
+            None => self.settle_background(node, id, false),
+        }
+    }
+
+    fn settle_background(&mut self, node: NodeId, job: JobId, keep: bool) {
+        if self.is_alive(node) {
+            self.out.order([node], NodeOrder::Background { job, keep });
+        }
     }
 
     pub(super) fn next_job_id(&mut self) -> JobId {
@@ -213,7 +248,7 @@ impl Head {
     }
 
     pub(super) fn close(&mut self, cause: Cause) {
-        let haste = if self.closing.is_some() {
+        let haste = if std::mem::replace(&mut self.was_shut_down, cause == Cause::Shutdown) {
             Haste::AtOnce
         } else {
             Haste::Gently

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use placement::{Host, Topology};
 
+use super::scheduler::Step;
 use super::trace::Clock;
 use super::{Command, Head, Timer};
 use crate::tree::{DaemonReport, Order};
@@ -27,6 +28,8 @@ pub struct Daemon {
     pub pid: Option<u32>,
     pub hardware: Hardware,
     pub silent: bool,
+    pub events_under_way: usize,
+    pub step: Step,
     pub clock: Clock,
     starter: NodeId,
     command: String,
@@ -56,6 +59,8 @@ impl Daemon {
             pid: None,
             hardware: Hardware::default(),
             silent: false,
+            events_under_way: 0,
+            step: Step::None,
             clock: Clock::default(),
             starter: NodeId::HEAD,
             command: String::new(),
@@ -70,13 +75,13 @@ impl Daemon {
         !matches!(self.link, Link::Unstarted | Link::Parentless)
     }
 
-    pub fn head(name: &str, in_pool: Option<usize>) -> Self {
+    pub fn head(name: &str) -> Self {
         Self::new(
             Host {
                 name: name.into(),
                 ..Host::default()
             },
-            in_pool,
+            None,
             Link::Linked(NodeId::HEAD),
         )
     }
@@ -119,9 +124,15 @@ impl Head {
     }
 
     /// The host's daemon, which is a new one if it has none. `advance_daemons` starts it.
-    pub(super) fn daemon_for(&mut self, host: usize) -> NodeId {
+    pub(super) fn daemon_for(&mut self, host: usize, is_alone: bool) -> NodeId {
         let node = self.pool.daemon(host).unwrap_or_else(|| {
-            let described = self.pool.nodes()[host].host.clone();
+            let known = &self.pool.nodes()[host];
+            let mut described = known.host.clone();
+            match &self.config.own_daemon {
+                _ if !known.is_local => {}
+                Some(own) if own.even_alone || !is_alone => described.name.clone_from(&own.name),
+                _ => return NodeId::HEAD,
+            }
             self.daemons
                 .push(Daemon::new(described, Some(host), Link::Unstarted));
             NodeId(self.daemons.len() as u32 - 1)
@@ -250,6 +261,9 @@ impl Head {
             }
             StarterNews::Launched(command) if is_starting => {
                 daemon.command = command.clone();
+                if self.config.starters == Starters::Srun {
+                    daemon.step = Step::Running;
+                }
                 self.out.timers.set(
                     Timer::Daemon(node),
                     self.out.now + self.config.launch_deadline,
@@ -266,11 +280,14 @@ impl Head {
                 self.log_daemon(node, DaemonStep::Announced);
                 self.advance_daemons([node]);
             }
+            StarterNews::StepCancelled => self.step_ended(node, Step::Cancelled),
+            StarterNews::TaskEnded => self.step_ended(node, Step::Ended),
             StarterNews::NotRun(why) if is_starting => {
                 self.daemon_failed(node, DaemonFault::NotRun(why))
             }
             StarterNews::StepKilled(Signal(number)) if daemon.link != Link::Lost => {
                 let why = format!("the srun that ran its daemon was killed by signal {number}");
+                daemon.step = Step::Ended;
                 self.daemon_broken(node, why);
             }
             // A daemon that has been linked outlives its ssh.
@@ -354,9 +371,12 @@ impl Head {
     }
 
     pub(super) fn daemon_broken(&mut self, node: NodeId, why: String) {
-        let cause = Cause::NodeLost {
-            host: self.daemon(node).host.name.clone(),
-            why,
+        let cause = match self.daemon(node) {
+            daemon if daemon.step == Step::Cancelled => Cause::Scheduler(Signal::KILL),
+            daemon => Cause::NodeLost {
+                host: daemon.host.name.clone(),
+                why,
+            },
         };
         self.log_daemon(node, DaemonStep::Lost);
         if node == NodeId::HEAD {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pmix_server::{Answer, Persistence, Range, Status, Value};
 
-use crate::tree::Asker;
+use crate::tree::{Asker, size_of_message};
 use crate::{JobId, NodeId, ProcId, Rank};
 
-const MOST_NAMES: usize = 1_000_000;
+/// The bytes of all names and their values.
+const BUDGET: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Party {
@@ -28,6 +29,7 @@ impl Party {
 
 struct Name {
     owner: Party,
+    size: usize,
     value: Value,
     range: Range,
     persistence: Persistence,
@@ -46,6 +48,7 @@ pub struct Directory {
     /// The keys that each running job has published, so that its end need not visit all names.
     keys_of: BTreeMap<JobId, BTreeSet<String>>,
     held: BTreeMap<Asker, Lookup>,
+    size: usize,
 }
 
 impl Directory {
@@ -64,10 +67,19 @@ impl Directory {
         }) {
             return Answer::Failed(Status::DuplicateKey);
         }
-        if self.names.len() + entries.len() > MOST_NAMES {
+        let size = |key: &String, value: &Value| size_of_message(&(key, value));
+        if self.size
+            + entries
+                .iter()
+                .map(|(key, value)| size(key, value))
+                .sum::<usize>()
+            > BUDGET
+        {
             return Answer::Failed(Status::OutOfResource);
         }
         for (key, value) in entries {
+            let size = size(&key, &value);
+            self.size += size;
             self.keys_of
                 .entry(owner.proc.job)
                 .or_default()
@@ -75,6 +87,7 @@ impl Directory {
             self.names.entry(key).or_default().push(Name {
                 owner,
                 value,
+                size,
                 range,
                 persistence,
             });
@@ -168,6 +181,11 @@ impl Directory {
         }
     }
 
+    pub fn awaited_by(&self, asker: Asker) -> Option<(ProcId, Vec<String>)> {
+        let lookup = self.held.get(&asker)?;
+        Some((lookup.seeker.proc, lookup.keys.clone()))
+    }
+
     pub fn cancel(&mut self, asker: Asker) {
         self.held.remove(&asker);
     }
@@ -208,6 +226,7 @@ impl Directory {
         };
         let removed = names
             .extract_if(.., |name| name.owner.proc.job == job && doomed(name))
+            .inspect(|name| self.size -= name.size)
             .count();
         if let Some(keys) = self
             .keys_of

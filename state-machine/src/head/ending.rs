@@ -95,9 +95,11 @@ impl Head {
                         },
                     )
                 }));
-                self.mark_stopping(id, cause, weight);
+                self.mark_stopping(id, cause.clone(), weight);
             }
-            self.hasten(id, haste);
+            if !self.lets_ranks_save(id, &cause, haste) {
+                self.hasten(id, haste);
+            }
         }
     }
 
@@ -130,7 +132,7 @@ impl Head {
         });
     }
 
-    fn hasten(&mut self, id: JobId, haste: Haste) {
+    pub(super) fn hasten(&mut self, id: JobId, haste: Haste) {
         if self.out.timers.cancel(Timer::Job(id, JobTimer::SendLaunch)) {
             self.send_launch(id);
         }
@@ -241,13 +243,20 @@ impl Head {
             .is_some_and(|part| !replace(&mut part.closed, true))
         {
             launched.open_parts -= 1;
-            if launched.open_parts == 0 {
-                self.last_part_closed(id);
-            }
+            self.finish_if_closed(id);
         }
     }
 
-    fn last_part_closed(&mut self, id: JobId) {
+    pub(super) fn finish_if_closed(&mut self, id: JobId) {
+        let launched = self.jobs.get(&id).and_then(Job::launched);
+        if launched.is_none_or(|it| it.open_parts > 0)
+            || self
+                .out
+                .timers
+                .is_set(Timer::Job(id, JobTimer::AwaitScheduler))
+        {
+            return;
+        }
         if !self.jobs.get(&id).is_some_and(Job::awaits_true_cause) {
             self.finish(id);
         } else if self.families.connected_to(id).next().is_none() {
@@ -284,8 +293,7 @@ impl Head {
                 _,
             ) => {
                 let failed = Some(id).filter(|&id| id != JobId::DAEMONS);
-                self.out
-                    .notify(job.client, Notice::Failed { job: failed, cause });
+                self.deliver(job.client, None, Notice::Failed { job: failed, cause });
             }
             _ => {}
         }

@@ -76,7 +76,7 @@ fn stand_in_for(guest: JobId) -> ClientId {
 }
 
 /// The guest for which this client is the head's stand-in.
-fn guest_behind(ClientId(client): ClientId) -> Option<JobId> {
+pub fn guest_behind(ClientId(client): ClientId) -> Option<JobId> {
     (client & STAND_IN != 0).then_some(JobId(client as u32))
 }
 

@@ -31,6 +31,7 @@ pub struct Job {
     pub killers: Vec<ClientId>,
     /// Keys of the messages shown so far.
     pub shown: BTreeSet<String>,
+    pub signals: super::scheduler::Signals,
 }
 
 pub struct Origin {

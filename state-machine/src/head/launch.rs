@@ -58,6 +58,7 @@ impl Head {
             echoes: Vec::new(),
             killers: Vec::new(),
             shown: BTreeSet::new(),
+            signals: Default::default(),
         }
     }
 
@@ -96,6 +97,13 @@ impl Head {
             return;
         };
         match self.pool.wanted(&requests(&job.spec)) {
+            // The mapping will tell which daemons it needs, and whether that is an srun at all.
+            Ok(hosts)
+                if self.config.own_daemon.is_some()
+                    && self.pool.may_fit_here(&requests(&job.spec), &hosts) =>
+            {
+                self.await_daemons_on(id, &[])
+            }
             Ok(hosts) => self.await_daemons_on(id, &hosts),
             Err(error) => self.fail(id, Cause::Refused(error.to_string())),
         }
@@ -103,7 +111,10 @@ impl Head {
 
     fn await_daemons_on(&mut self, id: JobId, hosts: &[usize]) {
         let known = self.daemons.len() as u32;
-        let nodes: Vec<_> = hosts.iter().map(|&host| self.daemon_for(host)).collect();
+        let nodes: Vec<_> = hosts
+            .iter()
+            .map(|&host| self.daemon_for(host, hosts.len() == 1))
+            .collect();
         let awaited = nodes.iter().copied().chain([NodeId::HEAD]);
         let missing: BTreeSet<_> = awaited
             .filter(|&node| self.daemon(node).pid.is_none())
@@ -235,7 +246,7 @@ impl Head {
         ];
         let (mut parts, mut nodes) = (BTreeMap::new(), Vec::new());
         for (host, share) in map.shares {
-            let node = self.daemon_for(host);
+            let node = self.daemon_for(host, false);
             share
                 .ranks
                 .iter()
@@ -328,6 +339,12 @@ impl Head {
             window: launched.window,
             muted,
             hardware,
+            changed: match self.config.in_allocation
+                && job.open_nodes().any(|node| node != NodeId::HEAD)
+            {
+                true => job.spec.environment.changed_from(&self.config.environment),
+                false => Vec::new(),
+            },
         };
         self.out
             .order(job.open_nodes(), NodeOrder::Launch(Arc::new(launch)));

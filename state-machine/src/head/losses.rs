@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::ending::{counts, recovers};
 use super::job::{Job, State, Stop};
+use super::scheduler::Step;
 use super::{Head, JobTimer, Timer};
 use crate::tree::EndedRank;
-use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Warning};
+use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Signal, Warning};
 use pmix_server::{Demise, Member, News};
 
 /// A rank can see its peer's socket close, and abort, before the peer's death is reported. Nobody
@@ -25,6 +26,9 @@ impl Head {
             return;
         }
         let recovers = recovers(job);
+        // A scheduler signals a rank before or after its keeper, so that news may be on its way too.
+        let may_be_scheduler = self.config.in_allocation
+            && matches!(failure.fault, Fault::Signaled { core_dumped: false, out_of_memory: false, signal } if !is_crash(signal));
         match (&mut job.stop, &failure.fault) {
             (
                 Some(Stop {
@@ -45,7 +49,7 @@ impl Head {
                 self.survive(failure, Demise::Exited)
             }
             (None, Fault::Signaled { .. }) if recovers => self.survive(failure, Demise::Signaled),
-            (None, fault) if fault.may_be_echo() && !recovers => {
+            (None, fault) if (fault.may_be_echo() || may_be_scheduler) && !recovers => {
                 job.echoes.push(failure);
                 let timer = Timer::Job(id, JobTimer::BlameEchoes);
                 (self.out.timers).set_at_latest(timer, self.out.now + AWAIT_TRUE_CAUSE);
@@ -156,9 +160,11 @@ impl Head {
                     );
                 }
             }
+            Cause::Scheduler(_) if job.stop.is_some() => self.step_ended(node, Step::Cancelled),
             _ if job.stop.is_some() => self.warn_of_late_loss(id, cause),
             _ => self.fail(id, cause.clone()),
         }
+        self.await_scheduler(id, node);
         self.write_off_part(node, id);
     }
 
@@ -201,6 +207,11 @@ fn live_ranks_on(job: &Job, node: NodeId) -> Vec<Rank> {
     ranks
         .filter(|&rank| job.proc(rank).is_some_and(|proc| proc.status.is_none()))
         .collect()
+}
+
+/// ILL, ABRT, BUS, FPE, KILL and SEGV.
+fn is_crash(Signal(number): Signal) -> bool {
+    matches!(number, 4 | 6..=9 | 11)
 }
 
 fn are_alike(first: &Fault, other: &Fault) -> bool {

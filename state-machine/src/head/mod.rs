@@ -14,6 +14,7 @@ mod losses;
 mod pool;
 mod probes;
 mod queue;
+mod scheduler;
 mod spawn;
 mod streams;
 mod survey;
@@ -37,7 +38,7 @@ use crate::timers::Timers;
 use crate::tree::{Asker, JobOrder, JobReport, NodeOrder, Order, Report, Shape};
 use crate::{
     Cause, ClientId, Entry, Errand, HeadConfig, JobId, JobStep, NodeId, Notice, Occasion, ProcId,
-    RankFailure, Time, Warning,
+    RankFailure, Time, Warning, WorkingDirectory,
 };
 
 #[derive(Debug)]
@@ -54,6 +55,7 @@ pub enum Command {
 enum Timer {
     Daemon(NodeId),
     Survey(Errand),
+    Lookup(Asker),
     TimeLimit(ClientId),
     /// The client's singleton has ended before its children.
     Orphans(ClientId),
@@ -68,10 +70,15 @@ enum JobTimer {
     SendLaunch,
     BlameEchoes,
     GiveUp,
+    RelaySignals,
+    TimeToSave,
+    AwaitScheduler,
 }
-
 impl JobTimer {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 9] = [
+        Self::RelaySignals,
+        Self::TimeToSave,
+        Self::AwaitScheduler,
         Self::Progress,
         Self::NameSlowDaemons,
         Self::SpawnPatience,
@@ -137,6 +144,8 @@ pub struct Head {
     early_log: Option<Vec<Entry>>,
     /// Set once the run is to end, with what becomes of jobs.
     closing: Option<Cause>,
+    /// A second `Shutdown` kills at once.
+    was_shut_down: bool,
     out: Outbox,
 }
 
@@ -145,7 +154,7 @@ impl Head {
         let pool = Pool::new(std::mem::take(&mut config.hosts), &config.local);
         Self {
             shape: Shape::new(config.run.width),
-            daemons: vec![Daemon::head(config.local.name(), pool.host_of_head())],
+            daemons: vec![Daemon::head(config.local.name())],
             pool,
             config,
             clients: BTreeMap::new(),
@@ -164,6 +173,7 @@ impl Head {
             last_survey: Errand(0),
             early_log: Some(Vec::new()),
             closing: None,
+            was_shut_down: false,
             out: Outbox::default(),
         }
     }
@@ -191,6 +201,12 @@ impl Head {
                 Timer::Job(job, JobTimer::SpawnPatience) => self.stop_waiting_for_slots(job),
                 Timer::Job(job, JobTimer::SendLaunch) => self.send_launch(job),
                 Timer::Orphans(client) => self.end_orphans(client),
+                Timer::Lookup(asker) => self.warn_of_lookup(asker),
+                Timer::Job(job, JobTimer::RelaySignals) => self.relay_signals(job),
+                Timer::Job(job, JobTimer::TimeToSave) => {
+                    self.hasten(job, ending::Haste::AfterFailure)
+                }
+                Timer::Job(job, JobTimer::AwaitScheduler) => self.finish_if_closed(job),
                 Timer::TimeLimit(client) => self.time_is_up(client),
                 Timer::Job(job, JobTimer::BlameEchoes) => self.blame_echoes(job),
                 Timer::Job(job, JobTimer::GiveUp) => self.give_up_on_silent_nodes(job),
@@ -212,6 +228,11 @@ impl Head {
             Report::Time { asked, now } => self.note_clock(node, asked, now),
             Report::Daemon(subject, report) => self.daemon_report(node, subject, report),
             Report::Timed(entry) => self.log_of_daemons(entry),
+            Report::Delivered(size) => {
+                let under_way = &mut self.daemon_mut(node).events_under_way;
+                *under_way = under_way.saturating_sub(size);
+            }
+            Report::Background(job) => self.note_background(node, job),
             Report::Job(job, report) => self.job_report(node, job, report),
             Report::Call(request, from, call) => self.call(Asker { node, request }, from, call),
             Report::Spawn(request, from, spawn, files) => {
@@ -244,6 +265,8 @@ impl Head {
                 self.output(node, ProcId { job: id, rank }, channel, bytes);
             }
             JobReport::Fed(feed, bytes) => self.fed(node, id, feed, bytes),
+            JobReport::StdinRead(bytes) => self.out.notify(client, Notice::StdinRead(bytes)),
+            JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node)),
             JobReport::Unprepared(why) => {
                 let cause = Cause::Unprepared {
                     host: host.clone(),
@@ -278,6 +301,25 @@ impl Head {
             }
             JobReport::Ended(ranks) => self.ranks_ended(node, id, &ranks),
             JobReport::Remark(remark) => job.remark(remark, &mut self.out),
+            JobReport::OtherDirectory(used) => {
+                let mut inherited = job.spec.apps.iter().filter_map(|app| match &app.directory {
+                    WorkingDirectory::Inherited(path) => Some(path.to_string_lossy().into()),
+                    _ => None,
+                });
+                if let Some(wanted) = inherited.next()
+                    && let Some(known) = self.clients.get_mut(&client)
+                    && !std::mem::replace(&mut known.told_of_directory, true)
+                {
+                    self.out.warn(
+                        client,
+                        Warning::OtherDirectory {
+                            host: host.clone(),
+                            wanted,
+                            used,
+                        },
+                    );
+                }
+            }
             JobReport::Lingered => {
                 let waited = job.spec.options.linger;
                 self.out.warn(

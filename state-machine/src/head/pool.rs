@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use placement::{Host, LocalNames, Map, MapError, Node, Request, Share, Topology, Usage};
+use placement::{
+    BindTo, Host, LocalNames, Map, MapError, Node, Policy, Request, Share, Topology, Usage,
+};
 
 use crate::{JobId, NodeId};
 
@@ -52,10 +54,7 @@ impl Pool {
             is_local,
             used: Usage::default(),
         };
-        let tenancy = Tenancy {
-            daemon: is_local.then_some(NodeId::HEAD),
-            ..Tenancy::default()
-        };
+        let tenancy = Tenancy::default();
         match self.by_name.get(&host.name) {
             Some(&index) if self.tenancies[index].lost => {
                 (self.hosts[index], self.nodes[index], self.tenancies[index]) =
@@ -73,10 +72,6 @@ impl Pool {
 
     pub fn has(&self, name: &str) -> bool {
         self.by_name.contains_key(name)
-    }
-
-    pub fn host_of_head(&self) -> Option<usize> {
-        self.by_name.get(&self.local_name).copied()
     }
 
     pub fn nodes(&self) -> &[Node] {
@@ -103,6 +98,27 @@ impl Pool {
         };
         hosts.retain(|&host| !self.is_lost(host));
         Ok(hosts)
+    }
+
+    /// Whether the first of the hosts is the head's and has slots for the job, and no host's
+    /// hardware could make the mapping fail.
+    pub fn may_fit_here(&self, requests: &[Request], hosts: &[usize]) -> bool {
+        let first = hosts
+            .first()
+            .map(|&host| &self.nodes[host])
+            .filter(|node| node.is_local);
+        let is_plain = |request: &Request| {
+            let policy = &request.policy;
+            policy.bind_to.is_none_or(|it| it == BindTo::NONE)
+                && Policy {
+                    bind_to: None,
+                    ..policy.clone()
+                } == Policy::default()
+        };
+        let ranks: Option<u64> = requests.iter().map(|it| it.count.map(u64::from)).sum();
+        let slots = first.and_then(|node| node.host.slots).map(u64::from);
+        requests.iter().all(is_plain)
+            && ranks.is_some_and(|ranks| ranks > 0 && Some(ranks) <= slots)
     }
 
     pub fn map(&self, requests: &[Request]) -> Result<Map, MapError> {

@@ -14,7 +14,7 @@ use super::job::{Job, Origin, Stop};
 use crate::tree::{Asker, EndedRank, NodeOrder};
 use crate::variables::is_runtime_own;
 use crate::{
-    AppSpec, Cause, ClientId, Fault, JobId, JobOptions, JobSpec, ProcId, Stdin, Warning,
+    AppSpec, Cause, ClientId, Fault, JobId, JobOptions, JobSpec, Notice, ProcId, Stdin, Warning,
     WorkingDirectory,
 };
 
@@ -46,9 +46,12 @@ impl Head {
             Err(why) => {
                 let cause = Cause::Refused(why);
                 self.explain_to_guest(client, parent.job, &cause);
-                self.out
-                    .warn(client, Warning::SpawnFailed { parent, cause });
-                return self.answer(asker, Answer::Failed(Status::BadParameter));
+                self.deliver(
+                    client,
+                    None,
+                    Notice::Warning(Warning::SpawnFailed { parent, cause }),
+                );
+                return self.answer_paced(client, asker, Answer::Failed(Status::BadParameter));
             }
         };
         let id = self.next_job_id();
@@ -94,7 +97,7 @@ impl Head {
         origin.answered = true;
         let asker = origin.asker;
         if let Some(layout) = self.acquaint(id, &[asker.node]) {
-            self.answer(asker, Answer::Spawned(layout));
+            self.answer_paced(self.jobs[&id].client, asker, Answer::Spawned(layout));
         }
     }
 
@@ -113,15 +116,14 @@ impl Head {
             Status::FailedToStart
         };
         if reported {
-            self.out.warn(
+            let parent = origin.parent;
+            self.deliver(
                 client,
-                Warning::SpawnFailed {
-                    parent: origin.parent,
-                    cause,
-                },
+                None,
+                Notice::Warning(Warning::SpawnFailed { parent, cause }),
             );
         }
-        self.answer(origin.asker, Answer::Failed(status));
+        self.answer_paced(client, origin.asker, Answer::Failed(status));
     }
 
     /// The caller has been told that the spawn timed out, even if an answer is on its way.
@@ -232,13 +234,17 @@ impl Heir<'_> {
             policy.bind_to = Some(words.parse().map_err(|error| format!("{error}"))?);
         }
         let inherited = self.parent.directory.path().unwrap_or_default();
-        let directory = match &app.directory {
+        let mut directory = match &app.directory {
             // MPI libraries name the parent's directory when the program names none.
             Some(directory) if directory != inherited => {
                 WorkingDirectory::Required(Path::new(inherited).join(directory).into())
             }
             _ => self.parent.directory.clone(),
         };
+        let program = app.argv.first().map_or(Path::new(""), Path::new);
+        if program.is_relative() && program.components().count() > 1 {
+            directory.require();
+        }
         let own_path = app
             .search_path
             .iter()

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use bytes::Bytes;
+use pmix_server::Answer;
 
 use super::Head;
+use super::guests::guest_behind;
 use super::job::{Job, Launched};
-use crate::tree::{GuestOrder, JobOrder};
+use crate::tree::{Asker, GuestOrder, JobOrder};
 use crate::{Channel, ClientId, Feed, JobId, NodeId, Notice, ProcId};
 
 /// The output that one job may have under way, shared among its nodes.
@@ -93,22 +95,67 @@ impl Head {
         job.open_part(node)
             .into_iter()
             .for_each(|part| part.unconsumed += length);
-        if let Some(client) = self.clients.get_mut(&id).filter(|client| !client.given_up) {
-            client.unconsumed.push_back((proc.job, node, length));
-            client.backlog += length;
-            if let Some(guest) = self.pass_to_guest(id, (proc, channel, bytes.clone())) {
-                return self.order_about_guest(GuestOrder::Flush(guest));
-            }
-            self.out.notify(
-                id,
-                Notice::Output {
-                    proc,
-                    channel,
-                    bytes,
-                },
-            );
-        } else {
+        if !self.deliver(
+            id,
+            Some((proc.job, node)),
+            Notice::Output {
+                proc,
+                channel,
+                bytes,
+            },
+        ) {
             self.repay(proc.job, node, length);
+        }
+    }
+
+    /// Sends a notice that takes credit. False if the client takes no more.
+    pub(super) fn deliver(
+        &mut self,
+        id: ClientId,
+        from: Option<(JobId, NodeId)>,
+        notice: Notice,
+    ) -> bool {
+        let is_output = matches!(notice, Notice::Output { .. } | Notice::Message { .. });
+        let Some(client) = self
+            .clients
+            .get_mut(&id)
+            .filter(|client| !(is_output && client.given_up))
+        else {
+            return false;
+        };
+        if let Some(credit) = notice.credit().filter(|_| !client.given_up) {
+            client.unconsumed.push_back((from, credit));
+            client.backlog += credit;
+        }
+        if let Notice::Output {
+            proc,
+            channel,
+            bytes,
+        }
+        | Notice::Message {
+            proc,
+            channel,
+            text: bytes,
+        } = &notice
+        {
+            self.pass_to_guest(id, (*proc, *channel, bytes.clone()));
+        }
+        match guest_behind(id) {
+            Some(guest) => self.order_about_guest(GuestOrder::Flush(guest)),
+            None => self.out.notify(id, notice),
+        }
+        true
+    }
+
+    /// Answers a call that may have sent the client something, once the client has caught up.
+    pub(super) fn answer_paced(&mut self, client: ClientId, asker: Asker, answer: Answer) {
+        match self
+            .clients
+            .get_mut(&client)
+            .filter(|client| client.backlog >= OUTPUT_BUDGET)
+        {
+            Some(client) => client.withheld.push((asker, answer)),
+            None => self.answer(asker, answer),
         }
     }
 
@@ -118,15 +165,18 @@ impl Head {
         };
         let pieces = client.unconsumed.len().min(pieces as usize);
         let consumed: Vec<_> = client.unconsumed.drain(..pieces).collect();
-        client.backlog -= consumed.iter().map(|&(_, _, length)| length).sum::<usize>();
-        let unmuted = if client.backlog < OUTPUT_BUDGET {
-            take(&mut client.muted)
-        } else {
-            Vec::new()
+        client.backlog -= consumed.iter().map(|&(_, length)| length).sum::<usize>();
+        let (unmuted, answers) = match client.backlog < OUTPUT_BUDGET {
+            true => (take(&mut client.muted), take(&mut client.withheld)),
+            false => Default::default(),
         };
-        consumed
-            .into_iter()
-            .for_each(|(job, node, length)| self.repay(job, node, length));
+        for (from, length) in consumed {
+            from.into_iter()
+                .for_each(|(job, node)| self.repay(job, node, length));
+        }
+        for (asker, answer) in answers {
+            self.answer(asker, answer);
+        }
         for job in unmuted.iter().filter_map(|job| self.jobs.get(job)) {
             job.order(
                 JobOrder::Credit(job.launched().map_or(0, |launched| launched.window)),

@@ -29,11 +29,13 @@ pub enum Request {
     Kill(JobId),
     /// Opens: end all jobs and daemons. The connection closes when the head has gone.
     Shutdown,
+    /// Opens: the same, on the scheduler's TERM and in the scheduler's time.
+    Terminate,
     /// The next bytes of a feed, within its credit. Empty bytes end the feed.
     Input(Feed, Bytes),
-    /// This many more of the `Notice::Output`s have been dealt with.
+    /// This many more of the notices that [take credit](Notice::credit) have been dealt with.
     Consumed(u32),
-    /// Pass a signal on to the client's jobs.
+    /// Pass a signal on to the client's jobs. In an allocation, TERM is taken for the scheduler's.
     Signal(Signal),
     /// End the client's jobs with a grace period. A second one kills them at once.
     Stop(Cause),
@@ -50,6 +52,9 @@ pub struct Singleton {
     /// What it made before it had a server to clean up after it.
     pub files: Vec<CleanupPath>,
 }
+
+/// One page: a pipe of that size tells its writer when it has been emptied.
+pub const FIRST_PIECE: usize = 4096;
 
 /// A byte stream from the client to its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +103,9 @@ pub enum Notice {
     Held,
     /// The client may send this many more bytes of the feed.
     Credit(Feed, usize),
+    /// A rank has read this much of the first piece of stdin: all of it, or all that it ever will.
+    /// It is said only of a piece of up to [`FIRST_PIECE`] bytes, that no other has followed yet.
+    StdinRead(usize),
     /// Bytes as the rank wrote them, cut anywhere. Empty bytes end a stream that had some.
     /// Unless the client says `Consumed`, the ranks are held up.
     Output {
@@ -130,6 +138,21 @@ pub enum Notice {
     },
     /// The last notice, with the client's exit status.
     Finished(u8),
+}
+
+impl Notice {
+    /// What it adds to the client's backlog, if ranks can cause any number of its kind.
+    pub fn credit(&self) -> Option<usize> {
+        const REPORT: usize = 1024;
+        match self {
+            Self::Output { bytes, .. } => Some(bytes.len()),
+            Self::Message { text, .. } => Some(text.len() + REPORT),
+            Self::Failed { job: Some(_), .. } | Self::Warning(Warning::SpawnFailed { .. }) => {
+                Some(REPORT)
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,6 +202,22 @@ pub enum Warning {
     /// The ranks' background children still held their streams, and were ended.
     Lingered {
         host: String,
+        waited: Duration,
+    },
+    /// The host lacks the working directory. It is said of the first such host only.
+    OtherDirectory {
+        host: String,
+        wanted: String,
+        used: String,
+    },
+    /// The ranks have the scheduler's TERM, and only its KILL will end them.
+    SchedulerEnding,
+    /// The job has failed soon after the scheduler's warning, and its ranks are left alone for this long.
+    MayBeSaving(Duration),
+    /// A rank has waited this long for names that no job of the run has published.
+    Unpublished {
+        proc: ProcId,
+        keys: Vec<String>,
         waited: Duration,
     },
     /// After a rank had failed.

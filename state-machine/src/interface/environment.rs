@@ -1,5 +1,6 @@
 //! A process's whole environment in one buffer, since each job's is copied and sent many times.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, FromBytesWithNulError, OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -28,6 +29,13 @@ impl Environment {
     pub fn get(&self, wanted: &str) -> Option<&OsStr> {
         let found = self.iter().find(|&(name, _)| name == wanted);
         found.map(|(_, value)| value)
+    }
+
+    /// The names of the variables that `other` lacks, or has with another value.
+    pub fn changed_from(&self, other: &Self) -> Vec<OsString> {
+        let other = BTreeSet::from_iter(other.iter());
+        let changed = self.iter().filter(|variable| !other.contains(variable));
+        changed.map(|(name, _)| name.into()).collect()
     }
 
     /// As `execve` takes them. A variable with a zero byte in it is an error.

@@ -26,6 +26,8 @@ pub enum Cause {
     Timeout(Duration),
     /// The launcher got this signal.
     Interrupted(Signal),
+    /// The scheduler sent TERM, or killed the step.
+    Scheduler(Signal),
     /// The client could not write the output or read the input.
     Client {
         why: String,
@@ -141,6 +143,17 @@ impl Ending {
 }
 
 impl Fault {
+    pub fn is_kill(&self) -> bool {
+        matches!(
+            self,
+            Self::Signaled {
+                signal: Signal::KILL,
+                out_of_memory: false,
+                ..
+            }
+        )
+    }
+
     /// Whether it may only follow from another rank's death.
     pub fn may_be_echo(&self) -> bool {
         matches!(self, Self::Aborted { code, .. } if *code == MPI_ERR_UNKNOWN)
@@ -170,7 +183,7 @@ impl Cause {
         match self {
             Self::Ranks(failures) => failures.first().map_or(1, |first| first.fault.status()),
             Self::Timeout(_) => 124,
-            Self::Interrupted(signal) => signal.status(),
+            Self::Interrupted(signal) | Self::Scheduler(signal) => signal.status(),
             Self::Killed | Self::Shutdown => Signal::TERM.status(),
             Self::Client { status, .. } => *status,
             Self::Refused(_)

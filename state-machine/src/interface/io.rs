@@ -12,8 +12,8 @@ use pmix_server::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClientId, Ending, Environment, Feed, Frame, Inspection, NodeId, Notice, Request, Signal, Span,
-    StartError, Stdout, WorkingDirectory,
+    ClientId, Ending, Environment, Feed, Frame, Inspection, Limits, NodeId, Notice, Request,
+    Signal, Span, StartError, Stdout, WorkingDirectory,
 };
 
 /// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
@@ -47,8 +47,18 @@ pub enum LocalEvent {
     Ready(Box<Surroundings>),
     /// The node cannot go on: its keeper died, it has no scratch space, or it got a signal.
     Broken(String),
+    /// A signal that is meant for the ranks came to the daemon, or to the keeper. One that came to
+    /// the keeper was sent to every process, and so has reached them.
+    Signaled {
+        signal: Signal,
+        reached_ranks: bool,
+    },
+    /// The process that sent TERM for the scheduler has gone, so no KILL will follow.
+    SchedulerGone,
     Prepared(JobId, Result<Prepared, String>),
     Remark(JobId, String),
+    /// A program runs here, since its working directory is missing.
+    OtherDirectory(JobId, String),
     /// It precedes all other news of the rank, except the `Accepted` of its PMI-1 socket.
     Started(ProcId, u32),
     /// Nothing more is heard of the rank.
@@ -60,7 +70,11 @@ pub enum LocalEvent {
     OutputEnded(ProcId, Channel),
     /// This many bytes of the feed were written, or dropped because their readers have gone.
     Fed(JobId, Feed, usize),
-    /// Nothing of the job is left on this node.
+    /// A rank has read this much of the first piece of stdin: all of it, or all that it ever will.
+    StdinRead(JobId, usize),
+    /// The job has left processes running, which await `Keep` or `Kill`. `Released` follows.
+    Background(JobId),
+    /// Nothing else of the job is left on this node.
     Released(JobId),
     /// It comes after `Ready`, and before the first `Received`.
     TopologyCopied(Box<TopologyCopies>),
@@ -87,11 +101,13 @@ pub enum LocalEffect {
     /// Stdin comes only after `Spawn`.
     Feed(JobId, Feed, Bytes),
     /// The ranks have exited. Kill what they left running, and end each stream once it is empty.
-    Sweep(JobId),
+    Kill(JobId, Orphans),
+    /// What the job left running may outlive the run.
+    Keep(JobId),
     RegisterCleanup(JobId, Vec<CleanupPath>),
-    /// Kill what is left of the job, remove its files and give up its cores. It may come at any
-    /// time after `Prepare`.
-    Release(JobId),
+    /// Kill the ranks and these of their orphans, remove the job's files and give up its cores. It
+    /// may come at any time after `Prepare`.
+    Release(JobId, Orphans),
     Send(ConnectionId, Bytes),
     Close(ConnectionId),
     Flush(ConnectionId),
@@ -105,6 +121,15 @@ pub enum LocalEffect {
         stacks: bool,
     },
     ReadFile(Errand, OsString),
+}
+
+/// Which of the processes that ranks left running are meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Orphans {
+    None,
+    /// Those that hold a rank's stdout or stderr, unless nohup started them.
+    HoldingOutput,
+    All,
 }
 
 /// Ties a result to the effect that asked for it.
@@ -123,6 +148,12 @@ pub struct Surroundings {
     pub topology: Arc<Topology>,
     pub hardware: Hardware,
     pub endpoints: Endpoints,
+}
+
+impl Surroundings {
+    pub fn is_started_by_scheduler(&self) -> bool {
+        self.environment.get(crate::STARTED_BY_SCHEDULER).is_some()
+    }
 }
 
 /// The devices and kernel modules that MPI libraries probe for. In doubt, one counts as present.
@@ -149,6 +180,8 @@ impl Hardware {
 pub struct Preparation {
     /// The cpus of each local rank.
     pub bindings: Vec<Option<CpuSet>>,
+    /// The part of the node that the job was placed on.
+    pub topology: Arc<Topology>,
     /// Cores that another run holds may be swapped for free ones.
     pub movable: bool,
     /// The job is prepared only when its staging feed has been unpacked.
@@ -177,6 +210,7 @@ pub struct SpawnBatch {
     pub pmi1: bool,
     /// Let debuggers attach. For `Exec`, leave each rank stopped at its first instruction.
     pub stop_at: Option<StopAt>,
+    pub limits: Option<Limits>,
     /// What the run's hosts may have. With it, each program gets what `probes::skip` says.
     pub hardware: Option<Hardware>,
     /// Send `Remark`s on that.
@@ -238,6 +272,10 @@ pub enum StarterNews {
     Ended(Ending),
     /// The srun under which the daemon runs was killed, so Slurm is about to kill that too.
     StepKilled(Signal),
+    /// Slurm has said that it cancels the daemon's step.
+    StepCancelled,
+    /// The daemon's task has ended, and srun has said all that it will of the cause.
+    TaskEnded,
 }
 
 #[derive(Debug)]

@@ -60,7 +60,12 @@ impl Add<Duration> for Time {
 pub struct Signal(pub i32);
 
 impl Signal {
+    pub const INT: Self = Self(2);
     pub const KILL: Self = Self(9);
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
+    pub const STOP: Self = Self(19);
 }
+
+/// How long ranks may take to save their work after a scheduler's signal, where its KILL may never come.
+pub const TIME_TO_SAVE: Duration = Duration::from_secs(300);

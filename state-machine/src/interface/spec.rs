@@ -42,8 +42,22 @@ pub struct HeadConfig {
     pub relay_daemon_logs: bool,
     /// A DVM: jobs wait for free slots, where otherwise they would be refused.
     pub persistent: bool,
+    /// The run is in a scheduler's job, whose signals may reach the ranks by several paths.
+    pub in_allocation: bool,
+    pub own_daemon: Option<OwnDaemon>,
+    /// The head's, which daemons inherit when a scheduler starts them.
+    pub environment: Environment,
     /// Puts a failure into words, for a tool, which has no launcher to do so.
     pub explain: fn(&Cause) -> String,
+}
+
+/// The ranks of the head's host run under a daemon that is started like the others.
+#[derive(Clone, Debug)]
+pub struct OwnDaemon {
+    /// The host as the scheduler names it.
+    pub name: String,
+    /// Also if the first job to need the host needs no other.
+    pub even_alone: bool,
 }
 
 /// Who starts the daemons.
@@ -53,6 +67,8 @@ pub enum Starters {
     Tree,
     /// The head starts them all.
     Head,
+    /// The same, by srun.
+    Srun,
     /// Someone else runs the commands that the head gives out.
     Manual,
 }
@@ -85,7 +101,8 @@ pub struct AppSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WorkingDirectory {
-    /// The launcher's. A node that lacks it uses the home directory.
+    /// The launcher's, which the command does not seem to need. A node that lacks it uses the home
+    /// directory.
     Inherited(OsString),
     /// Absolute. A node that lacks it fails the job.
     Required(OsString),
@@ -95,6 +112,13 @@ pub enum WorkingDirectory {
 }
 
 impl WorkingDirectory {
+    /// No other directory will do.
+    pub fn require(&mut self) {
+        if let Self::Inherited(path) = self {
+            *self = Self::Required(std::mem::take(path));
+        }
+    }
+
     pub fn path(&self) -> Option<&OsStr> {
         match self {
             Self::Inherited(path) | Self::Required(path) => Some(path),
@@ -130,8 +154,14 @@ pub struct JobOptions {
     /// How long the ranks' background children may hold their streams, and how long the jobs of a
     /// singleton may outlive it.
     pub linger: Duration,
+    /// What the ranks left running is killed even after a success.
+    pub kill_background: bool,
+    /// The ranks deal with TERM, so the scheduler's does not end the job.
+    pub forwards_term: bool,
     /// Stands in for the slot total.
     pub universe: Option<u32>,
+    /// Without them, ranks have their daemon's.
+    pub limits: Option<Limits>,
     /// Words that precede every program.
     pub exec_agent: Vec<OsString>,
     pub stop_at: Option<StopAt>,
@@ -169,7 +199,10 @@ impl Default for JobOptions {
             grace: Duration::from_secs(10),
             failure_grace: Duration::from_secs(1),
             linger: Duration::from_secs(5),
+            kill_background: false,
+            forwards_term: false,
             universe: None,
+            limits: None,
             exec_agent: Vec::new(),
             stop_at: None,
             withheld: Vec::new(),
@@ -181,6 +214,14 @@ impl Default for JobOptions {
             trace: false,
         }
     }
+}
+
+/// What a process inherits from its shell besides variables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub umask: u32,
+    /// The soft limit of each resource, by its `RLIMIT_` number.
+    pub soft: Vec<u64>,
 }
 
 /// How much of the launcher's environment reaches ranks on other nodes.

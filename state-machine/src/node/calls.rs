@@ -1,6 +1,7 @@
 //! Calls of this node's ranks that await an answer. Each has its own deadline.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -8,11 +9,17 @@ use std::time::Duration;
 use pmix_server::{Answer, Call, Collective, Fetch, RequestId, Spawn, Status};
 
 use super::{Node, Timer};
-use crate::tree::{Asker, Report};
+use crate::tree::{Asker, Report, size_of_message};
 use crate::{Awaited, Errand, Fault, LocalEffect, ProcId, Time};
+
+/// How many bytes of unanswered calls a rank may have before more are refused.
+const CALL_BUDGET: usize = 64 << 20;
+/// How many bytes of paths a job may register for clean-up on a node.
+const CLEANUP_BUDGET: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Calls {
+    unanswered: BTreeMap<ProcId, usize>,
     pub waiting: BTreeMap<RequestId, Waiting>,
     /// Fetches, from any node, for what a local rank has not committed yet.
     held: BTreeMap<ProcId, Vec<(Asker, Fetch)>>,
@@ -22,6 +29,7 @@ pub struct Waiting {
     pub from: ProcId,
     pub since: Time,
     pub on: On,
+    size: usize,
 }
 
 pub enum On {
@@ -47,13 +55,22 @@ impl Node {
         if !self.is_live(from) {
             return self.server.answer(id, Answer::Failed(Status::MemberGone));
         }
+        let size = size_of_message(&call);
+        let is_abort = matches!(call, Call::Abort { .. });
+        if !is_abort && self.calls.unanswered.get(&from) > Some(&CALL_BUDGET) {
+            return self
+                .server
+                .answer(id, Answer::Failed(Status::OutOfResource));
+        }
         let wait = |node: &mut Self, on| {
+            *node.calls.unanswered.entry(from).or_default() += size;
             node.calls.waiting.insert(
                 id,
                 Waiting {
                     from,
                     since: node.out.now,
                     on,
+                    size,
                 },
             );
             if let Some(timeout) = timeout {
@@ -70,6 +87,14 @@ impl Node {
                 self.server.answer(id, Answer::Done);
             }
             Call::Cleanup(paths) => {
+                if let Some(job) = self.jobs.get_mut(&from.job) {
+                    job.registered += size;
+                    if job.registered > CLEANUP_BUDGET {
+                        return self
+                            .server
+                            .answer(id, Answer::Failed(Status::OutOfResource));
+                    }
+                }
                 self.out
                     .effects
                     .push(LocalEffect::RegisterCleanup(from.job, paths));
@@ -131,7 +156,16 @@ impl Node {
     }
 
     pub(super) fn answer(&mut self, id: RequestId, answer: Answer) {
-        if self.calls.waiting.remove(&id).is_some() {
+        if let Some(Waiting { from, size, .. }) = self.calls.waiting.remove(&id) {
+            if let Entry::Occupied(mut total) = self
+                .calls
+                .unanswered
+                .entry(from)
+                .and_modify(|total| *total -= size)
+                && *total.get_mut() == 0
+            {
+                total.remove();
+            }
             self.out.timers.cancel(Timer::Call(id));
             self.server.answer(id, answer);
         }

@@ -1,20 +1,22 @@
 //! The command and environment of each rank.
 //!
-//! Later layers win: the node's login, the launcher's environment, the user's exports, and what
-//! the runtime itself has to say.
+//! Later layers win: the node's login, the launcher's environment, what the scheduler set for the
+//! node, the user's exports, and what the runtime itself has to say.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use placement::{Placed, Share};
+use placement::{Placed, Share, Topology};
 
 use crate::tree::Launch;
-use crate::variables::{is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own};
+use crate::variables::{
+    is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, reaches_daemon,
+};
 use crate::{
-    AppSpec, Environment, Forward, JobSpec, NodeId, PMI_FD, Prepared, Program, Rank, RankStart,
-    Run, SpawnBatch, Stdin, Surroundings, Variables,
+    AppSpec, Environment, Forward, NodeId, PMI_FD, Prepared, Program, Rank, RankStart, Run,
+    SpawnBatch, Stdin, Surroundings, Variables,
 };
 
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
@@ -47,12 +49,17 @@ fn words(numbers: impl Iterator<Item = u32>) -> String {
 }
 
 fn inherited<'a>(
-    spec: &'a JobSpec,
+    Launch { spec, changed, .. }: &'a Launch,
     node: NodeId,
     here: &'a Surroundings,
 ) -> impl Iterator<Item = (&'a OsStr, &'a OsStr)> {
     let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
     let is_remote = node != NodeId::HEAD;
+    // Such a daemon has the head's variables, with what the scheduler set or unset for this node.
+    let has_inherited = here.is_started_by_scheduler();
+    let daemon_has = move |name: &OsStr| {
+        has_inherited && reaches_daemon(name) && !changed.iter().any(|it| it == name)
+    };
     // The daemon's own Slurm variables describe the daemons' step, not the allocation.
     let login = here.environment.iter();
     let login = login.filter(move |(name, _)| is_remote && (!is_slurm(name) || is_node_own(name)));
@@ -61,7 +68,7 @@ fn inherited<'a>(
         .iter()
         .filter(move |(name, _)| match spec.options.forward {
             _ if !is_remote => true,
-            _ if is_node_own(name) => false,
+            _ if is_node_own(name) || daemon_has(name) => false,
             Forward::All => true,
             Forward::Exports => is_parameter(name) || is_slurm(name),
         });
@@ -75,13 +82,15 @@ fn inherited<'a>(
 impl Setting<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
-        let inherited = Inherited::from_iter(inherited(spec, self.node, self.here));
+        let inherited = Inherited::from_iter(inherited(self.launch, self.node, self.here));
         let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
             .node(self.node.0)
             .map_or(0, |node| node.first_node_rank);
         let first_ranks: Vec<_> = layout.first_ranks().collect();
+        // Left alone, a rank would inherit the mask that the job does not fit.
+        let unbound = self.share.unmasked.then(|| self.topology().cpus());
         let (mut programs, mut ranks, mut last_app) = (Vec::new(), Vec::new(), None);
         for (index, (placed, bound)) in self
             .share
@@ -100,7 +109,7 @@ impl Setting<'_> {
                 rank,
                 program: programs.len() - 1,
                 environment,
-                cpus: bound.as_ref().map(|(cpus, _)| cpus.clone()),
+                cpus: bound.as_ref().map(|(cpus, _)| cpus).or(unbound).cloned(),
                 takes_stdin: [Stdin::All, Stdin::Rank(rank)].contains(&spec.options.stdin),
             });
         }
@@ -112,10 +121,15 @@ impl Setting<'_> {
             merge_stderr: spec.options.merge_stderr,
             pmi1: spec.options.pmi1,
             stop_at: spec.options.stop_at,
+            limits: spec.options.limits.clone(),
             hardware: self.launch.hardware,
             remarks: spec.options.remarks,
             mark: format!("PMIX_NAMESPACE={}", layout.namespace).into(),
         }
+    }
+
+    fn topology(&self) -> &Topology {
+        self.share.topology(&self.here.topology)
     }
 
     fn program(
@@ -250,7 +264,7 @@ impl Setting<'_> {
             variables.push(variable(global, placed.rank));
             variables.extend(local.map(|local| variable(local, local_rank)));
         }
-        let gpus: Vec<_> = self.here.topology.gpus_of(placed).collect();
+        let gpus: Vec<_> = self.topology().gpus_of(placed).collect();
         if let Some(first) = gpus.first() {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));

@@ -6,7 +6,7 @@ use pmix_server::{ConnectionId, Guest, SharedLayout};
 
 use super::Node;
 use crate::tree::{EndedRank, GuestOrder, GuestReport, JobReport, Report};
-use crate::{Fault, JobId, LocalEffect, NodeId, ProcId, Rank, Singleton};
+use crate::{Fault, JobId, LocalEffect, NodeId, Orphans, ProcId, Rank, Singleton};
 
 pub struct Visit {
     connection: ConnectionId,
@@ -114,7 +114,9 @@ impl Node {
             initialized: true,
         };
         // It removes the files that the guest has registered.
-        self.out.effects.push(LocalEffect::Release(job));
+        self.out
+            .effects
+            .push(LocalEffect::Release(job, Orphans::None));
         self.out.report_job(job, JobReport::Done(vec![ended]));
         self.bury(ProcId { job, rank: Rank(0) });
     }

@@ -10,6 +10,7 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use placement::Share;
 use pmix_server::{JobId, Output, RequestId, Server, Site};
@@ -17,13 +18,18 @@ use pmix_server::{JobId, Output, RequestId, Server, Site};
 use self::calls::Calls;
 use self::collectives::Collectives;
 use self::guests::Visit;
-use self::job::Job;
+use self::job::{Job, Via};
+use crate::interface::TIME_TO_SAVE;
 use crate::timers::Timers;
-use crate::tree::{GuestReport, JobOrder, JobReport, NodeOrder, Report};
+use crate::tree::{GuestReport, JobOrder, JobReport, NodeOrder, Report, size_of_message};
 use crate::{
-    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, ProcId, RankStatus, Run, Signal,
-    Surroundings, Time,
+    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, Orphans, ProcId, RankStatus, Run,
+    Signal, Surroundings, Time,
 };
+
+const EVENTS_PER_REPORT: usize = 1 << 20;
+/// How far apart a scheduler may signal two nodes.
+const AWAIT_SIGNAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
@@ -40,6 +46,7 @@ enum JobTimer {
     Stuck,
     Kill,
     Linger,
+    Relay(Signal),
 }
 
 /// The node's queues and clock, apart from its state so that a job can borrow them.
@@ -69,6 +76,10 @@ pub struct Node {
     last_words: BTreeSet<ProcId>,
     calls: Calls,
     collectives: Collectives,
+    /// The bytes of ranks' events that the head has not been told of.
+    events_delivered: usize,
+    /// It has had the scheduler's TERM.
+    is_terminated: bool,
     surveys: BTreeMap<Errand, Vec<(JobId, RankStatus)>>,
     out: Outbox,
 }
@@ -84,6 +95,8 @@ impl Node {
             guests: BTreeMap::new(),
             last_words: BTreeSet::new(),
             calls: Calls::default(),
+            events_delivered: 0,
+            is_terminated: false,
             collectives: Collectives::default(),
             surveys: BTreeMap::new(),
             out: Outbox {
@@ -124,11 +137,34 @@ impl Node {
         match event {
             LocalEvent::Ready(surroundings) => self.ready(surroundings),
             LocalEvent::Broken(why) => self.out.reports.push_back(Report::Broken(why)),
+            LocalEvent::Signaled {
+                signal,
+                reached_ranks,
+            } => {
+                self.is_terminated |= signal == Signal::TERM
+                    && self.jobs.values().all(|job| !job.options().forwards_term);
+                let via = if reached_ranks {
+                    Via::Keeper
+                } else {
+                    Via::Daemon
+                };
+                for id in self.jobs.keys().copied().collect::<Vec<_>>() {
+                    self.with_job(id, |job, out| job.scheduler_signal(signal, via, out));
+                    self.advance(id);
+                }
+            }
+            LocalEvent::SchedulerGone => self
+                .jobs
+                .values()
+                .for_each(|job| job.scheduler_gone(&mut self.out)),
             LocalEvent::Prepared(job, result) => {
                 self.with_job(job, |job, out| job.prepared(result, out));
                 self.advance(job);
             }
             LocalEvent::Remark(job, remark) => self.out.report_job(job, JobReport::Remark(remark)),
+            LocalEvent::OtherDirectory(job, used) => {
+                self.out.report_job(job, JobReport::OtherDirectory(used))
+            }
             LocalEvent::Started(proc, pid) => {
                 self.with_job(proc.job, |job, out| job.started(proc.rank, pid, out));
             }
@@ -153,6 +189,10 @@ impl Node {
             LocalEvent::Fed(job, feed, bytes) => {
                 self.out.report_job(job, JobReport::Fed(feed, bytes))
             }
+            LocalEvent::StdinRead(job, bytes) => {
+                self.out.report_job(job, JobReport::StdinRead(bytes))
+            }
+            LocalEvent::Background(job) => self.out.reports.push_back(Report::Background(job)),
             LocalEvent::Released(job) => self.released(job),
             LocalEvent::TopologyCopied(copies) => self.server.offer_topology(*copies),
             LocalEvent::Accepted(connection, protocol) => self.server.accept(connection, protocol),
@@ -193,11 +233,25 @@ impl Node {
                 self.advance(job);
             }
             NodeOrder::Forget(job) => self.forget(job),
+            NodeOrder::Background { job, keep: true } => {
+                self.out.effects.push(LocalEffect::Keep(job))
+            }
+            NodeOrder::Background { job, keep: false } => {
+                self.out.effects.push(LocalEffect::Kill(job, Orphans::All))
+            }
             NodeOrder::Answer(request, answer) => self.answer(request, answer),
             NodeOrder::Complete(completion) => self.complete(*completion),
             NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
             NodeOrder::Export(asker, fetch) => self.export(asker, fetch),
-            NodeOrder::Deliver(event) => self.server.deliver(&event),
+            NodeOrder::Deliver(event) => {
+                self.server.deliver(&event);
+                self.events_delivered += size_of_message(&event);
+                if self.events_delivered >= EVENTS_PER_REPORT {
+                    self.out.reports.push_back(Report::Delivered(std::mem::take(
+                        &mut self.events_delivered,
+                    )));
+                }
+            }
             NodeOrder::Announce(news, audience) => self.server.announce(news, &audience),
             NodeOrder::Introduce(layout) => self.server.learn_job(layout),
             NodeOrder::Guest(order) => self.obey_about_guest(order),
@@ -206,6 +260,32 @@ impl Node {
                 jobs,
                 stacks,
             } => self.survey(errand, jobs.as_deref(), stacks),
+        }
+    }
+
+    /// Until when a node that has lost the head at `lost` leaves its ranks alone. A scheduler that
+    /// ends a job may well kill the launcher first, and even before this node has its signal.
+    pub fn ranks_may_run_until(&self, lost: Time) -> Option<Time> {
+        self.surroundings
+            .as_ref()
+            .filter(|here| here.is_started_by_scheduler())?;
+        let running = self.jobs.values().filter(|job| !job.is_released());
+        let until = running.map(|job| match job.last_warning() {
+            Some(at) => at + TIME_TO_SAVE,
+            None => lost + AWAIT_SIGNAL,
+        });
+        until.max()
+    }
+
+    /// To wait for the scheduler's KILL would leave the run's files behind.
+    pub fn should_leave(&self) -> bool {
+        self.is_terminated && self.jobs.is_empty()
+    }
+
+    /// Without a head, output is dropped so that it holds no rank up.
+    pub fn drop_output(&mut self) {
+        for job in self.jobs.values_mut() {
+            job.obey(JobOrder::Credit(usize::MAX / 2), &mut self.out);
         }
     }
 

@@ -40,6 +40,11 @@ pub enum NodeOrder {
     Job(JobId, JobOrder),
     /// Nobody will ask about the job again.
     Forget(JobId),
+    /// What becomes of the processes that the job left running.
+    Background {
+        job: JobId,
+        keep: bool,
+    },
     Answer(RequestId, Answer),
     Complete(Box<Completion>),
     /// The node's entry into the collective no longer counts.
@@ -94,6 +99,8 @@ pub enum JobOrder {
     Feed(Feed, Bytes),
     /// With no ranks named, all of them.
     Signal(Option<Vec<Rank>>, Signal),
+    /// Signal the ranks, unless the scheduler has just done so.
+    Relay(Signal),
     /// Kill these ranks, and take their ending for no failure.
     EndRanks(Vec<Rank>),
     Stop {
@@ -111,6 +118,8 @@ pub struct Launch {
     pub muted: bool,
     /// What the hosts of the job's family have between them. `None` if no probe is to be skipped.
     pub hardware: Option<Hardware>,
+    /// The variables in which the client's environment differs from the head's.
+    pub changed: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,6 +155,8 @@ pub enum Report {
     Daemon(NodeId, DaemonReport),
     Timed(Entry),
     Job(JobId, JobReport),
+    /// The job has left processes running. It precedes `JobReport::Done`.
+    Background(JobId),
     Call(RequestId, ProcId, Call),
     /// A spawn, with the text of each hostfile that it names or why one cannot be read.
     Spawn(
@@ -159,6 +170,8 @@ pub enum Report {
     /// All of the node's live members have entered.
     Enter(Collective, Bytes),
     Withdraw(Collective),
+    /// This many more bytes of ranks' events have arrived.
+    Delivered(usize),
     Exported(Asker, Option<Bytes>),
     Survey(Errand, Vec<(JobId, RankStatus)>),
     Guest(Box<GuestReport>),
@@ -188,6 +201,7 @@ pub enum JobReport {
     Held(Rank),
     Output(Rank, Channel, Bytes),
     Fed(Feed, usize),
+    StdinRead(usize),
     Failed {
         rank: Rank,
         pid: u32,
@@ -196,7 +210,10 @@ pub enum JobReport {
     /// More ranks have ended, and the node has more to say.
     Ended(Vec<EndedRank>),
     Lingered,
+    /// The node has the scheduler's signal.
+    Signaled(Signal),
     Remark(String),
+    OtherDirectory(String),
     Log(Vec<Entry>),
     /// The last ranks have ended, all output is sent, and nothing of the job is left.
     Done(Vec<EndedRank>),
@@ -243,4 +260,11 @@ impl Report {
             _ => Pace::Now,
         }
     }
+}
+
+/// About the memory that it takes while it waits somewhere.
+pub fn size_of_message(message: &impl Serialize) -> usize {
+    const OVERHEAD: usize = 256;
+    postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default()).unwrap_or(0)
+        + OVERHEAD
 }

@@ -140,6 +140,8 @@ impl World {
             client.status.is_none(),
             "{notice:?} came after the last notice"
         );
+        let pause = Duration::from_micros(client.read_micros);
+        let takes_credit = notice.credit().is_some() && !client.gone;
         match notice {
             Notice::Accepted { job, parent, .. } => {
                 assert!(
@@ -164,8 +166,6 @@ impl World {
                     "the output of {proc:?} is out of order"
                 );
                 *received += bytes.len();
-                let pause = Duration::from_micros(client.read_micros);
-                self.plan(id, pause, Some(Request::Consumed(1)));
             }
             Notice::Log(entries) => entries.iter().for_each(|entry| client.read_log(entry.step)),
             Notice::Credit(feed, credit) => self.send_input(id, feed, credit),
@@ -181,6 +181,9 @@ impl World {
                 self.judge(id, status);
             }
             _ => {}
+        }
+        if takes_credit {
+            self.plan(id, pause, Some(Request::Consumed(1)));
         }
     }
 

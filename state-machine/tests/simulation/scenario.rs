@@ -35,6 +35,9 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
         launch_deadline: Duration::from_secs(60),
         relay_daemon_logs: false,
         persistent: false,
+        in_allocation: false,
+        own_daemon: None,
+        environment: Default::default(),
     }
 }
 

@@ -165,13 +165,13 @@ impl World {
                 self.soon(10, process, SiteAction::Pump(id));
             }
             LocalEffect::Feed(id, feed, bytes) => self.take_input(process, id, feed, &bytes),
-            LocalEffect::Sweep(id) => {
+            LocalEffect::Kill(id, _) => {
                 self.job(process, id)
                     .expect("a sweep of a released job")
                     .swept = true;
                 self.soon(10, process, SiteAction::Pump(id));
             }
-            LocalEffect::Release(id) => {
+            LocalEffect::Release(id, _) => {
                 let site = &mut self.daemons[process].site;
                 site.jobs.remove(&id).expect("a job was released twice");
                 site.sockets.retain(|_, proc| proc.job != id);
@@ -194,6 +194,7 @@ impl World {
             // The simulated nodes have no files.
             LocalEffect::RegisterCleanup(..) => {}
             LocalEffect::ReadFile(..)
+            | LocalEffect::Keep(_)
             | LocalEffect::Flush(_)
             | LocalEffect::Dial(_)
             | LocalEffect::EndParent(_) => {

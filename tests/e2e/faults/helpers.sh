@@ -64,3 +64,6 @@ keeper_on() {
 is_idle() {
 	! ps -o user=,state=,comm= -p "$(cluster pids "$1" | paste -sd,)" | grep -v sshd | grep -q '^user  *[^Z ]'
 }
+
+# The ranks leave processes behind on purpose, and a success must not spare them.
+export RANKRUN_KILL_BACKGROUND=1

@@ -95,3 +95,29 @@ fn a_commit_past_the_limit_ends_its_job_with_the_reason() {
     let outcome = past_a_pmix_limit("committed");
     outcome.status(1).stderr_has("committed more than 30 MiB");
 }
+
+#[test]
+fn a_stalled_reader_holds_up_a_rank_that_logs_and_loses_nothing() {
+    needs!(Pmix::V5);
+    let script = r#"
+        prte --daemonize --no-ready-msg
+        for launch in rankrun prun; do
+            rm -f began flooded
+            $launch -n 1 ./pmix_limits logging | { await test -e began; sleep 2; exits 1 test -e flooded; wc -c; }
+        done; pterm"#;
+    let outcome = sh(script).program(Pmix::V5, "pmix_limits").run();
+    outcome
+        .ok()
+        .lines(vec![((200 << 20) + "passed\n".len()).to_string(); 2]);
+}
+
+#[test]
+fn names_and_unanswered_calls_are_limited_in_bytes() {
+    needs!(Pmix::V5);
+    let script = "rankrun -n 1 ./pmix_limits publishing; rankrun -n 1 ./pmix_limits waiting";
+    sh(script)
+        .program(Pmix::V5, "pmix_limits")
+        .run()
+        .ok()
+        .lines(["passed"; 2]);
+}

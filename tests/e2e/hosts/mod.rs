@@ -1,11 +1,13 @@
 //! Daemons on other hosts: how they are started and linked, and how that fails.
 
+mod checkpoints;
 mod install;
 mod links;
 mod manual;
 mod schedulers;
 mod slurm;
 mod ssh;
+mod surroundings;
 mod terminal;
 
 use crate::harness::{Mpi, Script, sh};

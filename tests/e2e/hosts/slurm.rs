@@ -5,7 +5,7 @@ use super::{HELPERS, greet, greetings, names, on_nodes};
 use crate::harness::{Library, Mpi, Script, Testbed};
 
 /// Runs the script in an allocation of all nodes, where ssh does not work.
-fn allocated(count: u32, script: &str) -> Script {
+pub fn allocated(count: u32, script: &str) -> Script {
     let outer = format!("salloc -Q -N{count} bash $TESTS/e2e/harness/run.sh ./job");
     on_nodes(count, &outer)
         .file("job", format!("{HELPERS}\n{script}"))
@@ -36,7 +36,7 @@ fn a_signal_after_the_job_s_end_neither_changes_the_status_nor_strands_srun() {
 }
 
 #[test]
-fn a_batch_script_needs_no_daemon_on_its_own_node() {
+fn a_batch_script_that_exports_nothing_runs_on_all_its_nodes() {
     needs!(Testbed);
     let script = r#"
         sbatch -Q -N3 -n6 -o out --export=NONE --wrap "$binary --debug-daemons hostname; echo \$? >$PWD/status"
@@ -49,7 +49,10 @@ fn a_batch_script_needs_no_daemon_on_its_own_node() {
         .lines()
         .filter(|line| line.starts_with("node"));
     outcome.check(ranks.count() == 6, "expected six ranks");
-    outcome.ok().stdout_has("[node3] daemon").lacks("[node1]");
+    outcome
+        .ok()
+        .stdout_has("[node3] daemon")
+        .stdout_has("[node1] daemon");
 }
 
 #[test]

@@ -147,7 +147,7 @@ fn a_jobs_strays_are_swept_without_touching_anothers() {
         rankrun dvm start --no-ready-msg -H head:2; trap pterm EXIT
         declare -A client
         for job in older newer; do
-            start prun -n 1 ./rank $job; client[$job]=$!
+            start prun -n 1 --kill-background ./rank $job; client[$job]=$!
             await has_lines 3 $job.known; await has_lines 1 $job.unknown
         done
         living() { for pid in $(cat "$@"); do is_gone "$pid" || echo; done | wc -l; }

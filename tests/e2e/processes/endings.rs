@@ -26,9 +26,9 @@ const NOTHING_IS_LEFT_NOW: &str = "exits 1 pgrep -a -r R,S,D,T ^rank
 
 #[test]
 fn strays_are_gone_when_the_launcher_returns() {
-    for (ending, status) in [("true", 0), ("false", 1)] {
+    for (option, ending, status) in [("--kill-background", "true", 0), ("", "false", 1)] {
         sh(format!(
-            "exits {status} rankrun -n 2 --oversubscribe ./spreader {ending}; {NOTHING_IS_LEFT_NOW}"
+            "exits {status} rankrun {option} -n 2 --oversubscribe ./spreader {ending}; {NOTHING_IS_LEFT_NOW}"
         ))
         .executable("spreader", SPREADER)
         .run()

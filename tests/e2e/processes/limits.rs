@@ -125,7 +125,7 @@ fn directories_that_a_rank_locked_are_removed() {
 fn jobs_run_where_newer_system_calls_are_denied() {
     for error in ["EPERM", "ENOSYS"] {
         let script = "./deny $1 rankrun -n 2 --oversubscribe ./hello &&
-            ./deny $1 rankrun -n 1 bash -c 'setsid sleep 1000 &>/dev/null & [ ! -e /dev/fd/7 ]' \
+            ./deny $1 rankrun -n 1 --kill-background bash -c 'setsid sleep 1000 &>/dev/null & [ ! -e /dev/fd/7 ]' \
                 7</dev/null";
         let script = sh(script).args([error]);
         let script = script.plain_program("deny").program(Mpi::OpenMpi4, "hello");

@@ -2,6 +2,7 @@
 //!
 //! The harness fails every test that leaves a process or a scratch file behind.
 
+mod background;
 mod endings;
 mod limits;
 mod sockets;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use placement::Host;
-use state_machine::{Ending, NodeId};
+use state_machine::{Ending, NodeId, STARTED_BY_SCHEDULER};
 use tokio::process::Command;
 
 use super::script::{self, Script};
@@ -67,6 +67,7 @@ pub fn set_srun_variables(srun: &mut Command) {
         }
     }
     srun.env(script::EXTERNAL_LAUNCHER, "1");
+    srun.env(STARTED_BY_SCHEDULER, "1");
 }
 
 /// Where the other host gets rankrun.
@@ -109,6 +110,13 @@ impl Commands {
             return None;
         }
         Some(Source::Sent(std::fs::metadata(OWN_EXECUTABLE).ok()?.len()))
+    }
+
+    /// qrsh and blaunch pass the environment on.
+    pub fn set_login_variables(&self, login: &mut Command) {
+        if self.settings.mechanism != Mechanism::Ssh {
+            login.env(STARTED_BY_SCHEDULER, "1");
+        }
     }
 
     pub fn is_ssh(&self) -> bool {

@@ -84,7 +84,11 @@ async fn log_in(
     announced: &Cell<bool>,
 ) -> Result<Ending, String> {
     let words = commands.login(&recruit.host, source)?;
-    let (process, streams) = Process::spawn(&words, |_| (), &[Signal::SIGKILL])?;
+    let (process, streams) = Process::spawn(
+        &words,
+        |login| commands.set_login_variables(login),
+        &[Signal::SIGKILL],
+    )?;
     if source == Source::Installed {
         recruit.tell(StarterNews::Launched(display(&words)));
     }

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signal::{SigHandler, SigSet, Signal, killpg};
 use nix::unistd::{Pid, getpid, getppid, setsid};
 use state_machine::Ending;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -49,6 +49,11 @@ impl Process {
         let detach = move || {
             // Without a terminal, ssh fails at once where it would ask for a password.
             setsid()?;
+            // A scheduler's warning to all of a job's processes is not meant for ssh or qrsh.
+            for warning in [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGXCPU] {
+                // SAFETY: ignoring a signal runs no code of ours.
+                unsafe { nix::sys::signal::signal(warning, SigHandler::SigIgn) }?;
+            }
             SigSet::empty().thread_set_mask()?;
             nix::sys::prctl::set_pdeathsig(signals[0])?;
             match getppid() == parent {

@@ -72,14 +72,19 @@ impl Script {
     /// Wraps it for srun, which tells neither a task's host nor its end. All goes to stdout, to
     /// keep its order. Slurm kills what a task leaves behind, so a relay makes the task last until
     /// the keeper has cleaned up after a dead daemon. The shell's own is cheaper than `cat`.
+    ///
+    /// With cgroups, Slurm signals only the task. The shell passes each signal on to its process
+    /// group, in which all but the daemon ignore it.
     pub fn for_task(self) -> Self {
         let (Self::ForAnyShell(inner) | Self::ForSh(inner)) = self;
+        let signals =
+            Vec::from_iter(crate::signal_numbers().map(|number| number.to_string())).join(" ");
         let mut text = OsString::from(format!(
-            "echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; trap : INT TERM; {{ trap : INT TERM; ("
+            r#"echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; all="{signals}"; trap "" $all; exec 3<&0; {{ ("#
         ));
         text.push(inner);
         text.push(format!(
-            r#"); echo {TASK_STATUS}$?; }} 2>&1 | {{ trap "" INT TERM; while IFS= read -r line; do printf "%s\n" "$line"; done; }}"#
+            r#") <&3 3<&-; echo {TASK_STATUS}$?; }} 2>&1 | while IFS= read -r line; do printf "%s\n" "$line"; done & pass() {{ trap "" $1; kill -$1 0; trap "pass $1" $1; }}; for s in $all; do trap "pass $s" $s; done; until wait; do :; done"#
         ));
         Self::ForSh(text)
     }

@@ -86,6 +86,7 @@ impl<'a> Step<'a> {
         for (recruit, stage) in &self.tasks {
             if matches!(stage.get(), Stage::Starting | Stage::Announced) {
                 recruit.tell(news.clone());
+                context.tell(recruit.node, StarterNews::TaskEnded);
             }
         }
         self.settled.notify_one();
@@ -145,6 +146,11 @@ impl<'a> Step<'a> {
     async fn unwanted(&self, context: &Context) {
         let abandoned = self.tasks.iter();
         let abandoned = abandoned.map(|(recruit, _)| recruit.abandoned.cancelled());
+        let unused = async {
+            abandoned.collect::<FuturesUnordered<_>>().count().await;
+            // If the step was cancelled, srun has yet to say so.
+            tokio::time::sleep(FAREWELL).await;
+        };
         let closed = async {
             context.closing.cancelled().await;
             let will_end = |(recruit, stage): &(&Recruit, Cell<Stage>)| match stage.get() {
@@ -157,12 +163,20 @@ impl<'a> Step<'a> {
             }
         };
         tokio::select! {
-            _ = abandoned.collect::<FuturesUnordered<_>>().count() => {}
+            () = unused => {}
             () = closed => {}
         }
     }
 
     fn hear(&self, line: &str) {
+        // Only the step's first node says it, and it may follow the end of the daemons' links.
+        if line.contains("*** STEP ") && line.contains(" CANCELLED AT ") {
+            for (recruit, _) in &self.tasks {
+                recruit
+                    .context
+                    .tell(recruit.node, StarterNews::StepCancelled);
+            }
+        }
         let labelled = line.split_once(':').and_then(|(label, text)| {
             let label: u32 = label.trim().parse().ok()?;
             Some((label, text.strip_prefix(' ').unwrap_or(text)))
@@ -209,6 +223,7 @@ impl<'a> Step<'a> {
             _ => {
                 self.advance(stage, Stage::Ended);
                 recruit.tell(StarterNews::Ended(ending));
+                recruit.context.tell(recruit.node, StarterNews::TaskEnded);
             }
         }
     }

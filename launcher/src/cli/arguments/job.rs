@@ -26,6 +26,9 @@ pub struct JobArguments {
     /// Send other hosts the whole environment, which is the default
     #[arg(long, visible_alias = "genvall", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::switch)]
     pub fwd_environment: Option<bool>,
+    /// Leave ranks their node's umask and ulimits, in place of this shell's
+    #[arg(long)]
+    pub node_limits: bool,
     /// Set RANK, WORLD_SIZE, MASTER_ADDR and the rest for torch.distributed
     #[arg(long)]
     pub torch: bool,
@@ -114,6 +117,9 @@ pub struct LimitArguments {
     /// Time that the ranks' background children may hold their output [default: 5]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub linger: Option<Duration>,
+    /// Kill what the ranks left running, even after a success
+    #[arg(long)]
+    pub kill_background: bool,
     /// Pass these signals on, besides USR1, USR2, ABRT and ALRM
     #[arg(long, value_name = "SIGNALS", value_delimiter = ',', value_parser = values::signal)]
     pub forward_signals: Vec<Signal>,

@@ -81,16 +81,17 @@ pub fn in_files(paths: &[PathBuf], context: &Context) -> Result<HostSelection, E
     Ok(all)
 }
 
-/// The run's hosts, and the scheduler that gave them. Default hosts may enter the requests.
+/// The run's hosts, and the allocation that they are from. Default hosts may enter the requests.
 pub fn pool(
     arguments: &RunArguments,
     requests: &mut [Request],
     parameters: &Parameters,
     context: &Context,
-) -> Result<(Vec<Host>, Option<Scheduler>), Error> {
+) -> Result<(Vec<Host>, Option<Allocation>), Error> {
     let allocation = allocation(arguments, parameters, context)?;
-    let scheduler = allocation.as_ref().map(|allocation| allocation.scheduler);
-    let allocated = allocation.map(|allocation| allocation.hosts);
+    let allocated = allocation
+        .as_ref()
+        .map(|allocation| allocation.hosts.clone());
     let mut hosts = match default_hosts(arguments, parameters, context)? {
         Some(defaults) => pool_with_defaults(defaults, allocated, requests, context)?,
         None => placement::pool(requests, allocated, &context.local)?,
@@ -104,7 +105,7 @@ pub fn pool(
             None => tracing::debug!(target: "ras", "{} will report its slots", host.name),
         }
     }
-    Ok((hosts, scheduler))
+    Ok((hosts, allocation))
 }
 
 /// Default hosts narrow an allocation, or stand in for one. Hosts that options name outside them

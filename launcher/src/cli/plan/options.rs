@@ -45,6 +45,9 @@ pub fn job_options<T>(
         linger: time(limits.linger, Parameter::Linger)?.unwrap_or(usual.linger),
         universe: universe(job, context)?,
         exec_agent: exec_agent(job, parameters)?,
+        limits: (!(job.node_limits || parameters.is_on(Parameter::NodeLimits)?))
+            .then(|| context.limits.clone()),
+        kill_background: limits.kill_background || parameters.is_on(Parameter::KillBackground)?,
         stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))
             .or(job.reports.stop_in_init.then_some(StopAt::Init)),
         torch: job.torch || parameters.is_on(Parameter::Torch)?,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use daemon::{LinkSettings, Mechanism, NodeSettings, Settings, StartSettings};
-use placement::{Request, Scheduler};
-use state_machine::{HeadConfig, Run, Starters};
+use placement::{Allocation, Request, Scheduler};
+use state_machine::{HeadConfig, OwnDaemon, Run, Starters};
 
 use super::hosts;
 use crate::cli::arguments::{Launcher, RunArguments};
@@ -40,7 +40,8 @@ pub fn plan_run(
     parameters: &Parameters,
     context: &Context,
 ) -> Result<RunPlan, Error> {
-    let (hosts, scheduler) = hosts::pool(given, requests, parameters, context)?;
+    let (hosts, allocation) = hosts::pool(given, requests, parameters, context)?;
+    let scheduler = allocation.as_ref().map(|allocation| allocation.scheduler);
     let launcher = launcher(given, scheduler, parameters, context)?;
     let links = links(given, parameters, context)?;
     let persistent = kind == RunKind::Persistent;
@@ -71,6 +72,9 @@ pub fn plan_run(
                 || !subsystems.is_empty()
                 || parameters.is_on(Parameter::DebugDaemons)?,
             persistent,
+            in_allocation: allocation.is_some(),
+            own_daemon: own_daemon(launcher, allocation, parameters, context)?,
+            environment: context.environment.iter().collect(),
             explain: |cause| crate::report::cause::report(cause, None, None).render(false),
         },
         settings: Settings {
@@ -106,6 +110,26 @@ impl Parameters {
         }
         Ok(shown)
     }
+}
+
+/// Only the processes of a step get Slurm's signals, its accounting and a fabric's credentials.
+fn own_daemon(
+    launcher: Launcher,
+    allocation: Option<Allocation>,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Option<OwnDaemon>, Error> {
+    let asked = parameters.parse(Parameter::OwnDaemon, values::switch)?;
+    let allocated = allocation
+        .into_iter()
+        .flat_map(|allocation| allocation.hosts);
+    let name = context.local.among(allocated.map(|host| host.name));
+    Ok(asked
+        .unwrap_or(launcher == Launcher::Slurm && name.is_some())
+        .then(|| OwnDaemon {
+            name: name.unwrap_or_else(|| context.local.name().into()),
+            even_alone: asked == Some(true),
+        }))
 }
 
 fn width(given: &RunArguments, hosts: usize, parameters: &Parameters) -> Result<u32, Error> {
@@ -171,6 +195,7 @@ fn components(list: &str) -> Result<Vec<Launcher>, values::Why> {
 fn starters(launcher: Launcher, parameters: &Parameters) -> Result<Starters, Error> {
     Ok(match launcher {
         Launcher::Manual => Starters::Manual,
+        Launcher::Slurm => Starters::Srun,
         Launcher::Ssh | Launcher::Rsh if !parameters.is_on(Parameter::NoTreeSpawn)? => {
             Starters::Tree
         }

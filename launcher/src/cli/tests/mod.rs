@@ -74,6 +74,8 @@ impl World {
                     .ok_or(io::ErrorKind::NotFound.into())
             }),
             is_file: |path| path.ends_with("exists") || path.ends_with("mpi/bin/ompi_info"),
+            exists: |path| path.ends_with("exists"),
+            limits: Default::default(),
         }
     }
 
@@ -139,7 +141,8 @@ impl Plan {
 
     /// Everything that was decided, for comparing two plans.
     fn whole(&self) -> String {
-        let (job, run) = (&self.job, &self.run);
+        let (job, mut run) = (&self.job, self.run.clone());
+        run.head.environment = Default::default();
         format!(
             "{:#?}",
             (

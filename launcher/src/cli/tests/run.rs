@@ -44,7 +44,7 @@ fn daemons_start_each_other_by_ssh_unless_told_otherwise() {
 fn an_allocation_brings_its_hosts_and_its_launcher() {
     let plan = slurm().plan("--mca plm_slurm_args '--qos low' a");
     assert_eq!(plan.hosts(), ["n01:4", "n02:4"]);
-    assert_eq!(plan.starting(), (Mechanism::Srun, Starters::Head));
+    assert_eq!(plan.starting(), (Mechanism::Srun, Starters::Srun));
     assert_eq!(plan.run.settings.start.agent_arguments, ["--qos", "low"]);
     assert!(plan.run.settings.start.agents.is_empty());
     let lsf = world()

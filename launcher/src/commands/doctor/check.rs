@@ -41,13 +41,15 @@ impl HostCheck {
             };
             submit_lock.take();
             log.note(&notice);
+            if notice.credit().is_some() {
+                requests.send(Request::Consumed(1));
+            }
             match notice {
-                Notice::Output { channel, bytes, .. } => {
-                    if channel == Channel::Stdout {
-                        output.extend_from_slice(&bytes);
-                    }
-                    requests.send(Request::Consumed(1));
-                }
+                Notice::Output {
+                    channel: Channel::Stdout,
+                    bytes,
+                    ..
+                } => output.extend_from_slice(&bytes),
                 Notice::DaemonCommand { host: of, command } if of == host => {
                     Report::note(format!("on {host}, run: {command}")).print();
                 }

@@ -5,7 +5,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::parent_id;
-use std::path::PathBuf;
+
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, io, iter, thread};
@@ -14,9 +14,9 @@ use daemon::{AllocationId, Sender};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use placement::Scheduler;
-use state_machine::{JobState, Request};
+use state_machine::Request;
 
-use super::control::{pidfd, status_of};
+use super::control::pidfd;
 use crate::report::Report;
 
 /// After a process has exited, the pauses between queries of Slurm double from the first to the last.
@@ -43,7 +43,7 @@ impl Watch {
     }
 
     /// Call it once the daemons have started.
-    pub fn start(self, socket: PathBuf, control: Sender) -> io::Result<()> {
+    pub fn start(self, control: Sender) -> io::Result<()> {
         let children = match self.allocation.scheduler {
             Scheduler::Slurm => children(),
             _ if self.script.is_none() => return Ok(()),
@@ -51,13 +51,10 @@ impl Watch {
         };
         let watch = move || {
             self.await_end(children);
-            // Ranks that the scheduler has signalled keep their grace period.
-            while status_of(&socket, std::process::id())
-                .is_ok_and(|it| it.jobs.iter().any(|job| job.state == JobState::Stopping))
-            {
-                thread::sleep(FIRST_PAUSE);
-            }
             Report::note(format!("{} has ended, so the DVM stops", self.allocation)).print();
+            control.send(Request::Shutdown);
+            // That leaves alone the ranks which have the scheduler's TERM. They may have escaped its KILL.
+            thread::sleep(state_machine::TIME_TO_SAVE);
             control.send(Request::Shutdown);
         };
         thread::Builder::new().spawn(watch).map(drop)

@@ -60,7 +60,7 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     let announced = (started == 0).then(|| {
         let (uri, control) = (head.pmix_uri(&namespace), control.sender());
         if let Some(watch) = watch {
-            let watching = watch.start(head.socket()?, control.clone());
+            let watching = watch.start(control.clone());
             watching.map_err(Error::system("start a thread"))?;
         }
         announce(&arguments, &head, &uri, pipes, control, &mut written)?;
@@ -128,6 +128,7 @@ fn start_daemons(head: &Head, control: Sender, options: &SessionOptions) -> u8 {
     let trace = options.trace.is_on();
     let afterwards = move |caught| match caught {
         Caught::End(_) => control.send(Request::Shutdown),
+        Caught::Forward(state_machine::Signal::TERM) => control.send(Request::Terminate),
         other => signals::act_by_default(other),
     };
     let request = Request::StartDaemons { trace };

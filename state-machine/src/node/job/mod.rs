@@ -1,21 +1,24 @@
 //! A job's ranks on one node, from the launch order until nothing of them is left.
 
 mod ranks;
+mod signals;
 mod start;
 mod streams;
 
+use std::collections::BTreeMap;
 use std::mem::{replace, take};
 use std::sync::Arc;
 use std::time::Duration;
 
 use placement::{CpuSet, Share, Topology};
 
+pub use self::signals::Via;
 use super::proc::Proc;
 use super::{JobTimer, Outbox, Timer};
 use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
 use crate::{
-    Entry, JobId, JobOptions, LocalEffect, Preparation, Prepared, ProcId, ProcStep, Rank, Signal,
-    Step, Surroundings,
+    Entry, JobId, JobOptions, LocalEffect, Orphans, Preparation, Prepared, ProcId, ProcStep, Rank,
+    Signal, Step, Surroundings, Time,
 };
 
 /// Exits that are no failures, and log entries, wait this long for more of their kind.
@@ -45,11 +48,17 @@ pub struct Job {
     topology: Arc<Topology>,
     phase: Phase,
     stopping: bool,
+    /// The scheduler has sent TERM, and will send KILL in its own time.
+    is_terminated: bool,
+    /// When each of the scheduler's signals last came.
+    signals: BTreeMap<Signal, Time>,
     /// Its leftovers have been killed.
     swept: bool,
     pub forgotten: bool,
     /// A collective of the job has completed, so its start-up is over.
     pub fenced: bool,
+    /// The bytes of the paths that its ranks have registered for clean-up.
+    pub registered: usize,
     master_port: Option<u16>,
     /// In rank order.
     pub procs: Vec<Proc>,
@@ -70,6 +79,7 @@ impl Job {
         out: &mut Outbox,
     ) -> Self {
         let (id, options) = (launch.layout.job, &launch.spec.options);
+        let topology = share.topology(&here.topology).clone();
         let procs: Vec<_> = share
             .ranks
             .iter()
@@ -83,6 +93,7 @@ impl Job {
                     .iter()
                     .map(|placed| placed.cpus.clone())
                     .collect(),
+                topology: topology.clone(),
                 movable: share.movable,
                 staging: options.staging,
                 wants_port: options.torch && procs.first().is_some_and(|proc| proc.rank == Rank(0)),
@@ -92,12 +103,15 @@ impl Job {
             id,
             launch,
             share,
-            topology: here.topology.clone(),
+            topology,
             phase: Phase::Preparing,
             stopping: false,
+            is_terminated: false,
+            signals: BTreeMap::new(),
             swept: false,
             forgotten: false,
             fenced: false,
+            registered: 0,
             master_port: None,
             unstarted: procs.len(),
             uninitialized: procs.len(),
@@ -159,11 +173,14 @@ impl Job {
                 }
                 self.signal(Some(ranks), Signal::KILL, out);
             }
+            JobOrder::Relay(signal) => self.scheduler_signal(signal, Via::Head, out),
+            JobOrder::Stop { grace } if self.is_terminated && !grace.is_zero() => {}
             JobOrder::Stop { grace } => {
                 if !replace(&mut self.stopping, true) && !grace.is_zero() {
                     // A stopped rank would not see the TERM.
                     self.signal(None, Signal::CONT, out);
                     self.signal(None, Signal::TERM, out);
+                    self.signals.insert(Signal::TERM, out.now);
                 }
                 out.timers.cancel(self.timer(JobTimer::Stuck));
                 out.timers
@@ -175,19 +192,23 @@ impl Job {
     pub fn tick(&mut self, timer: JobTimer, out: &mut Outbox) {
         match timer {
             JobTimer::Report => self.send_gathered(out),
+            JobTimer::Relay(signal) => self.signal(None, signal, out),
             JobTimer::Stuck => out.report_job(self.id, JobReport::Stuck),
             JobTimer::Kill => {
                 self.signal(None, Signal::KILL, out);
                 self.swept = true;
                 if matches!(self.phase, Phase::Draining { .. }) {
-                    out.effects.push(LocalEffect::Sweep(self.id));
+                    out.effects.push(LocalEffect::Kill(self.id, Orphans::All));
                 }
             }
             // The client's next credit sets the timer again.
             JobTimer::Linger if self.credit < self.launch.window / 2 && self.may_be_backlog() => {}
             JobTimer::Linger if replace(&mut self.swept, true) => {}
             JobTimer::Linger => {
-                out.effects.push(LocalEffect::Sweep(self.id));
+                out.effects.push(LocalEffect::Kill(
+                    self.id,
+                    self.doomed(Orphans::HoldingOutput),
+                ));
                 out.report_job(self.id, JobReport::Lingered);
             }
         }
@@ -210,7 +231,16 @@ impl Job {
         for timer in [JobTimer::Stuck, JobTimer::Kill, JobTimer::Linger] {
             out.timers.cancel(self.timer(timer));
         }
-        out.effects.push(LocalEffect::Release(self.id));
+        out.effects
+            .push(LocalEffect::Release(self.id, self.doomed(Orphans::None)));
+    }
+
+    /// While the job may yet succeed, only `at_least` of its orphans are killed.
+    fn doomed(&self, at_least: Orphans) -> Orphans {
+        match self.stopping || self.forgotten || self.options().kill_background {
+            true => Orphans::All,
+            false => at_least,
+        }
     }
 
     pub fn released(&mut self, out: &mut Outbox) {

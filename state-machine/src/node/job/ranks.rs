@@ -6,7 +6,7 @@ use super::{Job, Phase, REPORT_DELAY};
 use crate::node::proc::{Life, Proc, Registration};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::{EndedRank, JobReport};
-use crate::{Ending, Fault, LocalEffect, ProcStep, Rank};
+use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank};
 
 impl Job {
     pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
@@ -98,13 +98,14 @@ impl Job {
         if self.live == 0 && matches!(self.phase, Phase::Running) {
             self.phase = Phase::Draining { read: 0 };
             if self.swept {
-                out.effects.push(LocalEffect::Sweep(self.id));
+                out.effects.push(LocalEffect::Kill(self.id, Orphans::All));
             } else if !self.stopping {
                 out.timers.set(
                     self.timer(JobTimer::Linger),
                     out.now + self.options().linger,
                 );
             }
+            self.limit_draining(out);
             self.release_if_drained(out);
         }
     }

@@ -70,7 +70,8 @@ impl Job {
             server: server.job_environment(self.id, self.options().pmi1),
         };
         let batch = setting.batch();
-        self.phase = Phase::Starting(batch.ranks.iter().map(|start| start.cpus.clone()).collect());
+        let bound = prepared.bindings.iter();
+        self.phase = Phase::Starting(bound.map(|it| Some(it.as_ref()?.0.clone())).collect());
         out.effects.push(LocalEffect::Spawn(Box::new(batch)));
         let ended: Vec<_> = self
             .procs

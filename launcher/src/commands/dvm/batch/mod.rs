@@ -267,7 +267,13 @@ impl Runner<'_> {
                 }
                 Request::Stop(Cause::Interrupted(signal))
             }
-            Caught::Forward(signal) => Request::Signal(signal),
+            Caught::Forward(signal) => {
+                // The scheduler is ending the allocation, so no more jobs start.
+                if signal == state_machine::Signal::TERM {
+                    self.interrupted.get_or_insert((signal, 0));
+                }
+                Request::Signal(signal)
+            }
             Caught::Suspend | Caught::Resume => return signals::act_by_default(caught),
         };
         for (index, job) in &self.running {

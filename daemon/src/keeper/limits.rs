@@ -1,0 +1,66 @@
+//! The umask and resource limits that a rank starts with.
+
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::libc::{self, rlimit};
+use nix::sys::stat::{Mode, umask};
+use state_machine::Limits;
+
+/// Linux has this many, numbered from 0.
+const RESOURCES: usize = 16;
+
+/// This process's. Call it before any thread starts: reading the umask changes it for a moment.
+pub fn own_limits() -> Limits {
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    Limits {
+        umask: mask.bits(),
+        soft: (0..RESOURCES)
+            .map(|resource| get(resource).rlim_cur)
+            .collect(),
+    }
+}
+
+fn get(resource: usize) -> rlimit {
+    let mut limit = rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is valid for the write. nix names resources, and cannot count through them.
+    unsafe { libc::prlimit(0, resource as _, ptr::null(), &mut limit) };
+    limit
+}
+
+/// What a child of the keeper has to change.
+pub(super) struct Changes {
+    umask: Mode,
+    limits: Vec<(usize, rlimit)>,
+}
+
+impl Changes {
+    /// Each soft limit goes as far as this node's hard limit allows.
+    pub fn to(wanted: &Limits) -> Self {
+        let limits = (0..RESOURCES)
+            .zip(&wanted.soft)
+            .filter_map(|(resource, &soft)| {
+                let own = get(resource);
+                let rlim_cur = soft.min(own.rlim_max);
+                (rlim_cur != own.rlim_cur).then_some((resource, rlimit { rlim_cur, ..own }))
+            });
+        Self {
+            umask: Mode::from_bits_truncate(wanted.umask),
+            limits: limits.collect(),
+        }
+    }
+
+    /// It only makes system calls.
+    pub fn apply(&self) -> Result<(), Errno> {
+        umask(self.umask);
+        for (resource, limit) in &self.limits {
+            // SAFETY: the kernel only reads the limit.
+            Errno::result(unsafe { libc::setrlimit(*resource as _, limit) })?;
+        }
+        Ok(())
+    }
+}
