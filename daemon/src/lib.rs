@@ -4,8 +4,8 @@
 //! `tree` (other daemons) and `control` (the head's clients), and they answer with events.
 
 mod aside;
+mod clients;
 mod clock;
-mod control;
 mod groundwork;
 mod keeper;
 mod local;
@@ -20,9 +20,6 @@ mod tree;
 mod verbosity;
 
 pub use clock::now;
-pub use control::{
-    AllocationId, Connection, Deliver, Disconnected, Forwarding, HeadInfo, Sender, running_heads,
-};
 pub use groundwork::Groundwork;
 pub use local::system_server;
 pub use node::{StagedFile, local_names, local_topology, pack};
@@ -32,7 +29,7 @@ pub use reactor::{DAEMON_FLAG, Head, run_daemon};
 pub use settings::*;
 #[doc(hidden)]
 pub use tree::Announcement;
-pub use tree::BUILD;
+
 pub use verbosity::show_subsystems;
 
 /// The way into the state machine. Its credits bound what can queue here.

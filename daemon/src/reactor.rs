@@ -20,10 +20,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::control::{Clients, Door};
+use crate::clients::{Clients, Door};
 use crate::local::{Leaving, Local};
 use crate::tree::{Tree, check_build};
-use crate::{Connection, Error, Events, Groundwork, Settings, clock};
+use crate::{Error, Events, Groundwork, Settings, clock};
+use client::Connection;
 
 /// The first argument of a daemon, under any name of the binary.
 pub const DAEMON_FLAG: &str = "--daemon";

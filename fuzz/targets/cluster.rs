@@ -77,14 +77,13 @@ impl Cluster {
             run: run.clone(),
             hosts: HostSelection::from_list("head:4,a:4").unwrap().hosts(),
             local: local_names(),
-            starters: Starters::Head,
+            launch_mode: LaunchMode::Head,
             launch_deadline: Duration::from_secs(60),
             relay_daemon_logs: true,
             persistent: false,
             in_allocation: false,
             own_daemon: None,
             environment: Default::default(),
-            explain: |_| "a cause".into(),
         };
         let mut cluster = Self {
             machines: [Machine::head(config), Machine::member(run, NODES[1])],
@@ -173,7 +172,7 @@ impl Cluster {
     }
 
     fn boot(&mut self, node: NodeId) {
-        let here = Surroundings {
+        let here = NodeInfo {
             hostname: "host".into(),
             pid: 2,
             uid: 1000,
@@ -219,12 +218,12 @@ impl Cluster {
                 (self.running).retain(|&(on, proc)| (on, proc.job) != (node, job));
                 self.tell(node, LocalEvent::Released(job));
             }
-            LocalEffect::ReadFile(errand, _) => {
-                self.tell(node, LocalEvent::FileRead(errand, Ok("a\n".into())));
+            LocalEffect::ReadFile(task, _) => {
+                self.tell(node, LocalEvent::FileRead(task, Ok("a\n".into())));
             }
-            LocalEffect::Inspect { errand, pids, .. } => {
+            LocalEffect::Inspect { task, pids, .. } => {
                 let gone = pids.iter().map(|_| None).collect();
-                self.tell(node, LocalEvent::Inspected(errand, gone));
+                self.tell(node, LocalEvent::Inspected(task, gone));
             }
             _ => {}
         }
@@ -236,10 +235,10 @@ impl Cluster {
             TreeEffect::Start(daemons) => {
                 for (node, _) in daemons {
                     let news = match NODES.contains(&node) {
-                        true => StarterNews::Announced(Contact(Default::default())),
-                        false => StarterNews::NotRun("no such host".into()),
+                        true => LaunchEvent::Announced(Contact(Default::default())),
+                        false => LaunchEvent::NotRun("no such host".into()),
                     };
-                    let launched = StarterNews::Launched("ssh".into());
+                    let launched = LaunchEvent::Launched("ssh".into());
                     tell(from, TreeEvent::Starter(node, launched));
                     tell(from, TreeEvent::Starter(node, news));
                 }

@@ -1,14 +1,16 @@
 //! What the server asks of the runtime, and the answers it takes.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
+
 use std::time::Duration;
 
+use crate::{Channel, CleanupPath, VariableEdit};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConnectionId, Event, Guest, JobId, Member, ProcId, RequestId, SharedLayout, StopAt, Value,
+    ConnectionId, Event, ExternalClient, JobId, Member, ProcId, RequestId, SharedLayout, StopAt,
+    Value,
 };
 
 /// What the server wants done, in order.
@@ -21,15 +23,15 @@ pub enum Output {
     Initialized(ProcId),
     Finalized(ProcId),
     /// Files that the job's MPI library may make, to be removed when the job has ended.
-    MayLeave(JobId, Vec<CleanupPath>),
-    /// The rank committed data, which a held `Call::Fetch` may be waiting for.
+    RegisterCleanup(JobId, Vec<CleanupPath>),
+    /// The rank committed data, which a held `Call::DirectModex` may be waiting for.
     Committed(ProcId),
     /// The rank waits for `Server::release`, or for a debugger's word.
     Held(ProcId),
-    /// Must be answered with `Server::welcome` or `Server::turn_away`.
-    Knocked(ConnectionId, Guest),
+    /// Must be answered with `Server::welcome` or `Server::reject`.
+    ConnectRequest(ConnectionId, ExternalClient),
     /// The tool that started this run has hung up, or refused the call.
-    Uninvited,
+    ParentToolGone,
     /// The rank cannot be served. libpmix would hang or run alone, so its job has to end.
     Refused(ProcId, String),
     /// Must be answered exactly once, with `Status::Timeout` when `timeout` has passed.
@@ -66,9 +68,9 @@ pub enum Call {
     },
     /// Direct modex: the caller needs what the target committed. Answer: `Data`, which the
     /// target's server gives as soon as `Server::export` has some.
-    Fetch(Fetch),
+    DirectModex(DirectModex),
     /// The caller asks about a job that this server was never told of. Answer: `Job`.
-    Describe { namespace: String },
+    JobInfo { namespace: String },
     /// Answer: `Spawned`.
     Spawn(Box<Spawn>),
     /// Answer: `Done`.
@@ -88,19 +90,19 @@ pub enum Call {
     /// Hand the event to `Server::deliver` on the nodes of these jobs, or with none named on
     /// every node. The caller's node is one of them. Answer: `Done`.
     Notify { event: Event, jobs: Vec<JobId> },
-    /// The running jobs, and the processes of one. Answer: `Census`.
-    Census { procs_of: Option<JobId> },
-    /// A guest wants a copy of these jobs' output. Answer: `Done`.
-    Tap(Vec<JobId>),
+    /// The running jobs, and the processes of one. Answer: `ProcessTable`.
+    ProcessTable { procs_of: Option<JobId> },
+    /// An external client wants a copy of these jobs' output. Answer: `Done`.
+    PullOutput(Vec<JobId>),
     /// The tool that started this run lets its job start. Answer: `Done`.
-    Proceed,
+    ReleaseLaunch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     Failed(Status),
-    /// The collective's data has already gone to `Server::absorb`.
+    /// The collective's data has already gone to `Server::store_contributions`.
     Completed {
         context: u64,
     },
@@ -108,7 +110,7 @@ pub enum Answer {
     Job(SharedLayout),
     Spawned(SharedLayout),
     Found(Vec<(ProcId, String, Value)>),
-    Census {
+    ProcessTable {
         jobs: Vec<SharedLayout>,
         procs: Vec<ProcRecord>,
     },
@@ -130,26 +132,6 @@ pub enum Status {
     Timeout,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Channel {
-    Stdout,
-    Stderr,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CleanupPath {
-    pub path: OsString,
-    pub kind: CleanupKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CleanupKind {
-    File,
-    /// The directory and the files directly in it.
-    Directory,
-    Tree,
-}
-
 /// Calls that are equal belong to one collective.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Collective {
@@ -168,17 +150,17 @@ pub enum CollectiveKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fetch {
+pub struct DirectModex {
     pub target: ProcId,
     /// There is nothing to export until the target has committed this key.
     pub key: Option<Bytes>,
-    pub extent: Extent,
+    pub extent: ModexScope,
 }
 
 /// How much a direct modex request brings back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Extent {
-    /// The asker shares the target's server, and only waits.
+pub enum ModexScope {
+    /// The requester shares the target's server, and only waits.
     Nothing,
     Target,
     /// The target's data, and the keys of its neighbours that never change.
@@ -211,7 +193,7 @@ pub struct Spawn {
     /// The caller wants an event when the job ends.
     pub notify_end: bool,
     pub stop_at: Option<StopAt>,
-    /// The output that a guest does not want printed.
+    /// The output that an external client does not want printed.
     pub withheld: Vec<Channel>,
     pub preput: Vec<(String, String)>,
 }
@@ -236,38 +218,6 @@ pub struct SpawnApp {
     pub process_set: Option<String>,
 }
 
-/// The byte separates the text from the variable's old value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum VariableEdit {
-    Set(OsString),
-    SetIfAbsent(OsString),
-    Prepend(OsString, u8),
-    Append(OsString, u8),
-    Unset,
-}
-
-impl VariableEdit {
-    /// The variable's new value, if it has one.
-    pub fn apply(&self, old: Option<&OsStr>) -> Option<OsString> {
-        let join = |first: &OsStr, separator, second: &OsStr| {
-            OsString::from_vec([first.as_bytes(), second.as_bytes()].join(&separator))
-        };
-        Some(match (self, old) {
-            (Self::Unset, _) => return None,
-            (Self::SetIfAbsent(_), Some(old)) => old.into(),
-            (Self::Prepend(text, separator), Some(old)) => join(text, *separator, old),
-            (Self::Append(text, separator), Some(old)) => join(old, *separator, text),
-            (
-                Self::Set(text)
-                | Self::SetIfAbsent(text)
-                | Self::Prepend(text, _)
-                | Self::Append(text, _),
-                _,
-            ) => text.clone(),
-        })
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcRecord {
     pub proc: ProcId,
@@ -279,12 +229,12 @@ pub struct ProcRecord {
 
 /// What the runtime tells clients that registered for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum News {
+pub enum RuntimeEvent {
     /// A process failed and its job goes on. The status is as a shell would give it.
     ProcFailed {
         proc: ProcId,
         status: i32,
-        how: Demise,
+        how: Termination,
     },
     JobEnded {
         job: JobId,
@@ -297,7 +247,7 @@ pub enum News {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Demise {
+pub enum Termination {
     Aborted,
     Signaled,
     /// It exited with a non-zero status, or without finalizing.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use crate::StopAt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -23,17 +24,6 @@ pub struct Layout {
     /// Keys that a PMI-1 parent left for its children.
     pub preput: Vec<(String, String)>,
     pub stop_at: Option<StopAt>,
-}
-
-/// Where ranks wait for a debugger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StopAt {
-    /// At their first instruction.
-    Exec,
-    /// When they first call their server.
-    Init,
-    /// Where the program chooses. Open MPI 5 chooses `MPI_Init`.
-    App,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,9 +75,9 @@ pub struct Binding {
     pub locality: String,
 }
 
-/// The server's surroundings.
+/// The server's node.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct ServerConfig {
     /// The daemons' namespace, in which this server's rank is `node`.
     pub namespace: String,
     pub node: u32,

@@ -6,7 +6,7 @@
 
 mod call;
 mod environment;
-mod guest;
+mod external;
 mod ids;
 mod job;
 mod layout;
@@ -22,8 +22,11 @@ mod tests;
 mod wire;
 
 pub use call::*;
+pub use client::{
+    Channel, CleanupKind, CleanupPath, JobId, ParentAddress, ProcId, Rank, StopAt, VariableEdit,
+};
 pub use environment::SERVER_VERSION;
-pub use guest::{Guest, GuestKind, Invitation};
+pub use external::{ExternalClient, ExternalKind, parent_handshake};
 pub use ids::*;
 pub use layout::*;
 pub use pmix::{Event, Unclaimed};

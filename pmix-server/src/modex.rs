@@ -12,7 +12,8 @@ use crate::job::ServerJob;
 use crate::server::Continuation;
 use crate::wire::Info;
 use crate::{
-    Collective, Extent, Fetch, JobId, Output, ProcId, RequestId, Server, Value, limits, pmi1, pmix,
+    Collective, DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits,
+    pmi1, pmix,
 };
 
 pub type Pair = (Bytes, Value);
@@ -159,7 +160,7 @@ impl Server {
     }
 
     /// Takes in every node's contribution to a collective that has completed.
-    pub fn absorb(&mut self, _collective: &Collective, contributions: &[Bytes]) {
+    pub fn store_contributions(&mut self, _collective: &Collective, contributions: &[Bytes]) {
         self.arrived_group_info.clear();
         for contribution in contributions {
             self.store_modex(contribution);
@@ -167,7 +168,7 @@ impl Server {
     }
 
     /// The answer to a direct modex request whose target runs here, once there is one.
-    pub fn export(&self, fetch: &Fetch) -> Option<Bytes> {
+    pub fn export(&self, fetch: &DirectModex) -> Option<Bytes> {
         let job = self.jobs.get(&fetch.target.job)?;
         let data = job.committed(fetch.target.rank)?;
         if fetch
@@ -178,10 +179,10 @@ impl Server {
             return None;
         }
         let mut modex = ModexData::new(self.site.node);
-        if fetch.extent != Extent::Nothing {
+        if fetch.extent != ModexScope::Nothing {
             modex.commits.push((fetch.target, data.remote.clone()));
         }
-        if fetch.extent == Extent::Node {
+        if fetch.extent == ModexScope::Node {
             for &rank in job.ranks.keys().filter(|&&rank| rank != fetch.target.rank) {
                 if let Some(data) = job.committed(rank) {
                     let pairs = data.remote.iter().filter(|(key, _)| is_written_once(key));

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::guest::PendingGuest;
+use crate::external::PendingExternal;
 use crate::job::{LocalRank, ServerJob};
 use crate::wire::Info;
 use crate::{
-    Answer, Call, ConnectionId, Guest, GuestKind, Invitation, JobId, LocalJob, Output, ProcId,
-    RequestId, SharedLayout, Site, Status, TopologyCopies, limits, pmi1, pmix,
+    Answer, Call, ConnectionId, ExternalClient, ExternalKind, JobId, LocalJob, Output,
+    ParentAddress, ProcId, RequestId, ServerConfig, SharedLayout, Status, TopologyCopies, limits,
+    pmi1, pmix,
 };
 
 /// What a connection speaks.
@@ -20,13 +21,13 @@ pub enum Protocol {
     /// The socket pair that this rank inherited.
     Pmi1(ProcId),
     /// This end has called, and has sent the greeting.
-    Invited(Invitation),
+    Parent(ParentAddress),
 }
 
 /// Serves the ranks of one node. Call [`Server::poll`] until it is empty after every other method.
 #[derive(Default)]
 pub struct Server {
-    pub(crate) site: Site,
+    pub(crate) site: ServerConfig,
     pub(crate) topology: TopologyCopies,
     pub(crate) jobs: BTreeMap<JobId, ServerJob>,
     pub(crate) namespaces: BTreeMap<String, JobId>,
@@ -51,8 +52,8 @@ pub enum Peer {
     AwaitingHandshake,
     /// It is told so in the reply to its first request.
     Rejected(pmix::Framing),
-    /// A guest that waits for the runtime to admit it.
-    AwaitingAdmission(PendingGuest),
+    /// An external client that waits for the runtime to admit it.
+    AwaitingAdmission(PendingExternal),
     ParentTool(pmix::ParentTool),
     Pmix(Box<pmix::Client>),
     Pmi1(pmi1::Client),
@@ -71,7 +72,7 @@ pub enum Continuation {
 }
 
 impl Server {
-    pub fn new(site: Site) -> Self {
+    pub fn new(site: ServerConfig) -> Self {
         Self {
             site,
             ..Self::default()
@@ -90,10 +91,10 @@ impl Server {
     /// The caller has checked with the kernel that the peer is this user.
     pub fn accept(&mut self, id: ConnectionId, protocol: Protocol) {
         let peer = match protocol {
-            Protocol::Pmix | Protocol::Invited(Invitation::Singleton { .. }) => {
+            Protocol::Pmix | Protocol::Parent(ParentAddress::Singleton { .. }) => {
                 Peer::AwaitingHandshake
             }
-            Protocol::Invited(Invitation::Tool { .. }) => {
+            Protocol::Parent(ParentAddress::Tool { .. }) => {
                 Peer::ParentTool(pmix::ParentTool::Greeted)
             }
             Protocol::Pmi1(proc) => Peer::Pmi1(pmi1::Client::new(proc)),
@@ -106,14 +107,14 @@ impl Server {
                 open_calls: 0,
             },
         );
-        if let Protocol::Invited(Invitation::Singleton { .. }) = protocol {
-            let guest = Guest {
-                kind: GuestKind::Singleton,
+        if let Protocol::Parent(ParentAddress::Singleton { .. }) = protocol {
+            let external = ExternalClient {
+                kind: ExternalKind::Singleton,
                 namespace: None,
                 pid: None,
                 command: None,
             };
-            self.request_admission(id, PendingGuest::Pmi1, guest);
+            self.request_admission(id, PendingExternal::Pmi1, external);
         }
     }
 
@@ -160,7 +161,7 @@ impl Server {
                     rank.speaks_pmi1 = false;
                 }
             }
-            Peer::ParentTool(_) => self.outputs.push_back(Output::Uninvited),
+            Peer::ParentTool(_) => self.outputs.push_back(Output::ParentToolGone),
             _ => {}
         }
     }
@@ -311,7 +312,7 @@ impl Server {
             && !std::mem::replace(&mut job.has_initialized, true)
         {
             let files = crate::mpich_files::of(job);
-            self.outputs.push_back(Output::MayLeave(id, files));
+            self.outputs.push_back(Output::RegisterCleanup(id, files));
         }
     }
 }

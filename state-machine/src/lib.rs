@@ -13,19 +13,12 @@ mod timers;
 mod tree;
 mod variables;
 
-pub use interface::client::*;
-pub use interface::environment::*;
-pub use interface::failure::*;
+pub use client::protocol::*;
+pub use interface::ClientId;
+pub use interface::config::*;
 pub use interface::io::*;
 pub use interface::linkage::*;
-pub use interface::log::*;
-pub use interface::spec::*;
-pub use interface::status::*;
-pub use interface::{ClientId, NodeId, Signal, TIME_TO_SAVE, Time};
 pub use machine::Machine;
-pub use pmix_server::{
-    Channel, CleanupKind, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId,
-    Protocol, Rank, SharedTopology, StopAt, TopologyCopies,
-};
+pub use pmix_server::{ConnectionId, Endpoints, Protocol, SharedTopology, TopologyCopies};
 pub use tree::Frame;
 pub use variables::STARTED_BY_SCHEDULER;

@@ -6,7 +6,7 @@ use crate::head::{Command, Head};
 use crate::node::Node;
 use crate::tree::{Arrival, DaemonReport, Order, Report, Router};
 use crate::{
-    DaemonLog, Effect, Entry, Event, HeadConfig, LocalEvent, NodeId, Run, StarterNews, Step, Time,
+    DaemonLog, Effect, Entry, Event, HeadConfig, LaunchEvent, LocalEvent, NodeId, Run, Step, Time,
     TreeEffect, TreeEvent,
 };
 
@@ -135,7 +135,7 @@ impl Machine {
             return Vec::new();
         };
         for event in late {
-            if let Event::Tree(TreeEvent::Starter(node, StarterNews::Said(line))) = event {
+            if let Event::Tree(TreeEvent::Starter(node, LaunchEvent::Said(line))) = event {
                 head.relay_log(node, line);
             }
         }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use nix::unistd::{getegid, geteuid};
-use state_machine::{Invitation, LocalEvent, Protocol};
+use state_machine::{LocalEvent, ParentAddress, Protocol};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -14,12 +14,12 @@ use super::Parts;
 use crate::tcp_table::{Ends, TcpTable};
 
 impl Parts {
-    pub(super) async fn accept(self: Rc<Self>, invitation: Invitation) {
+    pub(super) async fn accept(self: Rc<Self>, parent: ParentAddress) {
         self.ready.cancelled().await;
-        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, invitation.port());
-        match call(address, &invitation).await {
+        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, parent.port());
+        match call(address, &parent).await {
             Ok(socket) => {
-                let protocol = Protocol::Invited(invitation);
+                let protocol = Protocol::Parent(parent);
                 self.connections.add_called(socket, protocol);
             }
             Err(error) => self.news.send(LocalEvent::Broken(format!(
@@ -29,11 +29,11 @@ impl Parts {
     }
 }
 
-async fn call(address: SocketAddrV4, invitation: &Invitation) -> io::Result<OwnedFd> {
+async fn call(address: SocketAddrV4, parent: &ParentAddress) -> io::Result<OwnedFd> {
     let user = geteuid().as_raw();
     let mut stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    let greeting = invitation.greeting(user, getegid().as_raw());
+    let greeting = pmix_server::parent_handshake(parent, user, getegid().as_raw());
     stream.write_all(&greeting).await?;
     // Its socket has an owner only once it has been accepted. There is no time limit, as the
     // caller may itself be under a debugger.

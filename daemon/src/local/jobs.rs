@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use state_machine::{CleanupPath, Feed, JobId, LocalEvent, Orphans, Preparation, Prepared};
+use state_machine::{CleanupPath, InputKind, JobId, LocalEvent, Orphans, Preparation, Prepared};
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::output::Gate;
@@ -118,15 +118,15 @@ impl Parts {
         }
     }
 
-    pub(super) fn feed(&self, id: JobId, feed: Feed, bytes: Bytes) {
+    pub(super) fn feed(&self, id: JobId, feed: InputKind, bytes: Bytes) {
         let mut jobs = self.jobs.borrow_mut();
         let size = bytes.len();
         let taken = jobs.by_id.get_mut(&id).is_some_and(|job| match feed {
-            Feed::Stdin => job.ranks.as_ref().is_some_and(|it| it.feed(bytes)),
-            Feed::Staging => self.stage(id, job, bytes),
+            InputKind::Stdin => job.ranks.as_ref().is_some_and(|it| it.feed(bytes)),
+            InputKind::Staging => self.stage(id, job, bytes),
         });
         if !taken && size > 0 {
-            self.news.send(LocalEvent::Fed(id, feed, size));
+            self.news.send(LocalEvent::InputWritten(id, feed, size));
         }
     }
 

@@ -102,7 +102,7 @@ impl Listener {
                 Ok((socket, address)) => self.admit(socket, address).await,
                 Err(error) => match Errno::from_io_error(&error) {
                     Some(Errno::CONNABORTED) => {}
-                    Some(Errno::MFILE) if spare.take().is_some() => self.turn_away().await,
+                    Some(Errno::MFILE) if spare.take().is_some() => self.reject().await,
                     _ => sleep(PAUSE_AFTER_FAILURE).await,
                 },
             }
@@ -110,7 +110,7 @@ impl Listener {
     }
 
     /// `accept` fails for want of a descriptor even when nobody is waiting.
-    async fn turn_away(&self) {
+    async fn reject(&self) {
         if let Ok(mut readiness) = self.socket.readable().await
             && let Ok(Ok(_)) = readiness.try_io(|socket| accept(socket.get_ref()))
         {

@@ -31,7 +31,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
 
 use state_machine::{
-    Activity, Endpoints, Errand, Event, LocalEffect, LocalEvent, ProcId, Span, Surroundings,
+    Activity, Endpoints, Event, LocalEffect, LocalEvent, NodeInfo, ProcId, Span, TaskId,
 };
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -43,9 +43,7 @@ use self::keeper_link::KeeperLink;
 pub(crate) use self::keeper_link::Leaving;
 use self::remains::Locked;
 pub use self::rendezvous::system_server;
-#[cfg(test)]
-pub(crate) use self::scratch::directory_prefix;
-pub(crate) use self::scratch::{run_directories, scratch_roots};
+
 use crate::aside::Aside;
 use crate::keeper::Keeper;
 use crate::keeper::protocol::Order;
@@ -143,7 +141,7 @@ impl Local {
                 parts.keeper.order(&Order::Signal(job, ranks, signal));
             }
             LocalEffect::Credit(job, bytes) => parts.credit(job, bytes),
-            LocalEffect::Feed(job, feed, bytes) => parts.feed(job, feed, bytes),
+            LocalEffect::Input(job, feed, bytes) => parts.feed(job, feed, bytes),
             LocalEffect::Kill(job, orphans) => parts.kill(job, orphans),
             LocalEffect::Keep(job) => parts.keeper.order(&Order::Keep(job)),
             LocalEffect::RegisterCleanup(job, paths) => parts.register(job, paths),
@@ -151,14 +149,12 @@ impl Local {
             LocalEffect::Send(connection, bytes) => parts.connections.send(connection, bytes),
             LocalEffect::Close(connection) => parts.connections.close(connection),
             LocalEffect::Flush(connection) => parts.connections.flush(connection),
-            LocalEffect::Dial(invitation) => drop(spawn_local(Rc::clone(parts).accept(invitation))),
+            LocalEffect::Dial(parent) => drop(spawn_local(Rc::clone(parts).accept(parent))),
             LocalEffect::EndParent(pid) => parts.doomed_parent.set(Some(pid)),
-            LocalEffect::Inspect {
-                errand,
-                pids,
-                stacks,
-            } => inspect(parts.news.clone(), errand, pids, stacks),
-            LocalEffect::ReadFile(errand, path) => read_file(parts.news.clone(), errand, path),
+            LocalEffect::Inspect { task, pids, stacks } => {
+                inspect(parts.news.clone(), task, pids, stacks)
+            }
+            LocalEffect::ReadFile(task, path) => read_file(parts.news.clone(), task, path),
         }
     }
 
@@ -251,7 +247,7 @@ impl Parts {
         self.localities.get_or_init(|| survey.localities);
         let uncopied = (survey.original, endpoints.directory.clone().into());
         self.connections.uncopied_topology.set(Some(uncopied));
-        self.news.send(LocalEvent::Ready(Box::new(Surroundings {
+        self.news.send(LocalEvent::Ready(Box::new(NodeInfo {
             hostname: survey.hostname,
             pid: process::id(),
             uid: geteuid().as_raw(),
@@ -264,18 +260,18 @@ impl Parts {
     }
 }
 
-fn inspect(news: News, errand: Errand, pids: Vec<u32>, stacks: bool) {
+fn inspect(news: News, task: TaskId, pids: Vec<u32>, stacks: bool) {
     spawn_local(async move {
         let inspections = node::inspect(pids, stacks).await;
-        news.send(LocalEvent::Inspected(errand, inspections));
+        news.send(LocalEvent::Inspected(task, inspections));
     });
 }
 
-fn read_file(news: News, errand: Errand, path: OsString) {
+fn read_file(news: News, task: TaskId, path: OsString) {
     Aside::start(move || {
         let path = Path::new(&path);
         let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
-        news.send(LocalEvent::FileRead(errand, text));
+        news.send(LocalEvent::FileRead(task, text));
     });
 }
 

@@ -14,8 +14,8 @@ use pmix_server::Rendezvous;
 use state_machine::{CleanupKind, CleanupPath, HeadConfig, JobId, LocalEvent};
 
 use super::{Local, Parts};
-use crate::control::live_head;
-use crate::{HeadInfo, Settings};
+use crate::Settings;
+use client::rendezvous::{HeadInfo, live_head};
 
 /// No tool looks for this name, so none sees the file before it is complete.
 const ORIGINAL: &str = "server.uri";

@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use nix::fcntl::{FcntlArg, fcntl};
-use state_machine::{FIRST_PIECE, Feed, JobId, LocalEvent, Rank};
+use state_machine::{FIRST_PIECE, InputKind, JobId, LocalEvent, Rank};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -113,7 +113,7 @@ async fn distribute(
 /// Returns the readers that remain.
 async fn write(job: JobId, readers: Vec<Reader>, bytes: &[u8], news: &News) -> Vec<Reader> {
     let remaining = join_all(readers.into_iter().map(|reader| reader.take(bytes))).await;
-    news.send(LocalEvent::Fed(job, Feed::Stdin, bytes.len()));
+    news.send(LocalEvent::InputWritten(job, InputKind::Stdin, bytes.len()));
     remaining.into_iter().flatten().collect()
 }
 

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use state_machine::{Activity, Event, NodeId, Run, Span, StarterNews, Time, TreeEvent};
+use state_machine::{Activity, Event, LaunchEvent, NodeId, Run, Span, Time, TreeEvent};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{PrivateKey, Wire};
@@ -81,9 +81,9 @@ impl Context {
         self.send(Event::Tree(event));
     }
 
-    pub fn tell(&self, node: NodeId, news: StarterNews) {
+    pub fn tell(&self, node: NodeId, news: LaunchEvent) {
         match &news {
-            StarterNews::Announced(_) => {
+            LaunchEvent::Announced(_) => {
                 tracing::debug!(target: "plm", "daemon {} announced itself", node.0);
             }
             news => tracing::debug!(target: "plm", "daemon {}: {news:?}", node.0),

@@ -21,7 +21,7 @@ use charter::{Charter, Context};
 use link::Links;
 use start::Starter;
 
-pub use ticket::{Announcement, BUILD, check_build};
+pub use ticket::{Announcement, check_build};
 
 /// How long a shutdown waits for other daemons to take their last frames and exit.
 const FAREWELL: Duration = Duration::from_secs(3);

@@ -4,26 +4,24 @@
 //! `BUILD` alike; the rest only passes between equal builds.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{Read, Write};
+
+use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::LazyLock;
+
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+pub use client::handshake::{BUILD, OWN_EXECUTABLE};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use state_machine::{Contact, NodeId};
 
 use super::charter::Charter;
 use super::link::PublicKey;
 use crate::{DAEMON_FLAG, LinkSettings};
 
-/// This program, even after its file was replaced or removed.
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 /// Under the home directory. It holds a copy of each build that was sent, named for the build.
 pub const CACHE: &str = ".cache/rankrun";
 /// A shell's status for a missing program. Another build is as good as none.
@@ -31,16 +29,6 @@ pub const MISSING: u8 = 127;
 pub const SECRET_FILE_FLAG: &str = "--secret-file";
 /// It sets a daemon's announcement apart from whatever a login prints.
 const ANNOUNCEMENT: &str = "rankrun-daemon-at ";
-
-/// Tells this build from all others. The linker puts its hash of the whole program in the first
-/// page, with the size of every segment.
-pub static BUILD: LazyLock<String> = LazyLock::new(|| {
-    let mut page = Vec::with_capacity(4096);
-    // Without /proc, the version alone tells builds apart.
-    let _ = File::open(OWN_EXECUTABLE).and_then(|file| file.take(4096).read_to_end(&mut page));
-    let hash = BASE64.encode(&Sha256::digest(page)[..9]);
-    format!("{}-{hash}", env!("CARGO_PKG_VERSION"))
-});
 
 /// Deals with arguments that are meant for another build, or that only ask whether this is the
 /// build. `None` if the daemon should run.

@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use client::Limits;
 use placement::LocalNames;
-use state_machine::Limits;
 
 use super::Error;
 

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use client::{Rank, Signal, Stdin, Stdout};
 use nix::sys::signal::Signal as Named;
-use state_machine::{Rank, Signal, Stdin, Stdout};
 
 use crate::session::Destination;
 

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 
-use daemon::{Head, Sender};
+use client::Sender;
+use client::{Notice, ParentAddress, Request};
+use daemon::Head;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use state_machine::{Invitation, Notice, Request};
 
 use super::error::Error;
 use crate::cli::Context;
@@ -15,7 +16,7 @@ use crate::cli::Context;
 pub const RENDEZVOUS: &str = "PMIX_LAUNCHER_RNDZ_URI";
 
 pub struct Debugger {
-    invitation: Option<Invitation>,
+    parent: Option<ParentAddress>,
     /// It breaks when the tool has gone.
     keepalive: Option<File>,
 }
@@ -23,19 +24,19 @@ pub struct Debugger {
 impl Debugger {
     /// `own_namespace` is the launcher's, unless the tool has given it another.
     pub fn find(context: &Context, own_namespace: &str) -> Result<Self, Error> {
-        let invitation = |uri: &str| {
+        let parent = |uri: &str| {
             let port = uri.split_once(";tcp4://127.0.0.1:");
             let port = port.and_then(|(_, port)| port.parse().ok());
             let expected = "a URI such as NAME.0;tcp4://127.0.0.1:PORT";
             let rank = context.variable("PMIX_RANK");
-            Ok::<_, Error>(Invitation::Tool {
+            Ok::<_, Error>(ParentAddress::Tool {
                 port: port.ok_or_else(|| Error::Unrecognized(RENDEZVOUS, expected, uri.into()))?,
                 namespace: (context.variable("PMIX_NAMESPACE").unwrap_or(own_namespace)).into(),
                 rank: rank.and_then(|rank| rank.parse().ok()).unwrap_or(0),
             })
         };
         Ok(Self {
-            invitation: context.variable(RENDEZVOUS).map(invitation).transpose()?,
+            parent: context.variable(RENDEZVOUS).map(parent).transpose()?,
             keepalive: context.variable("PMIX_KEEPALIVE_PIPE").and_then(pipe),
         })
     }
@@ -53,11 +54,11 @@ impl Debugger {
             let started = std::thread::Builder::new().spawn(watch);
             started.map_err(Error::system("start a thread"))?;
         }
-        let Some(invitation) = self.invitation else {
+        let Some(parent) = self.parent else {
             return Ok(true);
         };
         let mut connection = head.connect();
-        connection.sender().send(Request::CallTool(invitation));
+        connection.sender().send(Request::ConnectToTool(parent));
         Ok(connection.recv(None) == Ok(Some(Notice::Finished(0))))
     }
 }

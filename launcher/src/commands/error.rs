@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use daemon::{AllocationId, HeadInfo};
+use client::{AllocationId, HeadInfo};
 
 use crate::cli;
 use crate::report::words;
@@ -16,7 +16,9 @@ pub enum Error {
     #[error(transparent)]
     Daemon(#[from] daemon::Error),
     #[error(transparent)]
-    Disconnected(#[from] daemon::Disconnected),
+    Connect(#[from] client::ConnectError),
+    #[error(transparent)]
+    Disconnected(#[from] client::Disconnected),
     #[error(transparent)]
     Map(#[from] placement::MapError),
     #[error("cannot {0} {path}: {2}", path = .1.display())]
@@ -84,7 +86,7 @@ fn place(allocation: &Option<AllocationId>) -> String {
 fn listed(heading: &str, heads: &[HeadInfo]) -> String {
     let line = |head: &HeadInfo| {
         let HeadInfo { pid, name, .. } = head;
-        let note = match head.build == *daemon::BUILD {
+        let note = match head.build == *client::handshake::BUILD {
             true => place(&head.allocation),
             false => format!("of another build; `kill {pid}` stops it"),
         };

@@ -1,8 +1,8 @@
 //! `mpirun`: plans a run for one job, starts its head in this process, and is that head's client.
 
 use clap::Command;
+use client::{JobId, Request};
 use daemon::{Groundwork, Head};
-use state_machine::{JobId, Request};
 
 use super::debugger::Debugger;
 use super::error::Error;

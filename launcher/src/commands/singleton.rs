@@ -11,8 +11,9 @@ use std::os::unix::process::parent_id;
 use std::time::Duration;
 
 use clap::Command;
-use daemon::{Head, Sender};
-use state_machine::{CleanupKind, CleanupPath, JobId, Request, Singleton};
+use client::Sender;
+use client::{CleanupKind, CleanupPath, JobId, Request, Singleton};
+use daemon::Head;
 
 use super::error::Error;
 use super::invocation::Invocation;
@@ -114,7 +115,7 @@ fn serve(
     let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
     let (connection, uri) = (head.connect(), head.pmix_uri(&namespace));
     let control = connection.sender();
-    let adopt = Request::Adopt(Box::new(job.spec), who);
+    let adopt = Request::Singleton(Box::new(job.spec), who);
     let status = session::run_once_sent(connection, adopt, &job.session, || {
         pipes.serve(&uri, control, grace)
     });

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
-use daemon::{Connection, HeadInfo};
+use client::{Connection, HeadInfo};
+use client::{Notice, Request, Status};
 use serde_json::{Value, json};
-use state_machine::{Notice, Request, Status};
 
 use super::error::Error;
 use super::invocation::Invocation;
@@ -38,7 +38,7 @@ pub(super) struct Arguments {
 #[derive(Debug, thiserror::Error)]
 enum QueryError {
     #[error(transparent)]
-    Connect(daemon::Error),
+    Connect(client::ConnectError),
     #[error("no answer within {}", words::duration(*.0))]
     Timeout(Duration),
 }
@@ -47,7 +47,7 @@ type Answer = Result<Status, QueryError>;
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let arguments = Arguments::parse_from(call.words);
-    let mut heads = daemon::running_heads(arguments.tmpdir.as_ref().map(|it| it.as_os_str()));
+    let mut heads = client::running_heads(arguments.tmpdir.as_ref().map(|it| it.as_os_str()));
     if let Some(pid) = arguments.pid {
         heads.retain(|head| head.pid == pid);
         if heads.is_empty() {

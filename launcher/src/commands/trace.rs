@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
-use state_machine::JobId;
+use client::JobId;
 
 use super::error::Error;
 use super::invocation::Invocation;

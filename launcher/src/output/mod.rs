@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use state_machine::{Cause, Channel, JobId, Notice, ProcId, Rank};
+use client::{Cause, Channel, JobId, Notice, ProcId, Rank};
 
 pub use files::wait_for;
 pub use options::{FileOptions, Layout, OutputOptions, Tag};

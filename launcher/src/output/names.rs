@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use state_machine::{Channel, JobId, Notice, ProcId};
+use client::{Channel, JobId, Notice, ProcId};
 
 use super::pattern::Origin;
 use super::style::channel_name;

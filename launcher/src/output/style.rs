@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IoSlice, Write};
 
-use state_machine::Channel;
+use client::Channel;
 
 use super::lines::{Chunk, Piece, Source};
 use super::xml::{self, Escaped};

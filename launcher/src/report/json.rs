@@ -1,7 +1,7 @@
 //! A run's status for programs to read. Times are in seconds.
 
+use client::{JobStatus, NodeStatus, RankState, RankStatus, Status, Time};
 use serde_json::{Value, json};
-use state_machine::{JobStatus, NodeStatus, RankState, RankStatus, Status, Time};
 
 use super::status::{awaited, job_state, kernel_state, node_state, rank_state};
 

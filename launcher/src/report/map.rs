@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use client::StartedRank;
 use placement::{CpuSet, Host, Map, Node};
 use serde::Serialize;
-use state_machine::StartedRank;
 
 use super::table::{self, cell};
 use crate::output::xml::Escaped;

@@ -1,6 +1,6 @@
 //! A run's nodes, jobs and ranks as tables, for `dvm ps` and `rankrun status`.
 
-use state_machine::{Awaited, JobState, JobStatus, NodeState, RankState, RankStatus, Status};
+use client::{Awaited, JobState, JobStatus, NodeState, RankState, RankStatus, Status};
 
 use super::table::{self, cell};
 use super::{stuck, words};

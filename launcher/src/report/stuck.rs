@@ -1,7 +1,7 @@
 //! Who waits for whom, in a job that is stuck or out of time.
 
-use state_machine::{
-    Awaited, JobState, JobStatus, NodeState, Occasion, RankState, RankStatus, Status,
+use client::{
+    Awaited, JobState, JobStatus, NodeState, RankState, RankStatus, Status, StatusReason,
 };
 
 use super::{Report, status, words};
@@ -10,17 +10,17 @@ use super::{Report, status, words};
 const HOSTS_SHOWN: usize = 8;
 const STATES_SHOWN: usize = 16;
 
-pub fn report(occasion: Occasion, status: &Status) -> Report {
-    let (headline, concerned) = match occasion {
-        Occasion::Stuck(job, waited) => (
+pub fn report(reason: StatusReason, status: &Status) -> Report {
+    let (headline, concerned) = match reason {
+        StatusReason::Stuck(job, waited) => (
             format!(
                 "job {job} has waited {} for all ranks to start up; it keeps waiting",
                 words::duration(waited)
             ),
             Some(job),
         ),
-        Occasion::Timeout(_) => ("the time limit is up".to_owned(), None),
-        Occasion::Asked => (format!("the state of {}", status.run), None),
+        StatusReason::Timeout(_) => ("the time limit is up".to_owned(), None),
+        StatusReason::Asked => (format!("the state of {}", status.run), None),
     };
     let jobs = status.jobs.iter();
     let jobs: Vec<_> = jobs
@@ -46,9 +46,9 @@ pub fn report(occasion: Occasion, status: &Status) -> Report {
         report = report.details((!hosts.is_empty()).then(|| format!("{words} {hosts}")));
     }
     let ranks = || jobs.iter().flat_map(|job| &job.ranks);
-    match occasion {
+    match reason {
         _ if ranks().next().is_none() || ranks().any(|rank| stack(rank).is_some()) => report,
-        Occasion::Timeout(_) => report.advice("--get-stack-traces shows where each rank is"),
+        StatusReason::Timeout(_) => report.advice("--get-stack-traces shows where each rank is"),
         _ => {
             report.advice("`rankrun status --stacks` in another terminal shows where each rank is")
         }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use state_machine::*;
+use client::*;
 
 use super::{Report, cause, map, status, stuck, words};
 
@@ -149,9 +149,9 @@ fn stuck_status() -> Status {
 
 #[test]
 fn a_stuck_job_names_who_is_missing_and_groups_equal_stacks() {
-    let occasion = Occasion::Stuck(JobId(1), Duration::from_secs(30));
+    let reason = StatusReason::Stuck(JobId(1), Duration::from_secs(30));
     assert_eq!(
-        stuck::report(occasion, &stuck_status()).render(false),
+        stuck::report(reason, &stuck_status()).render(false),
         "rankrun: warning: job 1 has waited 30 s for all ranks to start up; it keeps waiting
   1 of 4 ranks not arrived:
     rank 3 on b (pid 103): started, but not in MPI_Init yet, sleeping

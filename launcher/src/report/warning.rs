@@ -1,6 +1,6 @@
 //! What the user should know about a job that goes on.
 
-use state_machine::{JobId, Warning};
+use client::{JobId, Warning};
 
 use super::{Report, cause, words};
 

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use daemon::Sender;
+use client::Sender;
+use client::{
+    Cause, Channel, InputKind, JobOptions, Notice, Request, Signal, StatusReason, Warning,
+};
 use nix::sys::signal::Signal as Named;
-use state_machine::{Cause, Channel, Feed, JobOptions, Notice, Occasion, Request, Signal, Warning};
 
 use super::ending::Ending;
 use super::feed::Feeder;
@@ -53,7 +55,7 @@ impl<'a> Conversation<'a> {
         events: Events,
     ) -> Result<Self, super::SetUpError> {
         let (job, apps) = match opening {
-            Request::Submit(spec) | Request::Adopt(spec, _) => (&spec.options, &spec.apps[..]),
+            Request::Submit(spec) | Request::Singleton(spec, _) => (&spec.options, &spec.apps[..]),
             _ => (&JobOptions::default(), &[][..]),
         };
         let programs = apps.iter().filter_map(|app| app.argv.first());
@@ -73,8 +75,9 @@ impl<'a> Conversation<'a> {
             recorder: Some(recorder),
             stdin: Feeder::stdin(stdin),
             first_piece,
-            staging: packed
-                .map(|it| Feeder::Unasked(Feed::Staging, Box::new(it) as Box<dyn Read + Send>)),
+            staging: packed.map(|it| {
+                Feeder::Unasked(InputKind::Staging, Box::new(it) as Box<dyn Read + Send>)
+            }),
             events,
             ending: Ending::new(job.grace, job.timeout),
             grace: Some(job.grace),
@@ -143,10 +146,10 @@ impl<'a> Conversation<'a> {
             self.output.mark_notice();
         }
         match *notice {
-            Notice::Credit(Feed::Stdin, credit) => {
+            Notice::Credit(InputKind::Stdin, credit) => {
                 self.stdin.grant(credit, &self.head, &self.events);
             }
-            Notice::Credit(Feed::Staging, credit) => {
+            Notice::Credit(InputKind::Staging, credit) => {
                 if let Some(staging) = &mut self.staging {
                     staging.grant(credit, &self.head, &self.events);
                 }
@@ -157,8 +160,8 @@ impl<'a> Conversation<'a> {
                 self.ending.leave_to_scheduler();
             }
             Notice::Mapped { .. } => self.ending.launched(Instant::now()),
-            Notice::Status(Occasion::Timeout(_), _) => self.ending.timed_out(Instant::now()),
-            Notice::Status(Occasion::Asked, _) => self.suspend(),
+            Notice::Status(StatusReason::Timeout(_), _) => self.ending.timed_out(Instant::now()),
+            Notice::Status(StatusReason::Asked, _) => self.suspend(),
             Notice::Finished(status) => self.finish(status),
             _ => {}
         }

@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use client::{Cause, Signal};
 use nix::sys::signal::Signal as Named;
-use state_machine::{Cause, Signal};
 
 /// How long a stream or the files may stand still once the end was asked for.
 const STREAM_PATIENCE: Duration = Duration::from_secs(1);

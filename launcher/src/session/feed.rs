@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::sync::mpsc::{self, Receiver};
 
 use bytes::Bytes;
-use daemon::Sender;
-use state_machine::{Cause, Feed, Request};
+use client::Sender;
+use client::{Cause, InputKind, Request};
 
 use super::stdin::Stdin;
 use super::{Event, Events};
@@ -14,7 +14,7 @@ const CHUNK: usize = 64 << 10;
 
 pub enum Feeder {
     /// Its thread starts with the first credit.
-    Unasked(Feed, Box<dyn Read + Send>),
+    Unasked(InputKind, Box<dyn Read + Send>),
     Started(mpsc::Sender<usize>),
 
     Empty,
@@ -24,7 +24,7 @@ pub enum Feeder {
 impl Feeder {
     pub fn stdin(source: Option<Stdin>) -> Self {
         source.map_or(Self::Empty, |source| {
-            Self::Unasked(Feed::Stdin, Box::new(source))
+            Self::Unasked(InputKind::Stdin, Box::new(source))
         })
     }
 
@@ -34,7 +34,7 @@ impl Feeder {
             // The feed may have ended.
             Self::Started(credits) => credits.send(credit).unwrap_or_default(),
             Self::Empty => {
-                head.send(Request::Input(Feed::Stdin, Bytes::new()));
+                head.send(Request::Input(InputKind::Stdin, Bytes::new()));
                 *self = Self::Ended;
             }
             Self::Ended => {}
@@ -58,17 +58,17 @@ impl Feeder {
     }
 }
 
-fn failure(feed: Feed, error: &io::Error) -> Event {
+fn failure(feed: InputKind, error: &io::Error) -> Event {
     let why = match feed {
-        Feed::Stdin => format!("cannot read stdin: {error}"),
-        Feed::Staging => format!("the program never started: cannot send its files: {error}"),
+        InputKind::Stdin => format!("cannot read stdin: {error}"),
+        InputKind::Staging => format!("the program never started: cannot send its files: {error}"),
     };
     Event::Failed(Cause::Client { why, status: 1 })
 }
 
 /// After an error the feed is left open, so that no rank takes part of it for the whole.
 fn pump(
-    feed: Feed,
+    feed: InputKind,
     mut source: impl Read,
     mut credit: usize,
     granted: &Receiver<usize>,

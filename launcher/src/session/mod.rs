@@ -16,8 +16,8 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use daemon::{Connection, Forwarding};
-use state_machine::{Cause, Notice, Request};
+use client::{Cause, Notice, Request};
+use client::{CloseOnDrop, Connection};
 
 pub use options::{Destination, SessionOptions, Verbosity};
 
@@ -168,6 +168,6 @@ fn receive(connection: &mut Connection, timeout: Option<Duration>) -> Option<Eve
 }
 
 /// The head's credits bound what can pile up.
-fn listen(connection: Connection, events: Events) -> io::Result<Forwarding> {
+fn listen(connection: Connection, events: Events) -> io::Result<CloseOnDrop> {
     connection.forward(move |heard| events.send(heard.map_or(Event::HeadLost, Event::Notice)))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use state_machine::{Cause, Channel, JobId, Notice, Occasion, StartedRank};
+use client::{Cause, Channel, JobId, Notice, StartedRank, StatusReason};
 
 use super::{Destination, SessionOptions, Verbosity};
 use crate::output::{Output, READER_GONE};
@@ -82,13 +82,13 @@ impl<'a> Narrator<'a> {
                 );
             }
             Notice::Remark(remark) => self.say(Verbosity::Verbose, &Report::note(remark), output),
-            Notice::Status(Occasion::Asked, _) => {}
-            Notice::Status(occasion, status) => {
-                let from = match occasion {
-                    Occasion::Timeout(_) => Verbosity::Quiet,
+            Notice::Status(StatusReason::Asked, _) => {}
+            Notice::Status(reason, status) => {
+                let from = match reason {
+                    StatusReason::Timeout(_) => Verbosity::Quiet,
                     _ => Verbosity::Normal,
                 };
-                self.say(from, &stuck::report(*occasion, status), output);
+                self.say(from, &stuck::report(*reason, status), output);
             }
             // The client's own failures are told when they happen.
             Notice::Failed {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use state_machine::{Request, Signal};
+use client::{Request, Signal};
 
 use crate::output::OutputOptions;
 use crate::report::map::Format;
@@ -28,7 +28,7 @@ pub struct SessionOptions {
 impl SessionOptions {
     /// Makes the job send and expect what this client needs.
     pub(super) fn ask_of(&self, opening: &mut Request) {
-        let (Request::Submit(spec) | Request::Adopt(spec, _)) = opening else {
+        let (Request::Submit(spec) | Request::Singleton(spec, _)) = opening else {
             return;
         };
         let job = &mut spec.options;

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::io;
 
+use client::Signal;
 use nix::sys::signal::{SigSet, Signal as Named};
 use signal_hook::consts::{FORBIDDEN, signal::*};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::emulate_default_handler;
-use state_machine::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caught {

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
+use client::FIRST_PIECE;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, SpliceFFlags, tee};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -15,7 +16,6 @@ use nix::sys::stat::{SFlag, fstat, makedev};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::sys::uio::pread;
 use nix::unistd::{Whence, getpgrp, lseek, pipe2, read, tcgetpgrp};
-use state_machine::FIRST_PIECE;
 
 use super::{Event, Events};
 use crate::output::wait_for;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use state_machine::{NodeId, Notice, Step, Time};
+use client::{NodeId, Notice, Step, Time};
 
 #[derive(Debug, Default)]
 pub struct EventLog {

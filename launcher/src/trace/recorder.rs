@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use state_machine::Notice;
+use client::Notice;
 
 use super::state_lines::Printer;
 use super::timeline::Timeline;

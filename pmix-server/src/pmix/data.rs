@@ -14,7 +14,8 @@ use crate::job::ServerJob;
 use crate::modex::{Pair, QUALIFIED, holds, is_written_once, merged, stored_size};
 use crate::wire::{Infos, Int, Name, Reader, Writer};
 use crate::{
-    Answer, Call, Extent, Fetch, Member, Output, ProcId, Rank, Server, Status, Value, limits,
+    Answer, Call, DirectModex, Member, ModexScope, Output, ProcId, Rank, Server, Status, Value,
+    limits,
 };
 
 const LOCAL_SCOPE: u8 = 1;
@@ -194,12 +195,12 @@ impl Server {
         }
         let is_local = |job: &ServerJob| job.is_local(target.rank);
         let extent = match &get.key {
-            _ if self.job(target.job).is_ok_and(is_local) => Extent::Nothing,
-            Some(key) if is_written_once(key) => Extent::Node,
-            _ => Extent::Target,
+            _ if self.job(target.job).is_ok_and(is_local) => ModexScope::Nothing,
+            Some(key) if is_written_once(key) => ModexScope::Node,
+            _ => ModexScope::Target,
         };
         let key = get.key.clone().filter(|_| get.step == Step::AwaitKey);
-        let call = Call::Fetch(Fetch {
+        let call = Call::DirectModex(DirectModex {
             target,
             key,
             extent,

@@ -9,7 +9,10 @@ use super::frame::EVENT_TAG;
 use super::members::{includes, jobs_of};
 use super::{Caller, Client, Code, Continuation, Outcome, RequestError, WireFormat};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
-use crate::{Call, Demise, GuestKind, JobId, Member, News, Output, ProcId, Server, Value, limits};
+use crate::{
+    Call, ExternalKind, JobId, Member, Output, ProcId, RuntimeEvent, Server, Termination, Value,
+    limits,
+};
 
 /// The command that carries an event, in both directions.
 pub const NOTIFY: u8 = 12;
@@ -96,19 +99,25 @@ impl Server {
     }
 
     /// Tells these ranks of a failure or an ending.
-    pub fn announce(&mut self, news: News, to: &[Member]) {
+    pub fn announce(&mut self, news: RuntimeEvent, to: &[Member]) {
         let (code, subject, status) = match news {
-            News::ProcFailed { proc, status, how } => {
+            RuntimeEvent::ProcFailed { proc, status, how } => {
                 let code = match how {
-                    Demise::Aborted => Code::PROC_ABORTED,
-                    Demise::Signaled => Code::PROC_SIGNALED,
-                    Demise::Exited | Demise::NodeLost => Code::PROC_ENDED_UNFINALIZED,
+                    Termination::Aborted => Code::PROC_ABORTED,
+                    Termination::Signaled => Code::PROC_SIGNALED,
+                    Termination::Exited | Termination::NodeLost => Code::PROC_ENDED_UNFINALIZED,
                 };
                 (code, proc.into(), status)
             }
-            News::JobEnded { job, status } => (Code::JOB_ENDED, Member::all_of(job), status),
-            News::Launched(job) => return self.announce_step(Code::LAUNCH_COMPLETE, job, to),
-            News::Held(job) => return self.announce_step(Code::READY_FOR_DEBUGGER, job, to),
+            RuntimeEvent::JobEnded { job, status } => {
+                (Code::JOB_ENDED, Member::all_of(job), status)
+            }
+            RuntimeEvent::Launched(job) => {
+                return self.announce_step(Code::LAUNCH_COMPLETE, job, to);
+            }
+            RuntimeEvent::Held(job) => {
+                return self.announce_step(Code::READY_FOR_DEBUGGER, job, to);
+            }
         };
         // Open MPI takes every value of type process for a failed one, so there is only this.
         let mut infos = vec![
@@ -222,11 +231,13 @@ impl Server {
         let code = Code(request.one()?.int(Int::I32)?);
         let range: u8 = request.one()?.int(Int::U8)?;
         let infos = request.infos()?;
-        let guest = &mut self.client(caller)?.guest;
+        let external = &mut self.client(caller)?.external;
         // Its first release is for the launcher, under a name that the tool made up.
-        if code == Code::DEBUGGER_RELEASE && matches!(guest, Some(GuestKind::Inviter { .. })) {
-            *guest = Some(GuestKind::Tool);
-            self.call(caller, Call::Proceed, None, Continuation::Acknowledge);
+        if code == Code::DEBUGGER_RELEASE
+            && matches!(external, Some(ExternalKind::ParentTool { .. }))
+        {
+            *external = Some(ExternalKind::Tool);
+            self.call(caller, Call::ReleaseLaunch, None, Continuation::Acknowledge);
             return Ok(());
         }
         let audience = match range {

@@ -1,4 +1,4 @@
-//! Ranks' output on its way to a guest, whose library prints it or hands it to a callback.
+//! Ranks' output on its way to an external client, whose library prints it or hands it to a callback.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::{Call, Channel, ConnectionId, ProcId, Server, limits};
 /// The handler that libpmix has from the start, which prints.
 const PRINTER: u64 = 0;
 
-/// What becomes of output for which the guest has registered no callback.
+/// What becomes of output for which the external client has registered no callback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unclaimed {
     Print,
@@ -25,7 +25,7 @@ pub enum Unclaimed {
 
 #[derive(Default)]
 pub struct Forwarding {
-    /// By the guest's number for the callback.
+    /// By the external client's number for the callback.
     pulls: BTreeMap<u64, Pull>,
     kept: Vec<Piece>,
     kept_bytes: usize,
@@ -110,7 +110,7 @@ impl Server {
         let channels = request.one()?.int(Int::U16)?;
         let handler = request.one()?.int(Int::Size)?;
         let client = self.client_at(caller.connection).ok_or(Code::ERROR)?;
-        if client.guest.is_none() {
+        if client.external.is_none() {
             return Err(Code::NOT_SUPPORTED.into());
         }
         if client.forwarding.pulls.len() >= limits::PULLS {
@@ -118,7 +118,7 @@ impl Server {
         }
         let mut jobs = Vec::new();
         for Name { namespace, .. } in &sources {
-            // A job of the guest's own may have ended by now.
+            // A job of the external client's own may have ended by now.
             let mut kept = client.forwarding.kept.iter();
             if !namespace.is_empty() && !kept.any(|piece| piece.source.namespace == *namespace) {
                 jobs.push(self.job_named(caller, namespace)?.layout.job);
@@ -130,7 +130,7 @@ impl Server {
         let due: Vec<_> = due.collect();
         forwarding.kept_bytes -= due.iter().map(Piece::stored_size).sum::<usize>();
         forwarding.pulls.insert(handler, pull);
-        self.call(caller, Call::Tap(jobs), None, Continuation::Nothing);
+        self.call(caller, Call::PullOutput(jobs), None, Continuation::Nothing);
         self.reply(caller, |reply| reply.one().int(Int::Size, handler));
         for piece in due {
             self.send(caller.connection, piece.message(caller.format, handler));

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::{Client, Code, Framing, WireFormat};
 use crate::server::Peer;
 use crate::wire::{self, Dialect, Infos, Name, Reader};
-use crate::{ConnectionId, Guest, GuestKind, ProcId, Rank, Server, guest};
+use crate::{ConnectionId, ExternalClient, ExternalKind, ProcId, Rank, Server, external};
 
 pub const UNTAGGED_BUFFERS: u8 = 1;
 /// A namespace is padded to this length.
@@ -39,18 +39,18 @@ impl Role {
         [Self::STARTED_TOOL, Self::STARTED_LAUNCHER].contains(&self.0)
     }
 
-    fn kind(self) -> GuestKind {
+    fn kind(self) -> ExternalKind {
         match self.0 {
-            Self::SINGLETON => GuestKind::Singleton,
-            _ => GuestKind::Tool,
+            Self::SINGLETON => ExternalKind::Singleton,
+            _ => ExternalKind::Tool,
         }
     }
 }
 
-/// What is known of a guest until it is admitted.
-pub struct GuestHandshake {
+/// What is known of an external client until it is admitted.
+pub struct ExternalHandshake {
     pub(super) format: WireFormat,
-    pub(super) kind: GuestKind,
+    pub(super) kind: ExternalKind,
     pub(super) namespace: Option<String>,
 }
 
@@ -58,7 +58,7 @@ enum Hello {
     /// A process that a daemon started.
     Rank(Framing, Name, Library),
     /// A tool, a launcher or a singleton, with its pid and its command.
-    Guest(Role, Option<Name>, Library, Infos),
+    ExternalClient(Role, Option<Name>, Library, Infos),
     /// A scheduler, or a tool of libpmix 3.
     OtherRole,
 }
@@ -132,7 +132,7 @@ impl Hello {
         let library = Library::parse(string(hello)?, hello)?;
         let _store = hello.c_string()?;
         let about = hello.rest_in(Dialect::V41).infos().unwrap_or_default();
-        Ok(Self::Guest(role, name, library, about))
+        Ok(Self::ExternalClient(role, name, library, about))
     }
 
     fn over_unix_socket(namespace: String, hello: &mut Reader) -> wire::Result<Self> {
@@ -163,7 +163,7 @@ impl Library {
     fn format(&self, framing: Framing) -> Result<WireFormat, UnsupportedLibrary> {
         let version = self.version.clone();
         let dialect = match &*self.encoding {
-            // A guest takes the newest that it knows. The later ones only add types.
+            // An external client takes the newest that it knows. The later ones only add types.
             "v41" | "v51" | "v61" => Dialect::V41,
             "v3" | "v21" => Dialect::V3,
             other => return Err(UnsupportedLibrary::Encoding(version, other.into())),
@@ -192,7 +192,7 @@ impl Server {
                 // The status, and the client's peer index.
                 self.send(id, vec![0; 8]);
             }
-            Ok(Hello::Guest(role, name, library, about)) => {
+            Ok(Hello::ExternalClient(role, name, library, about)) => {
                 self.guest_handshake(id, role, name, &library, &about);
             }
             Ok(Hello::OtherRole) => self.refuse_guest(id),
@@ -218,19 +218,19 @@ impl Server {
             return self.send_handshake_reply(id, None);
         }
         let namespace = name.map(|name| name.namespace);
-        let guest = Guest {
+        let external = ExternalClient {
             kind: role.kind(),
             namespace: namespace.clone().filter(|name| !name.is_empty()),
             pid: about.number("pmix.ppid"),
             command: about.string("pmix.cmd.line"),
         };
-        let handshake = GuestHandshake {
+        let handshake = ExternalHandshake {
             format,
 
-            kind: guest.kind,
+            kind: external.kind,
             namespace,
         };
-        self.request_admission(id, guest::PendingGuest::Pmix(handshake), guest);
+        self.request_admission(id, external::PendingExternal::Pmix(handshake), external);
     }
 
     fn refuse_guest(&mut self, id: ConnectionId) {
@@ -242,22 +242,22 @@ impl Server {
         &mut self,
         id: ConnectionId,
         proc: ProcId,
-        handshake: GuestHandshake,
+        handshake: ExternalHandshake,
     ) {
         let given = self.name_of(proc.into());
         // The tool that started this run was the one to answer a handshake.
-        if !matches!(handshake.kind, GuestKind::Inviter { .. }) {
+        if !matches!(handshake.kind, ExternalKind::ParentTool { .. }) {
             self.send_handshake_reply(id, handshake.namespace.is_none().then_some(&given));
         }
         let client = Client {
-            guest: Some(handshake.kind),
+            external: Some(handshake.kind),
             own_namespace: handshake.namespace.or(Some(given.namespace)),
             ..self.new_client(proc, handshake.format)
         };
         self.set_peer(id, Peer::Pmix(Box::new(client)));
     }
 
-    /// A status, the guest's new name, the server's name, and the verdict on the credential.
+    /// A status, the external client's new name, the server's name, and the verdict on the credential.
     fn send_handshake_reply(&mut self, id: ConnectionId, given: Option<&Name>) {
         let mut reply = vec![0; 4];
 
@@ -290,7 +290,7 @@ impl Server {
         Client {
             proc,
             finalized: false,
-            guest: None,
+            external: None,
             own_namespace: None,
             forwarding: Default::default(),
             format,

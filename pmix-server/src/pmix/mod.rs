@@ -25,13 +25,13 @@ use bytes::Bytes;
 use crate::server::{self, Peer};
 use crate::wire::{Dialect, Int, Reader, WireError, Writer};
 use crate::{
-    Answer, Call, CollectiveKind, ConnectionId, GuestKind, JobId, Member, ProcId, Server, limits,
+    Answer, Call, CollectiveKind, ConnectionId, ExternalKind, JobId, Member, ProcId, Server, limits,
 };
 use code::Code;
 pub use events::{CachedEvent, Event};
 pub use forwarding::Unclaimed;
 pub use frame::Framing;
-pub use handshake::GuestHandshake;
+pub use handshake::ExternalHandshake;
 pub use job_info::View;
 pub use parent_tool::{ParentTool, greeting};
 
@@ -39,8 +39,8 @@ pub use parent_tool::{ParentTool, greeting};
 pub struct Client {
     pub proc: ProcId,
     pub finalized: bool,
-    guest: Option<GuestKind>,
-    /// What a guest calls itself, which another may have taken first.
+    external: Option<ExternalKind>,
+    /// What an external client calls itself, which another may have taken first.
     own_namespace: Option<String>,
     forwarding: forwarding::Forwarding,
     format: WireFormat,
@@ -171,7 +171,7 @@ impl Server {
             Ok(()) => {}
             Err(RequestError::Fail(code)) => self.reply_status(caller, code),
             Err(RequestError::UnknownNamespace(namespace)) => {
-                let call = Call::Describe {
+                let call = Call::JobInfo {
                     namespace: namespace.clone(),
                 };
                 self.call(

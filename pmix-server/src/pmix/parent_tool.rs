@@ -5,12 +5,12 @@
 
 use bytes::{Buf, Bytes};
 
-use super::handshake::{GuestHandshake, NAME_BYTES, Role, UNTAGGED_BUFFERS};
+use super::handshake::{ExternalHandshake, NAME_BYTES, Role, UNTAGGED_BUFFERS};
 use super::spawn::stop_at;
 use super::{Framing, WireFormat};
 use crate::server::Peer;
 use crate::wire::{Dialect, Info, Infos, Int, Reader, Value};
-use crate::{ConnectionId, Guest, GuestKind, SERVER_VERSION, Server, guest, limits};
+use crate::{ConnectionId, ExternalClient, ExternalKind, SERVER_VERSION, Server, external, limits};
 
 /// The tool numbers its own requests from 101.
 const DIRECTIVES_TAG: u32 = 0x7fff_0000;
@@ -105,22 +105,22 @@ impl Server {
         namespace: String,
         directives: &Infos,
     ) {
-        let kind = GuestKind::Inviter {
+        let kind = ExternalKind::ParentTool {
             stop_at: stop_at(directives),
             detached: directives.is_set("pmix.nohup"),
         };
-        let handshake = GuestHandshake {
+        let handshake = ExternalHandshake {
             format: FORMAT,
 
             kind,
             namespace: Some(namespace.clone()),
         };
-        let guest = Guest {
+        let external = ExternalClient {
             kind,
             namespace: Some(namespace),
             pid: None,
             command: None,
         };
-        self.request_admission(id, guest::PendingGuest::Pmix(handshake), guest);
+        self.request_admission(id, external::PendingExternal::Pmix(handshake), external);
     }
 }

@@ -151,7 +151,7 @@ impl Server {
         if let Some(&(_, procs_of)) = progress.open.front() {
             return self.call(
                 caller,
-                Call::Census { procs_of },
+                Call::ProcessTable { procs_of },
                 None,
                 Continuation::Query(progress),
             );
@@ -172,10 +172,10 @@ impl Server {
             return;
         };
         let result = match (answer, job) {
-            (Answer::Census { jobs, .. }, None) => Ok(Value::text(comma_separated(
+            (Answer::ProcessTable { jobs, .. }, None) => Ok(Value::text(comma_separated(
                 jobs.iter().map(|job| &job.namespace),
             ))),
-            (Answer::Census { procs, .. }, Some(job)) => self
+            (Answer::ProcessTable { procs, .. }, Some(job)) => self
                 .jobs
                 .get(&job)
                 .map(|job| process_table(job, procs, key == LOCAL_PROCESS_TABLE))

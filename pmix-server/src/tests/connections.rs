@@ -102,7 +102,7 @@ fn a_forgotten_job_leaves_nothing() {
     server.get_as(0, 1, "late");
     let (waiting, _) = server.only_call();
     server.announce(
-        News::JobEnded {
+        RuntimeEvent::JobEnded {
             job: JobId(2),
             status: 0,
         },

@@ -42,11 +42,11 @@ fn cached(server: &mut Server) -> Vec<String> {
 }
 
 #[track_caller]
-fn direct_modex(asker: &mut Server, holder: &Server) {
-    let (id, Call::Fetch(fetch)) = asker.only_call() else {
+fn direct_modex(requester: &mut Server, holder: &Server) {
+    let (id, Call::DirectModex(fetch)) = requester.only_call() else {
         panic!("no fetch")
     };
-    asker.answer(id, Answer::Data(holder.export(&fetch).unwrap()));
+    requester.answer(id, Answer::Data(holder.export(&fetch).unwrap()));
 }
 
 fn fence(servers: &mut [Server; 2], collect: bool) {
@@ -70,7 +70,7 @@ fn fence(servers: &mut [Server; 2], collect: bool) {
     };
     servers
         .iter_mut()
-        .for_each(|server| server.absorb(&collective, &contributions));
+        .for_each(|server| server.store_contributions(&collective, &contributions));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn any_other_missing_key_is_awaited_for_a_time() {
     let Some(Output::Call {
         id,
         timeout: Some(_),
-        call: Call::Fetch(fetch),
+        call: Call::DirectModex(fetch),
         ..
     }) = near.poll()
     else {

@@ -64,10 +64,10 @@ fn layout<R: IntoIterator<Item = u32>>(
 }
 
 fn server(node: u32, layout: &SharedLayout) -> Server {
-    let mut server = Server::new(Site {
+    let mut server = Server::new(ServerConfig {
         namespace: "run@0".into(),
         node,
-        ..Site::default()
+        ..ServerConfig::default()
     });
     server.add_job(layout.clone(), LocalJob::default());
     server

@@ -59,7 +59,7 @@ fn a_barrier_carries_puts_to_other_nodes() {
     else {
         panic!("no barrier")
     };
-    second.absorb(&collective, &[first.contribution(&[id], collect)]);
+    second.store_contributions(&collective, &[first.contribution(&[id], collect)]);
     assert_eq!(
         say(&mut second, "cmd=get kvsname=run@1 key=card"),
         "cmd=get_result rc=0 msg=success value=a b=c"

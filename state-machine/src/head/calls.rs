@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use pmix_server::{Answer, Call, Demise, Fetch, Member, ProcRecord, SharedLayout, Status};
+use pmix_server::{
+    Answer, Call, DirectModex, Member, ProcRecord, SharedLayout, Status, Termination,
+};
 
 use super::directory::Party;
 use super::job::Job;
 use super::{Head, Timer};
-use crate::tree::{Asker, JobOrder, NodeOrder, size_of_message};
+use crate::tree::{JobOrder, NodeOrder, Requester, size_of_message};
 use crate::{Cause, Fault, JobId, NodeId, Notice, ProcId, Rank, Signal, Warning};
 
 /// Past this many different messages from one job, repeats are no longer looked for.
@@ -20,10 +22,10 @@ const EVENT_BUDGET: usize = 64 << 20;
 const SLOW_LOOKUP: Duration = Duration::from_secs(5);
 
 impl Head {
-    pub(super) fn call(&mut self, asker: Asker, from: ProcId, call: Call) {
+    pub(super) fn call(&mut self, requester: Requester, from: ProcId, call: Call) {
         let party = Party {
             proc: from,
-            node: asker.node,
+            node: requester.node,
         };
         let answer = match call {
             Call::Abort {
@@ -48,19 +50,19 @@ impl Head {
                                 text,
                             },
                         );
-                        return self.answer_paced(client, asker, Answer::Done);
+                        return self.answer_paced(client, requester, Answer::Done);
                     }
                 }
                 Answer::Done
             }
-            Call::Fetch(fetch) => return self.fetch(asker, fetch),
-            Call::Describe { namespace } => {
+            Call::DirectModex(fetch) => return self.fetch(requester, fetch),
+            Call::JobInfo { namespace } => {
                 let named = self
                     .layouts()
                     .find(|layout| layout.namespace == namespace)
                     .map(|layout| layout.job);
                 named
-                    .and_then(|job| self.acquaint(job, &[asker.node]))
+                    .and_then(|job| self.acquaint(job, &[requester.node]))
                     .map_or(Answer::Failed(Status::NotFound), Answer::Job)
             }
             Call::Publish {
@@ -69,8 +71,8 @@ impl Head {
                 persistence,
             } => {
                 let answer = self.directory.publish(party, entries, range, persistence);
-                for (asker, answer) in self.directory.take_satisfied() {
-                    self.answer(asker, answer);
+                for (requester, answer) in self.directory.take_satisfied() {
+                    self.answer(requester, answer);
                 }
                 answer
             }
@@ -79,12 +81,14 @@ impl Head {
                 range,
                 wait_for,
             } => {
-                let Some(answer) = self.directory.look_up(asker, party, keys, range, wait_for)
+                let Some(answer) = self
+                    .directory
+                    .look_up(requester, party, keys, range, wait_for)
                 else {
                     return self
                         .out
                         .timers
-                        .set(Timer::Lookup(asker), self.out.now + SLOW_LOOKUP);
+                        .set(Timer::Lookup(requester), self.out.now + SLOW_LOOKUP);
                 };
                 answer
             }
@@ -94,12 +98,12 @@ impl Head {
                     [] => self.reported_nodes().into_iter().collect(),
                     _ => self.live_nodes(&jobs.into_iter().map(Member::all_of).collect::<Vec<_>>()),
                 };
-                nodes.insert(asker.node);
+                nodes.insert(requester.node);
                 if nodes
                     .iter()
                     .any(|&node| self.daemon(node).events_under_way > EVENT_BUDGET)
                 {
-                    return self.answer(asker, Answer::Failed(Status::OutOfResource));
+                    return self.answer(requester, Answer::Failed(Status::OutOfResource));
                 }
                 let size = size_of_message(&event);
                 nodes
@@ -108,29 +112,31 @@ impl Head {
                 self.out.order(nodes, NodeOrder::Deliver(event));
                 Answer::Done
             }
-            Call::Tap(jobs) => self.guests.tap(from.job, jobs),
-            Call::Proceed => self.proceed(),
-            Call::Census { procs_of } => self.census(procs_of),
+            Call::PullOutput(jobs) => self.guests.tap(from.job, jobs),
+            Call::ReleaseLaunch => self.proceed(),
+            Call::ProcessTable { procs_of } => self.census(procs_of),
             // Nodes handle these themselves, or report them in another form.
             Call::Cleanup(_) | Call::Enter { .. } | Call::Spawn(_) => {
                 Answer::Failed(Status::NotSupported)
             }
         };
-        self.answer(asker, answer);
+        self.answer(requester, answer);
     }
 
-    pub(super) fn answer(&mut self, asker: Asker, answer: Answer) {
-        self.out.timers.cancel(Timer::Lookup(asker));
-        if self.is_alive(asker.node) {
-            self.out
-                .order([asker.node], NodeOrder::Answer(asker.request, answer));
+    pub(super) fn answer(&mut self, requester: Requester, answer: Answer) {
+        self.out.timers.cancel(Timer::Lookup(requester));
+        if self.is_alive(requester.node) {
+            self.out.order(
+                [requester.node],
+                NodeOrder::Answer(requester.request, answer),
+            );
         }
     }
 
     /// Separate runs share no names, so `MPI_Comm_accept` in one never hears of `MPI_Comm_connect`
     /// in another. In a DVM, or beside another job, the name may well come.
-    pub(super) fn warn_of_lookup(&mut self, asker: Asker) {
-        if let Some((proc, keys)) = self.directory.awaited_by(asker)
+    pub(super) fn warn_of_lookup(&mut self, requester: Requester) {
+        if let Some((proc, keys)) = self.directory.awaited_by(requester)
             && !self.config.persistent
             && self.jobs.len() == 1
             && let Some(job) = self.jobs.get_mut(&proc.job)
@@ -147,10 +153,10 @@ impl Head {
         }
     }
 
-    pub(super) fn cancel(&mut self, asker: Asker) {
-        self.fetches.remove(&asker);
-        self.directory.cancel(asker);
-        self.cancel_spawn(asker);
+    pub(super) fn cancel(&mut self, requester: Requester) {
+        self.fetches.remove(&requester);
+        self.directory.cancel(requester);
+        self.cancel_spawn(requester);
     }
 
     pub(super) fn layouts(&self) -> impl Iterator<Item = &SharedLayout> {
@@ -166,34 +172,35 @@ impl Head {
         Some(launched.layout.clone())
     }
 
-    fn fetch(&mut self, asker: Asker, fetch: Fetch) {
+    fn fetch(&mut self, requester: Requester, fetch: DirectModex) {
         let holder = self
             .jobs
             .get(&fetch.target.job)
             .and_then(|job| job.proc(fetch.target.rank));
         match holder.map(|proc| proc.node) {
             Some(node) if self.is_alive(node) => {
-                self.fetches.insert(asker, node);
-                self.out.order([node], NodeOrder::Export(asker, fetch));
+                self.fetches.insert(requester, node);
+                self.out.order([node], NodeOrder::Export(requester, fetch));
             }
-            Some(_) => self.answer(asker, Answer::Failed(Status::MemberGone)),
-            None => self.answer(asker, Answer::Failed(Status::NotFound)),
+            Some(_) => self.answer(requester, Answer::Failed(Status::MemberGone)),
+            None => self.answer(requester, Answer::Failed(Status::NotFound)),
         }
     }
 
-    pub(super) fn exported(&mut self, asker: Asker, data: Option<Bytes>) {
-        if self.fetches.remove(&asker).is_some() {
+    pub(super) fn exported(&mut self, requester: Requester, data: Option<Bytes>) {
+        if self.fetches.remove(&requester).is_some() {
             self.answer(
-                asker,
+                requester,
                 data.map_or(Answer::Failed(Status::NotFound), Answer::Data),
             );
         }
     }
 
     pub(super) fn fail_calls_needing(&mut self, lost: NodeId) {
-        let needs_it = |asker: &Asker, holder: &mut NodeId| asker.node == lost || *holder == lost;
-        for (asker, _) in self.fetches.extract_if(.., needs_it).collect::<Vec<_>>() {
-            self.answer(asker, Answer::Failed(Status::MemberGone));
+        let needs_it =
+            |requester: &Requester, holder: &mut NodeId| requester.node == lost || *holder == lost;
+        for (requester, _) in self.fetches.extract_if(.., needs_it).collect::<Vec<_>>() {
+            self.answer(requester, Answer::Failed(Status::MemberGone));
         }
     }
 
@@ -209,7 +216,7 @@ impl Head {
                     status: proc.status.map(i32::from),
                 })
         });
-        Answer::Census {
+        Answer::ProcessTable {
             jobs: (self
                 .layouts()
                 .filter(|layout| !self.guests.is_tool(layout.job)))
@@ -292,7 +299,7 @@ impl Head {
             job.order(JobOrder::EndRanks(ranks.clone()), &mut self.out);
             for rank in ranks {
                 if let Some(failure) = self.failure(ProcId { job: id, rank }, fault.clone()) {
-                    self.survive(failure, Demise::Aborted);
+                    self.survive(failure, Termination::Aborted);
                 }
             }
         }

@@ -10,7 +10,7 @@ use super::daemons::Link;
 use super::ending::Haste;
 use super::job::Job;
 use super::{Command, Head, Timer};
-use crate::tree::{Asker, NodeOrder, Order};
+use crate::tree::{NodeOrder, Order, Requester};
 use crate::{
     Cause, ClientId, JobId, JobOptions, JobSpec, NodeId, Notice, Request, Signal, Warning,
 };
@@ -29,7 +29,7 @@ pub struct Client {
     /// The credit of each notice that it has not dealt with, and for output whose that is.
     pub unconsumed: VecDeque<(Option<(JobId, NodeId)>, usize)>,
     /// Answers that wait for the backlog to shrink, since their calls have added to it.
-    pub withheld: Vec<(Asker, Answer)>,
+    pub withheld: Vec<(Requester, Answer)>,
     pub backlog: usize,
     /// It kept someone else waiting, so its output is dropped.
     pub given_up: bool,
@@ -63,11 +63,13 @@ impl Head {
     pub fn request(&mut self, client: ClientId, request: Request) {
         let is_new = !self.clients.contains_key(&client);
         match request {
-            Request::Submit(spec) | Request::Adopt(spec, _) if is_new && spec.apps.is_empty() => {
+            Request::Submit(spec) | Request::Singleton(spec, _)
+                if is_new && spec.apps.is_empty() =>
+            {
                 self.refuse(client, Cause::Refused("the job has no program".into()));
             }
-            Request::Adopt(spec, who) if is_new => self.expect_singleton(client, *spec, who),
-            Request::CallTool(invitation) if is_new => self.call_tool(client, invitation),
+            Request::Singleton(spec, who) if is_new => self.expect_singleton(client, *spec, who),
+            Request::ConnectToTool(parent) if is_new => self.call_tool(client, parent),
             Request::Submit(mut spec) if is_new => {
                 self.guests.direct(&mut spec.options);
                 let job = self.next_job_id();
@@ -137,8 +139,8 @@ impl Head {
             }
             // A connection has one opening request.
             Request::Submit(_)
-            | Request::Adopt(..)
-            | Request::CallTool(_)
+            | Request::Singleton(..)
+            | Request::ConnectToTool(_)
             | Request::StartDaemons { .. }
             | Request::Kill(_) => {}
         }

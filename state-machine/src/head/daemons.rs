@@ -13,8 +13,8 @@ use super::trace::Clock;
 use super::{Command, Head, Timer};
 use crate::tree::{DaemonReport, Order};
 use crate::{
-    Cause, Contact, DaemonFailure, DaemonFault, DaemonLog, DaemonStep, Hardware, NodeId, Notice,
-    Signal, StarterNews, Starters, Warning,
+    Cause, Contact, DaemonFailure, DaemonFault, DaemonLog, DaemonStep, Hardware, LaunchEvent,
+    LaunchMode, NodeId, Notice, Signal, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -153,7 +153,7 @@ impl Head {
                 .find(|&node| self.is_alive(node));
             let ready = ancestor.filter(|&node| matches!(self.daemon(node).link, Link::Linked(_)));
             match (self.daemon(node).link, ready) {
-                (Link::Unstarted, _) if self.config.starters != Starters::Tree => {
+                (Link::Unstarted, _) if self.config.launch_mode != LaunchMode::Tree => {
                     starts.entry(NodeId::HEAD).or_default().push(node);
                 }
                 (Link::Unstarted, Some(starter)) => starts.entry(starter).or_default().push(node),
@@ -248,20 +248,20 @@ impl Head {
         }
     }
 
-    fn starter_news(&mut self, node: NodeId, news: StarterNews) {
+    fn starter_news(&mut self, node: NodeId, news: LaunchEvent) {
         let daemon = &mut self.daemons[node.0 as usize];
         let (host, is_starting) = (daemon.host.name.clone(), daemon.link == Link::Starting);
         match news {
-            StarterNews::Said(line) => {
+            LaunchEvent::Said(line) => {
                 if daemon.stderr.len() == STDERR_LINES_KEPT {
                     daemon.stderr.pop_front();
                 }
                 daemon.stderr.push_back(line.clone());
                 self.relay_log(node, line);
             }
-            StarterNews::Launched(command) if is_starting => {
+            LaunchEvent::Launched(command) if is_starting => {
                 daemon.command = command.clone();
-                if self.config.starters == Starters::Srun {
+                if self.config.launch_mode == LaunchMode::Srun {
                     daemon.step = Step::Running;
                 }
                 self.out.timers.set(
@@ -269,29 +269,29 @@ impl Head {
                     self.out.now + self.config.launch_deadline,
                 );
                 self.log_daemon(node, DaemonStep::Launched);
-                if self.config.starters == Starters::Manual {
+                if self.config.launch_mode == LaunchMode::Manual {
                     self.tell_all(&Notice::DaemonCommand { host, command });
                 }
             }
-            StarterNews::Announced(contact) if is_starting => {
+            LaunchEvent::Announced(contact) if is_starting => {
                 (daemon.contact, daemon.link) = (Some(contact), Link::Parentless);
                 // Until its parent is linked, the wait is that one's, and so is the deadline.
                 self.out.timers.cancel(Timer::Daemon(node));
                 self.log_daemon(node, DaemonStep::Announced);
                 self.advance_daemons([node]);
             }
-            StarterNews::StepCancelled => self.step_ended(node, Step::Cancelled),
-            StarterNews::TaskEnded => self.step_ended(node, Step::Ended),
-            StarterNews::NotRun(why) if is_starting => {
+            LaunchEvent::StepCancelled => self.step_ended(node, Step::Cancelled),
+            LaunchEvent::TaskEnded => self.step_ended(node, Step::Ended),
+            LaunchEvent::NotRun(why) if is_starting => {
                 self.daemon_failed(node, DaemonFault::NotRun(why))
             }
-            StarterNews::StepKilled(Signal(number)) if daemon.link != Link::Lost => {
+            LaunchEvent::StepKilled(Signal(number)) if daemon.link != Link::Lost => {
                 let why = format!("the srun that ran its daemon was killed by signal {number}");
                 daemon.step = Step::Ended;
                 self.daemon_broken(node, why);
             }
             // A daemon that has been linked outlives its ssh.
-            StarterNews::Ended(ending)
+            LaunchEvent::Ended(ending)
                 if daemon.pid.is_none() && !matches!(daemon.link, Link::Linked(_) | Link::Lost) =>
             {
                 self.daemon_failed(node, DaemonFault::Ended(ending));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pmix_server::{Answer, Persistence, Range, Status, Value};
 
-use crate::tree::{Asker, size_of_message};
+use crate::tree::{Requester, size_of_message};
 use crate::{JobId, NodeId, ProcId, Rank};
 
 /// The bytes of all names and their values.
@@ -47,7 +47,7 @@ pub struct Directory {
     names: BTreeMap<String, Vec<Name>>,
     /// The keys that each running job has published, so that its end need not visit all names.
     keys_of: BTreeMap<JobId, BTreeSet<String>>,
-    held: BTreeMap<Asker, Lookup>,
+    held: BTreeMap<Requester, Lookup>,
     size: usize,
 }
 
@@ -98,7 +98,7 @@ impl Directory {
     /// `None` if the lookup is held.
     pub fn look_up(
         &mut self,
-        asker: Asker,
+        requester: Requester,
         seeker: Party,
         keys: Vec<String>,
         range: Range,
@@ -112,18 +112,18 @@ impl Directory {
         };
         let answer = self.read(&lookup);
         if answer.is_none() {
-            self.held.insert(asker, lookup);
+            self.held.insert(requester, lookup);
         }
         answer
     }
 
     /// The held lookups that can be answered now.
-    pub fn take_satisfied(&mut self) -> Vec<(Asker, Answer)> {
+    pub fn take_satisfied(&mut self) -> Vec<(Requester, Answer)> {
         let mut answers = Vec::new();
         let mut held = std::mem::take(&mut self.held);
-        held.retain(|&asker, lookup| {
+        held.retain(|&requester, lookup| {
             self.read(lookup)
-                .map(|answer| answers.push((asker, answer)))
+                .map(|answer| answers.push((requester, answer)))
                 .is_none()
         });
         self.held = held;
@@ -181,13 +181,13 @@ impl Directory {
         }
     }
 
-    pub fn awaited_by(&self, asker: Asker) -> Option<(ProcId, Vec<String>)> {
-        let lookup = self.held.get(&asker)?;
+    pub fn awaited_by(&self, requester: Requester) -> Option<(ProcId, Vec<String>)> {
+        let lookup = self.held.get(&requester)?;
         Some((lookup.seeker.proc, lookup.keys.clone()))
     }
 
-    pub fn cancel(&mut self, asker: Asker) {
-        self.held.remove(&asker);
+    pub fn cancel(&mut self, requester: Requester) {
+        self.held.remove(&requester);
     }
 
     pub fn procs_ended(&mut self, job: JobId, ranks: impl Iterator<Item = Rank>) {

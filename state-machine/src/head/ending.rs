@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem::{replace, take};
 use std::time::Duration;
 
-use pmix_server::{Demise, Member, News};
+use pmix_server::{Member, RuntimeEvent, Termination};
 
 use super::job::{Job, Stop};
 use super::{Head, JobTimer, Timer};
@@ -196,7 +196,7 @@ impl Head {
         }
     }
 
-    pub(super) fn announce(&mut self, news: News, audience: Vec<Member>) {
+    pub(super) fn announce(&mut self, news: RuntimeEvent, audience: Vec<Member>) {
         self.out.order(
             self.live_nodes(&audience),
             NodeOrder::Announce(news, audience),
@@ -330,10 +330,10 @@ impl Head {
             {
                 let proc = ProcId { job: job.id, rank };
                 self.announce(
-                    News::ProcFailed {
+                    RuntimeEvent::ProcFailed {
                         proc,
                         status: status.into(),
-                        how: Demise::Aborted,
+                        how: Termination::Aborted,
                     },
                     audience.clone(),
                 );
@@ -345,7 +345,7 @@ impl Head {
             .filter(|origin| origin.notify_end && origin.answered)
         {
             self.announce(
-                News::JobEnded {
+                RuntimeEvent::JobEnded {
                     job: job.id,
                     status: status.into(),
                 },
@@ -354,7 +354,7 @@ impl Head {
         }
         if !job.is_unborn() && !self.guests.is_tool(job.id) {
             let (job, status) = (job.id, status.into());
-            self.tell_tools(News::JobEnded { job, status });
+            self.tell_tools(RuntimeEvent::JobEnded { job, status });
         }
         if self.guests.is_adopted(job) {
             // Its children may ask for its data until they are stopped, and the run ends with them.

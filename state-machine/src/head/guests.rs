@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pmix_server::{
-    Answer, ConnectionId, Guest, GuestKind, Invitation, Member, News, NodeLayout, Unclaimed,
+    Answer, ConnectionId, ExternalClient, ExternalKind, Member, NodeLayout, ParentAddress,
+    RuntimeEvent, Unclaimed,
 };
 
 use super::clients::Client;
@@ -40,7 +41,7 @@ pub struct Guests {
 }
 
 struct Visit {
-    kind: GuestKind,
+    kind: ExternalKind,
     /// The jobs whose output it has asked for.
     tapped: BTreeSet<JobId>,
 }
@@ -51,7 +52,7 @@ impl Guests {
     }
 
     pub fn is_tool(&self, job: JobId) -> bool {
-        (self.visits.get(&job)).is_some_and(|visit| visit.kind != GuestKind::Singleton)
+        (self.visits.get(&job)).is_some_and(|visit| visit.kind != ExternalKind::Singleton)
     }
 
     /// Whether the job is the singleton that started the run.
@@ -82,20 +83,21 @@ pub fn guest_behind(ClientId(client): ClientId) -> Option<JobId> {
 
 impl Head {
     pub(super) fn order_about_guest(&mut self, order: GuestOrder) {
-        self.out.order([NodeId::HEAD], NodeOrder::Guest(order));
+        self.out
+            .order([NodeId::HEAD], NodeOrder::ExternalClient(order));
     }
 
     pub(super) fn expect_singleton(&mut self, client: ClientId, spec: JobSpec, who: Singleton) {
         let id = self.open_visit(Some(client), spec);
         if let Some(port) = who.port {
-            self.order_about_guest(GuestOrder::Accept(Invitation::Singleton { port }));
+            self.order_about_guest(GuestOrder::Accept(ParentAddress::Singleton { port }));
         }
         self.guests.expected = Some((id, who));
     }
 
-    pub(super) fn call_tool(&mut self, client: ClientId, invitation: Invitation) {
+    pub(super) fn call_tool(&mut self, client: ClientId, parent: ParentAddress) {
         self.guests.invited = Some(client);
-        self.order_about_guest(GuestOrder::Accept(invitation));
+        self.order_about_guest(GuestOrder::Accept(parent));
     }
 
     pub(super) fn proceed(&mut self) -> Answer {
@@ -107,14 +109,14 @@ impl Head {
 
     pub(super) fn guest_report(&mut self, report: GuestReport) {
         match report {
-            GuestReport::Knocked(connection, ..) if self.closing.is_some() => {
-                self.order_about_guest(GuestOrder::TurnAway(connection));
+            GuestReport::ConnectRequest(connection, ..) if self.closing.is_some() => {
+                self.order_about_guest(GuestOrder::Reject(connection));
             }
-            GuestReport::Knocked(connection, guest, environment) => {
+            GuestReport::ConnectRequest(connection, guest, environment) => {
                 self.receive(connection, &guest, environment);
             }
             GuestReport::Flushed(guest) => self.consumed(stand_in_for(guest), 1),
-            GuestReport::Uninvited => self.close(Cause::ClientGone),
+            GuestReport::ParentToolGone => self.close(Cause::ClientGone),
         }
     }
 
@@ -127,9 +129,14 @@ impl Head {
         id
     }
 
-    fn receive(&mut self, connection: ConnectionId, guest: &Guest, environment: Environment) {
+    fn receive(
+        &mut self,
+        connection: ConnectionId,
+        guest: &ExternalClient,
+        environment: Environment,
+    ) {
         let is_expected = |(_, who): &mut (JobId, Singleton)| {
-            guest.kind == GuestKind::Singleton && who.namespace == guest.namespace
+            guest.kind == ExternalKind::Singleton && who.namespace == guest.namespace
         };
         let (id, singleton) = match self.guests.expected.take_if(is_expected) {
             Some((id, who)) => (id, Some(who)),
@@ -150,7 +157,7 @@ impl Head {
             first_node_rank: 0,
         };
         let Some(job) = self.jobs.get_mut(&id) else {
-            return self.order_about_guest(GuestOrder::TurnAway(connection));
+            return self.order_about_guest(GuestOrder::Reject(connection));
         };
         let layout = Arc::new(layout(job, namespace, &[1], slots, vec![here]));
         let proc = Proc {
@@ -174,7 +181,7 @@ impl Head {
         }));
         let (kind, tapped) = (guest.kind, BTreeSet::new());
         self.guests.visits.insert(id, Visit { kind, tapped });
-        if let GuestKind::Inviter { stop_at, .. } = kind {
+        if let ExternalKind::ParentTool { stop_at, .. } = kind {
             self.guests.stop_at = stop_at;
         }
         self.order_about_guest(GuestOrder::Welcome {
@@ -184,7 +191,7 @@ impl Head {
         });
         let held = self.guests.held.keys().filter(|&&job| self.is_held(job));
         for job in held.copied().collect::<Vec<_>>() {
-            self.tell_tool(id, News::Held(job));
+            self.tell_tool(id, RuntimeEvent::Held(job));
         }
     }
 
@@ -205,7 +212,9 @@ impl Head {
 
     pub(super) fn explain_to_guest(&mut self, client: ClientId, job: JobId, cause: &Cause) {
         if guest_behind(client).is_some() {
-            let report = (self.config.explain)(cause).into();
+            let report = client::report::cause::report(cause, None, None)
+                .render(false)
+                .into();
             self.pass_to_guest(
                 client,
                 (ProcId { job, rank: Rank(0) }, Channel::Stderr, report),
@@ -231,14 +240,14 @@ impl Head {
     }
 
     /// Each is told apart, so that what it has not heard yet is kept for as long as it stays.
-    pub(super) fn tell_tools(&mut self, news: News) {
+    pub(super) fn tell_tools(&mut self, news: RuntimeEvent) {
         let guests = self.guests.visits.keys();
         for guest in guests.copied().collect::<Vec<_>>() {
             self.tell_tool(guest, news);
         }
     }
 
-    fn tell_tool(&mut self, guest: JobId, news: News) {
+    fn tell_tool(&mut self, guest: JobId, news: RuntimeEvent) {
         if self.guests.is_tool(guest) {
             let order = NodeOrder::Announce(news, vec![Member::all_of(guest)]);
             self.out.order([NodeId::HEAD], order);
@@ -247,7 +256,7 @@ impl Head {
 
     /// Once every rank of the job has started.
     pub(super) fn announce_launch(&mut self, id: JobId) {
-        self.tell_tools(News::Launched(id));
+        self.tell_tools(RuntimeEvent::Launched(id));
         let Some((job, launched)) = self.jobs.get(&id).and_then(|it| Some((it, it.launched()?)))
         else {
             return;
@@ -274,10 +283,10 @@ impl Head {
     fn announce_if_held(&mut self, id: JobId) {
         if let Some(job) = self.jobs.get(&id).filter(|_| self.is_held(id)) {
             let mut kinds = self.guests.visits.values().map(|visit| visit.kind);
-            if !kinds.any(|kind| matches!(kind, GuestKind::Inviter { .. })) {
+            if !kinds.any(|kind| matches!(kind, ExternalKind::ParentTool { .. })) {
                 self.out.notify(job.client, Notice::Held);
             }
-            self.tell_tools(News::Held(id));
+            self.tell_tools(RuntimeEvent::Held(id));
         }
     }
 
@@ -296,7 +305,7 @@ impl Head {
             let due = self.out.now + job.spec.options.linger;
             self.out.timers.set(Timer::Orphans(job.client), due);
         }
-        if let GuestKind::Inviter { detached, .. } = visit.kind
+        if let ExternalKind::ParentTool { detached, .. } = visit.kind
             && (!detached || self.guests.invited.is_some())
             && self.closing.is_none()
         {
@@ -313,7 +322,7 @@ impl Head {
 }
 
 /// What the guest's children inherit. PMIx tells nothing of its own environment.
-fn describe(guest: &Guest, environment: Environment) -> JobSpec {
+fn describe(guest: &ExternalClient, environment: Environment) -> JobSpec {
     let command = guest.command.as_deref().unwrap_or("(PMIx tool)");
     let app = AppSpec {
         argv: vec![command.into()],
@@ -327,7 +336,7 @@ fn describe(guest: &Guest, environment: Environment) -> JobSpec {
         options: JobOptions {
             stdin: Stdin::None,
             // A singleton has chosen its transport, and its children must be able to choose the same.
-            skip_probes: guest.kind != GuestKind::Singleton,
+            skip_probes: guest.kind != ExternalKind::Singleton,
             ..JobOptions::default()
         },
     }

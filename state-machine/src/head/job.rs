@@ -7,7 +7,7 @@ use pmix_server::{Member, SharedLayout};
 
 use super::Outbox;
 use super::streams::{Inflow, output_window};
-use crate::tree::{Asker, JobOrder};
+use crate::tree::{JobOrder, Requester};
 use crate::{
     Cause, ClientId, Entry, Hardware, JobId, JobSpec, JobState, JobStep, NodeId, Notice, ProcId,
     Rank, RankFailure, Step, Time,
@@ -36,7 +36,7 @@ pub struct Job {
 
 pub struct Origin {
     pub parent: ProcId,
-    pub asker: Asker,
+    pub requester: Requester,
     /// The caller has been told that the job started.
     pub answered: bool,
     pub is_mpi: bool,

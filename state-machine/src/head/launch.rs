@@ -12,8 +12,8 @@ use super::streams::Inflow;
 use super::{Head, JobTimer, Timer};
 use crate::tree::{Launch, NodeOrder};
 use crate::{
-    Cause, ClientId, DaemonStep, Feed, JobId, JobSpec, JobStep, NodeId, Notice, Rank, StartedRank,
-    Stdin, Warning,
+    Cause, ClientId, DaemonStep, InputKind, JobId, JobSpec, JobStep, NodeId, Notice, Rank,
+    StartedRank, Stdin, Warning,
 };
 
 const FIRST_PROGRESS: Duration = Duration::from_secs(1);
@@ -349,7 +349,7 @@ impl Head {
         self.out
             .order(job.open_nodes(), NodeOrder::Launch(Arc::new(launch)));
         job.log(JobStep::LaunchSent, &mut self.out);
-        self.open_feed(id, Feed::Staging);
+        self.open_feed(id, InputKind::Staging);
     }
 
     pub(super) fn started(&mut self, node: NodeId, id: JobId, ranks: Vec<StartedRank>) {
@@ -383,7 +383,7 @@ impl Head {
         if launched.starting_parts == 0 && job.stop.is_none() {
             job.log(JobStep::Running, &mut self.out);
             self.ask_the_time(id);
-            self.open_feed(id, Feed::Stdin);
+            self.open_feed(id, InputKind::Stdin);
             self.answer_spawn(id);
             self.announce_launch(id);
         }

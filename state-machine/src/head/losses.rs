@@ -9,7 +9,7 @@ use super::scheduler::Step;
 use super::{Head, JobTimer, Timer};
 use crate::tree::EndedRank;
 use crate::{Cause, Fault, JobId, JobState, NodeId, ProcId, Rank, RankFailure, Signal, Warning};
-use pmix_server::{Demise, Member, News};
+use pmix_server::{Member, RuntimeEvent, Termination};
 
 /// A rank can see its peer's socket close, and abort, before the peer's death is reported. Nobody
 /// is signalled for this long, so that a death reported meanwhile is none of our doing.
@@ -46,10 +46,12 @@ impl Head {
             }
             (Some(_), _) => {}
             (None, Fault::Exited(_) | Fault::NotFinalized) if recovers => {
-                self.survive(failure, Demise::Exited)
+                self.survive(failure, Termination::Exited)
             }
-            (None, Fault::Signaled { .. }) if recovers => self.survive(failure, Demise::Signaled),
-            (None, fault) if (fault.may_be_echo() || may_be_scheduler) && !recovers => {
+            (None, Fault::Signaled { .. }) if recovers => {
+                self.survive(failure, Termination::Signaled)
+            }
+            (None, fault) if (fault.may_be_secondary() || may_be_scheduler) && !recovers => {
                 job.echoes.push(failure);
                 let timer = Timer::Job(id, JobTimer::BlameEchoes);
                 (self.out.timers).set_at_latest(timer, self.out.now + AWAIT_TRUE_CAUSE);
@@ -66,7 +68,7 @@ impl Head {
     }
 
     /// The job goes on without the rank.
-    pub(super) fn survive(&mut self, failure: RankFailure, how: Demise) {
+    pub(super) fn survive(&mut self, failure: RankFailure, how: Termination) {
         let (proc, status) = (failure.proc, failure.fault.status());
         let Some(job) = self.jobs.get(&proc.job) else {
             return;
@@ -88,7 +90,7 @@ impl Head {
     }
 
     /// The cause ends the job if no rank is left that has not failed.
-    fn announce_failure(&mut self, proc: ProcId, status: u8, how: Demise, cause: Cause) {
+    fn announce_failure(&mut self, proc: ProcId, status: u8, how: Termination, cause: Cause) {
         let audience: Vec<_> = self
             .families
             .connected_to(proc.job)
@@ -96,7 +98,7 @@ impl Head {
             .map(Member::all_of)
             .collect();
         self.announce(
-            News::ProcFailed {
+            RuntimeEvent::ProcFailed {
                 proc,
                 status: status.into(),
                 how,
@@ -155,7 +157,7 @@ impl Head {
                     self.announce_failure(
                         ProcId { job: id, rank },
                         cause.status(),
-                        Demise::NodeLost,
+                        Termination::NodeLost,
                         cause.clone(),
                     );
                 }

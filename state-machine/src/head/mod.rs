@@ -35,10 +35,10 @@ use self::pool::Pool;
 use self::queue::Queue;
 use self::survey::Survey;
 use crate::timers::Timers;
-use crate::tree::{Asker, JobOrder, JobReport, NodeOrder, Order, Report, Shape};
+use crate::tree::{JobOrder, JobReport, NodeOrder, Order, Report, Requester, Shape};
 use crate::{
-    Cause, ClientId, Entry, Errand, HeadConfig, JobId, JobStep, NodeId, Notice, Occasion, ProcId,
-    RankFailure, Time, Warning, WorkingDirectory,
+    Cause, ClientId, Entry, HeadConfig, JobId, JobStep, NodeId, Notice, ProcId, RankFailure,
+    StatusReason, TaskId, Time, Warning, WorkingDirectory,
 };
 
 #[derive(Debug)]
@@ -54,8 +54,8 @@ pub enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Daemon(NodeId),
-    Survey(Errand),
-    Lookup(Asker),
+    Survey(TaskId),
+    Lookup(Requester),
     TimeLimit(ClientId),
     /// The client's singleton has ended before its children.
     Orphans(ClientId),
@@ -136,10 +136,10 @@ pub struct Head {
     /// The last context id given to a group.
     last_context: u64,
     /// Fetches under way, and the node that holds each one's data.
-    fetches: BTreeMap<Asker, NodeId>,
+    fetches: BTreeMap<Requester, NodeId>,
     directory: Directory,
-    surveys: BTreeMap<Errand, Survey>,
-    last_survey: Errand,
+    surveys: BTreeMap<TaskId, Survey>,
+    last_survey: TaskId,
     /// What was logged before the first job came, and belongs in its trace.
     early_log: Option<Vec<Entry>>,
     /// Set once the run is to end, with what becomes of jobs.
@@ -170,7 +170,7 @@ impl Head {
             fetches: BTreeMap::new(),
             directory: Directory::default(),
             surveys: BTreeMap::new(),
-            last_survey: Errand(0),
+            last_survey: TaskId(0),
             early_log: Some(Vec::new()),
             closing: None,
             was_shut_down: false,
@@ -195,13 +195,13 @@ impl Head {
         while let Some(timer) = self.out.timers.pop_due(self.out.now) {
             match timer {
                 Timer::Daemon(node) => self.daemon_overdue(node),
-                Timer::Survey(errand) => self.close_survey(errand),
+                Timer::Survey(task) => self.close_survey(task),
                 Timer::Job(job, JobTimer::Progress) => self.show_progress(job),
                 Timer::Job(job, JobTimer::NameSlowDaemons) => self.name_slow_daemons(job),
                 Timer::Job(job, JobTimer::SpawnPatience) => self.stop_waiting_for_slots(job),
                 Timer::Job(job, JobTimer::SendLaunch) => self.send_launch(job),
                 Timer::Orphans(client) => self.end_orphans(client),
-                Timer::Lookup(asker) => self.warn_of_lookup(asker),
+                Timer::Lookup(requester) => self.warn_of_lookup(requester),
                 Timer::Job(job, JobTimer::RelaySignals) => self.relay_signals(job),
                 Timer::Job(job, JobTimer::TimeToSave) => {
                     self.hasten(job, ending::Haste::AfterFailure)
@@ -234,16 +234,16 @@ impl Head {
             }
             Report::Background(job) => self.note_background(node, job),
             Report::Job(job, report) => self.job_report(node, job, report),
-            Report::Call(request, from, call) => self.call(Asker { node, request }, from, call),
+            Report::Call(request, from, call) => self.call(Requester { node, request }, from, call),
             Report::Spawn(request, from, spawn, files) => {
-                self.spawn(Asker { node, request }, from, &spawn, files);
+                self.spawn(Requester { node, request }, from, &spawn, files);
             }
-            Report::Cancel(request) => self.cancel(Asker { node, request }),
+            Report::Cancel(request) => self.cancel(Requester { node, request }),
             Report::Enter(collective, data) => self.enter(node, collective, data),
             Report::Withdraw(collective) => self.withdraw(node, collective),
-            Report::Exported(asker, data) => self.exported(asker, data),
-            Report::Guest(report) => self.guest_report(*report),
-            Report::Survey(errand, ranks) => self.surveyed(node, errand, ranks),
+            Report::Exported(requester, data) => self.exported(requester, data),
+            Report::ExternalClient(report) => self.guest_report(*report),
+            Report::Survey(task, ranks) => self.surveyed(node, task, ranks),
         }
     }
 
@@ -264,7 +264,7 @@ impl Head {
             JobReport::Output(rank, channel, bytes) => {
                 self.output(node, ProcId { job: id, rank }, channel, bytes);
             }
-            JobReport::Fed(feed, bytes) => self.fed(node, id, feed, bytes),
+            JobReport::InputWritten(feed, bytes) => self.fed(node, id, feed, bytes),
             JobReport::StdinRead(bytes) => self.out.notify(client, Notice::StdinRead(bytes)),
             JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node)),
             JobReport::Unprepared(why) => {
@@ -285,7 +285,7 @@ impl Head {
             JobReport::Stuck => {
                 if job.take_stuck_report() {
                     let waited = job.spec.options.stuck_after;
-                    self.survey_job(id, Occasion::Stuck(id, waited));
+                    self.survey_job(id, StatusReason::Stuck(id, waited));
                 }
             }
             JobReport::Failed { rank, pid, fault } => {

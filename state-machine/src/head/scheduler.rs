@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::ending::Haste;
 use super::job::Stop;
 use super::{Head, JobTimer, Timer};
-use crate::interface::TIME_TO_SAVE;
+use crate::TIME_TO_SAVE;
 use crate::tree::JobOrder;
 use crate::{Cause, Fault, JobId, NodeId, Signal, Time, Warning};
 

@@ -11,7 +11,7 @@ use super::Head;
 use super::ending::{Haste, Weight};
 use super::family::Bond;
 use super::job::{Job, Origin, Stop};
-use crate::tree::{Asker, EndedRank, NodeOrder};
+use crate::tree::{EndedRank, NodeOrder, Requester};
 use crate::variables::is_runtime_own;
 use crate::{
     AppSpec, Cause, ClientId, Fault, JobId, JobOptions, JobSpec, Notice, ProcId, Stdin, Warning,
@@ -24,13 +24,13 @@ type Files = Vec<(OsString, String)>;
 impl Head {
     pub(super) fn spawn(
         &mut self,
-        asker: Asker,
+        requester: Requester,
         parent: ProcId,
         spawn: &Spawn,
         files: Result<Files, String>,
     ) {
         let Some(job) = self.jobs.get(&parent.job).filter(|job| job.stop.is_none()) else {
-            return self.answer(asker, Answer::Failed(Status::FailedToStart));
+            return self.answer(requester, Answer::Failed(Status::FailedToStart));
         };
         let client = job.client;
         let spec = files.and_then(|files| {
@@ -51,7 +51,7 @@ impl Head {
                     None,
                     Notice::Warning(Warning::SpawnFailed { parent, cause }),
                 );
-                return self.answer_paced(client, asker, Answer::Failed(Status::BadParameter));
+                return self.answer_paced(client, requester, Answer::Failed(Status::BadParameter));
             }
         };
         let id = self.next_job_id();
@@ -66,7 +66,7 @@ impl Head {
         self.families.adopt(parent.job, id, bond);
         let origin = Origin {
             parent,
-            asker,
+            requester,
             answered: false,
             is_mpi: spawn.is_mpi,
             notify_end: spawn.notify_end && !for_tool,
@@ -95,9 +95,9 @@ impl Head {
             return;
         };
         origin.answered = true;
-        let asker = origin.asker;
-        if let Some(layout) = self.acquaint(id, &[asker.node]) {
-            self.answer_paced(self.jobs[&id].client, asker, Answer::Spawned(layout));
+        let requester = origin.requester;
+        if let Some(layout) = self.acquaint(id, &[requester.node]) {
+            self.answer_paced(self.jobs[&id].client, requester, Answer::Spawned(layout));
         }
     }
 
@@ -123,15 +123,15 @@ impl Head {
                 Notice::Warning(Warning::SpawnFailed { parent, cause }),
             );
         }
-        self.answer_paced(client, origin.asker, Answer::Failed(status));
+        self.answer_paced(client, origin.requester, Answer::Failed(status));
     }
 
     /// The caller has been told that the spawn timed out, even if an answer is on its way.
-    pub(super) fn cancel_spawn(&mut self, asker: Asker) {
+    pub(super) fn cancel_spawn(&mut self, requester: Requester) {
         let asked = |job: &&mut Job| {
             job.origin
                 .as_ref()
-                .is_some_and(|origin| origin.asker == asker)
+                .is_some_and(|origin| origin.requester == requester)
         };
         if let Some(job) = self.jobs.values_mut().find(asked) {
             job.origin

@@ -10,8 +10,8 @@ use pmix_server::Answer;
 use super::Head;
 use super::guests::guest_behind;
 use super::job::{Job, Launched};
-use crate::tree::{Asker, GuestOrder, JobOrder};
-use crate::{Channel, ClientId, Feed, JobId, NodeId, Notice, ProcId};
+use crate::tree::{GuestOrder, JobOrder, Requester};
+use crate::{Channel, ClientId, InputKind, JobId, NodeId, Notice, ProcId};
 
 /// The output that one job may have under way, shared among its nodes.
 const OUTPUT_BUDGET: usize = 8 << 20;
@@ -77,10 +77,10 @@ impl Inflow {
 }
 
 impl Launched {
-    fn inflow(&mut self, feed: Feed) -> &mut Inflow {
+    fn inflow(&mut self, feed: InputKind) -> &mut Inflow {
         match feed {
-            Feed::Stdin => &mut self.stdin,
-            Feed::Staging => &mut self.staging,
+            InputKind::Stdin => &mut self.stdin,
+            InputKind::Staging => &mut self.staging,
         }
     }
 }
@@ -148,14 +148,14 @@ impl Head {
     }
 
     /// Answers a call that may have sent the client something, once the client has caught up.
-    pub(super) fn answer_paced(&mut self, client: ClientId, asker: Asker, answer: Answer) {
+    pub(super) fn answer_paced(&mut self, client: ClientId, requester: Requester, answer: Answer) {
         match self
             .clients
             .get_mut(&client)
             .filter(|client| client.backlog >= OUTPUT_BUDGET)
         {
-            Some(client) => client.withheld.push((asker, answer)),
-            None => self.answer(asker, answer),
+            Some(client) => client.withheld.push((requester, answer)),
+            None => self.answer(requester, answer),
         }
     }
 
@@ -174,8 +174,8 @@ impl Head {
             from.into_iter()
                 .for_each(|(job, node)| self.repay(job, node, length));
         }
-        for (asker, answer) in answers {
-            self.answer(asker, answer);
+        for (requester, answer) in answers {
+            self.answer(requester, answer);
         }
         for job in unmuted.iter().filter_map(|job| self.jobs.get(job)) {
             job.order(
@@ -228,11 +228,11 @@ impl Head {
             .is_some()
     }
 
-    pub(super) fn open_feed(&mut self, id: JobId, feed: Feed) {
+    pub(super) fn open_feed(&mut self, id: JobId, feed: InputKind) {
         self.with_inflow(id, feed, |_| true);
     }
 
-    pub(super) fn fed(&mut self, node: NodeId, id: JobId, feed: Feed, bytes: usize) {
+    pub(super) fn fed(&mut self, node: NodeId, id: JobId, feed: InputKind, bytes: usize) {
         self.with_inflow(id, feed, |inflow| {
             inflow.advance(node, bytes);
             true
@@ -240,7 +240,7 @@ impl Head {
     }
 
     pub(super) fn stop_feeding(&mut self, node: NodeId, id: JobId) {
-        for feed in [Feed::Stdin, Feed::Staging] {
+        for feed in [InputKind::Stdin, InputKind::Staging] {
             self.with_inflow(id, feed, |inflow| {
                 inflow.remove(node).is_some() && inflow.granted > 0
             });
@@ -248,7 +248,12 @@ impl Head {
     }
 
     /// `change` says whether the client may have earned credit.
-    fn with_inflow(&mut self, id: JobId, feed: Feed, change: impl FnOnce(&mut Inflow) -> bool) {
+    fn with_inflow(
+        &mut self,
+        id: JobId,
+        feed: InputKind,
+        change: impl FnOnce(&mut Inflow) -> bool,
+    ) {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
@@ -261,7 +266,7 @@ impl Head {
         }
     }
 
-    pub(super) fn input(&mut self, client: ClientId, feed: Feed, bytes: Bytes) {
+    pub(super) fn input(&mut self, client: ClientId, feed: InputKind, bytes: Bytes) {
         let Some(id) = self.clients.get(&client).map(|client| client.root) else {
             return;
         };
@@ -277,7 +282,7 @@ impl Head {
             Some(left) => {
                 inflow.credit = left;
                 self.out
-                    .order_job(inflow.fed.keys().copied(), id, JobOrder::Feed(feed, bytes));
+                    .order_job(inflow.fed.keys().copied(), id, JobOrder::Input(feed, bytes));
             }
             None => self.fail(
                 id,

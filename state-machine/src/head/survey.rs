@@ -9,8 +9,8 @@ use super::job::Job;
 use super::{Head, Timer};
 use crate::tree::NodeOrder;
 use crate::{
-    Cause, ClientId, Errand, JobId, JobStatus, NodeId, NodeState, NodeStatus, Notice, Occasion,
-    RankStatus, Status,
+    Cause, ClientId, JobId, JobStatus, NodeId, NodeState, NodeStatus, Notice, RankStatus, Status,
+    StatusReason, TaskId,
 };
 
 const AWAIT_NODES: Duration = Duration::from_secs(2);
@@ -18,7 +18,7 @@ const AWAIT_STACKS: Duration = Duration::from_secs(30);
 
 pub struct Survey {
     client: ClientId,
-    occasion: Occasion,
+    reason: StatusReason,
     /// The jobs to describe; `None` for all.
     jobs: Option<Vec<JobId>>,
     awaited: BTreeSet<NodeId>,
@@ -31,16 +31,16 @@ impl Head {
             .clients
             .contains_key(&client)
             .then(|| self.jobs_of(client));
-        self.open_survey(client, Occasion::Asked, own, stacks);
+        self.open_survey(client, StatusReason::Asked, own, stacks);
     }
 
-    pub(super) fn survey_job(&mut self, id: JobId, occasion: Occasion) {
+    pub(super) fn survey_job(&mut self, id: JobId, reason: StatusReason) {
         let Some(job) = self.jobs.get(&id) else {
             return;
         };
         self.open_survey(
             job.client,
-            occasion,
+            reason,
             Some(vec![id]),
             job.spec.options.stack_traces,
         );
@@ -54,7 +54,7 @@ impl Head {
         };
         self.open_survey(
             id,
-            Occasion::Timeout(job.id),
+            StatusReason::Timeout(job.id),
             Some(jobs),
             job.spec.options.stack_traces,
         );
@@ -63,12 +63,12 @@ impl Head {
     fn open_survey(
         &mut self,
         client: ClientId,
-        occasion: Occasion,
+        reason: StatusReason,
         jobs: Option<Vec<JobId>>,
         stacks: bool,
     ) {
         self.last_survey.0 += 1;
-        let errand = self.last_survey;
+        let task = self.last_survey;
         let awaited: BTreeSet<_> = self
             .chosen(jobs.as_deref())
             .flat_map(Job::open_nodes)
@@ -76,26 +76,26 @@ impl Head {
         self.out.order(
             awaited.iter().copied(),
             NodeOrder::Survey {
-                errand,
+                task,
                 jobs: jobs.clone(),
                 stacks,
             },
         );
         self.out.timers.set(
-            Timer::Survey(errand),
+            Timer::Survey(task),
             self.out.now + if stacks { AWAIT_STACKS } else { AWAIT_NODES },
         );
         self.surveys.insert(
-            errand,
+            task,
             Survey {
                 client,
-                occasion,
+                reason,
                 jobs,
                 awaited,
                 ranks: BTreeMap::new(),
             },
         );
-        self.close_survey_if_complete(errand);
+        self.close_survey_if_complete(task);
     }
 
     fn chosen(&self, jobs: Option<&[JobId]>) -> impl Iterator<Item = &Job> {
@@ -105,43 +105,38 @@ impl Head {
         self.jobs.values().filter(is_chosen)
     }
 
-    pub(super) fn surveyed(
-        &mut self,
-        node: NodeId,
-        errand: Errand,
-        ranks: Vec<(JobId, RankStatus)>,
-    ) {
-        let Some(survey) = self.surveys.get_mut(&errand) else {
+    pub(super) fn surveyed(&mut self, node: NodeId, task: TaskId, ranks: Vec<(JobId, RankStatus)>) {
+        let Some(survey) = self.surveys.get_mut(&task) else {
             return;
         };
         survey.awaited.remove(&node);
         ranks
             .into_iter()
             .for_each(|(job, rank)| survey.ranks.entry(job).or_default().push(rank));
-        self.close_survey_if_complete(errand);
+        self.close_survey_if_complete(task);
     }
 
-    fn close_survey_if_complete(&mut self, errand: Errand) {
+    fn close_survey_if_complete(&mut self, task: TaskId) {
         if self
             .surveys
-            .get(&errand)
+            .get(&task)
             .is_some_and(|survey| survey.awaited.is_empty())
         {
-            self.close_survey(errand);
+            self.close_survey(task);
         }
     }
 
     pub(super) fn stop_awaiting_survey(&mut self, lost: NodeId) {
-        for errand in self.surveys.keys().copied().collect::<Vec<_>>() {
-            self.surveyed(lost, errand, Vec::new());
+        for task in self.surveys.keys().copied().collect::<Vec<_>>() {
+            self.surveyed(lost, task, Vec::new());
         }
     }
 
-    pub(super) fn close_survey(&mut self, errand: Errand) {
-        let Some(mut survey) = self.surveys.remove(&errand) else {
+    pub(super) fn close_survey(&mut self, task: TaskId) {
+        let Some(mut survey) = self.surveys.remove(&task) else {
             return;
         };
-        self.out.timers.cancel(Timer::Survey(errand));
+        self.out.timers.cancel(Timer::Survey(task));
         let jobs = self
             .chosen(survey.jobs.as_deref())
             .map(|job| job_status(job, survey.ranks.remove(&job.id).unwrap_or_default()));
@@ -159,15 +154,15 @@ impl Head {
                 .get(&survey.client)
                 .and_then(|client| client.time_limit),
         );
-        if survey.occasion == Occasion::Asked || self.clients.contains_key(&client) {
+        if survey.reason == StatusReason::Asked || self.clients.contains_key(&client) {
             self.out
-                .notify(client, Notice::Status(survey.occasion, Box::new(status)));
+                .notify(client, Notice::Status(survey.reason, Box::new(status)));
         }
-        match (survey.occasion, limit) {
-            (Occasion::Asked, _) if survey.jobs.is_none() => {
+        match (survey.reason, limit) {
+            (StatusReason::Asked, _) if survey.jobs.is_none() => {
                 self.out.notify(client, Notice::Finished(0))
             }
-            (Occasion::Timeout(_), Some(limit)) => {
+            (StatusReason::Timeout(_), Some(limit)) => {
                 self.stop_client(client, &Cause::Timeout(limit), Haste::Gently)
             }
             _ => {}

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
 use pmix_server::{
-    Channel, CleanupPath, ConnectionId, Endpoints, Invitation, JobId, ProcId, Protocol, Rank,
+    Channel, CleanupPath, ConnectionId, Endpoints, JobId, ParentAddress, ProcId, Protocol, Rank,
     StopAt, TopologyCopies,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClientId, Ending, Environment, Feed, Frame, Inspection, Limits, NodeId, Notice, Request,
+    ClientId, Ending, Environment, Frame, InputKind, Inspection, Limits, NodeId, Notice, Request,
     Signal, Span, StartError, Stdout, WorkingDirectory,
 };
 
@@ -40,11 +40,11 @@ pub enum Effect {
     Exit(Option<String>),
 }
 
-/// News of this node's own processes, sockets and files.
+/// RuntimeEvent of this node's own processes, sockets and files.
 #[derive(Debug)]
 pub enum LocalEvent {
     /// Once, when the topology is loaded and the server's sockets listen.
-    Ready(Box<Surroundings>),
+    Ready(Box<NodeInfo>),
     /// The node cannot go on: its keeper died, it has no scratch space, or it got a signal.
     Broken(String),
     /// A signal that is meant for the ranks came to the daemon, or to the keeper. One that came to
@@ -69,7 +69,7 @@ pub enum LocalEvent {
     /// Once for each stream of a rank that started; merged streams are one.
     OutputEnded(ProcId, Channel),
     /// This many bytes of the feed were written, or dropped because their readers have gone.
-    Fed(JobId, Feed, usize),
+    InputWritten(JobId, InputKind, usize),
     /// A rank has read this much of the first piece of stdin: all of it, or all that it ever will.
     StdinRead(JobId, usize),
     /// The job has left processes running, which await `Keep` or `Kill`. `Released` follows.
@@ -85,8 +85,8 @@ pub enum LocalEvent {
     /// The kernel has taken all that was sent before a `Flush`.
     Flushed(ConnectionId),
     /// One for each pid, in order; `None` if it has gone.
-    Inspected(Errand, Vec<Option<Inspection>>),
-    FileRead(Errand, Result<String, String>),
+    Inspected(TaskId, Vec<Option<Inspection>>),
+    FileRead(TaskId, Result<String, String>),
 }
 
 #[derive(Debug)]
@@ -99,7 +99,7 @@ pub enum LocalEffect {
     Credit(JobId, usize),
     /// Bytes for every rank that takes stdin, or for staging. Empty bytes end the feed.
     /// Stdin comes only after `Spawn`.
-    Feed(JobId, Feed, Bytes),
+    Input(JobId, InputKind, Bytes),
     /// The ranks have exited. Kill what they left running, and end each stream once it is empty.
     Kill(JobId, Orphans),
     /// What the job left running may outlive the run.
@@ -112,15 +112,15 @@ pub enum LocalEffect {
     Close(ConnectionId),
     Flush(ConnectionId),
     /// Call and greet. `Accepted` follows, or `Broken`.
-    Dial(Invitation),
+    Dial(ParentAddress),
     /// When the run is over, end this process if it is still the launcher's parent.
     EndParent(u32),
     Inspect {
-        errand: Errand,
+        task: TaskId,
         pids: Vec<u32>,
         stacks: bool,
     },
-    ReadFile(Errand, OsString),
+    ReadFile(TaskId, OsString),
 }
 
 /// Which of the processes that ranks left running are meant.
@@ -134,10 +134,10 @@ pub enum Orphans {
 
 /// Ties a result to the effect that asked for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Errand(pub u64);
+pub struct TaskId(pub u64);
 
 #[derive(Debug)]
-pub struct Surroundings {
+pub struct NodeInfo {
     /// What the node calls itself.
     pub hostname: String,
     /// The daemon's.
@@ -150,7 +150,7 @@ pub struct Surroundings {
     pub endpoints: Endpoints,
 }
 
-impl Surroundings {
+impl NodeInfo {
     pub fn is_started_by_scheduler(&self) -> bool {
         self.environment.get(crate::STARTED_BY_SCHEDULER).is_some()
     }
@@ -244,11 +244,11 @@ pub struct RankStart {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact(pub Bytes);
 
-/// News of other daemons.
+/// RuntimeEvent of other daemons.
 #[derive(Debug)]
 pub enum TreeEvent {
     /// Of a daemon that this one was told to start.
-    Starter(NodeId, StarterNews),
+    Starter(NodeId, LaunchEvent),
     /// An `Adopt` succeeded.
     ChildLinked(NodeId),
     /// An `Adopt` failed. It names each address and port tried.
@@ -261,7 +261,7 @@ pub enum TreeEvent {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StarterNews {
+pub enum LaunchEvent {
     /// This command now runs, or for a manual start should be run. The deadline begins.
     Launched(String),
     /// A line of its stderr, at any time.

@@ -1,71 +1,9 @@
 //! The types that the launcher and the daemon exchange with the state machine.
 
-pub mod client;
-pub mod environment;
-pub mod failure;
+pub mod config;
 pub mod io;
 pub mod linkage;
-pub mod log;
-pub mod spec;
-pub mod status;
-
-use std::ops::Add;
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
-
-/// A daemon of this run. Ids are never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NodeId(pub u32);
-
-impl NodeId {
-    pub const HEAD: Self = Self(0);
-
-    /// Whether this daemon may take a child over from that one. Each new parent is nearer the
-    /// head, so any other acts on an old order, having stalled and been given up since.
-    pub fn may_succeed(self, parent: Self) -> bool {
-        self <= parent
-    }
-}
 
 /// A connection to the head. The caller issues these, and never the same one twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
-
-/// Microseconds since the Unix epoch, on a clock that never steps.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct Time(pub u64);
-
-impl Time {
-    pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_micros(self.0.saturating_sub(earlier.0))
-    }
-}
-
-impl Add<Duration> for Time {
-    type Output = Self;
-
-    fn add(self, span: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(u64::try_from(span.as_micros()).unwrap_or(u64::MAX)),
-        )
-    }
-}
-
-/// A Linux signal number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Signal(pub i32);
-
-impl Signal {
-    pub const INT: Self = Self(2);
-    pub const KILL: Self = Self(9);
-    pub const TERM: Self = Self(15);
-    pub const CONT: Self = Self(18);
-    pub const STOP: Self = Self(19);
-}
-
-/// How long ranks may take to save their work after a scheduler's signal, where its KILL may never come.
-pub const TIME_TO_SAVE: Duration = Duration::from_secs(300);

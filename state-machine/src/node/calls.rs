@@ -6,11 +6,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use pmix_server::{Answer, Call, Collective, Fetch, RequestId, Spawn, Status};
+use pmix_server::{Answer, Call, Collective, DirectModex, RequestId, Spawn, Status};
 
 use super::{Node, Timer};
-use crate::tree::{Asker, Report, size_of_message};
-use crate::{Awaited, Errand, Fault, LocalEffect, ProcId, Time};
+use crate::tree::{Report, Requester, size_of_message};
+use crate::{Awaited, Fault, LocalEffect, ProcId, TaskId, Time};
 
 /// How many bytes of unanswered calls a rank may have before more are refused.
 const CALL_BUDGET: usize = 64 << 20;
@@ -22,7 +22,7 @@ pub struct Calls {
     unanswered: BTreeMap<ProcId, usize>,
     pub waiting: BTreeMap<RequestId, Waiting>,
     /// Fetches, from any node, for what a local rank has not committed yet.
-    held: BTreeMap<ProcId, Vec<(Asker, Fetch)>>,
+    held: BTreeMap<ProcId, Vec<(Requester, DirectModex)>>,
 }
 
 pub struct Waiting {
@@ -107,12 +107,12 @@ impl Node {
                 wait(self, On::Collective(collective.clone()));
                 self.enter(id, from, collective, collect);
             }
-            Call::Fetch(fetch)
+            Call::DirectModex(fetch)
                 if self.proc(fetch.target).is_some() || self.is_live(fetch.target) =>
             {
                 wait(self, On::LocalData(fetch.target));
                 self.export(
-                    Asker {
+                    Requester {
                         node: self.out.node,
                         request: id,
                     },
@@ -137,7 +137,7 @@ impl Node {
             }
             call => {
                 let awaited = match &call {
-                    Call::Fetch(fetch) => Awaited::Data(fetch.target),
+                    Call::DirectModex(fetch) => Awaited::Data(fetch.target),
                     Call::Lookup { keys, .. } => Awaited::Names(keys.clone()),
                     _ => Awaited::Head,
                 };
@@ -176,13 +176,13 @@ impl Node {
             Some(On::Collective(collective)) => return self.withdraw(id, &collective.clone()),
             Some(On::Head(_)) => self.out.reports.push_back(Report::Cancel(id)),
             Some(On::LocalData(target)) => {
-                let this = Asker {
+                let this = Requester {
                     node: self.out.node,
                     request: id,
                 };
                 let held = self.calls.held.get_mut(target);
                 held.into_iter()
-                    .for_each(|held| held.retain(|(asker, _)| *asker != this));
+                    .for_each(|held| held.retain(|(requester, _)| *requester != this));
             }
             Some(On::Files { .. }) | None => {}
         }
@@ -200,27 +200,29 @@ impl Node {
         }
     }
 
-    pub(super) fn export(&mut self, asker: Asker, fetch: Fetch) {
+    pub(super) fn export(&mut self, requester: Requester, fetch: DirectModex) {
         let data = self.server.export(&fetch);
         if data.is_none() && self.is_live(fetch.target) {
             self.calls
                 .held
                 .entry(fetch.target)
                 .or_default()
-                .push((asker, fetch));
-        } else if asker.node == self.out.node {
+                .push((requester, fetch));
+        } else if requester.node == self.out.node {
             self.answer(
-                asker.request,
+                requester.request,
                 data.map_or(Answer::Failed(Status::NotFound), Answer::Data),
             );
         } else {
-            self.out.reports.push_back(Report::Exported(asker, data));
+            self.out
+                .reports
+                .push_back(Report::Exported(requester, data));
         }
     }
 
     pub(super) fn retry_fetches(&mut self, target: ProcId) {
-        for (asker, fetch) in self.calls.held.remove(&target).unwrap_or_default() {
-            self.export(asker, fetch);
+        for (requester, fetch) in self.calls.held.remove(&target).unwrap_or_default() {
+            self.export(requester, fetch);
         }
     }
 
@@ -246,7 +248,7 @@ impl Node {
             let path = Path::new(directory.unwrap_or_default()).join(file);
             self.out
                 .effects
-                .push(LocalEffect::ReadFile(Errand(id.0), path.into()));
+                .push(LocalEffect::ReadFile(TaskId(id.0), path.into()));
         } else {
             let report = Report::Spawn(id, *from, std::mem::take(spawn), Ok(std::mem::take(read)));
             self.out.reports.push_back(report);
@@ -254,7 +256,7 @@ impl Node {
         }
     }
 
-    pub(super) fn file_read(&mut self, Errand(id): Errand, text: Result<String, String>) {
+    pub(super) fn file_read(&mut self, TaskId(id): TaskId, text: Result<String, String>) {
         let id = RequestId(id);
         let Some(Waiting { from, on, .. }) = self.calls.waiting.get_mut(&id) else {
             return;

@@ -15,8 +15,8 @@ use crate::variables::{
     is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, reaches_daemon,
 };
 use crate::{
-    AppSpec, Environment, Forward, NodeId, PMI_FD, Prepared, Program, Rank, RankStart, Run,
-    SpawnBatch, Stdin, Surroundings, Variables,
+    AppSpec, Environment, Forward, NodeId, NodeInfo, PMI_FD, Prepared, Program, Rank, RankStart,
+    Run, SpawnBatch, Stdin, Variables,
 };
 
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
@@ -24,7 +24,7 @@ type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
 pub struct Setting<'a> {
     pub run: &'a Run,
     pub node: NodeId,
-    pub here: &'a Surroundings,
+    pub here: &'a NodeInfo,
     pub launch: &'a Launch,
     pub share: &'a Share,
     pub prepared: &'a Prepared,
@@ -51,7 +51,7 @@ fn words(numbers: impl Iterator<Item = u32>) -> String {
 fn inherited<'a>(
     Launch { spec, changed, .. }: &'a Launch,
     node: NodeId,
-    here: &'a Surroundings,
+    here: &'a NodeInfo,
 ) -> impl Iterator<Item = (&'a OsStr, &'a OsStr)> {
     let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
     let is_remote = node != NodeId::HEAD;

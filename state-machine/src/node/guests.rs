@@ -2,7 +2,7 @@
 //!
 //! A guest's job lasts until it finalizes or hangs up, or until the head orders its end.
 
-use pmix_server::{ConnectionId, Guest, SharedLayout};
+use pmix_server::{ConnectionId, ExternalClient, SharedLayout};
 
 use super::Node;
 use crate::tree::{EndedRank, GuestOrder, GuestReport, JobReport, Report};
@@ -15,25 +15,28 @@ pub struct Visit {
 }
 
 impl Node {
-    pub(super) fn knocked(&mut self, connection: ConnectionId, guest: Guest) {
-        match &self.surroundings {
+    pub(super) fn knocked(&mut self, connection: ConnectionId, guest: ExternalClient) {
+        match &self.info {
             Some(here) if self.out.node == NodeId::HEAD => {
-                let knock = GuestReport::Knocked(connection, guest, here.environment.clone());
-                self.out.reports.push_back(Report::Guest(Box::new(knock)));
+                let knock =
+                    GuestReport::ConnectRequest(connection, guest, here.environment.clone());
+                self.out
+                    .reports
+                    .push_back(Report::ExternalClient(Box::new(knock)));
             }
-            _ => self.server.turn_away(connection),
+            _ => self.server.reject(connection),
         }
     }
 
     pub(super) fn obey_about_guest(&mut self, order: GuestOrder) {
         match order {
-            GuestOrder::Accept(invitation) => self.out.effects.push(LocalEffect::Dial(invitation)),
+            GuestOrder::Accept(parent) => self.out.effects.push(LocalEffect::Dial(parent)),
             GuestOrder::Welcome {
                 connection,
                 layout,
                 singleton,
             } => self.welcome(connection, layout, singleton),
-            GuestOrder::TurnAway(connection) => self.server.turn_away(connection),
+            GuestOrder::Reject(connection) => self.server.reject(connection),
             GuestOrder::Forward(guest, output, unclaimed) => {
                 if let Some(visit) = self.guests.get(&guest) {
                     self.server.forward(visit.connection, output, unclaimed);
@@ -69,7 +72,7 @@ impl Node {
         let mut visits = self.guests.iter();
         if let Some((&guest, _)) = visits.find(|(_, visit)| visit.connection == connection) {
             let flushed = Box::new(GuestReport::Flushed(guest));
-            self.out.reports.push_back(Report::Guest(flushed));
+            self.out.reports.push_back(Report::ExternalClient(flushed));
         }
     }
 

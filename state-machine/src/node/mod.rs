@@ -13,18 +13,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use placement::Share;
-use pmix_server::{JobId, Output, RequestId, Server, Site};
+use pmix_server::{JobId, Output, RequestId, Server, ServerConfig};
 
 use self::calls::Calls;
 use self::collectives::Collectives;
 use self::guests::Visit;
 use self::job::{Job, Via};
-use crate::interface::TIME_TO_SAVE;
+use crate::TIME_TO_SAVE;
 use crate::timers::Timers;
 use crate::tree::{GuestReport, JobOrder, JobReport, NodeOrder, Report, size_of_message};
 use crate::{
-    Effect, Errand, Fault, LocalEffect, LocalEvent, NodeId, Orphans, ProcId, RankStatus, Run,
-    Signal, Surroundings, Time,
+    Effect, Fault, LocalEffect, LocalEvent, NodeId, NodeInfo, Orphans, ProcId, RankStatus, Run,
+    Signal, TaskId, Time,
 };
 
 const EVENTS_PER_REPORT: usize = 1 << 20;
@@ -67,7 +67,7 @@ impl Outbox {
 pub struct Node {
     run: Run,
     /// The head orders nothing of a node before it has these.
-    surroundings: Option<Box<Surroundings>>,
+    info: Option<Box<NodeInfo>>,
     server: Server,
     assigned: BTreeMap<JobId, Arc<Share>>,
     jobs: BTreeMap<JobId, Job>,
@@ -80,7 +80,7 @@ pub struct Node {
     events_delivered: usize,
     /// It has had the scheduler's TERM.
     is_terminated: bool,
-    surveys: BTreeMap<Errand, Vec<(JobId, RankStatus)>>,
+    surveys: BTreeMap<TaskId, Vec<(JobId, RankStatus)>>,
     out: Outbox,
 }
 
@@ -88,8 +88,8 @@ impl Node {
     pub fn new(run: Run, node: NodeId) -> Self {
         Self {
             run,
-            surroundings: None,
-            server: Server::new(Site::default()),
+            info: None,
+            server: Server::new(ServerConfig::default()),
             assigned: BTreeMap::new(),
             jobs: BTreeMap::new(),
             guests: BTreeMap::new(),
@@ -135,7 +135,7 @@ impl Node {
 
     pub fn handle(&mut self, event: LocalEvent) {
         match event {
-            LocalEvent::Ready(surroundings) => self.ready(surroundings),
+            LocalEvent::Ready(info) => self.ready(info),
             LocalEvent::Broken(why) => self.out.reports.push_back(Report::Broken(why)),
             LocalEvent::Signaled {
                 signal,
@@ -186,9 +186,9 @@ impl Node {
                     job.output_ended(proc.rank, channel, out)
                 });
             }
-            LocalEvent::Fed(job, feed, bytes) => {
-                self.out.report_job(job, JobReport::Fed(feed, bytes))
-            }
+            LocalEvent::InputWritten(job, feed, bytes) => self
+                .out
+                .report_job(job, JobReport::InputWritten(feed, bytes)),
             LocalEvent::StdinRead(job, bytes) => {
                 self.out.report_job(job, JobReport::StdinRead(bytes))
             }
@@ -203,8 +203,8 @@ impl Node {
                 self.miss_guests();
             }
             LocalEvent::Flushed(connection) => self.flushed(connection),
-            LocalEvent::Inspected(errand, inspections) => self.inspected(errand, inspections),
-            LocalEvent::FileRead(errand, text) => self.file_read(errand, text),
+            LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
+            LocalEvent::FileRead(task, text) => self.file_read(task, text),
         }
     }
 
@@ -213,9 +213,7 @@ impl Node {
             NodeOrder::Assign(job, share) => drop(self.assigned.insert(job, share)),
             NodeOrder::Launch(launch) => {
                 let id = launch.layout.job;
-                if let Some((share, here)) =
-                    self.assigned.remove(&id).zip(self.surroundings.as_ref())
-                {
+                if let Some((share, here)) = self.assigned.remove(&id).zip(self.info.as_ref()) {
                     let job = Job::new(launch, share, here, &mut self.out);
                     self.jobs.insert(id, job);
                 }
@@ -242,7 +240,7 @@ impl Node {
             NodeOrder::Answer(request, answer) => self.answer(request, answer),
             NodeOrder::Complete(completion) => self.complete(*completion),
             NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
-            NodeOrder::Export(asker, fetch) => self.export(asker, fetch),
+            NodeOrder::Export(requester, fetch) => self.export(requester, fetch),
             NodeOrder::Deliver(event) => {
                 self.server.deliver(&event);
                 self.events_delivered += size_of_message(&event);
@@ -254,19 +252,15 @@ impl Node {
             }
             NodeOrder::Announce(news, audience) => self.server.announce(news, &audience),
             NodeOrder::Introduce(layout) => self.server.learn_job(layout),
-            NodeOrder::Guest(order) => self.obey_about_guest(order),
-            NodeOrder::Survey {
-                errand,
-                jobs,
-                stacks,
-            } => self.survey(errand, jobs.as_deref(), stacks),
+            NodeOrder::ExternalClient(order) => self.obey_about_guest(order),
+            NodeOrder::Survey { task, jobs, stacks } => self.survey(task, jobs.as_deref(), stacks),
         }
     }
 
     /// Until when a node that has lost the head at `lost` leaves its ranks alone. A scheduler that
     /// ends a job may well kill the launcher first, and even before this node has its signal.
     pub fn ranks_may_run_until(&self, lost: Time) -> Option<Time> {
-        self.surroundings
+        self.info
             .as_ref()
             .filter(|here| here.is_started_by_scheduler())?;
         let running = self.jobs.values().filter(|job| !job.is_released());
@@ -303,8 +297,8 @@ impl Node {
         }
     }
 
-    fn ready(&mut self, here: Box<Surroundings>) {
-        self.server = Server::new(Site {
+    fn ready(&mut self, here: Box<NodeInfo>) {
+        self.server = Server::new(ServerConfig {
             namespace: self.run.namespace(JobId::DAEMONS),
             node: self.out.node.0,
             host: here.hostname.clone(),
@@ -317,12 +311,12 @@ impl Node {
             topology,
             hardware: here.hardware,
         });
-        self.surroundings = Some(here);
+        self.info = Some(here);
     }
 
     /// Starts the job's ranks if all is ready for them; buries them if they never will start.
     fn advance(&mut self, id: JobId) {
-        let (Some(job), Some(here)) = (self.jobs.get_mut(&id), &self.surroundings) else {
+        let (Some(job), Some(here)) = (self.jobs.get_mut(&id), &self.info) else {
             return;
         };
         job.spawn_if_ready(&self.run, here, &mut self.server, &mut self.out);
@@ -344,12 +338,12 @@ impl Node {
                     self.see_off(proc.job);
                 }
                 Output::Held(proc) => self.out.report_job(proc.job, JobReport::Held(proc.rank)),
-                Output::Knocked(connection, guest) => self.knocked(connection, guest),
-                Output::Uninvited => {
-                    let report = Report::Guest(Box::new(GuestReport::Uninvited));
+                Output::ConnectRequest(connection, guest) => self.knocked(connection, guest),
+                Output::ParentToolGone => {
+                    let report = Report::ExternalClient(Box::new(GuestReport::ParentToolGone));
                     self.out.reports.push_back(report);
                 }
-                Output::MayLeave(job, files) => {
+                Output::RegisterCleanup(job, files) => {
                     (self.out.effects).push(LocalEffect::RegisterCleanup(job, files));
                 }
                 Output::Committed(proc) => self.retry_fetches(proc),

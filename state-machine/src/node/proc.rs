@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Ending, Fault, JobOptions, OnFailure, ProcFault, Rank, RankState, Signal};
+use crate::{Ending, Fault, JobOptions, OnFailure, Rank, RankState, Signal};
 
 /// How long an exited rank's socket may stay open, as when a child inherited it.
 pub const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -92,19 +92,6 @@ impl Proc {
             }
             Ending::Exited(_) if options.on_failure == OnFailure::IgnoreExitStatus => None,
             Ending::Exited(code) => Some(Fault::Exited(code)),
-        }
-    }
-}
-
-impl From<&Fault> for ProcFault {
-    fn from(fault: &Fault) -> Self {
-        match fault {
-            Fault::NotStarted(_) => Self::NotStarted,
-            Fault::Exited(_) => Self::NonZeroExit,
-            Fault::Signaled { .. } => Self::Signaled,
-            Fault::Aborted { .. } => Self::Aborted,
-            Fault::NotFinalized | Fault::NotInitialized => Self::NotFinalized,
-            Fault::Refused(_) => Self::Refused,
         }
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::Node;
 use super::calls::On;
 use crate::tree::Report;
-use crate::{Awaited, Errand, Inspection, JobId, LocalEffect, ProcId, RankState, RankStatus};
+use crate::{Awaited, Inspection, JobId, LocalEffect, ProcId, RankState, RankStatus, TaskId};
 
 impl Node {
-    pub(super) fn survey(&mut self, errand: Errand, only: Option<&[JobId]>, stacks: bool) {
+    pub(super) fn survey(&mut self, task: TaskId, only: Option<&[JobId]>, stacks: bool) {
         let mut waits = BTreeMap::new();
         for waiting in self.calls.waiting.values() {
             let awaited = match &waiting.on {
@@ -51,16 +51,14 @@ impl Node {
             .iter()
             .filter_map(|(_, status)| live_pid(status))
             .collect();
-        self.out.effects.push(LocalEffect::Inspect {
-            errand,
-            pids,
-            stacks,
-        });
-        self.surveys.insert(errand, ranks);
+        self.out
+            .effects
+            .push(LocalEffect::Inspect { task, pids, stacks });
+        self.surveys.insert(task, ranks);
     }
 
-    pub(super) fn inspected(&mut self, errand: Errand, inspections: Vec<Option<Inspection>>) {
-        let Some(mut ranks) = self.surveys.remove(&errand) else {
+    pub(super) fn inspected(&mut self, task: TaskId, inspections: Vec<Option<Inspection>>) {
+        let Some(mut ranks) = self.surveys.remove(&task) else {
             return;
         };
         let live = ranks
@@ -68,7 +66,7 @@ impl Node {
             .filter(|(_, status)| live_pid(status).is_some());
         live.zip(inspections)
             .for_each(|((_, status), inspection)| status.inspection = inspection);
-        self.out.reports.push_back(Report::Survey(errand, ranks));
+        self.out.reports.push_back(Report::Survey(task, ranks));
     }
 }
 

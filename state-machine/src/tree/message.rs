@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use placement::{Host, Share, Topology};
 use pmix_server::{
-    Answer, Call, Channel, Collective, ConnectionId, Fetch, Guest, Invitation, JobId, Member, News,
-    ProcId, Rank, RequestId, SharedLayout, Spawn, Unclaimed,
+    Answer, Call, Channel, Collective, ConnectionId, DirectModex, ExternalClient, JobId, Member,
+    ParentAddress, ProcId, Rank, RequestId, RuntimeEvent, SharedLayout, Spawn, Unclaimed,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Contact, Entry, Environment, Errand, Fault, Feed, Hardware, JobSpec, NodeId, RankStatus,
-    Signal, Singleton, StartedRank, StarterNews, Time,
+    Contact, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NodeId,
+    RankStatus, Signal, Singleton, StartedRank, TaskId, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,14 +49,14 @@ pub enum NodeOrder {
     Complete(Box<Completion>),
     /// The node's entry into the collective no longer counts.
     Withdrawn(Collective),
-    Export(Asker, Fetch),
+    Export(Requester, DirectModex),
     Deliver(pmix_server::Event),
-    Announce(News, Vec<Member>),
+    Announce(RuntimeEvent, Vec<Member>),
     /// The node will have to name a job that it has no part in.
     Introduce(SharedLayout),
-    Guest(GuestOrder),
+    ExternalClient(GuestOrder),
     Survey {
-        errand: Errand,
+        task: TaskId,
         jobs: Option<Vec<JobId>>,
         stacks: bool,
     },
@@ -65,14 +65,14 @@ pub enum NodeOrder {
 /// For the head's own node. A guest is known by its job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum GuestOrder {
-    Accept(Invitation),
+    Accept(ParentAddress),
     Welcome {
         connection: ConnectionId,
         layout: SharedLayout,
         /// If it is the one that started the run.
         singleton: Option<Singleton>,
     },
-    TurnAway(ConnectionId),
+    Reject(ConnectionId),
     Forward(JobId, (ProcId, Channel, Bytes), Unclaimed),
     /// Report when the guest has taken what was forwarded.
     Flush(JobId),
@@ -81,9 +81,9 @@ pub enum GuestOrder {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum GuestReport {
     /// With the daemon's environment.
-    Knocked(ConnectionId, Guest, Environment),
+    ConnectRequest(ConnectionId, ExternalClient, Environment),
     Flushed(JobId),
-    Uninvited,
+    ParentToolGone,
 }
 
 impl From<NodeOrder> for Order {
@@ -96,7 +96,7 @@ impl From<NodeOrder> for Order {
 pub enum JobOrder {
     MasterPort(u16),
     Credit(usize),
-    Feed(Feed, Bytes),
+    Input(InputKind, Bytes),
     /// With no ranks named, all of them.
     Signal(Option<Vec<Rank>>, Signal),
     /// Signal the ranks, unless the scheduler has just done so.
@@ -133,7 +133,7 @@ pub struct Completion {
 
 /// A call, named so that it is unique in the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Asker {
+pub struct Requester {
     pub node: NodeId,
     pub request: RequestId,
 }
@@ -172,14 +172,14 @@ pub enum Report {
     Withdraw(Collective),
     /// This many more bytes of ranks' events have arrived.
     Delivered(usize),
-    Exported(Asker, Option<Bytes>),
-    Survey(Errand, Vec<(JobId, RankStatus)>),
-    Guest(Box<GuestReport>),
+    Exported(Requester, Option<Bytes>),
+    Survey(TaskId, Vec<(JobId, RankStatus)>),
+    ExternalClient(Box<GuestReport>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DaemonReport {
-    Starter(StarterNews),
+    Starter(LaunchEvent),
     Linked,
     Unreachable(String),
     Lost(String),
@@ -200,7 +200,7 @@ pub enum JobReport {
     /// The rank waits for a debugger.
     Held(Rank),
     Output(Rank, Channel, Bytes),
-    Fed(Feed, usize),
+    InputWritten(InputKind, usize),
     StdinRead(usize),
     Failed {
         rank: Rank,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_state_machine::{
-    Cause, ClientId, Event, Feed, JobId, JobSpec, Notice, ProcId, ProcStep, Rank, Request, Signal,
-    Step, Time, Warning,
+    Cause, ClientId, Event, InputKind, JobId, JobSpec, Notice, ProcId, ProcStep, Rank, Request,
+    Signal, Step, Time, Warning,
 };
 
 use crate::rank;
@@ -187,7 +187,7 @@ impl World {
         }
     }
 
-    fn send_input(&mut self, id: ClientId, feed: Feed, credit: usize) {
+    fn send_input(&mut self, id: ClientId, feed: InputKind, credit: usize) {
         let client = &mut self.clients[id.0 as usize];
         let (&job, _) = client.jobs.first_key_value().unwrap();
         let range = client.input_sent..client.input.min(client.input_sent + credit);

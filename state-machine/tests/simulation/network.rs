@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_state_machine::{
-    Contact, Ending, Event, Frame, Machine, NodeId, StarterNews, Time, TreeEffect, TreeEvent,
+    Contact, Ending, Event, Frame, LaunchEvent, Machine, NodeId, Time, TreeEffect, TreeEvent,
 };
 
 use crate::world::{Action, Daemon, HEAD, Process, World};
@@ -65,7 +65,7 @@ impl World {
     }
 
     fn start(&mut self, starter: Process, node: NodeId, host: String) {
-        let launched = TreeEvent::Starter(node, StarterNews::Launched("ssh".into()));
+        let launched = TreeEvent::Starter(node, LaunchEvent::Launched("ssh".into()));
         self.at(self.now, starter, Action::Event(Event::Tree(launched)));
         let is_bad = self.physics.bad_starts > 0 && self.rng.u32(..self.physics.bad_starts) == 0;
         self.harmed.extend(is_bad.then(|| host.clone()));
@@ -73,7 +73,7 @@ impl World {
             return;
         }
         if is_bad || (starter != HEAD && self.physics.workers_cannot_log_in) {
-            let ended = StarterNews::Ended(Ending::Exited(255));
+            let ended = LaunchEvent::Ended(Ending::Exited(255));
             return self.tell(LOGIN_MICROS, starter, TreeEvent::Starter(node, ended));
         }
         let process = self.daemons.len();
@@ -93,7 +93,7 @@ impl World {
             let contact = Contact(Bytes::copy_from_slice(&process.to_le_bytes()));
             self.feed(
                 starter,
-                Event::Tree(TreeEvent::Starter(node, StarterNews::Announced(contact))),
+                Event::Tree(TreeEvent::Starter(node, LaunchEvent::Announced(contact))),
             );
         }
     }
@@ -232,7 +232,7 @@ impl World {
             self.tell(
                 1000,
                 starter,
-                TreeEvent::Starter(node, StarterNews::Ended(Ending::Exited(1))),
+                TreeEvent::Starter(node, LaunchEvent::Ended(Ending::Exited(1))),
             );
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use placement::{Host, LocalNames};
 use rankrun_state_machine::{
-    AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, OnFailure, Request, Run, Starters,
+    AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, LaunchMode, OnFailure, Request, Run,
     Time,
 };
 
@@ -17,7 +17,6 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn config(workers: u32, width: u32) -> HeadConfig {
     HeadConfig {
-        explain: |cause| format!("{cause:?}"),
         run: Run {
             name: "simulation".into(),
             nonce: 1,
@@ -31,7 +30,7 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
             })
             .collect(),
         local: LocalNames::new("head".into(), || &[]),
-        starters: Starters::Tree,
+        launch_mode: LaunchMode::Tree,
         launch_deadline: Duration::from_secs(60),
         relay_daemon_logs: false,
         persistent: false,
@@ -70,10 +69,10 @@ pub fn run(seed: u64) -> World {
     let (workers, cores) = (rng.u32(1..14), rng.u32(1..5));
     let mut config = config(workers, rng.u32(1..5));
     config.persistent = rng.bool();
-    config.starters = if rng.u8(..4) == 0 {
-        Starters::Head
+    config.launch_mode = if rng.u8(..4) == 0 {
+        LaunchMode::Head
     } else {
-        Starters::Tree
+        LaunchMode::Tree
     };
     if rng.bool() {
         config.hosts.insert(

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use placement::{CpuSet, Object, Topology};
 use rankrun_state_machine::{
-    Channel, ConnectionId, Ending, Endpoints, Event, Feed, Hardware, JobId, LocalEffect,
-    LocalEvent, Prepared, ProcId, Protocol, Rank, Signal, SpawnBatch, StartError, StartStep,
-    Surroundings,
+    Channel, ConnectionId, Ending, Endpoints, Event, Hardware, InputKind, JobId, LocalEffect,
+    LocalEvent, NodeInfo, Prepared, ProcId, Protocol, Rank, Signal, SpawnBatch, StartError,
+    StartStep,
 };
 
 use crate::rank::{self, Step};
@@ -83,7 +83,7 @@ impl World {
             (Object::Core, cpus()),
             (Object::HwThread, cpus()),
         ];
-        let here = Surroundings {
+        let here = NodeInfo {
             hostname: self.daemons[process].host.clone(),
             pid: 1000 + process as u32,
             uid: 1000,
@@ -164,7 +164,7 @@ impl World {
                     .credit += bytes;
                 self.soon(10, process, SiteAction::Pump(id));
             }
-            LocalEffect::Feed(id, feed, bytes) => self.take_input(process, id, feed, &bytes),
+            LocalEffect::Input(id, feed, bytes) => self.take_input(process, id, feed, &bytes),
             LocalEffect::Kill(id, _) => {
                 self.job(process, id)
                     .expect("a sweep of a released job")
@@ -184,11 +184,11 @@ impl World {
                     self.end(process, proc, Ending::Exited(1));
                 }
             }
-            LocalEffect::Inspect { errand, pids, .. } => {
+            LocalEffect::Inspect { task, pids, .. } => {
                 self.later(
                     500,
                     process,
-                    LocalEvent::Inspected(errand, vec![None; pids.len()]),
+                    LocalEvent::Inspected(task, vec![None; pids.len()]),
                 );
             }
             // The simulated nodes have no files.
@@ -242,7 +242,7 @@ impl World {
         }
     }
 
-    fn take_input(&mut self, process: Process, id: JobId, feed: Feed, bytes: &[u8]) {
+    fn take_input(&mut self, process: Process, id: JobId, feed: InputKind, bytes: &[u8]) {
         let job = self.job(process, id).expect("input for a released job");
         let expected = rank::stream(
             ProcId {
@@ -258,7 +258,11 @@ impl World {
         job.input += bytes.len();
         job.input_ended = bytes.is_empty();
         self.soon(10, process, SiteAction::Pump(id));
-        self.later(100, process, LocalEvent::Fed(id, feed, bytes.len()));
+        self.later(
+            100,
+            process,
+            LocalEvent::InputWritten(id, feed, bytes.len()),
+        );
     }
 
     fn reply(&mut self, process: Process, socket: ConnectionId, bytes: &[u8]) {

@@ -66,16 +66,17 @@ impl<'a> Loader<'a> {
             .map(|root| (root, of_program.clone()))
             .collect();
         let (mut closure, mut seen) = (Closure::default(), HashSet::new());
-        while let Some((asker, inherited)) = queue.pop_front() {
-            for name in &asker.needed {
+        while let Some((dependent, inherited)) = queue.pop_front() {
+            for name in &dependent.needed {
                 if RUNTIMES.iter().any(|start| name.starts_with(start))
                     || !seen.insert(name.clone())
                 {
                     continue;
                 }
-                let mut object = (self.find(name, &asker, &inherited))
+                let mut object = (self.find(name, &dependent, &inherited))
                     .ok_or_else(|| format!("its library {name} cannot be located"))?;
-                let inherited = [asker.directories(&asker.rpath), inherited.clone()].concat();
+                let inherited =
+                    [dependent.directories(&dependent.rpath), inherited.clone()].concat();
                 let name = name.rsplit('/').next().unwrap_or(name).to_owned();
                 if is_binding(&name) {
                     object.needed.retain(|name| name.starts_with("libmpi"));
@@ -90,21 +91,21 @@ impl<'a> Loader<'a> {
                     queue.push_back((object, inherited));
                 }
             }
-            closure.others.push(asker);
+            closure.others.push(dependent);
         }
         Ok(closure)
     }
 
-    pub fn find(&self, name: &str, asker: &Object, inherited: &[PathBuf]) -> Option<Object> {
+    pub fn find(&self, name: &str, dependent: &Object, inherited: &[PathBuf]) -> Option<Object> {
         let open = |path: &Path| {
             let object = Object::open_library(&self.located.directory.join(path));
-            object.filter(|object| object.architecture == asker.architecture)
+            object.filter(|object| object.architecture == dependent.architecture)
         };
         if name.contains('/') {
             return open(name.as_ref());
         }
-        let mut directories = asker.directories(&asker.rpath);
-        if asker.runpath.is_none() {
+        let mut directories = dependent.directories(&dependent.rpath);
+        if dependent.runpath.is_none() {
             directories.extend_from_slice(inherited);
         }
         directories.extend(
@@ -113,7 +114,7 @@ impl<'a> Loader<'a> {
                 .into_iter()
                 .flat_map(env::split_paths),
         );
-        directories.extend(asker.directories(&asker.runpath));
+        directories.extend(dependent.directories(&dependent.runpath));
         for directory in directories {
             // Only the loader knows what `$LIB` and `$PLATFORM` stand for, or splits at a semicolon.
             if directory

@@ -106,9 +106,9 @@ impl Object {
 
     /// Whether it calls a function that starts a thread, as its constructors then could.
     pub fn may_start_threads(&self) -> bool {
-        let starters = ["pthread_create", "thrd_create", "_M_start_thread"];
+        let launch_mode = ["pthread_create", "thrd_create", "_M_start_thread"];
         self.section(".dynstr")
-            .is_none_or(|symbols| starters.iter().any(|name| has(&symbols, name)))
+            .is_none_or(|symbols| launch_mode.iter().any(|name| has(&symbols, name)))
     }
 }
 

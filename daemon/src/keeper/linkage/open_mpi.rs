@@ -106,9 +106,9 @@ fn has_software_fabric(mpi: &Mpi, libraries: &Path, loader: &Loader) -> bool {
     let component = components
         .iter()
         .find_map(|name| Object::open_library(&libraries.join(name)));
-    let asker = component.as_ref().unwrap_or(&mpi.object);
+    let dependent = component.as_ref().unwrap_or(&mpi.object);
     loader
-        .find("libfabric.so.1", asker, &mpi.inherited)
+        .find("libfabric.so.1", dependent, &mpi.inherited)
         .is_some_and(|libfabric| {
             let plug_ins = fs::read_dir(libfabric.path.with_file_name("libfabric"));
             plug_ins.is_ok_and(|mut entries| entries.next().is_some())

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc;
 
 use bytes::{Buf, Bytes};
-use state_machine::{Event, Feed, JobId, LocalEvent};
+use state_machine::{Event, InputKind, JobId, LocalEvent};
 use tar::{Archive, Entry};
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
@@ -20,11 +20,15 @@ pub(crate) struct Unpacker {
 }
 
 impl Unpacker {
-    /// It sends `LocalEvent::Fed` itself.
+    /// It sends `LocalEvent::InputWritten` itself.
     pub fn start(job: JobId, directory: PathBuf, events: Events) -> io::Result<Self> {
         let (chunks, queue) = mpsc::channel();
         let taken = move |length| {
-            let _ = events.send(Event::Local(LocalEvent::Fed(job, Feed::Staging, length)));
+            let _ = events.send(Event::Local(LocalEvent::InputWritten(
+                job,
+                InputKind::Staging,
+                length,
+            )));
         };
         let unpacking = Aside::try_start(move || {
             let mut feed = Chunks {
@@ -67,7 +71,7 @@ impl<Queue: Iterator<Item = Bytes>> Read for Chunks<Queue> {
 }
 
 pub(super) fn unpack_feed(feed: &mut dyn Read, directory: &Path) -> Result<(), String> {
-    match unpack_tar(feed, directory, Origin::Feed) {
+    match unpack_tar(feed, directory, Origin::InputKind) {
         Ok(true) => Ok(()),
         Ok(false) => Err("the staged files did not all arrive".into()),
         Err(why) => Err(format!("cannot stage {why}")),
@@ -76,7 +80,7 @@ pub(super) fn unpack_feed(feed: &mut dyn Read, directory: &Path) -> Result<(), S
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
-    Feed,
+    InputKind,
     /// A user's archive, in which our own entry types mean nothing.
     User,
 }
@@ -91,8 +95,8 @@ fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result
         let mut entry = entry.map_err(unreadable)?;
         let kind = entry.header().entry_type();
         match (origin, kind.as_byte()) {
-            (Origin::Feed, END_ENTRY) => is_whole = true,
-            (Origin::Feed, ARCHIVE_ENTRY) => {
+            (Origin::InputKind, END_ENTRY) => is_whole = true,
+            (Origin::InputKind, ARCHIVE_ENTRY) => {
                 let name = entry.path().map_err(unreadable)?.into_owned();
                 unpack_archive(&mut entry, &name, directory)
                     .map_err(|why| format!("{}: {why}", name.display()))?;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use state_machine::{Ending, StarterNews};
+use state_machine::{Ending, LaunchEvent};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use super::Recruit;
@@ -60,17 +60,17 @@ pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Turns>) {
     recruit.tell(news);
 }
 
-async fn try_sources(recruit: &Recruit, commands: &Commands, turn: &Turn<'_>) -> StarterNews {
+async fn try_sources(recruit: &Recruit, commands: &Commands, turn: &Turn<'_>) -> LaunchEvent {
     let mut source = Source::Installed;
     loop {
         let announced = Cell::new(false);
         let ending = match log_in(recruit, commands, source, turn, &announced).await {
             Ok(ending) => ending,
-            Err(why) => return StarterNews::NotRun(why),
+            Err(why) => return LaunchEvent::NotRun(why),
         };
         match commands.after(source, ending) {
             Some(next) if !announced.get() => source = next,
-            _ => return StarterNews::Ended(ending),
+            _ => return LaunchEvent::Ended(ending),
         }
         recruit.say(super::SENDING);
     }
@@ -90,7 +90,7 @@ async fn log_in(
         &[Signal::SIGKILL],
     )?;
     if source == Source::Installed {
-        recruit.tell(StarterNews::Launched(display(&words)));
+        recruit.tell(LaunchEvent::Launched(display(&words)));
     }
     let hurrying = commands.is_ssh().then(|| hurry(process.id()));
     let Streams {
@@ -122,7 +122,7 @@ async fn log_in(
             turn.take();
             let channel = Wire::new(stdout.0, stdin, Watch::None);
             recruit.context.keep_channel(recruit.node, channel);
-            recruit.tell(StarterNews::Announced(announcement.contact()));
+            recruit.tell(LaunchEvent::Announced(announcement.contact()));
         }
     };
     let closed = async {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use state_machine::{NodeId, StarterNews};
+use state_machine::{LaunchEvent, NodeId};
 use tempfile::TempPath;
 
 use super::Recruit;
@@ -83,7 +83,7 @@ impl Reception {
         if let Some(file) = self.secret_file.clone() {
             command += &format!(" {SECRET_FILE_FLAG} {}", quoted(file));
         }
-        recruit.tell(StarterNews::Launched(command));
+        recruit.tell(LaunchEvent::Launched(command));
         self.expected.borrow_mut().insert(recruit.node, recruit);
     }
 }
@@ -100,7 +100,7 @@ async fn answer(mut listener: Listener<Greeting>, expected: Expected) {
         match (recruit, answered) {
             (Some(recruit), Ok(())) => {
                 recruit.context.keep_channel(recruit.node, caller.wire);
-                recruit.tell(StarterNews::Announced(greeting.announcement.contact()));
+                recruit.tell(LaunchEvent::Announced(greeting.announcement.contact()));
             }
             (Some(recruit), Err(_)) => drop(expected.borrow_mut().insert(recruit.node, recruit)),
             (None, _) => {}

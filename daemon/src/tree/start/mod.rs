@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use placement::Host;
-use state_machine::{Activity, NodeId, StarterNews};
+use state_machine::{Activity, LaunchEvent, NodeId};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -46,7 +46,7 @@ struct Recruit {
 }
 
 impl Recruit {
-    fn tell(&self, news: StarterNews) {
+    fn tell(&self, news: LaunchEvent) {
         if !self.abandoned.is_cancelled() {
             self.context.tell(self.node, news);
         }
@@ -74,7 +74,7 @@ impl Recruit {
 
     fn say(&self, line: &str) {
         if !line.trim().is_empty() {
-            self.tell(StarterNews::Said(line.into()));
+            self.tell(LaunchEvent::Said(line.into()));
         }
     }
 }
@@ -99,7 +99,7 @@ impl Starter {
         let mut recruits: Vec<Recruit> = recruits.collect();
         if let Err(why) = self.dispatch(&mut recruits) {
             for recruit in recruits {
-                recruit.tell(StarterNews::NotRun(why.clone()));
+                recruit.tell(LaunchEvent::NotRun(why.clone()));
             }
         }
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use nix::sys::signal::Signal;
-use state_machine::{Ending, StarterNews};
+use state_machine::{Ending, LaunchEvent};
 use tokio::sync::Notify;
 
 use super::Recruit;
@@ -80,13 +80,13 @@ impl<'a> Step<'a> {
 
     async fn run(&self, context: &Context) {
         let news = match self.run_srun(context).await {
-            Ok(ending) => StarterNews::Ended(ending),
-            Err(why) => StarterNews::NotRun(why),
+            Ok(ending) => LaunchEvent::Ended(ending),
+            Err(why) => LaunchEvent::NotRun(why),
         };
         for (recruit, stage) in &self.tasks {
             if matches!(stage.get(), Stage::Starting | Stage::Announced) {
                 recruit.tell(news.clone());
-                context.tell(recruit.node, StarterNews::TaskEnded);
+                context.tell(recruit.node, LaunchEvent::TaskEnded);
             }
         }
         self.settled.notify_one();
@@ -107,7 +107,7 @@ impl<'a> Step<'a> {
             }
             let shown = display(&words(&hosts));
             for (recruit, _) in &self.tasks {
-                recruit.tell(StarterNews::Launched(shown.clone()));
+                recruit.tell(LaunchEvent::Launched(shown.clone()));
             }
         }
         let (reading, unwanted) = (self.read(streams), self.unwanted(context));
@@ -120,7 +120,7 @@ impl<'a> Step<'a> {
     fn doom_if_killed(&self, ending: Ending) {
         if let Ending::Signaled { signal, .. } = ending {
             let running = (self.tasks.iter()).filter(|(_, stage)| stage.get() == Stage::Announced);
-            running.for_each(|(recruit, _)| recruit.tell(StarterNews::StepKilled(signal)));
+            running.for_each(|(recruit, _)| recruit.tell(LaunchEvent::StepKilled(signal)));
         }
     }
 
@@ -174,7 +174,7 @@ impl<'a> Step<'a> {
             for (recruit, _) in &self.tasks {
                 recruit
                     .context
-                    .tell(recruit.node, StarterNews::StepCancelled);
+                    .tell(recruit.node, LaunchEvent::StepCancelled);
             }
         }
         let labelled = line.split_once(':').and_then(|(label, text)| {
@@ -203,7 +203,7 @@ impl<'a> Step<'a> {
         let status = status.and_then(|(before, status)| Some((before, status.parse().ok()?)));
         if let Some(announcement) = Announcement::from_line(line) {
             self.advance(stage, Stage::Announced);
-            recruit.tell(StarterNews::Announced(announcement.contact()));
+            recruit.tell(LaunchEvent::Announced(announcement.contact()));
         } else if let Some((before, status)) = status {
             recruit.say(before);
             self.end_task(task, Ending::Exited(status));
@@ -222,8 +222,8 @@ impl<'a> Step<'a> {
             }
             _ => {
                 self.advance(stage, Stage::Ended);
-                recruit.tell(StarterNews::Ended(ending));
-                recruit.context.tell(recruit.node, StarterNews::TaskEnded);
+                recruit.tell(LaunchEvent::Ended(ending));
+                recruit.context.tell(recruit.node, LaunchEvent::TaskEnded);
             }
         }
     }

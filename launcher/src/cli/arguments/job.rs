@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use state_machine::Signal;
+use client::Signal;
 
 use super::{OutputArguments, ReportArguments};
 use crate::cli::values;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use state_machine::{Stdin, Stdout};
+use client::{Stdin, Stdout};
 
 use crate::cli::values;
 use crate::output::Pattern;

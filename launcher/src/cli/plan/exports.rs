@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use state_machine::Variables;
+use client::Variables;
 
 use crate::cli::arguments::{ExportArguments, JobArguments, ProgramArguments};
 use crate::cli::parameters::Parameter;

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use client::{AppSpec, JobSpec, WorkingDirectory};
 use placement::{HostSelection, Mapping, Policy, Request};
-use state_machine::{AppSpec, JobSpec, WorkingDirectory};
 
 use super::exports::Exports;
 use super::lists::{Displays, with_runtime_options};

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use state_machine::{Forward, JobOptions, OnFailure, StopAt};
+use client::{Forward, JobOptions, OnFailure, StopAt};
 
 use crate::cli::arguments::{JobArguments, LimitArguments};
 use crate::cli::parameters::Parameter;

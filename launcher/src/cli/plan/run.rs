@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use daemon::{LinkSettings, Mechanism, NodeSettings, Settings, StartSettings};
 use placement::{Allocation, Request, Scheduler};
-use state_machine::{HeadConfig, OwnDaemon, Run, Starters};
+use state_machine::{HeadConfig, LaunchMode, OwnDaemon, Run};
 
 use super::hosts;
 use crate::cli::arguments::{Launcher, RunArguments};
@@ -66,7 +66,7 @@ pub fn plan_run(
             },
             hosts,
             local: context.local.clone(),
-            starters: starters(launcher, parameters)?,
+            launch_mode: launch_mode(launcher, parameters)?,
             launch_deadline: launch_timeout.unwrap_or(LAUNCH_TIMEOUT),
             relay_daemon_logs: given.debug_daemons
                 || !subsystems.is_empty()
@@ -75,7 +75,6 @@ pub fn plan_run(
             in_allocation: allocation.is_some(),
             own_daemon: own_daemon(launcher, allocation, parameters, context)?,
             environment: context.environment.iter().collect(),
-            explain: |cause| crate::report::cause::report(cause, None, None).render(false),
         },
         settings: Settings {
             node: NodeSettings {
@@ -192,14 +191,14 @@ fn components(list: &str) -> Result<Vec<Launcher>, values::Why> {
     }
 }
 
-fn starters(launcher: Launcher, parameters: &Parameters) -> Result<Starters, Error> {
+fn launch_mode(launcher: Launcher, parameters: &Parameters) -> Result<LaunchMode, Error> {
     Ok(match launcher {
-        Launcher::Manual => Starters::Manual,
-        Launcher::Slurm => Starters::Srun,
+        Launcher::Manual => LaunchMode::Manual,
+        Launcher::Slurm => LaunchMode::Srun,
         Launcher::Ssh | Launcher::Rsh if !parameters.is_on(Parameter::NoTreeSpawn)? => {
-            Starters::Tree
+            LaunchMode::Tree
         }
-        _ => Starters::Head,
+        _ => LaunchMode::Head,
     })
 }
 

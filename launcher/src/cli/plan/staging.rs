@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use client::{AppSpec, WorkingDirectory};
 use daemon::StagedFile;
-use state_machine::{AppSpec, WorkingDirectory};
 
 use crate::cli::arguments::JobArguments;
 use crate::cli::{Context, Error};

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use client::{Forward, OnFailure, WorkingDirectory};
 use placement::{BindTo, Mapping, Object};
-use state_machine::{Forward, OnFailure, WorkingDirectory};
 
 use super::*;
 use crate::output::{FileOptions, Layout, Tag};

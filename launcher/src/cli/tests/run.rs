@@ -1,5 +1,5 @@
 use daemon::Mechanism;
-use state_machine::Starters;
+use state_machine::LaunchMode;
 
 use super::*;
 
@@ -14,8 +14,8 @@ fn slurm() -> World {
 }
 
 impl Plan {
-    fn starting(&self) -> (Mechanism, Starters) {
-        (self.run.settings.start.mechanism, self.run.head.starters)
+    fn starting(&self) -> (Mechanism, LaunchMode) {
+        (self.run.settings.start.mechanism, self.run.head.launch_mode)
     }
 }
 
@@ -29,14 +29,17 @@ fn a_run_is_named_for_its_host_and_process() {
 
 #[test]
 fn daemons_start_each_other_by_ssh_unless_told_otherwise() {
-    assert_eq!(plan("-H x a").starting(), (Mechanism::Ssh, Starters::Tree));
+    assert_eq!(
+        plan("-H x a").starting(),
+        (Mechanism::Ssh, LaunchMode::Tree)
+    );
     assert_eq!(
         plan("--mca plm_rsh_no_tree_spawn 1 a").starting(),
-        (Mechanism::Ssh, Starters::Head)
+        (Mechanism::Ssh, LaunchMode::Head)
     );
     assert_eq!(
         plan("--launcher manual a").starting(),
-        (Mechanism::Manual, Starters::Manual)
+        (Mechanism::Manual, LaunchMode::Manual)
     );
 }
 
@@ -44,7 +47,7 @@ fn daemons_start_each_other_by_ssh_unless_told_otherwise() {
 fn an_allocation_brings_its_hosts_and_its_launcher() {
     let plan = slurm().plan("--mca plm_slurm_args '--qos low' a");
     assert_eq!(plan.hosts(), ["n01:4", "n02:4"]);
-    assert_eq!(plan.starting(), (Mechanism::Srun, Starters::Srun));
+    assert_eq!(plan.starting(), (Mechanism::Srun, LaunchMode::Srun));
     assert_eq!(plan.run.settings.start.agent_arguments, ["--qos", "low"]);
     assert!(plan.run.settings.start.agents.is_empty());
     let lsf = world()
@@ -52,7 +55,7 @@ fn an_allocation_brings_its_hosts_and_its_launcher() {
         .with("LSB_MCPU_HOSTS", "x 2 y 1");
     assert_eq!(
         lsf.plan("a").starting(),
-        (Mechanism::Blaunch, Starters::Head)
+        (Mechanism::Blaunch, LaunchMode::Head)
     );
 }
 

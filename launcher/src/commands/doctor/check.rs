@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use daemon::Connection;
-use state_machine::{Cause, Channel, JobSpec, Notice, Request};
+use client::Connection;
+use client::{Cause, Channel, JobSpec, Notice, Request};
 
 use super::probe::Facts;
 use crate::report::{Report, words};

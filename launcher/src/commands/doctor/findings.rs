@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use state_machine::{Cause, DaemonFailure, DaemonFault, Ending};
+use client::{Cause, DaemonFailure, DaemonFault, Ending};
 
 use super::check::HostCheck;
 use super::probe::UNLIMITED;

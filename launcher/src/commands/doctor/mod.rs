@@ -10,7 +10,7 @@ use std::sync::Mutex;
 
 use clap::{Args, Command};
 use daemon::Head;
-use state_machine::Starters;
+use state_machine::LaunchMode;
 
 use super::error::Error;
 use super::invocation::Invocation;
@@ -58,8 +58,8 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
     plan.head.run.width = u32::try_from(plan.head.hosts.len())
         .unwrap_or(u32::MAX)
         .max(1);
-    if plan.head.starters == Starters::Tree {
-        plan.head.starters = Starters::Head;
+    if plan.head.launch_mode == LaunchMode::Tree {
+        plan.head.launch_mode = LaunchMode::Head;
     }
     plan.settings.start.time_lookups = true;
     let checks = check_all(plan, &requests)?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use client::{AppSpec, Forward, JobOptions, JobSpec, Stdin, Stdout, WorkingDirectory};
 use placement::{BindTo, HostError, HostSelection, Policy, Request};
-use state_machine::{AppSpec, Forward, JobOptions, JobSpec, Stdin, Stdout, WorkingDirectory};
 
 /// It runs in the job's scratch directory, with the limits that a rank would have.
 const SCRIPT: &str = r#"

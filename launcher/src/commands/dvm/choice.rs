@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use daemon::{AllocationId, HeadInfo, SERVER_VERSION};
+use client::{AllocationId, HeadInfo};
+use daemon::SERVER_VERSION;
 
 use crate::cli::arguments::ChoiceArguments;
 use crate::cli::{Context, Parameters};
@@ -46,7 +47,7 @@ pub fn options_for(head: &HeadInfo, arguments: &ChoiceArguments) -> Vec<OsString
     if is_named || arguments.system_server_only || arguments.system_server_first {
         options.extend(["--pid".into(), head.pid.to_string().into()]);
     }
-    if !daemon::running_heads(None).contains(head) {
+    if !client::running_heads(None).contains(head) {
         options.extend(["--tmpdir".into(), scratch_root(&head.socket).into()]);
     }
     options
@@ -87,7 +88,7 @@ fn search(
         Wanted::Named(_, Some(root)) => Some(root.as_path()),
         _ => root,
     };
-    let mut heads = daemon::running_heads(root.map(Path::as_os_str));
+    let mut heads = client::running_heads(root.map(Path::as_os_str));
     heads.retain(|head| head.persistent);
     let (found, description) = match wanted {
         Wanted::TheOnly => return the_only(heads, AllocationId::of_this_process()),

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::{Args, Command};
-use daemon::Connection;
+use client::Connection;
+use client::{JobId, Notice, Request, Status};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use state_machine::{JobId, Notice, Request, Status};
 
 use super::choice;
 use crate::cli::Grammar;
@@ -140,7 +140,7 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()
 }
 
-fn ask(socket: &Path, request: Request) -> Result<Connection, daemon::Error> {
+fn ask(socket: &Path, request: Request) -> Result<Connection, client::ConnectError> {
     let connection = Connection::open(socket)?;
     connection.sender().send(request);
     Ok(connection)

@@ -41,7 +41,7 @@ pub fn fork() -> io::Result<Role> {
 fn pass_on(caught: Caught, child: Pid) {
     match caught {
         // The child may have gone already.
-        Caught::End(signal) | Caught::Forward(signal @ state_machine::Signal::TERM) => {
+        Caught::End(signal) | Caught::Forward(signal @ client::Signal::TERM) => {
             let _ = kill(child, Signal::try_from(signal.0).ok());
         }
         other => signals::act_by_default(other),

@@ -10,11 +10,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, io, iter, thread};
 
-use daemon::{AllocationId, Sender};
+use client::Request;
+use client::{AllocationId, Sender};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use placement::Scheduler;
-use state_machine::Request;
 
 use super::control::pidfd;
 use crate::report::Report;
@@ -54,7 +54,7 @@ impl Watch {
             Report::note(format!("{} has ended, so the DVM stops", self.allocation)).print();
             control.send(Request::Shutdown);
             // That leaves alone the ranks which have the scheduler's TERM. They may have escaped its KILL.
-            thread::sleep(state_machine::TIME_TO_SAVE);
+            thread::sleep(client::TIME_TO_SAVE);
             control.send(Request::Shutdown);
         };
         thread::Builder::new().spawn(watch).map(drop)

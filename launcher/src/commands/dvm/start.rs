@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Command;
-use daemon::{Head, Sender};
-use state_machine::{JobId, Request};
+use client::Sender;
+use client::{JobId, Request};
+use daemon::Head;
 
 use super::choice;
 use super::detach::{self, Parent, Role};
@@ -128,7 +129,7 @@ fn start_daemons(head: &Head, control: Sender, options: &SessionOptions) -> u8 {
     let trace = options.trace.is_on();
     let afterwards = move |caught| match caught {
         Caught::End(_) => control.send(Request::Shutdown),
-        Caught::Forward(state_machine::Signal::TERM) => control.send(Request::Terminate),
+        Caught::Forward(client::Signal::TERM) => control.send(Request::Terminate),
         other => signals::act_by_default(other),
     };
     let request = Request::StartDaemons { trace };

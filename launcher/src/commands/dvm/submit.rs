@@ -1,8 +1,8 @@
 //! `prun`: plans a job as `mpirun` does, and is the client of a head that already runs.
 
 use clap::Command;
-use daemon::Connection;
-use state_machine::Request;
+use client::Connection;
+use client::Request;
 
 use super::choice;
 use crate::cli::arguments::Prun;

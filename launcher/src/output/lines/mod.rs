@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
+use client::{Channel, ProcId};
 use memchr::{memchr, memrchr};
-use state_machine::{Channel, ProcId};
 
 /// The longest line that is kept whole.
 pub const LINE_LIMIT: usize = 1 << 20;

@@ -1,5 +1,5 @@
+use client::{JobId, Rank};
 use proptest::prelude::*;
-use state_machine::{JobId, Rank};
 
 use super::*;
 use crate::output::style::Style;

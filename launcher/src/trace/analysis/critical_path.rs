@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use state_machine::{NodeId, Rank};
+use client::{NodeId, Rank};
 
 use crate::trace::timeline::{
     Failure, JobTracks, Moment, Node, Phase, Slice, Timeline, Track, between,

@@ -6,7 +6,7 @@ mod tables;
 
 use std::time::Duration;
 
-use state_machine::JobId;
+use client::JobId;
 
 pub use cause::explain;
 pub use critical_path::{Actor, Segment};

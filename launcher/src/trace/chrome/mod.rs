@@ -7,8 +7,8 @@ mod write;
 
 use std::borrow::Cow;
 
+use client::{JobId, NodeId, Rank};
 use serde::{Deserialize, Serialize};
-use state_machine::{JobId, NodeId, Rank};
 
 pub use read::{ReadError, read};
 pub use write::write;

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use client::{JobId, NodeId, Rank, Time};
 use serde::Deserialize;
-use state_machine::{JobId, NodeId, Rank, Time};
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
 use crate::trace::timeline::{Failure, Node, Phase, Process, Slice, Timeline, Track};

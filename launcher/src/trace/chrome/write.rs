@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use state_machine::NodeId;
+use client::NodeId;
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
 use crate::trace::timeline::{Failure, Moment, Node, Slice, Timeline, Track};

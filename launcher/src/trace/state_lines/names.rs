@@ -1,6 +1,6 @@
 //! PRRTE's names for the log's steps. One step may stand for several of its states, or for none.
 
-use state_machine::{DaemonStep, JobStep, ProcFault, ProcStep, StopReason};
+use client::{DaemonStep, JobStep, ProcFault, ProcStep, StopReason};
 
 pub const DAEMONS_WANTED: &[&str] = &[
     "PENDING ALLOCATION",

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use state_machine::{DaemonStep, Entry, JobId, JobStep, NodeId, Notice, Step};
+use client::{DaemonStep, Entry, JobId, JobStep, NodeId, Notice, Step};
 
 use super::names;
 use crate::trace::event_log::Nodes;

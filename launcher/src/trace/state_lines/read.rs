@@ -1,6 +1,6 @@
 //! Picks the state lines out of a job's output, whether rankrun or PRRTE printed them.
 
-use state_machine::{JobId, JobStep, NodeId, ProcId, Rank, Step, Time};
+use client::{JobId, JobStep, NodeId, ProcId, Rank, Step, Time};
 
 use super::names;
 use crate::trace::EventLog;

@@ -3,7 +3,7 @@
 mod causes;
 mod formats;
 
-use state_machine::{
+use client::{
     Activity, DaemonStep, Entry, JobId, JobStep, NodeId, Notice, ProcId, ProcStep, Rank, Span,
     Step, StopReason, Time,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use state_machine::{
+use client::{
     Activity, DaemonStep, JobId, JobStep, NodeId, ProcFault, ProcStep, Rank, Span, Step,
     StopReason, Time,
 };

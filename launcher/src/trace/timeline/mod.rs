@@ -5,7 +5,7 @@ mod build;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use state_machine::{JobId, NodeId, Rank, Time};
+use client::{JobId, NodeId, Rank, Time};
 
 /// Microseconds since the timeline began.
 pub type Moment = u64;

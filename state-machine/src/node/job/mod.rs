@@ -17,8 +17,8 @@ use super::proc::Proc;
 use super::{JobTimer, Outbox, Timer};
 use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
 use crate::{
-    Entry, JobId, JobOptions, LocalEffect, Orphans, Preparation, Prepared, ProcId, ProcStep, Rank,
-    Signal, Step, Surroundings, Time,
+    Entry, JobId, JobOptions, LocalEffect, NodeInfo, Orphans, Preparation, Prepared, ProcId,
+    ProcStep, Rank, Signal, Step, Time,
 };
 
 /// Exits that are no failures, and log entries, wait this long for more of their kind.
@@ -72,12 +72,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(
-        launch: Arc<Launch>,
-        share: Arc<Share>,
-        here: &Surroundings,
-        out: &mut Outbox,
-    ) -> Self {
+    pub fn new(launch: Arc<Launch>, share: Arc<Share>, here: &NodeInfo, out: &mut Outbox) -> Self {
         let (id, options) = (launch.layout.job, &launch.spec.options);
         let topology = share.topology(&here.topology).clone();
         let procs: Vec<_> = share
@@ -161,8 +156,8 @@ impl Job {
             _ if matches!(self.phase, Phase::Releasing | Phase::Released) => {}
             JobOrder::MasterPort(port) => self.master_port = Some(port),
             JobOrder::Credit(bytes) => self.grant(bytes, out),
-            JobOrder::Feed(feed, bytes) => {
-                out.effects.push(LocalEffect::Feed(self.id, feed, bytes))
+            JobOrder::Input(feed, bytes) => {
+                out.effects.push(LocalEffect::Input(self.id, feed, bytes))
             }
             JobOrder::Signal(ranks, signal) => self.signal(ranks, signal, out),
             JobOrder::EndRanks(ranks) => {

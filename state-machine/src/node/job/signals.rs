@@ -79,10 +79,8 @@ impl Job {
     /// wrapper script has died.
     pub(super) fn limit_draining(&self, out: &mut Outbox) {
         if self.is_terminated && matches!(self.phase, Phase::Draining { .. }) {
-            out.timers.set_at_latest(
-                self.timer(JobTimer::Kill),
-                out.now + crate::interface::TIME_TO_SAVE,
-            );
+            out.timers
+                .set_at_latest(self.timer(JobTimer::Kill), out.now + crate::TIME_TO_SAVE);
         }
     }
 }

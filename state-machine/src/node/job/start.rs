@@ -11,8 +11,7 @@ use crate::node::environment::Setting;
 use crate::node::proc::{Life, Registration};
 use crate::tree::JobReport;
 use crate::{
-    Fault, LocalEffect, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
-    Surroundings,
+    Fault, LocalEffect, NodeInfo, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
 };
 
 impl Job {
@@ -35,7 +34,7 @@ impl Job {
     pub fn spawn_if_ready(
         &mut self,
         run: &Run,
-        here: &Surroundings,
+        here: &NodeInfo,
         server: &mut Server,
         out: &mut Outbox,
     ) {

@@ -17,9 +17,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use clap::{Args, Command};
-use daemon::{Connection, HeadInfo, Sender};
+use client::{Cause, Request, Signal};
+use client::{Connection, HeadInfo, Sender};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use state_machine::{Cause, Request, Signal};
 
 use super::{choice, control};
 use crate::cli::Context;
@@ -269,7 +269,7 @@ impl Runner<'_> {
             }
             Caught::Forward(signal) => {
                 // The scheduler is ending the allocation, so no more jobs start.
-                if signal == state_machine::Signal::TERM {
+                if signal == client::Signal::TERM {
                     self.interrupted.get_or_insert((signal, 0));
                 }
                 Request::Signal(signal)

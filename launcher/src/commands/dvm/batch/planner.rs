@@ -7,8 +7,8 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use clap::Command;
+use client::{JobSpec, Stdin};
 use placement::Mapping;
-use state_machine::{JobSpec, Stdin};
 
 use super::file::{Line, Syntax};
 use crate::cli::arguments::JobArguments;
@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         });
         // What is staged depends on the program.
         if let [app] = &plan.spec.apps[..]
-            && app.directory != state_machine::WorkingDirectory::Scratch
+            && app.directory != client::WorkingDirectory::Scratch
             && let Some(options) = words.strip_suffix(&app.argv[..])
         {
             self.known.truncate(REMEMBERED - 1);

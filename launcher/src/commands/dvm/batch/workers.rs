@@ -4,8 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 
-use daemon::Connection;
-use state_machine::Request;
+use client::Connection;
+use client::Request;
 
 use super::planner::Job;
 use crate::session::signals::Caught;

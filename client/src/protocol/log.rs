@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::panic::Location;
 
-use pmix_server::{JobId, ProcId};
+use crate::{JobId, ProcId};
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, Time};
+use crate::{Fault, NodeId, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -118,7 +118,7 @@ pub enum Activity {
 
 impl Entry {
     #[track_caller]
-    pub(crate) fn new(at: Time, node: NodeId, step: Step) -> Self {
+    pub fn new(at: Time, node: NodeId, step: Step) -> Self {
         let caller = Location::caller();
         Self {
             at,
@@ -126,6 +126,19 @@ impl Entry {
             step,
             file: caller.file().into(),
             line: caller.line(),
+        }
+    }
+}
+
+impl From<&Fault> for ProcFault {
+    fn from(fault: &Fault) -> Self {
+        match fault {
+            Fault::NotStarted(_) => Self::NotStarted,
+            Fault::Exited(_) => Self::NonZeroExit,
+            Fault::Signaled { .. } => Self::Signaled,
+            Fault::Aborted { .. } => Self::Aborted,
+            Fault::NotFinalized | Fault::NotInitialized => Self::NotFinalized,
+            Fault::Refused(_) => Self::Refused,
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use state_machine::{Ending, JobId, Rank, Signal};
+use crate::{Ending, JobId, Rank, Signal};
 
 /// A list names this many items, and counts the rest.
 const LISTED: usize = 12;
 
-pub fn daemon_log(state_machine::DaemonLog { host, line }: &state_machine::DaemonLog) -> String {
+pub fn daemon_log(crate::DaemonLog { host, line }: &crate::DaemonLog) -> String {
     format!("[{host}] {}", printable(line))
 }
 

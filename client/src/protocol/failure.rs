@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pmix_server::{JobId, ProcId};
+use crate::{JobId, ProcId};
 use serde::{Deserialize, Serialize};
 
 use crate::Signal;
@@ -155,7 +155,7 @@ impl Fault {
     }
 
     /// Whether it may only follow from another rank's death.
-    pub fn may_be_echo(&self) -> bool {
+    pub fn may_be_secondary(&self) -> bool {
         matches!(self, Self::Aborted { code, .. } if *code == MPI_ERR_UNKNOWN)
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,9 +16,9 @@ use nix::libc;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, sockopt};
 use nix::unistd::geteuid;
 
-use super::{AllocationId, wire};
-use crate::local::{run_directories, scratch_roots};
-use crate::tree::BUILD;
+use crate::handshake::BUILD;
+use crate::session_directory::{run_directories, scratch_roots};
+use crate::{AllocationId, Connection};
 
 const SOCKET: &str = "head.socket";
 /// Four lines, which every build reads alike: `rankrun BUILD` or `rankrun BUILD in ALLOCATION`, the
@@ -37,7 +37,7 @@ pub struct HeadInfo {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ConnectError {
+pub enum ConnectError {
     #[error("cannot reach the head at {path}: {1}", path = .0.display())]
     Unreachable(PathBuf, io::Error),
     #[error(
@@ -45,7 +45,7 @@ pub(super) enum ConnectError {
         try: use the rankrun that started it, or stop it and its jobs with: kill {pid}",
         name = .0.name, build = .0.build, own = *BUILD, pid = .0.pid
     )]
-    OtherBuild(HeadInfo),
+    OtherBuild(Box<HeadInfo>),
 }
 
 /// This user's live heads, by pid. Without a root, those under `TMPDIR` and its fallbacks.
@@ -58,7 +58,7 @@ pub fn running_heads(scratch_root: Option<&OsStr>) -> Vec<HeadInfo> {
     heads
 }
 
-pub(crate) fn live_head(directory: &Path) -> Option<HeadInfo> {
+pub fn live_head(directory: &Path) -> Option<HeadInfo> {
     let socket = directory.join(SOCKET);
     // A full backlog belongs to a head that lives.
     if dial(&socket).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
@@ -82,7 +82,7 @@ fn read_card(socket: PathBuf) -> Option<HeadInfo> {
 }
 
 /// The card is complete before the socket exists.
-pub(super) fn listen(
+pub fn listen(
     directory: &Path,
     name: &str,
     persistent: bool,
@@ -98,21 +98,21 @@ pub(super) fn listen(
     Ok((listener, socket))
 }
 
-/// Connects to a head of this user and this build, and greets it.
-pub(super) fn connect(socket: &Path) -> Result<UnixStream, ConnectError> {
-    let failed = |error| ConnectError::Unreachable(socket.into(), error);
-    let mut stream = dial(socket).map_err(failed)?;
-    // Without a card, it is left to the head to refuse the greeting.
-    if let Some(head) = read_card(socket.into()).filter(|head| head.build != *BUILD) {
-        return Err(ConnectError::OtherBuild(head));
+impl Connection {
+    /// Connects to another process's head, of this user and this build.
+    pub fn open(socket: &Path) -> Result<Self, ConnectError> {
+        let failed = |error| ConnectError::Unreachable(socket.into(), error);
+        let stream = dial(socket).map_err(failed)?;
+        // Without a card, it is left to the head to refuse the greeting.
+        if let Some(head) = read_card(socket.into()).filter(|head| head.build != *BUILD) {
+            return Err(ConnectError::OtherBuild(Box::new(head)));
+        }
+        stream.set_nonblocking(false).map_err(failed)?;
+        Self::over(stream.into()).map_err(failed)
     }
-    stream.set_nonblocking(false).map_err(failed)?;
-    // At once, since the head gives an unauthenticated connection little time.
-    stream.write_all(&wire::greeting()).map_err(failed)?;
-    Ok(stream)
 }
 
-pub(super) fn dial(path: &Path) -> io::Result<UnixStream> {
+pub fn dial(path: &Path) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let stream = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
     by_short_path(path, |path| {
@@ -123,7 +123,7 @@ pub(super) fn dial(path: &Path) -> io::Result<UnixStream> {
 }
 
 /// Refuses a peer that the kernel knows as another user.
-pub(super) fn check_peer(stream: &impl AsFd) -> io::Result<()> {
+pub fn check_peer(stream: &impl AsFd) -> io::Result<()> {
     let owner = socket::getsockopt(stream, sockopt::PeerCredentials)?.uid();
     if owner == geteuid().as_raw() {
         return Ok(());

@@ -4,14 +4,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use state_machine::{ClientId, Event, Feed, Notice, Request};
+use bytes::Bytes;
+
 use tempfile::TempDir;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::LocalSet;
 
 use super::*;
 use crate::aside::Aside;
+use client::*;
 
 /// The head's side of the socket, in a directory whose path no socket address can hold.
 struct Fixture {
@@ -26,7 +27,7 @@ async fn with_head(test: impl AsyncFnOnce(Fixture)) {
     let run = async {
         let scratch = TempDir::new().unwrap();
         let root = scratch.path().canonicalize().unwrap().join("r".repeat(200));
-        let directory = root.join(crate::local::directory_prefix() + "test");
+        let directory = root.join(client::session_directory::directory_prefix() + "test");
         fs::create_dir_all(&directory).unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o700)).unwrap();
         let (events, inbox) = unbounded_channel();
@@ -53,7 +54,7 @@ impl Fixture {
     }
 
     async fn introduce(&mut self, connection: &Connection) -> ClientId {
-        let sent = Request::Input(Feed::Stdin, Bytes::from(vec![7; 1 << 20]));
+        let sent = Request::Input(InputKind::Stdin, Bytes::from(vec![7; 1 << 20]));
         connection.sender().send(sent.clone());
         loop {
             if let Event::Client(client, request) = self.inbox.recv().await.unwrap() {
@@ -135,11 +136,10 @@ async fn an_exiting_head_writes_out_what_it_sent() {
 #[tokio::test]
 async fn another_build_or_an_oversized_message_is_cut_off() {
     with_head(async |mut head| {
-        let mut other_build = BytesMut::new();
-        wire::encode(&"x".repeat(crate::BUILD.len()), &mut other_build).unwrap();
-        wire::encode(&Request::Shutdown, &mut other_build).unwrap();
-        let oversized = (wire::MESSAGE_LIMIT as u32 + 1).to_be_bytes();
-        let oversized = [&wire::greeting()[..], &oversized].concat();
+        let other_build = frame::encode(&"x".repeat(handshake::BUILD.len())).unwrap();
+        let other_build = [other_build, frame::encode(&Request::Shutdown).unwrap()].concat();
+        let oversized = (MESSAGE_LIMIT as u32 + 1).to_be_bytes();
+        let oversized = [&handshake::greeting()[..], &oversized].concat();
         for bytes in [&other_build[..], &oversized] {
             let mut stream = rendezvous::dial(&head.socket).unwrap();
             stream.set_nonblocking(false).unwrap();
@@ -162,7 +162,7 @@ async fn a_head_is_listed_without_its_help_while_it_lives_in_a_private_directory
             pid: std::process::id(),
             name: "a run".into(),
             persistent: true,
-            build: crate::BUILD.clone(),
+            build: handshake::BUILD.clone(),
             allocation: AllocationId::of_this_process(),
         };
         assert_eq!(heads(&head.root), [expected]);

@@ -1,77 +1,13 @@
-//! What a user asks for: a run, and the jobs in it.
+//! What a user asks for: a job, its programs and its options.
 
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
-use placement::{Host, LocalNames, Request};
-use pmix_server::{Channel, JobId, Rank, StopAt, VariableEdit};
+use crate::{Rank, VariableEdit};
+use placement::{Host, Request};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Environment, Variables};
-
-/// What every daemon of a run is told when it joins.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
-    /// As in `prterun-HOST-PID`. Job 3's namespace is this and `@3`.
-    pub name: String,
-    /// Random, and not secret. Fabrics use it to tell one run's traffic from another's.
-    pub nonce: u64,
-    /// The most children that a daemon has in the tree.
-    pub width: u32,
-    /// How long a daemon that lost its parent waits to be adopted, and how long one may stay
-    /// silent before that is reported.
-    pub patience: Duration,
-}
-
-impl Run {
-    pub fn namespace(&self, job: JobId) -> String {
-        format!("{}@{job}", self.name)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct HeadConfig {
-    pub run: Run,
-    /// Already normalized against `local`.
-    pub hosts: Vec<Host>,
-    pub local: LocalNames,
-    pub starters: Starters,
-    /// How long a daemon may take to report.
-    pub launch_deadline: Duration,
-    /// Tell clients what the daemons write to their stderr.
-    pub relay_daemon_logs: bool,
-    /// A DVM: jobs wait for free slots, where otherwise they would be refused.
-    pub persistent: bool,
-    /// The run is in a scheduler's job, whose signals may reach the ranks by several paths.
-    pub in_allocation: bool,
-    pub own_daemon: Option<OwnDaemon>,
-    /// The head's, which daemons inherit when a scheduler starts them.
-    pub environment: Environment,
-    /// Puts a failure into words, for a tool, which has no launcher to do so.
-    pub explain: fn(&Cause) -> String,
-}
-
-/// The ranks of the head's host run under a daemon that is started like the others.
-#[derive(Clone, Debug)]
-pub struct OwnDaemon {
-    /// The host as the scheduler names it.
-    pub name: String,
-    /// Also if the first job to need the host needs no other.
-    pub even_alone: bool,
-}
-
-/// Who starts the daemons.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Starters {
-    /// Each daemon starts its children. Where that fails, the head tries.
-    Tree,
-    /// The head starts them all.
-    Head,
-    /// The same, by srun.
-    Srun,
-    /// Someone else runs the commands that the head gives out.
-    Manual,
-}
+use crate::{Environment, Variables};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -171,7 +107,7 @@ pub struct JobOptions {
     pub torch: bool,
     /// Let the MPI library skip probing for hardware that no node has.
     pub skip_probes: bool,
-    /// The client sends `Feed::Staging` before any rank starts.
+    /// The client sends `InputKind::Staging` before any rank starts.
     pub staging: bool,
     /// Send `Notice::Started`.
     pub report_ranks: bool,
@@ -253,4 +189,21 @@ pub enum OnFailure {
     IgnoreExitStatus,
     /// The other ranks are told and run on. Only an abort ends the job.
     Recover,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+/// Where ranks wait for a debugger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopAt {
+    /// At their first instruction.
+    Exec,
+    /// When they first call their server.
+    Init,
+    /// Where the program chooses. Open MPI 5 chooses `MPI_Init`.
+    App,
 }

@@ -1,11 +1,11 @@
 //! Why a job ended: where, of what, and what to try.
 
-use nix::errno::Errno;
-use nix::sys::signal::Signal as Named;
-use state_machine::{
+use crate::{
     Cause, DaemonFailure, DaemonFault, Ending, Fault, JobId, RankFailure, Signal, StartError,
     StartStep,
 };
+use nix::errno::Errno;
+use nix::sys::signal::Signal as Named;
 
 use super::{Report, words};
 
@@ -164,7 +164,7 @@ fn advice(failure: &RankFailure) -> Option<String> {
         Fault::Exited(127) => {
             format!("127 often means that a command or shared library is missing on {host}")
         }
-        fault if fault.may_be_echo() => format!(
+        fault if fault.may_be_secondary() => format!(
             "if Open MPI said \"Socket closed\", {host} lost a peer that was not seen to end; check the network"
         ),
         Fault::Exited(_) | Fault::Aborted { .. } => {

@@ -1,12 +1,19 @@
-//! The head's side: who is connected, and the tasks that serve those on the socket.
+//! The head's clients: those in its process, and those on its Unix socket.
+//!
+//! Each client has a queue of its own, so one that stalls delays no other.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc as blocking};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use client::frame::{self, MESSAGE_LIMIT, Messages};
+use client::{Connection, Requests, handshake, rendezvous};
 use state_machine::{ClientId, Event, Notice, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -14,8 +21,6 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
-use super::wire::{self, Messages};
-use super::{Connection, Deliver, Disconnected, rendezvous};
 use crate::strangers::{GREETING_DEADLINE, MOST_LOCAL, Strangers};
 use crate::{Error, Events, lock};
 
@@ -47,23 +52,15 @@ struct Register {
 
 enum Outbox {
     InProcess(blocking::Sender<Notice>),
-    Direct(Direct),
+
     Socket(mpsc::UnboundedSender<Notice>),
-}
-
-/// Spares a client in this process a thread that only passes notices on.
-struct Direct(Box<dyn Deliver>);
-
-impl Drop for Direct {
-    fn drop(&mut self) {
-        self.0(Err(Disconnected));
-    }
 }
 
 /// One client's standing with the head. Dropping it says that the client has gone.
 pub(super) struct Ticket {
     client: ClientId,
     door: Door,
+    is_closed: AtomicBool,
 }
 
 impl Clients {
@@ -100,7 +97,7 @@ impl Clients {
         // A client that has gone is reported by its ticket.
         match outboxes.get(&client) {
             Some(Outbox::InProcess(outbox)) => drop(outbox.send(notice)),
-            Some(Outbox::Direct(outbox)) => outbox.0(Ok(notice)),
+
             Some(Outbox::Socket(outbox)) => drop(outbox.send(notice)),
             None => {}
         }
@@ -131,7 +128,7 @@ impl Drop for Clients {
 impl Door {
     pub fn connect(&self) -> Connection {
         let (outbox, notices) = blocking::channel();
-        Connection::in_process(self.admit(Outbox::InProcess(outbox)), notices)
+        Connection::new(self.admit(Outbox::InProcess(outbox)), notices)
     }
 
     fn admit(&self, outbox: Outbox) -> Ticket {
@@ -144,30 +141,29 @@ impl Door {
         Ticket {
             client,
             door: self.clone(),
+            is_closed: false.into(),
         }
     }
 }
 
-impl Ticket {
-    pub fn send(&self, request: Request) {
-        let _ = self.door.events.send(Event::Client(self.client, request));
+impl Requests for Ticket {
+    fn send(&self, request: Request) {
+        if !self.is_closed.load(Ordering::Relaxed) {
+            let _ = self.door.events.send(Event::Client(self.client, request));
+        }
     }
 
-    /// The notices that are `waiting` come first.
-    pub fn deliver_directly(&self, waiting: blocking::Receiver<Notice>, deliver: impl Deliver) {
-        let mut register = lock(&self.door.register);
-        waiting.try_iter().map(Ok).for_each(&deliver);
-        let direct = Direct(Box::new(deliver));
-        if let Some(outbox) = register.outboxes.get_mut(&self.client) {
-            *outbox = Outbox::Direct(direct);
+    fn close(&self) {
+        if !self.is_closed.swap(true, Ordering::Relaxed) {
+            lock(&self.door.register).outboxes.remove(&self.client);
+            let _ = self.door.events.send(Event::ClientGone(self.client));
         }
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&self.door.register).outboxes.remove(&self.client);
-        let _ = self.door.events.send(Event::ClientGone(self.client));
+        self.close();
     }
 }
 
@@ -196,7 +192,7 @@ async fn accept(listener: UnixListener, door: Door, mut stopped: oneshot::Receiv
 /// No length is believed, and no room made for it, until the peer has proved to be a client.
 async fn greet(mut stream: UnixStream) -> io::Result<UnixStream> {
     rendezvous::check_peer(&stream)?;
-    let expected = wire::greeting();
+    let expected = handshake::greeting();
     let mut greeting = vec![0; expected.len()];
     tokio::time::timeout(GREETING_DEADLINE, stream.read_exact(&mut greeting)).await??;
     match greeting == expected {
@@ -217,9 +213,9 @@ async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
 }
 
 async fn read_requests(mut reader: ReadHalf<'_>, ticket: &Ticket) -> io::Result<()> {
-    let mut messages = Messages::new();
+    let mut messages = Messages::up_to(MESSAGE_LIMIT);
     loop {
-        while let Some(request) = messages.next()? {
+        while let Some(request) = messages.decode()? {
             ticket.send(request);
         }
         if reader.read_buf(&mut messages.buffer).await? == 0 {
@@ -232,9 +228,9 @@ async fn write_notices(
     mut writer: WriteHalf<'_>,
     mut notices: mpsc::UnboundedReceiver<Notice>,
 ) -> io::Result<()> {
-    let mut buffer = BytesMut::new();
+    let mut buffer = bytes::BytesMut::new();
     while let Some(notice) = notices.recv().await {
-        wire::encode(&notice, &mut buffer)?;
+        buffer.extend_from_slice(&frame::encode(&notice)?);
         if notices.is_empty() || buffer.len() >= CHUNK {
             writer.write_all_buf(&mut buffer).await?;
         }

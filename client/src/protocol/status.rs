@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pmix_server::{JobId, ProcId, Rank};
+use crate::{JobId, ProcId, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::{Ending, Time};

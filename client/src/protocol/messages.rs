@@ -3,11 +3,12 @@
 //! `mpirun` and `prun` speak it alike. A connection carries one opening request and ends with
 //! `Notice::Finished`. If the client goes away first, its jobs are ended.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
+use crate::{Channel, JobId, ProcId, Rank};
 use bytes::Bytes;
 use placement::{CpuSet, Host};
-use pmix_server::{Channel, CleanupPath, Invitation, JobId, ProcId, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Entry, JobSpec, NodeId, RankFailure, Signal, Status};
@@ -17,9 +18,9 @@ pub enum Request {
     /// Opens: run a job, and the jobs that it spawns.
     Submit(Box<JobSpec>),
     /// Opens: run the jobs that this process spawns, as if it were the job's only rank.
-    Adopt(Box<JobSpec>, Singleton),
+    Singleton(Box<JobSpec>, Singleton),
     /// Opens: call the tool that started the run. Finishes when that lets the next job start.
-    CallTool(Invitation),
+    ConnectToTool(ParentAddress),
     /// Opens: start a daemon on every host. Finishes when all have reported.
     StartDaemons { trace: bool },
     /// Opens: one `Notice::Status`. After a `Submit`, it covers that client's jobs and finishes
@@ -32,7 +33,7 @@ pub enum Request {
     /// Opens: the same, on the scheduler's TERM and in the scheduler's time.
     Terminate,
     /// The next bytes of a feed, within its credit. Empty bytes end the feed.
-    Input(Feed, Bytes),
+    Input(InputKind, Bytes),
     /// This many more of the notices that [take credit](Notice::credit) have been dealt with.
     Consumed(u32),
     /// Pass a signal on to the client's jobs. In an allocation, TERM is taken for the scheduler's.
@@ -58,7 +59,7 @@ pub const FIRST_PIECE: usize = 4096;
 
 /// A byte stream from the client to its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Feed {
+pub enum InputKind {
     Stdin,
     /// Files for the job's scratch directory on every node.
     Staging,
@@ -102,7 +103,7 @@ pub enum Notice {
     /// All ranks of a job wait for a debugger.
     Held,
     /// The client may send this many more bytes of the feed.
-    Credit(Feed, usize),
+    Credit(InputKind, usize),
     /// A rank has read this much of the first piece of stdin: all of it, or all that it ever will.
     /// It is said only of a piece of up to [`FIRST_PIECE`] bytes, that no other has followed yet.
     StdinRead(usize),
@@ -130,7 +131,7 @@ pub enum Notice {
         pid: u32,
         clock_offset: i64,
     },
-    Status(Occasion, Box<Status>),
+    Status(StatusReason, Box<Status>),
     /// A job failed, or was ended. It follows the job's last output.
     Failed {
         job: Option<JobId>,
@@ -168,7 +169,7 @@ pub struct StartedRank {
 
 /// Why a status was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Occasion {
+pub enum StatusReason {
     Asked,
     /// The job's start-up fence has waited this long. Nothing is killed.
     Stuck(JobId, Duration),
@@ -241,4 +242,39 @@ pub enum Warning {
 pub struct DaemonLog {
     pub host: String,
     pub line: String,
+}
+
+/// The process that started this run listens on a loopback port, and waits to be called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ParentAddress {
+    /// With the namespace and rank under which the tool expects the call.
+    Tool {
+        port: u16,
+        namespace: String,
+        rank: u32,
+    },
+    /// MPICH's, which speaks PMI-1.
+    Singleton { port: u16 },
+}
+
+impl ParentAddress {
+    pub fn port(&self) -> u16 {
+        match *self {
+            Self::Tool { port, .. } | Self::Singleton { port } => port,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CleanupPath {
+    pub path: OsString,
+    pub kind: CleanupKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CleanupKind {
+    File,
+    /// The directory and the files directly in it.
+    Directory,
+    Tree,
 }

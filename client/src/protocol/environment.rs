@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, FromBytesWithNulError, OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,38 @@ impl<Name: AsRef<OsStr>, Value: AsRef<OsStr>> FromIterator<(Name, Value)> for En
 impl fmt::Debug for Environment {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// The byte separates the text from the variable's old value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VariableEdit {
+    Set(OsString),
+    SetIfAbsent(OsString),
+    Prepend(OsString, u8),
+    Append(OsString, u8),
+    Unset,
+}
+
+impl VariableEdit {
+    /// The variable's new value, if it has one.
+    pub fn apply(&self, old: Option<&OsStr>) -> Option<OsString> {
+        let join = |first: &OsStr, separator, second: &OsStr| {
+            OsString::from_vec([first.as_bytes(), second.as_bytes()].join(&separator))
+        };
+        Some(match (self, old) {
+            (Self::Unset, _) => return None,
+            (Self::SetIfAbsent(_), Some(old)) => old.into(),
+            (Self::Prepend(text, separator), Some(old)) => join(text, *separator, old),
+            (Self::Append(text, separator), Some(old)) => join(old, *separator, text),
+            (
+                Self::Set(text)
+                | Self::SetIfAbsent(text)
+                | Self::Prepend(text, _)
+                | Self::Append(text, _),
+                _,
+            ) => text.clone(),
+        })
     }
 }
 

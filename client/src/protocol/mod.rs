@@ -1,0 +1,17 @@
+//! The messages between a client and the head, and all that they carry.
+
+mod environment;
+mod failure;
+mod ids;
+mod job;
+mod log;
+mod messages;
+mod status;
+
+pub use environment::*;
+pub use failure::*;
+pub use ids::*;
+pub use job::*;
+pub use log::*;
+pub use messages::*;
+pub use status::*;
