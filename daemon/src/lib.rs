@@ -1,39 +1,35 @@
 //! The per-node daemon of rankrun: sockets, links, ssh, srun, hwloc and processes.
 //!
-//! The `reactor` owns the state machine. It hands its effects to `local` (this node's ranks),
-//! `tree` (other daemons) and `control` (the head's clients), and they answer with events.
+//! The `reactor` owns the state machine. It hands its effects to `ranks` (this node's jobs),
+//! `tree` (other daemons) and `clients` (the head's), and they answer with events.
 
-mod aside;
 mod clients;
-mod clock;
-mod groundwork;
+mod events;
+mod hardware;
 mod keeper;
-mod local;
-mod node;
-mod process;
+mod os;
+mod pmix;
+mod ranks;
 mod reactor;
-mod readiness;
+mod session_directory;
 mod settings;
-mod strangers;
-mod tcp_table;
 mod tree;
 mod verbosity;
 
-pub use clock::now;
-pub use groundwork::Groundwork;
-pub use local::system_server;
-pub use node::{StagedFile, local_names, local_topology, pack};
+pub(crate) use events::Events;
+pub use hardware::{local_names, local_topology};
+pub use os::clock::now;
+pub use os::limits::own_limits;
+pub use os::signals::{Received, signal_numbers};
+pub use os::this_process::{adopt_descriptor, fork, is_ignored, tune_allocator};
 pub use pmix_server::SERVER_VERSION;
-pub use process::{adopt_descriptor, fork, is_ignored, tune_allocator};
+pub use ranks::{Groundwork, system_server};
 pub use reactor::{DAEMON_FLAG, Head, run_daemon};
+pub use session_directory::staging::{StagedFile, pack};
 pub use settings::*;
 #[doc(hidden)]
 pub use tree::Announcement;
-
 pub use verbosity::show_subsystems;
-
-/// The way into the state machine. Its credits bound what can queue here.
-pub(crate) type Events = tokio::sync::mpsc::UnboundedSender<state_machine::Event>;
 
 /// A failure to set something up, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

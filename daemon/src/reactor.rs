@@ -9,8 +9,8 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use crate::node::signals::{Received, signals_for_ranks};
-use crate::readiness::watch;
+use crate::os::readiness::watch;
+use crate::os::signals::{Received, signals_for_ranks};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use state_machine::{DaemonLog, Effect, Event, HeadConfig, LocalEvent, Machine, Request};
@@ -21,9 +21,10 @@ use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::clients::{Clients, Door};
-use crate::local::{Leaving, Local};
+use crate::os::clock;
+use crate::ranks::{Leaving, Local};
 use crate::tree::{Tree, check_build};
-use crate::{Error, Events, Groundwork, Settings, clock};
+use crate::{Error, Events, Groundwork, Settings};
 use client::Connection;
 
 /// The first argument of a daemon, under any name of the binary.

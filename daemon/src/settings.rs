@@ -87,5 +87,3 @@ impl Default for LinkSettings {
         }
     }
 }
-pub use crate::keeper::limits::own_limits;
-pub use crate::node::signals::{Received, signal_numbers};

@@ -21,7 +21,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
-use crate::strangers::{GREETING_DEADLINE, MOST_LOCAL, Strangers};
+use crate::os::unauthenticated::{GREETING_DEADLINE, MOST_LOCAL, Unauthenticated};
 use crate::{Error, Events, lock};
 
 /// How long an exiting head waits for clients to take their last notices.
@@ -169,7 +169,7 @@ impl Drop for Ticket {
 
 async fn accept(listener: UnixListener, door: Door, mut stopped: oneshot::Receiver<()>) {
     let (mut greetings, mut connections) = (JoinSet::new(), JoinSet::new());
-    let mut strangers = Strangers::new(MOST_LOCAL);
+    let mut strangers = Unauthenticated::new(MOST_LOCAL);
     loop {
         tokio::select! {
             _ = &mut stopped => break,

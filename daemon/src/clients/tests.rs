@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::LocalSet;
 
 use super::*;
-use crate::aside::Aside;
+use crate::os::blocking::BlockingTask;
 use client::*;
 
 /// The head's side of the socket, in a directory whose path no socket address can hold.
@@ -67,7 +67,7 @@ impl Fixture {
 
 async fn drain(mut connection: Connection) -> Vec<Notice> {
     let notices = move || std::iter::from_fn(|| connection.recv(None).ok()?).collect();
-    Aside::start(notices).outcome().await
+    BlockingTask::start(notices).outcome().await
 }
 
 fn heads(root: &Path) -> Vec<HeadInfo> {
@@ -144,7 +144,7 @@ async fn another_build_or_an_oversized_message_is_cut_off() {
             let mut stream = rendezvous::dial(&head.socket).unwrap();
             stream.set_nonblocking(false).unwrap();
             stream.write_all(bytes).unwrap();
-            let closed = Aside::start(move || stream.read(&mut [0]).unwrap_or(0));
+            let closed = BlockingTask::start(move || stream.read(&mut [0]).unwrap_or(0));
             assert_eq!(closed.outcome().await, 0);
         }
         let event = head.inbox.recv().await;

@@ -21,8 +21,8 @@ use nix::unistd::{Pid, chdir, getppid, setpgid};
 use placement::CpuSet;
 use state_machine::{RankStart, StartError, StartStep, StopAt};
 
-use super::limits::Changes;
 use super::program::{Image, start_error};
+use crate::os::limits::Changes;
 
 const STACK_SIZE: usize = 64 * 1024;
 const SHELL: &CStr = c"/bin/sh";

@@ -19,10 +19,10 @@ use nix::unistd::Pid;
 use state_machine::{Ending, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch};
 
 use super::out_of_memory::KillCounter;
-use super::processes::{self, FileId};
 use super::protocol::Report;
 use super::segments::Segment;
 use super::strays::{Claim, Strays, Sweep};
+use crate::os::processes::{self, FileId};
 
 /// How long killed processes may take to go. One that waits for a dead file server never does.
 const PATIENCE: Duration = Duration::from_secs(5);

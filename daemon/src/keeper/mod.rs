@@ -9,13 +9,10 @@
 
 mod exec;
 mod ledger;
-pub(crate) mod limits;
 mod linkage;
 mod out_of_memory;
-pub(crate) mod processes;
 mod program;
 pub(crate) mod protocol;
-pub(crate) mod removal;
 mod segments;
 mod serve;
 mod setup;
@@ -33,6 +30,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use nix::unistd::{ForkResult, Pid, fork};
+
+use crate::os::limits;
 
 /// Enough for some 2,000 ranks.
 const DESCRIPTOR_TABLE: rlim_t = 8192;
@@ -62,7 +61,7 @@ impl Keeper {
         let (orders, keepers_orders) = pair(SockType::Stream)?;
         let (reports, keepers_reports) = pair(SockType::SeqPacket)?;
 
-        debug_assert!(!crate::process::has_threads().unwrap_or(false));
+        debug_assert!(!crate::os::this_process::has_threads().unwrap_or(false));
         // SAFETY: no thread of ours has started, so the child inherits no held lock of ours. A
         // preloaded library may have one, but the C library keeps its allocator usable over `fork`.
         match unsafe { fork() }? {

@@ -18,7 +18,7 @@ use state_machine::{
 };
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::node::signals::Received;
+use crate::os::signals::Received;
 
 /// The most characters of a text in a report, so that it fits `REPORT_SIZE`.
 const TEXT_LENGTH: usize = 2048;

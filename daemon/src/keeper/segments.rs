@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use nix::unistd::Pid;
 use state_machine::{CleanupKind, CleanupPath};
 
-use super::{processes, removal};
+use crate::os::processes;
+use crate::session_directory::removal;
 
 /// UCX's segments, and Open MPI's trial of POSIX shared memory.
 const PREFIXES: [&str; 2] = ["ucx_shm_posix_", "open_mpi."];

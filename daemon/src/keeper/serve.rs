@@ -18,9 +18,10 @@ use state_machine::{CleanupPath, JobId, Limits};
 use tokio_util::codec::Decoder;
 
 use super::protocol::{Order, Report, order_codec};
+use super::setup;
 use super::spawner::Spawners;
-use super::{removal, setup};
-use crate::node::signals::signals_for_ranks;
+use crate::os::signals::signals_for_ranks;
+use crate::session_directory::removal;
 
 const READ_SIZE: usize = 32 * 1024;
 

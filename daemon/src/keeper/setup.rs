@@ -1,6 +1,5 @@
 //! Turns the forked copy of the daemon into a process that ranks can safely inherit from.
 
-use std::ffi::CStr;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::{fs, io, ptr};
 
@@ -11,9 +10,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::Mode;
 use nix::unistd::{close, dup2_stderr, dup2_stdout, setsid};
 
-/// What `ps` calls the keeper.
-/// Without "rankrun" in it, so that `pkill -9 rankrun` leaves somebody to clean up.
-pub(super) const NAME: &CStr = c"rank-keeper";
+use crate::os::processes::KEEPER_NAME;
 
 /// Afterwards the standard streams are `/dev/null`, and nothing else is open but `keep`.
 pub(super) fn detach<'a>(keep: impl Iterator<Item = &'a OwnedFd>) -> io::Result<()> {
@@ -21,7 +18,7 @@ pub(super) fn detach<'a>(keep: impl Iterator<Item = &'a OwnedFd>) -> io::Result<
     SigSet::all().thread_set_mask()?;
     setsid()?;
     prctl::set_child_subreaper(true)?;
-    prctl::set_name(NAME)?;
+    prctl::set_name(KEEPER_NAME)?;
     reset_dispositions();
 
     close_all_but(keep.map(AsRawFd::as_raw_fd).collect());

@@ -23,12 +23,12 @@ use state_machine::{
 
 use super::exec::{Executor, Launch};
 use super::ledger::Ledger;
-use super::limits::Changes;
 use super::linkage;
 use super::program::{Image, Located, name_of, start_error};
 use super::protocol::{Report, Role, cut_to_fit};
 use super::streams::Streams;
-use crate::{lock, node};
+use crate::os::limits::Changes;
+use crate::{hardware, lock};
 
 /// More would grow the descriptor table, which every child copies, past its first 64 entries.
 const MOST_THREADS: usize = 6;
@@ -269,7 +269,7 @@ impl Batch {
         if skipping.wants_topology
             && self.order.ranks.len() > 1
             && let Some(file) = (self.topology_file)
-                .get_or_init(|| node::write_whole_topology(Path::new(&self.scratch)))
+                .get_or_init(|| hardware::write_whole_topology(Path::new(&self.scratch)))
         {
             skipping.give_topology(program, file.as_os_str());
         }

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
 use state_machine::{JobId, Orphans, Rank};
 
-use super::processes::{self, FileId};
+use crate::os::processes::{self, FileId};
 
 /// Nothing announces the end of another process's `exec`.
 const SECOND_LOOK: Duration = Duration::from_millis(5);

@@ -12,8 +12,8 @@ use nix::unistd::pipe2;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use state_machine::{PMI_FD, SpawnBatch, Stdout};
 
-use super::processes::FileId;
 use super::protocol::Role;
+use crate::os::processes::FileId;
 
 pub(super) struct Streams {
     /// `Role::Pmi1` is last, so that nothing on `PMI_FD` is overwritten before it has been moved.

@@ -15,7 +15,7 @@ use super::start::Greeting;
 use super::ticket::{Announcement, Call, Ticket};
 use super::{Tree, Welcome, spawn};
 use crate::Events;
-use crate::readiness::watch;
+use crate::os::readiness::watch;
 
 impl Tree {
     /// Takes the arguments that follow the daemon's flag. An error says why it cannot join.

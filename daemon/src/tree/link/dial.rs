@@ -17,9 +17,10 @@ use tokio::time::{sleep, timeout};
 use super::noise::write_record;
 use super::wire::is_closed;
 use super::{Handshake, Secured, Watch, Wire, interfaces};
-use crate::aside::Aside;
+use crate::LinkSettings;
+use crate::os::blocking::BlockingTask;
+use crate::os::clock;
 use crate::tree::ticket::Endpoint;
-use crate::{LinkSettings, clock};
 
 /// A kernel answers at once, however busy its node. This leaves room for three lost packets.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
@@ -170,7 +171,7 @@ impl<'a, F: Fn() -> Handshake> Dialler<'a, F> {
 
 pub async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
     let host = host.to_owned();
-    let lookup = Aside::try_start(move || (host, 0).to_socket_addrs())?;
+    let lookup = BlockingTask::try_start(move || (host, 0).to_socket_addrs())?;
     let found = within(LOOKUP_DEADLINE, lookup.outcome()).await?;
     Ok(found.map(|address| address.ip()).collect())
 }

@@ -18,7 +18,7 @@ use super::dial::HANDSHAKE_DEADLINE;
 use super::noise::{HANDSHAKE_RECORD, read_record, write_record};
 use super::{Handshake, Secured, Watch, Wire, interfaces};
 use crate::LinkSettings;
-use crate::strangers::{MOST_REMOTE, Strangers};
+use crate::os::unauthenticated::{MOST_REMOTE, Unauthenticated};
 use crate::tree::ticket::Endpoint;
 use crate::tree::{Task, spawn};
 
@@ -86,7 +86,7 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
 
 impl<T: DeserializeOwned + 'static> Door<T> {
     async fn serve(self: Rc<Self>, socket: TcpListener, only: Option<Vec<IpAddr>>) {
-        let mut strangers = Strangers::new(MOST_REMOTE);
+        let mut strangers = Unauthenticated::new(MOST_REMOTE);
         loop {
             let Ok((stream, peer)) = socket.accept().await else {
                 strangers.close_oldest();

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::charter::{Adoption, Context};
 use super::ticket::Announcement;
 use super::{FAREWELL, Task, spawn};
-use crate::clock;
+use crate::os::clock;
 
 pub use dial::{Dialler, look_up};
 pub use listen::Listener;

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
-use crate::tcp_table::{Ends, TcpTable};
+use crate::os::tcp_table::{Ends, TcpTable};
 
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;

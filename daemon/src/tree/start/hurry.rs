@@ -18,7 +18,7 @@ use rustix::thread::{SecureComputingMode, secure_computing_mode};
 use tokio::io::Interest;
 use tokio::time::sleep;
 
-use crate::readiness::watch;
+use crate::os::readiness::watch;
 use crate::tree::{Task, spawn};
 
 /// ssh closes all that it inherits, so only a name service's files come before its socket.

@@ -21,7 +21,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::charter::Context;
 use super::link::look_up;
-use crate::{Mechanism, clock};
+use crate::Mechanism;
+use crate::os::clock;
 use command::Commands;
 use manual::Reception;
 

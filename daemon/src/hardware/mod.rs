@@ -3,12 +3,9 @@
 
 mod affinity;
 mod cores;
+mod devices;
 mod gpus;
-mod hardware;
-mod inspection;
 mod sharing;
-pub(crate) mod signals;
-mod staging;
 mod topology;
 
 use std::io;
@@ -20,13 +17,10 @@ use placement::{LocalNames, Topology};
 use state_machine::Hardware;
 
 pub(crate) use self::cores::Cores;
-pub(crate) use self::inspection::inspect;
 pub(crate) use self::sharing::{Original, write_whole_topology};
-pub(crate) use self::staging::Unpacker;
-pub use self::staging::{StagedFile, pack};
 pub(crate) use self::topology::{Localities, disable_plugins};
 use crate::Error;
-use crate::aside::Aside;
+use crate::os::blocking::BlockingTask;
 
 /// What a daemon learns of its node when it starts.
 pub(crate) struct Survey {
@@ -40,7 +34,7 @@ pub(crate) struct Survey {
 /// A survey under way. Its slow part depends on no setting, so it begins before they are known.
 pub(crate) struct Surveyor {
     brief: mpsc::Sender<Brief>,
-    report: Aside<Result<Survey, String>>,
+    report: BlockingTask<Result<Survey, String>>,
 }
 
 struct Brief {
@@ -54,13 +48,13 @@ impl Surveyor {
         let work = move || {
             // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
             let has_devices = |hardware: Hardware| hardware.fabric || hardware.gpu;
-            let in_sys = hardware::in_sys(Path::new("/"));
+            let in_sys = devices::in_sys(Path::new("/"));
             let mut loaded = topology::load(has_devices(in_sys))?;
             let Brief {
                 discover_gpus,
                 in_dev,
             } = briefed.recv().map_err(|error| error.to_string())?;
-            let hardware = hardware::either(in_sys, in_dev);
+            let hardware = devices::either(in_sys, in_dev);
             if has_devices(hardware) && !has_devices(in_sys) {
                 loaded = topology::load(true)?;
             }
@@ -72,13 +66,13 @@ impl Surveyor {
                 original: Original(loaded),
             })
         };
-        let report = Aside::try_start(work)?;
+        let report = BlockingTask::try_start(work)?;
         Ok(Self { brief, report })
     }
 
     pub async fn finish(self, discover_gpus: bool) -> Result<Survey, String> {
         // Here, since this thread would only wait for the other.
-        let in_dev = hardware::in_dev(Path::new("/"));
+        let in_dev = devices::in_dev(Path::new("/"));
         // If the thread has ended, it says why.
         let _ = self.brief.send(Brief {
             discover_gpus,

@@ -3,19 +3,15 @@
 //! It carries out the state machine's `LocalEffect`s and sends it `LocalEvent`s. The processes
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
-mod connections;
+mod groundwork;
+mod inspection;
 mod invitation;
 mod jobs;
 mod keeper_link;
-mod listeners;
 mod output;
-mod ranks;
-mod remains;
 mod rendezvous;
-mod scratch;
-mod socket;
+mod running;
 mod stdin;
-mod tripwire;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
@@ -30,25 +26,29 @@ use std::{env, fs, process};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
 
-use state_machine::{
-    Activity, Endpoints, Event, LocalEffect, LocalEvent, NodeInfo, ProcId, Span, TaskId,
-};
+use state_machine::{Activity, Endpoints, Event, LocalEffect, LocalEvent, NodeInfo, Span, TaskId};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::connections::Connections;
+pub use self::groundwork::Groundwork;
 use self::jobs::Jobs;
 use self::keeper_link::KeeperLink;
 pub(crate) use self::keeper_link::Leaving;
-use self::remains::Locked;
 pub use self::rendezvous::system_server;
 
-use crate::aside::Aside;
+use crate::events::LocalEvents;
+use crate::hardware::{self, Localities, Surveyor};
 use crate::keeper::Keeper;
 use crate::keeper::protocol::Order;
-use crate::node::{self, Localities, Surveyor};
-use crate::{Events, Groundwork, NodeSettings, clock};
+use crate::os::blocking::BlockingTask;
+use crate::os::clock;
+use crate::pmix::{self, Connections};
+use crate::session_directory::{
+    self,
+    stale::{self, Locked},
+};
+use crate::{Events, NodeSettings};
 
 /// The most that `ReadFile` reads.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -62,7 +62,7 @@ pub(crate) struct Local(Option<Rc<Parts>>);
 
 /// What the tasks of this module share.
 struct Parts {
-    news: News,
+    news: LocalEvents,
     keeper: KeeperLink,
     connections: Rc<Connections>,
     directory: OnceCell<PathBuf>,
@@ -75,36 +75,14 @@ struct Parts {
     survey: Cell<Option<AbortHandle>>,
     lock: OnceCell<Option<Locked>>,
     /// It clears what dead runs left, and must not be cut short.
-    clearing: Cell<Option<Aside<()>>>,
-}
-
-#[derive(Clone)]
-struct News(Events);
-
-impl News {
-    fn send(&self, event: LocalEvent) {
-        match &event {
-            LocalEvent::Started(ProcId { job, rank }, pid) => {
-                tracing::debug!(target: "odls", "rank {rank} of job {job} runs as pid {pid}");
-            }
-            LocalEvent::NotStarted(ProcId { job, rank }, error) => {
-                tracing::debug!(target: "odls", "rank {rank} of job {job} did not start: {error:?}");
-            }
-            LocalEvent::Exited(ProcId { job, rank }, ending) => {
-                tracing::debug!(target: "odls", "rank {rank} of job {job} ended: {ending:?}");
-            }
-            _ => {}
-        }
-        // Nobody listens once the daemon is on its way out.
-        let _ = self.0.send(Event::Local(event));
-    }
+    clearing: Cell<Option<BlockingTask<()>>>,
 }
 
 impl Local {
     /// Call it inside a `LocalSet`.
     pub(crate) fn start(groundwork: Groundwork, settings: &NodeSettings, events: Events) -> Self {
         let Groundwork { keeper, surveyor } = groundwork;
-        let news = News(events);
+        let news = LocalEvents(events);
         match Parts::new(keeper, news.clone()) {
             Ok(parts) => {
                 spawn_local(Rc::clone(&parts).follow_keeper());
@@ -184,7 +162,7 @@ impl Local {
 }
 
 impl Parts {
-    fn new(keeper: Keeper, news: News) -> io::Result<Rc<Self>> {
+    fn new(keeper: Keeper, news: LocalEvents) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
             connections: Connections::new(news.clone()),
             keeper: KeeperLink::new(keeper)?,
@@ -204,11 +182,12 @@ impl Parts {
     fn set_up(self: &Rc<Self>, surveyor: Surveyor, settings: &NodeSettings) -> Result<(), String> {
         let own =
             |directory: Option<&Path>| self.keeper.order(&Order::Own(directory.map(Into::into)));
-        let directory = scratch::make_run_directory(settings.scratch_root.as_deref(), own)?;
+        let directory =
+            session_directory::make_run_directory(settings.scratch_root.as_deref(), own)?;
         let directory = self.directory.get_or_init(|| directory);
         self.lock.get_or_init(|| Locked::seal(directory));
 
-        let endpoints = listeners::listen(directory, &self.connections, &self.ready)?;
+        let endpoints = pmix::listen(directory, &self.connections, &self.ready)?;
         self.pmix_port.set(endpoints.tcp_port);
 
         self.make_spare_directory(directory);
@@ -234,16 +213,16 @@ impl Parts {
     async fn clear_dead_runs(self: Rc<Self>) -> Option<()> {
         sleep(SEARCH_DELAY).await;
         let root = self.directory.get()?.parent()?.to_owned();
-        let search = Aside::try_start(move || remains::dead_runs(&root)).ok()?;
+        let search = BlockingTask::try_start(move || stale::dead_runs(&root)).ok()?;
         let dead = search.outcome().await;
         if !dead.is_empty() && !self.keeper.is_dismissed() {
             let clear = || dead.into_iter().for_each(Locked::clear);
-            self.clearing.set(Aside::try_start(clear).ok());
+            self.clearing.set(BlockingTask::try_start(clear).ok());
         }
         Some(())
     }
 
-    fn announce(&self, survey: node::Survey, endpoints: Endpoints) {
+    fn announce(&self, survey: hardware::Survey, endpoints: Endpoints) {
         self.localities.get_or_init(|| survey.localities);
         let uncopied = (survey.original, endpoints.directory.clone().into());
         self.connections.uncopied_topology.set(Some(uncopied));
@@ -260,15 +239,15 @@ impl Parts {
     }
 }
 
-fn inspect(news: News, task: TaskId, pids: Vec<u32>, stacks: bool) {
+fn inspect(news: LocalEvents, task: TaskId, pids: Vec<u32>, stacks: bool) {
     spawn_local(async move {
-        let inspections = node::inspect(pids, stacks).await;
+        let inspections = inspection::inspect(pids, stacks).await;
         news.send(LocalEvent::Inspected(task, inspections));
     });
 }
 
-fn read_file(news: News, task: TaskId, path: OsString) {
-    Aside::start(move || {
+fn read_file(news: LocalEvents, task: TaskId, path: OsString) {
+    BlockingTask::start(move || {
         let path = Path::new(&path);
         let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
         news.send(LocalEvent::FileRead(task, text));

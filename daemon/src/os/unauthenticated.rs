@@ -20,12 +20,12 @@ pub(crate) fn room(most: usize) -> usize {
 }
 
 /// The tasks that wait for a listener's strangers to introduce themselves.
-pub(crate) struct Strangers {
+pub(crate) struct Unauthenticated {
     room: usize,
     waiting: VecDeque<AbortHandle>,
 }
 
-impl Strangers {
+impl Unauthenticated {
     pub fn new(most: usize) -> Self {
         Self {
             room: room(most),
@@ -49,7 +49,7 @@ impl Strangers {
     }
 }
 
-impl Drop for Strangers {
+impl Drop for Unauthenticated {
     fn drop(&mut self) {
         self.waiting.iter().for_each(AbortHandle::abort);
     }

@@ -1,5 +1,9 @@
 //! Where a run keeps its files on this node.
 
+pub(crate) mod removal;
+pub(crate) mod staging;
+pub(crate) mod stale;
+
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -10,21 +14,21 @@ pub(crate) use client::session_directory::{directory_prefix, run_directories, sc
 use nix::sys::statvfs::statvfs;
 
 /// In every rank's environment, it names the run's directory.
-pub(super) const DIRECTORY_VARIABLE: &str = "PMIX_SERVER_TMPDIR";
+pub(crate) const DIRECTORY_VARIABLE: &str = "PMIX_SERVER_TMPDIR";
 const PRIVATE: u32 = 0o700;
 const RANDOM_CHARACTERS: usize = 8;
 /// MPI libraries crash on a full disk rather than report it.
 const LEAST_FREE_BYTES: u64 = 512 << 10;
 
 /// What tells the processes of one daemon from those of another on the same machine.
-pub(super) fn mark(directory: &Path) -> OsString {
+pub(crate) fn mark(directory: &Path) -> OsString {
     [OsStr::new(DIRECTORY_VARIABLE), directory.as_os_str()].join(OsStr::new("="))
 }
 
 /// Empty directories of jobs that have ended, which later jobs get. Removing one and making another
 /// waits for the disk on some file systems.
 #[derive(Default)]
-pub(super) struct Spares(pub Vec<PathBuf>);
+pub(crate) struct Spares(pub Vec<PathBuf>);
 
 impl Spares {
     pub fn take(&mut self) -> Option<PathBuf> {
@@ -42,13 +46,13 @@ impl Spares {
     }
 }
 
-pub(super) fn make_private_directory(path: &Path) -> io::Result<()> {
+pub(crate) fn make_private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(PRIVATE).create(path)
 }
 
 /// `own` hears of each directory before it is made, so that no moment's crash can leave it behind,
 /// and hears `None` if it was not made after all.
-pub(super) fn make_run_directory(
+pub(crate) fn make_run_directory(
     chosen_root: Option<&OsStr>,
     own: impl Fn(Option<&Path>),
 ) -> Result<PathBuf, String> {

@@ -11,12 +11,12 @@ use tar::{Archive, Entry};
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
 use crate::Events;
-use crate::aside::Aside;
+use crate::os::blocking::BlockingTask;
 
 /// Writes a job's staging feed into its directory, on a thread of its own.
 pub(crate) struct Unpacker {
     chunks: mpsc::Sender<Bytes>,
-    unpacking: Aside<Result<(), String>>,
+    unpacking: BlockingTask<Result<(), String>>,
 }
 
 impl Unpacker {
@@ -30,7 +30,7 @@ impl Unpacker {
                 length,
             )));
         };
-        let unpacking = Aside::try_start(move || {
+        let unpacking = BlockingTask::try_start(move || {
             let mut feed = Chunks {
                 queue: queue.into_iter().inspect(|c: &Bytes| taken(c.len())),
                 current: Bytes::new(),

@@ -31,7 +31,7 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
 #[allow(unsafe_code)]
 pub(crate) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
-    debug_assert!(!crate::process::has_threads().unwrap_or(false));
+    debug_assert!(!crate::os::this_process::has_threads().unwrap_or(false));
     let for_ranks = env::var_os(PATH);
     // SAFETY: no thread of ours has started that could read the environment.
     unsafe { env::set_var(PATH, "") };

@@ -15,8 +15,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Parts;
 use super::output::Gate;
 use super::stdin::Stdin;
-use super::tripwire::Tripwire;
 use crate::keeper::protocol::{Delivery, Order, Report, Role};
+use crate::os::kill_on_exit::KillOnExit;
 
 /// Descriptors that ranks may not take, so that the daemon can still link, stage and report.
 const RESERVED_DESCRIPTORS: usize = 8;
@@ -36,7 +36,7 @@ struct Running {
     pmi1: Option<ConnectionId>,
     /// Dropping it stops the feed, which the rank's children might otherwise hold up.
     _stdin: Option<DropGuard>,
-    _tripwire: Option<Tripwire>,
+    _tripwire: Option<KillOnExit>,
 }
 
 impl Ranks {
@@ -187,7 +187,7 @@ impl Parts {
                 }
             }
             if in_use <= self.keeper.descriptor_limit / PLENTY {
-                running._tripwire = Tripwire::for_group(pid).ok();
+                running._tripwire = KillOnExit::for_group(pid).ok();
             }
             ranks.settle(proc.rank);
             ranks.running.insert(proc.rank, running);

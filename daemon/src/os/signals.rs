@@ -10,7 +10,7 @@ use nix::sys::signal::{SigSet, Signal as Named, kill};
 use nix::unistd::{Pid, geteuid, getpgrp, getpid};
 use state_machine::{STARTED_BY_SCHEDULER, Signal};
 
-use crate::keeper::processes;
+use crate::os::processes;
 
 /// What `ps` calls the processes by which Slurm, Grid Engine, PBS and LSF signal a job.
 const SENDERS: [&str; 7] = [

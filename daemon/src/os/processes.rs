@@ -1,7 +1,7 @@
 //! Finding processes through `/proc`, and signalling them.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,9 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgid};
 use state_machine::Signal;
 
-use super::setup;
+/// What `ps` calls the keeper.
+/// Without "rankrun" in it, so that `pkill -9 rankrun` leaves somebody to clean up.
+pub(crate) const KEEPER_NAME: &CStr = c"rank-keeper";
 
 /// The variables with which a process was started.
 pub(crate) struct Environment(Vec<u8>);
@@ -73,9 +75,9 @@ pub(crate) fn name_of(pid: Pid) -> Option<String> {
 }
 
 /// The device and inode of an open file.
-pub(super) type FileId = (u64, u64);
+pub(crate) type FileId = (u64, u64);
 
-pub(super) fn holds_any(pid: Pid, files: &HashSet<FileId>) -> bool {
+pub(crate) fn holds_any(pid: Pid, files: &HashSet<FileId>) -> bool {
     let open = fs::read_dir(format!("/proc/{pid}/fd"))
         .into_iter()
         .flatten();
@@ -84,7 +86,7 @@ pub(super) fn holds_any(pid: Pid, files: &HashSet<FileId>) -> bool {
 }
 
 /// Whether the process ignores `HUP`, as it does under nohup.
-pub(super) fn ignores_hangup(pid: Pid) -> bool {
+pub(crate) fn ignores_hangup(pid: Pid) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
@@ -101,7 +103,7 @@ fn all_processes() -> impl Iterator<Item = Lineage> {
 }
 
 /// The orphans that have passed to this process, and perhaps its other children too.
-pub(super) fn adopted_children() -> Vec<Pid> {
+pub(crate) fn adopted_children() -> Vec<Pid> {
     let this = Pid::this();
     // The kernel gives orphans to the main thread. Ranks are the children of other threads.
     let mut children: Vec<_> = match fs::read_to_string(format!("/proc/self/task/{this}/children"))
@@ -117,7 +119,7 @@ pub(super) fn adopted_children() -> Vec<Pid> {
     children
 }
 
-pub(super) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
+pub(crate) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
     let is_member = |it: &Lineage| getpgid(Some(it.pid)).is_ok_and(|it| groups.contains(&it));
     (all_processes().filter(is_member))
         .flat_map(|it| fs::read_dir(format!("/proc/{}/fd", it.pid)))
@@ -126,22 +128,23 @@ pub(super) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
         .collect()
 }
 
-pub(super) fn is_keeper(pid: Pid) -> bool {
-    name_of(pid).is_some_and(|name| name.as_bytes() == setup::NAME.to_bytes())
+pub(crate) fn is_keeper(pid: Pid) -> bool {
+    name_of(pid).is_some_and(|name| name.as_bytes() == KEEPER_NAME.to_bytes())
 }
 
 /// Signals the group that an unreaped child founded, and the child even if it has left that.
-pub(super) fn signal_with_group(child: Pid, signal: Signal) {
+pub(crate) fn signal_with_group(child: Pid, signal: Signal) {
     if getpgid(Some(child)) != Ok(child) {
         send(child.as_raw(), signal);
     }
     signal_group(child, signal);
 }
 
-pub(super) fn signal_group(group: Pid, signal: Signal) {
+pub(crate) fn signal_group(group: Pid, signal: Signal) {
     send(-group.as_raw(), signal);
 }
 
+#[allow(unsafe_code)]
 fn send(target: libc::pid_t, signal: Signal) {
     // SAFETY: `kill` takes no pointer. nix's wrapper rejects real-time signals.
     unsafe { libc::kill(target, signal.0) };

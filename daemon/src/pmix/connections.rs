@@ -16,10 +16,10 @@ use state_machine::{ConnectionId, LocalEvent, ProcId, Protocol};
 use tokio::task::{AbortHandle, spawn_local, yield_now};
 use tokio::time::timeout;
 
-use super::News;
-use super::socket::Socket;
-use crate::node::Original;
-use crate::strangers::{self, GREETING_DEADLINE, MOST_LOCAL};
+use crate::events::LocalEvents;
+use crate::hardware::Original;
+use crate::os::socket::Socket;
+use crate::os::unauthenticated::{self, GREETING_DEADLINE, MOST_LOCAL};
 
 /// A client with this much left to read is not heard until it has caught up.
 const PAUSING_BACKLOG: usize = 4 << 20;
@@ -30,14 +30,14 @@ const LAST_WORD_LIMIT: Duration = Duration::from_secs(5);
 const READ_SIZE: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Transport {
+pub(crate) enum Transport {
     Tcp,
     Unix,
     Inherited,
 }
 
-pub(super) struct Connections {
-    news: News,
+pub(crate) struct Connections {
+    news: LocalEvents,
     open: RefCell<HashMap<ConnectionId, Connection>>,
     /// Those that dialled, and whose handshake the server has not answered.
     strangers: RefCell<BTreeSet<ConnectionId>>,
@@ -65,12 +65,12 @@ enum Heard {
 }
 
 impl Connections {
-    pub fn new(news: News) -> Rc<Self> {
+    pub fn new(news: LocalEvents) -> Rc<Self> {
         Rc::new(Self {
             news,
             open: RefCell::default(),
             strangers: RefCell::default(),
-            most_strangers: strangers::room(MOST_LOCAL),
+            most_strangers: unauthenticated::room(MOST_LOCAL),
             dialled: Cell::new(0),
             last_id: Cell::new(0),
             buffer: RefCell::default(),

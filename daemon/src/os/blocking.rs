@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use crate::lock;
 
 /// The outcome of work that goes on even if this is dropped.
-pub(crate) struct Aside<T>(oneshot::Receiver<T>);
+pub(crate) struct BlockingTask<T>(oneshot::Receiver<T>);
 
-impl<T: Send + 'static> Aside<T> {
+impl<T: Send + 'static> BlockingTask<T> {
     /// For work that must not hold up the caller, whatever happens.
     pub fn try_start(work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
         let (tell, told) = oneshot::channel();

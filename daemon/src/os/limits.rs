@@ -1,5 +1,7 @@
 //! The umask and resource limits that a rank starts with.
 
+#![allow(unsafe_code)]
+
 use std::ptr;
 
 use nix::errno::Errno;
@@ -33,7 +35,7 @@ fn get(resource: usize) -> rlimit {
 }
 
 /// What a child of the keeper has to change.
-pub(super) struct Changes {
+pub(crate) struct Changes {
     umask: Mode,
     limits: Vec<(usize, rlimit)>,
 }

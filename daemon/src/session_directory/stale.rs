@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 
-use super::scratch::{DIRECTORY_VARIABLE, mark, run_directories};
-use crate::keeper::{processes, removal};
+use super::{DIRECTORY_VARIABLE, mark, run_directories};
+use crate::os::processes;
+use crate::session_directory::removal;
 
 /// A run's directory, and the lock on it.
-pub(super) struct Locked {
+pub(crate) struct Locked {
     path: PathBuf,
     _lock: File,
 }
@@ -53,7 +54,7 @@ impl Locked {
 }
 
 /// This user's dead runs under `root`, but for one from which this process descends.
-pub(super) fn dead_runs(root: &Path) -> Vec<Locked> {
+pub(crate) fn dead_runs(root: &Path) -> Vec<Locked> {
     let ancestor = env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from);
     let others = run_directories(root).filter(|path| Some(path) != ancestor.as_ref());
     others.filter_map(Locked::if_dead).collect()

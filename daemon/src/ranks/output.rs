@@ -20,9 +20,9 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
-use super::News;
+use crate::events::LocalEvents;
 use crate::lock;
-use crate::readiness::watch;
+use crate::os::readiness::watch;
 
 /// The most that one event carries, and the size to which a busy pipe is grown.
 const PIECE: usize = 256 * 1024;
@@ -36,7 +36,7 @@ static SPARE_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 /// What all the streams of a job share.
 pub(super) struct Gate {
-    news: News,
+    news: LocalEvents,
     credit: Cell<usize>,
     credited: Notify,
     turn: tokio::sync::Mutex<()>,
@@ -45,7 +45,7 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub fn new(news: News) -> Rc<Self> {
+    pub fn new(news: LocalEvents) -> Rc<Self> {
         Rc::new(Self {
             news,
             credit: Cell::new(0),

@@ -18,9 +18,9 @@ use nix::libc;
 const F_SETSIG: c_int = 10;
 
 /// Dropping it harms nobody.
-pub(super) struct Tripwire([UnixStream; 2]);
+pub(crate) struct KillOnExit([UnixStream; 2]);
 
-impl Tripwire {
+impl KillOnExit {
     pub fn for_group(group: u32) -> io::Result<Self> {
         let tripwire = Self(UnixStream::pair()?.into());
         tripwire.set(libc::F_SETOWN, -(group as c_int))?;
@@ -38,7 +38,7 @@ impl Tripwire {
     }
 }
 
-impl Drop for Tripwire {
+impl Drop for KillOnExit {
     fn drop(&mut self) {
         let _ = self.set(libc::F_SETFL, 0);
     }

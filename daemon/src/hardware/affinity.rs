@@ -7,7 +7,7 @@ use nix::sched::sched_getaffinity;
 use nix::unistd::{Pid, getpid};
 use placement::CpuSet;
 
-use crate::keeper::processes::{self, Environment};
+use crate::os::processes::{self, Environment};
 
 pub(super) fn mask(pid: Pid) -> Option<CpuSet> {
     let mask = sched_getaffinity(pid).ok()?;

@@ -23,8 +23,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connections::{Connections, Transport};
-use crate::readiness::watch;
-use crate::tcp_table::{Ends, TcpTable};
+use crate::os::readiness::watch;
+use crate::os::tcp_table::{Ends, TcpTable};
 
 /// The kernel lowers it to the most that it allows.
 const BACKLOG: i32 = 65535;
@@ -40,7 +40,7 @@ struct Listener {
 }
 
 /// Those who call before the server is `ready` wait.
-pub(super) fn listen(
+pub(crate) fn listen(
     directory: &Path,
     connections: &Rc<Connections>,
     ready: &CancellationToken,

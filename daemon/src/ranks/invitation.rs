@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::Parts;
-use crate::tcp_table::{Ends, TcpTable};
+use crate::os::tcp_table::{Ends, TcpTable};
 
 impl Parts {
     pub(super) async fn accept(self: Rc<Self>, parent: ParentAddress) {

@@ -11,13 +11,15 @@ use futures_util::future::join_all;
 use state_machine::{CleanupPath, InputKind, JobId, LocalEvent, Orphans, Preparation, Prepared};
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::Parts;
 use super::output::Gate;
-use super::ranks::Ranks;
-use super::{Parts, scratch};
-use crate::aside::Aside;
+use super::running::Ranks;
+use crate::hardware::Cores;
 use crate::keeper::protocol::Order;
-use crate::keeper::{processes, removal};
-use crate::node::{Cores, Unpacker};
+use crate::os::blocking::BlockingTask;
+use crate::os::processes;
+use crate::session_directory::removal;
+use crate::session_directory::{self, staging::Unpacker};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -25,7 +27,7 @@ pub(super) struct Jobs {
     /// Of all jobs together.
     pub running_ranks: usize,
     registered: HashMap<JobId, Vec<CleanupPath>>,
-    spare_directories: scratch::Spares,
+    spare_directories: session_directory::Spares,
 }
 
 pub(super) struct Job {
@@ -216,7 +218,7 @@ impl Parts {
         if registered.is_none() && directory.as_ref().is_none_or(is_kept) {
             return;
         }
-        let removing = Aside::start(move || {
+        let removing = BlockingTask::start(move || {
             removal::remove_registered(&registered.unwrap_or_default());
             directory.iter().for_each(|it| removal::remove_tree(it));
         });
@@ -227,7 +229,7 @@ impl Parts {
     /// Kills what the keeper would have, had it lived.
     pub(super) fn kill_for_keeper(&self) {
         if let Some(directory) = self.directory.get() {
-            processes::kill_survivors(Some(self.keeper.pid), &scratch::mark(directory));
+            processes::kill_survivors(Some(self.keeper.pid), &session_directory::mark(directory));
         }
     }
 
@@ -244,7 +246,7 @@ impl Parts {
 
 fn make_directory(run: &Path, id: JobId) -> Result<PathBuf, String> {
     let directory = run.join(id.to_string());
-    match scratch::make_private_directory(&directory) {
+    match session_directory::make_private_directory(&directory) {
         Ok(()) => Ok(directory),
         Err(error) => Err(format!("cannot make {}: {error}", directory.display())),
     }

@@ -11,7 +11,7 @@ use state_machine::Inspection;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use crate::aside::Aside;
+use crate::os::blocking::BlockingTask;
 
 /// A debugger takes a core and much memory, on a node that is busy already.
 const DEBUGGERS_AT_ONCE: usize = 4;
@@ -34,7 +34,7 @@ pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspecti
     };
     // Reading /proc can wait for a lock that the process holds.
     let wanted = pids.clone();
-    let read = Aside::start(|| wanted.into_iter().map(kernel_view).collect());
+    let read = BlockingTask::start(|| wanted.into_iter().map(kernel_view).collect());
     let mut inspections: Vec<_> = read.outcome().await;
     if stacks {
         let each = stream::iter(pids.into_iter().zip(&mut inspections));

@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::spawn_local;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::News;
+use crate::events::LocalEvents;
 
 const USUAL_PIPE: usize = 64 << 10;
 
@@ -37,7 +37,7 @@ struct Reader {
 
 impl Stdin {
     /// `None` if no rank takes it.
-    pub fn start(job: JobId, takers: HashSet<Rank>, news: News) -> Option<Self> {
+    pub fn start(job: JobId, takers: HashSet<Rank>, news: LocalEvents) -> Option<Self> {
         if takers.is_empty() {
             return None;
         }
@@ -79,7 +79,7 @@ async fn distribute(
     job: JobId,
     mut joining: UnboundedReceiver<Reader>,
     mut feed: UnboundedReceiver<Bytes>,
-    news: News,
+    news: LocalEvents,
 ) {
     let mut readers = Vec::new();
     while let Some(reader) = joining.recv().await {
@@ -111,7 +111,7 @@ async fn distribute(
 }
 
 /// Returns the readers that remain.
-async fn write(job: JobId, readers: Vec<Reader>, bytes: &[u8], news: &News) -> Vec<Reader> {
+async fn write(job: JobId, readers: Vec<Reader>, bytes: &[u8], news: &LocalEvents) -> Vec<Reader> {
     let remaining = join_all(readers.into_iter().map(|reader| reader.take(bytes))).await;
     news.send(LocalEvent::InputWritten(job, InputKind::Stdin, bytes.len()));
     remaining.into_iter().flatten().collect()

@@ -16,10 +16,10 @@ use tokio::time::timeout;
 use tokio_util::codec::Encoder;
 use tokio_util::sync::CancellationToken;
 
-use super::socket::Socket;
 use crate::keeper::Keeper;
 use crate::keeper::protocol::{Delivery, Order, REPORT_SIZE, Report, order_codec};
-use crate::readiness::watch;
+use crate::os::readiness::watch;
+use crate::os::socket::Socket;
 
 /// How long the keeper may take to kill what is left and remove the run's files.
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(60);

@@ -3,8 +3,8 @@
 use std::os::fd::OwnedFd;
 
 use crate::Error;
+use crate::hardware::{self, Surveyor};
 use crate::keeper::Keeper;
-use crate::node::{self, Surveyor};
 
 /// The keeper, and the survey of the node. The sooner it is laid, the sooner ranks can start.
 pub struct Groundwork {
@@ -21,7 +21,7 @@ impl Groundwork {
     /// The keeper holds the descriptor open until it has cleaned up.
     pub(crate) fn holding(descriptor: Option<OwnedFd>) -> Result<Self, Error> {
         let failed = |what| move |error| Error(format!("cannot start a {what}: {error}"));
-        node::disable_plugins();
+        hardware::disable_plugins();
         let keeper = Keeper::fork(descriptor).map_err(failed("process"))?;
         let surveyor = Surveyor::begin().map_err(failed("thread"))?;
         Ok(Self { keeper, surveyor })

@@ -14,9 +14,9 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
-use crate::readiness::watch;
+use crate::os::readiness::watch;
 
-pub(super) struct Socket {
+pub(crate) struct Socket {
     pub descriptor: AsyncFd<OwnedFd>,
     /// While it is not empty, a task is writing it out.
     backlog: RefCell<VecDeque<Bytes>>,
