@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hosts::syntax::{number, read_lines};
 use crate::hosts::{Pool, check_name, expand_list};
-use crate::{Host, HostSelection, MAX_HOSTS};
+use crate::{Host, HostError, HostSelection, MAX_HOSTS, SyntaxError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scheduler {
@@ -37,7 +37,23 @@ pub struct Allocation {
 #[error("cannot read the {scheduler} allocation: {cause}")]
 pub struct AllocationError {
     pub scheduler: Scheduler,
-    pub cause: String,
+    pub cause: AllocationFault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AllocationFault {
+    #[error("{0}: {1}")]
+    Variable(&'static str, SyntaxError),
+    #[error(transparent)]
+    File(#[from] HostError),
+    #[error("{0}: {1}")]
+    Unreadable(String, String),
+    #[error(
+        "{0} is {1} node(s), but SLURM_TASKS_PER_NODE or SLURM_JOB_CPUS_PER_NODE has counts for {2}"
+    )]
+    Counts(String, usize, usize),
+    #[error("it has no host")]
+    Empty,
 }
 
 impl Allocation {
@@ -48,7 +64,7 @@ impl Allocation {
         read: impl Fn(&str) -> io::Result<String>,
         allowed: impl Fn(Scheduler) -> bool,
     ) -> Result<Option<Self>, AllocationError> {
-        let job = Job {
+        let variables = Variables {
             var: &var,
             read: &read,
         };
@@ -62,7 +78,7 @@ impl Allocation {
             .into_iter()
             .filter(|&scheduler| allowed(scheduler))
         {
-            let Some(hosts) = job.hosts(scheduler) else {
+            let Some(hosts) = variables.hosts(scheduler) else {
                 continue;
             };
             let error = |cause| AllocationError { scheduler, cause };
@@ -72,7 +88,7 @@ impl Allocation {
                 .into_iter()
                 .for_each(|host| pool.add(host, u32::saturating_add));
             if pool.hosts.is_empty() {
-                return Err(error("it has no host".to_owned()));
+                return Err(error(AllocationFault::Empty));
             }
             return Ok(Some(Self {
                 scheduler,
@@ -83,15 +99,15 @@ impl Allocation {
     }
 }
 
-type Hosts = Result<Vec<Host>, String>;
+type Hosts = Result<Vec<Host>, AllocationFault>;
 
 /// What a scheduler tells its job.
-struct Job<'a> {
+struct Variables<'a> {
     var: &'a dyn Fn(&str) -> Option<String>,
     read: &'a dyn Fn(&str) -> io::Result<String>,
 }
 
-impl Job<'_> {
+impl Variables<'_> {
     /// The first of these variables that has a value.
     fn first(&self, names: &[&str]) -> Option<String> {
         names
@@ -114,7 +130,8 @@ impl Job<'_> {
             Scheduler::Lsf => {
                 self.first(&["LSB_JOBID"])?;
                 match self.first(&["LSB_MCPU_HOSTS"]) {
-                    Some(pairs) => lsf(&pairs).map_err(|cause| format!("LSB_MCPU_HOSTS: {cause}")),
+                    Some(pairs) => lsf(&pairs)
+                        .map_err(|cause| AllocationFault::Variable("LSB_MCPU_HOSTS", cause)),
                     None => self.line_per_slot(&self.first(&["LSB_DJOB_HOSTFILE"])?),
                 }
             }
@@ -127,13 +144,14 @@ impl Job<'_> {
 
     /// A slot is a task, however many cpus it has: `PE=` hands those out.
     fn slurm(&self, list: &str) -> Hosts {
-        let names = expand_list(list).map_err(|cause| format!("SLURM_JOB_NODELIST: {cause}"))?;
-        let per_node = |name: &str| {
+        let names = expand_list(list)
+            .map_err(|cause| AllocationFault::Variable("SLURM_JOB_NODELIST", cause))?;
+        let per_node = |name: &'static str| {
             let counts = self
                 .first(&[name])
                 .map(|text| repeated_counts(&text))
                 .transpose();
-            counts.map_err(|cause| format!("{name}: {cause}"))
+            counts.map_err(|cause| AllocationFault::Variable(name, cause))
         };
         let slots = match per_node("SLURM_TASKS_PER_NODE")? {
             Some(tasks) if tasks.len() == names.len() => Some(tasks),
@@ -149,10 +167,10 @@ impl Job<'_> {
             }
         };
         if let Some(slots) = slots.as_ref().filter(|slots| slots.len() != names.len()) {
-            return Err(format!(
-                "{list} is {} node(s), but SLURM_TASKS_PER_NODE or SLURM_JOB_CPUS_PER_NODE has counts for {}",
+            return Err(AllocationFault::Counts(
+                list.into(),
                 names.len(),
-                slots.len()
+                slots.len(),
             ));
         }
         let slots = |index: usize| slots.as_ref().map(|slots| slots[index]);
@@ -167,30 +185,30 @@ impl Job<'_> {
             .collect())
     }
 
-    fn text(&self, path: &str) -> Result<String, String> {
-        (self.read)(path).map_err(|error| format!("{path}: {error}"))
+    fn text(&self, path: &str) -> Result<String, AllocationFault> {
+        (self.read)(path)
+            .map_err(|error| AllocationFault::Unreadable(path.into(), error.to_string()))
     }
 
     fn line_per_slot(&self, path: &str) -> Hosts {
-        let lines =
-            HostSelection::from_file(path, &self.text(path)?).map_err(|error| error.to_string())?;
+        let lines = HostSelection::from_file(path, &self.text(path)?)?;
         Ok(lines.hydra().hosts())
     }
 
     /// Lines of `host slots queue range`.
     fn grid_engine(&self, path: &str) -> Hosts {
         let mut hosts = Vec::new();
-        let outcome = read_lines(path, &self.text(path)?, |line, _| {
+        read_lines(path, &self.text(path)?, |line, _| {
             let mut words = line.split_whitespace();
             hosts.push(host(words.next().unwrap_or(""), words.next())?);
             Ok(())
-        });
-        outcome.map(|()| hosts).map_err(|error| error.to_string())
+        })?;
+        Ok(hosts)
     }
 }
 
 /// Reads `a 4 b 4`.
-fn lsf(pairs: &str) -> Hosts {
+fn lsf(pairs: &str) -> Result<Vec<Host>, SyntaxError> {
     let words = Vec::from_iter(pairs.split_whitespace());
     words
         .chunks(2)
@@ -198,9 +216,9 @@ fn lsf(pairs: &str) -> Hosts {
         .collect()
 }
 
-fn host(name: &str, slots: Option<&str>) -> Result<Host, String> {
+fn host(name: &str, slots: Option<&str>) -> Result<Host, SyntaxError> {
     check_name(name, "host")?;
-    let slots = slots.ok_or_else(|| format!("{name} has no number of slots"))?;
+    let slots = slots.ok_or_else(|| SyntaxError::NoSlots(name.into()))?;
     Ok(Host {
         name: name.to_owned(),
         slots: Some(number(slots, "a number of slots")?),
@@ -209,7 +227,7 @@ fn host(name: &str, slots: Option<&str>) -> Result<Host, String> {
 }
 
 /// Reads Slurm's `4(x2),1`.
-fn repeated_counts(text: &str) -> Result<Vec<u32>, String> {
+fn repeated_counts(text: &str) -> Result<Vec<u32>, SyntaxError> {
     let mut counts = Vec::new();
     for item in text.split(',').map(str::trim) {
         let repeated = item
@@ -218,7 +236,7 @@ fn repeated_counts(text: &str) -> Result<Vec<u32>, String> {
         let (count, times) = repeated.unwrap_or((item, "1"));
         let times: usize = number(times, "a number of nodes")?;
         if times > MAX_HOSTS - counts.len() {
-            return Err(format!("{item:?} is past the limit of {MAX_HOSTS} hosts"));
+            return Err(SyntaxError::TooManyHosts(item.into()));
         }
         counts.resize(
             counts.len() + times,

@@ -9,23 +9,23 @@ mod error;
 mod hosts;
 mod mapper;
 mod policy;
+mod policy_syntax;
 mod rankfile;
 mod request;
 mod topology;
 mod usage;
-mod words;
 
-pub use allocation::{Allocation, AllocationError, Scheduler};
+pub use allocation::{Allocation, AllocationError, AllocationFault, Scheduler};
 pub use cpuset::{CpuList, CpuSet};
 pub use error::MapError;
-pub use hosts::{HostError, HostSelection, LocalNames, pool};
+pub use hosts::{HostError, HostSelection, LocalNames, SyntaxError, pool};
 pub use mapper::{map, wanted};
 pub use policy::{BindTo, DefaultSlots, MapBy, Mapping, Policy, RankBy};
+pub use policy_syntax::WordError;
 pub use rankfile::Rankfile;
 pub use request::{Host, Map, Node, Placed, Request, Share};
 pub use topology::{Gpu, GpuVendor, Object, Topology};
 pub use usage::Usage;
-pub use words::WordError;
 
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 16_000_000;

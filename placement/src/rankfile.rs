@@ -9,6 +9,7 @@ use crate::hosts::syntax::{number, parse_item, read_lines};
 use crate::hosts::{Entry, Pool, Slots, Which};
 use crate::{
     CpuList, CpuSet, Host, HostError, LocalNames, MAX_HOSTS, MAX_RANKS, MapError, Node, Object,
+    SyntaxError,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,8 +40,6 @@ enum Indexes {
     Some(CpuList),
 }
 
-const EXAMPLE: &str = "a line looks like: rank 0=n1 slot=0-3";
-
 impl Rankfile {
     /// `name` stands for the file in errors.
     pub fn parse(name: &str, text: &str) -> Result<Self, HostError> {
@@ -49,10 +48,10 @@ impl Rankfile {
             let (rank, line) = parse_line(text)?;
             lines
                 .insert(rank, line)
-                .map_or(Ok(()), |_| Err(format!("rank {rank} already has a line")))
+                .map_or(Ok(()), |_| Err(SyntaxError::RepeatedRank(rank)))
         })?;
         if lines.is_empty() {
-            let cause = format!("the file places no rank; {EXAMPLE}");
+            let cause = SyntaxError::NoRank;
             return Err(HostError::File {
                 file: name.to_owned(),
                 line: 1,
@@ -110,8 +109,8 @@ impl Rankfile {
     }
 }
 
-fn parse_line(text: &str) -> Result<(u32, Line), String> {
-    let malformed = || format!("cannot read {text:?}; {EXAMPLE}");
+fn parse_line(text: &str) -> Result<(u32, Line), SyntaxError> {
+    let malformed = || SyntaxError::RankLine(text.into());
     let (rank, rest) = text.split_once('=').ok_or_else(malformed)?;
     let rank = rank.to_ascii_lowercase();
     let rank: u32 = number(
@@ -119,9 +118,7 @@ fn parse_line(text: &str) -> Result<(u32, Line), String> {
         "a rank",
     )?;
     if rank >= MAX_RANKS {
-        return Err(format!(
-            "rank {rank} is past the limit of {MAX_RANKS} ranks"
-        ));
+        return Err(SyntaxError::LargeRank(rank));
     }
     let (host, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
     let (mut hosts, entry) = parse_item(host, &Entry::new(Slots::Line), MAX_HOSTS)?;
@@ -145,12 +142,13 @@ fn parse_line(text: &str) -> Result<(u32, Line), String> {
 }
 
 /// Reads `0,2-3`, `1:0-2`, `0:*` or `0:1;1:0-2`. After a comma, a package holds until the next is named.
-fn parse_cpus(text: &str) -> Result<Vec<Cpus>, String> {
+fn parse_cpus(text: &str) -> Result<Vec<Cpus>, SyntaxError> {
     let indexes = |part: &str| match part.trim() {
         "*" => Ok(Indexes::All),
         list => list.parse().map(Indexes::Some).map_err(|_| {
-            format!(
-                "{text:?} is not a list of cores like 0-3,8, or a package and its cores like 1:0-2"
+            SyntaxError::Expected(
+                text.into(),
+                "a list of cores like 0-3,8, or a package and its cores like 1:0-2",
             )
         }),
     };

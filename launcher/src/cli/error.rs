@@ -1,4 +1,4 @@
-//! Why a command line was refused.
+//! BadValue a command line was refused.
 
 use std::fmt::Display;
 use std::io;

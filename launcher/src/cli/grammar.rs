@@ -1,6 +1,5 @@
 //! Words to typed arguments, with the programs of an appfile or a Hydra config file read in.
 
-use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::path::Path;
@@ -67,7 +66,7 @@ impl<T: Args + Default> Grammar<T> {
         Self {
             tables: Tables {
                 described: command,
-                whole: LazyCell::new(|| configure(T::augment_args(Command::new("")))),
+                whole: configure(T::augment_args(Command::new(""))),
                 program: configure(program),
             },
             options: PhantomData,
@@ -192,7 +191,7 @@ impl<T: Args + Default> Grammar<T> {
     }
 
     fn add_line(&mut self, line: &str, found: &mut Found) -> Result<(), Error> {
-        let words = values::words(line).map_err(Error::Syntax)?;
+        let words = values::words(line).map_err(|why| Error::Syntax(why.0))?;
         let Split::Parts(parts) = self.tables.split(words.into_iter().map(OsString::from))? else {
             return Err(Error::Syntax("help and version cannot be asked for here"));
         };

@@ -9,14 +9,16 @@ use nix::sys::signal::Signal as Named;
 
 use crate::session::Destination;
 
-/// Why a value is bad.
-pub type Why = &'static str;
+/// BadValue a value is bad.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadValue(pub &'static str);
 
 /// Thirty years. Clocks overflow on much more.
 const LONGEST: f64 = 1e9;
 
 /// `90`, `0.5`, `200ms`, `15m`, `2h` or `1:30:00`.
-pub fn duration(text: &str) -> Result<Duration, Why> {
+pub fn duration(text: &str) -> Result<Duration, BadValue> {
     const UNITS: [(&str, f64); 4] = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
     let (number, unit) = UNITS
         .iter()
@@ -31,95 +33,95 @@ pub fn duration(text: &str) -> Result<Duration, Why> {
         .map(|count| count * unit)
         .filter(|seconds| *seconds <= LONGEST)
         .map(Duration::from_secs_f64)
-        .ok_or("expected a time such as 90, 0.5, 15m or 1:30:00")
+        .ok_or(BadValue("expected a time such as 90, 0.5, 15m or 1:30:00"))
 }
 
-pub fn positive_duration(text: &str) -> Result<Duration, Why> {
+pub fn positive_duration(text: &str) -> Result<Duration, BadValue> {
     Some(duration(text)?)
         .filter(|time| !time.is_zero())
-        .ok_or("expected a time above 0")
+        .ok_or(BadValue("expected a time above 0"))
 }
 
 /// Scripts often compute a count with `wc`, which may pad it.
-pub fn count<T: FromStr>(text: &str) -> Result<T, Why> {
+pub fn count<T: FromStr>(text: &str) -> Result<T, BadValue> {
     let why = "expected a whole number that is not negative or huge";
-    text.trim().parse().map_err(|_| why)
+    text.trim().parse().map_err(|_| BadValue(why))
 }
 
-pub fn positive(text: &str) -> Result<u32, Why> {
+pub fn positive(text: &str) -> Result<u32, BadValue> {
     count(text)
         .ok()
         .filter(|count| *count > 0)
-        .ok_or("expected a whole number above 0")
+        .ok_or(BadValue("expected a whole number above 0"))
 }
 
-pub fn switch(text: &str) -> Result<bool, Why> {
+pub fn switch(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "t" | "true" | "y" | "yes" | "on" | "enabled" => Ok(true),
         "f" | "false" | "n" | "no" | "off" | "disabled" => Ok(false),
         other => match other.parse::<i64>() {
             Ok(number) => Ok(number != 0),
-            Err(_) => Err("expected 1, 0, true or false"),
+            Err(_) => Err(BadValue("expected 1, 0, true or false")),
         },
     }
 }
 
 /// Whether a `*_base_verbose` level shows anything.
-pub fn verbose(text: &str) -> Result<bool, Why> {
+pub fn verbose(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "none" | "error" => Ok(false),
         "component" | "warn" | "info" | "trace" | "debug" | "max" => Ok(true),
         "-1" => Ok(false),
-        other => switch(other).map_err(|_| "expected a level from 0 to 100"),
+        other => switch(other).map_err(|_| BadValue("expected a level from 0 to 100")),
     }
 }
 
-pub fn fault_tolerance(text: &str) -> Result<bool, Why> {
+pub fn fault_tolerance(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "ulfm" | "mpi" => Ok(true),
-        other => switch(other).map_err(|_| "expected ulfm or no"),
+        other => switch(other).map_err(|_| BadValue("expected ulfm or no")),
     }
 }
 
-pub fn stdin(text: &str) -> Result<Stdin, Why> {
+pub fn stdin(text: &str) -> Result<Stdin, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "all" => Ok(Stdin::All),
         "none" => Ok(Stdin::None),
         other => count(other)
             .map(|rank| Stdin::Rank(Rank(rank)))
-            .map_err(|_| "expected a rank, all or none"),
+            .map_err(|_| BadValue("expected a rank, all or none")),
     }
 }
 
-pub fn stdout(text: &str) -> Result<Stdout, Why> {
+pub fn stdout(text: &str) -> Result<Stdout, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "terminal" => Ok(Stdout::Terminal),
         "pipe" => Ok(Stdout::Pipe),
-        _ => Err("expected terminal or pipe"),
+        _ => Err(BadValue("expected terminal or pipe")),
     }
 }
 
 /// Whether ranks are offered PMI-1 as well as PMIx.
-pub fn pmi(text: &str) -> Result<bool, Why> {
+pub fn pmi(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(true),
         "pmix" => Ok(false),
-        _ => Err("expected auto or pmix"),
+        _ => Err(BadValue("expected auto or pmix")),
     }
 }
 
 /// Hydra's `-usize`. `None` is the slot total.
-pub fn universe(text: &str) -> Result<Option<u32>, Why> {
+pub fn universe(text: &str) -> Result<Option<u32>, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "system" => Ok(None),
         "infinite" => Ok(Some(i32::MAX.unsigned_abs())),
         other => positive(other)
             .map(Some)
-            .map_err(|_| "expected a number, SYSTEM or INFINITE"),
+            .map_err(|_| BadValue("expected a number, SYSTEM or INFINITE")),
     }
 }
 
-pub fn signal(text: &str) -> Result<Signal, Why> {
+pub fn signal(text: &str) -> Result<Signal, BadValue> {
     let name = text.trim().to_ascii_uppercase();
     let named = match name.parse::<i32>() {
         Ok(number) => Named::try_from(number),
@@ -127,16 +129,16 @@ pub fn signal(text: &str) -> Result<Signal, Why> {
     };
     match named {
         Ok(Named::SIGKILL | Named::SIGSTOP | Named::SIGSEGV | Named::SIGILL | Named::SIGFPE) => {
-            Err("this signal cannot be caught and passed on")
+            Err(BadValue("this signal cannot be caught and passed on"))
         }
         Ok(named) => Ok(Signal(named as i32)),
-        Err(_) => Err("expected a signal's name or number"),
+        Err(_) => Err(BadValue("expected a signal's name or number")),
     }
 }
 
-pub fn destination(text: &str) -> Result<Destination, Why> {
+pub fn destination(text: &str) -> Result<Destination, BadValue> {
     match text {
-        "" => Err("expected -, + or a file"),
+        "" => Err(BadValue("expected -, + or a file")),
         "-" => Ok(Destination::Stdout),
         "+" => Ok(Destination::Stderr),
         path => Ok(Destination::File(path.into())),
@@ -144,19 +146,21 @@ pub fn destination(text: &str) -> Result<Destination, Why> {
 }
 
 /// `5000-5100,6000`.
-pub fn ports(text: &str) -> Result<Vec<RangeInclusive<u16>>, Why> {
+pub fn ports(text: &str) -> Result<Vec<RangeInclusive<u16>>, BadValue> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         Some(count(first).ok()?..=count(last).ok()?).filter(|range| !range.is_empty())
     };
     items(text)
-        .map(|item| range(item).ok_or("expected ports such as 5000-5100,6000"))
+        .map(|item| range(item).ok_or(BadValue("expected ports such as 5000-5100,6000")))
         .collect()
 }
 
 /// Words as a shell would split them.
-pub fn words(text: &str) -> Result<Vec<String>, Why> {
-    shlex::split(text).ok_or("a quote is not closed, or the line ends in a backslash")
+pub fn words(text: &str) -> Result<Vec<String>, BadValue> {
+    shlex::split(text).ok_or(BadValue(
+        "a quote is not closed, or the line ends in a backslash",
+    ))
 }
 
 /// The items of a list with commas.

@@ -1,7 +1,6 @@
 //! The pass before clap, for what clap cannot read: `:` between programs, long options with one
 //! dash, and options that end at the program. It knows options only from clap's own table.
 
-use std::cell::LazyCell;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -14,8 +13,8 @@ use super::{Error, unsupported};
 pub struct Tables {
     /// The name and description, without any option.
     pub described: Command,
-    /// Those that hold for the whole command line. They are many, and most lines have none.
-    pub whole: LazyCell<Command>,
+    /// Those that hold for the whole command line.
+    pub whole: Command,
     /// Those that each program has for itself.
     pub program: Command,
 }

@@ -88,7 +88,7 @@ impl Output {
     }
 
     /// Writes the launcher's own lines.
-    pub fn say(&mut self, channel: Channel, text: impl Into<Bytes>) {
+    pub fn write_message(&mut self, channel: Channel, text: impl Into<Bytes>) {
         let mut bytes = text.into();
         if bytes.is_empty() {
             return;

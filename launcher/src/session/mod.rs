@@ -1,13 +1,13 @@
 //! The client's side of a job: the one loop behind `mpirun` and `prun`.
 //!
-//! Whatever may block has a thread of its own: the connection, the signals, each feed and each
-//! writer. All report to the `conversation`, so signals and time limits work whoever is stalled.
+//! Whatever may block has a thread of its own: the connection, the signals, each input and each
+//! writer. All report to the `event_loop`, so signals and time limits work whoever is stalled.
 
-mod conversation;
-mod ending;
-mod feed;
-mod narrator;
+mod event_loop;
+mod input;
 mod options;
+mod reporter;
+mod shutdown;
 pub mod signals;
 mod stdin;
 
@@ -23,7 +23,7 @@ pub use options::{Destination, SessionOptions, Verbosity};
 
 use crate::output::Written;
 use crate::report::Report;
-use conversation::Conversation;
+use event_loop::EventLoop;
 use signals::Caught;
 
 /// Why a session could not begin.
@@ -54,9 +54,9 @@ impl Events {
     }
 }
 
-/// Sends `opening`, serves the conversation to its end, and returns the exit status.
+/// Sends `opening`, follows the job to its end, and returns the exit status.
 pub fn run(connection: Connection, opening: Request, options: &SessionOptions) -> u8 {
-    run_then(connection, opening, options, signals::wind_down())
+    run_then(connection, opening, options, signals::during_exit())
 }
 
 /// As `run`. Signals that come after the session's end go to `afterwards`.
@@ -66,7 +66,7 @@ pub fn run_then(
     options: &SessionOptions,
     afterwards: impl Fn(Caught) + Send + 'static,
 ) -> u8 {
-    status_of(converse(
+    status_of(run_with(
         connection,
         opening,
         options,
@@ -82,11 +82,11 @@ pub fn run_once_sent(
     options: &SessionOptions,
     sent: impl FnOnce() -> io::Result<()>,
 ) -> u8 {
-    status_of(converse(
+    status_of(run_with(
         connection,
         opening,
         options,
-        signals::wind_down(),
+        signals::during_exit(),
         sent,
     ))
 }
@@ -98,18 +98,18 @@ fn status_of(outcome: Result<u8, SetUpError>) -> u8 {
     })
 }
 
-fn converse(
+fn run_with(
     connection: Connection,
     mut opening: Request,
     options: &SessionOptions,
     afterwards: impl Fn(Caught) + Send + 'static,
     sent: impl FnOnce() -> io::Result<()>,
 ) -> Result<u8, SetUpError> {
-    options.ask_of(&mut opening);
+    options.configure(&mut opening);
     let (events, inbox) = mpsc::channel();
     let (events, head) = (Events(events), connection.sender());
     signals::allow_background_terminal()?;
-    let conversation = Conversation::new(head.clone(), &opening, options, None, events.clone())?;
+    let event_loop = EventLoop::new(head.clone(), &opening, options, None, events.clone())?;
     let session = events.0.clone();
     signals::catch(&options.forward_signals, move |caught| {
         if session.send(Event::Signal(caught)).is_err() {
@@ -119,7 +119,7 @@ fn converse(
     head.send(opening);
     sent()?;
     let _listening = listen(connection, events)?;
-    Ok(conversation
+    Ok(event_loop
         .run(&inbox, |timeout| next(&inbox, timeout))
         .status)
 }
@@ -133,17 +133,16 @@ pub fn run_redirected(
     files: [PathBuf; 2],
     accepted: impl FnOnce(),
 ) -> Result<Outcome, SetUpError> {
-    options.ask_of(&mut opening);
+    options.configure(&mut opening);
     let (events, inbox) = mpsc::channel();
     let (events, head) = (Events(events), connection.sender());
-    let conversation =
-        Conversation::new(head.clone(), &opening, options, Some(files), events.clone())?;
+    let event_loop = EventLoop::new(head.clone(), &opening, options, Some(files), events.clone())?;
     head.send(opening);
     receive(&mut connection, None)
         .into_iter()
         .for_each(|it| events.send(it));
     accepted();
-    // Without a feed, nothing but the head has news, and a thread can be saved.
+    // Without input, nothing but the head has news, and a thread can be saved.
     Ok(if options.staged.is_empty() {
         let wait = |timeout| {
             inbox
@@ -151,10 +150,10 @@ pub fn run_redirected(
                 .ok()
                 .or_else(|| receive(&mut connection, timeout))
         };
-        conversation.run(&inbox, wait)
+        event_loop.run(&inbox, wait)
     } else {
         let _listening = listen(connection, events)?;
-        conversation.run(&inbox, |timeout| next(&inbox, timeout))
+        event_loop.run(&inbox, |timeout| next(&inbox, timeout))
     })
 }
 

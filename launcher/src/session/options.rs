@@ -27,7 +27,7 @@ pub struct SessionOptions {
 
 impl SessionOptions {
     /// Makes the job send and expect what this client needs.
-    pub(super) fn ask_of(&self, opening: &mut Request) {
+    pub(super) fn configure(&self, opening: &mut Request) {
         let (Request::Submit(spec) | Request::Singleton(spec, _)) = opening else {
             return;
         };

@@ -19,10 +19,10 @@ pub enum Caught {
     Forward(Signal),
 }
 
-/// Calls `tell` on a thread of its own, for the rest of the process's life.
+/// Calls `report` on a thread of its own, for the rest of the process's life.
 pub fn catch(
     forwarded: &[Signal],
-    mut tell: impl FnMut(Caught) + Send + 'static,
+    mut report: impl FnMut(Caught) + Send + 'static,
 ) -> io::Result<()> {
     if let Some(&signal) = forwarded.iter().find(|it| FORBIDDEN.contains(&it.0)) {
         let signal = crate::report::words::signal(signal);
@@ -41,7 +41,7 @@ pub fn catch(
         for info in &mut signals {
             let received = daemon::Received::from(&info);
             match meaning(received.signal, received.scheduler().as_deref(), &forwarded) {
-                Some(caught) => tell(caught),
+                Some(caught) => report(caught),
                 None => drop(emulate_default_handler(received.signal.0)),
             }
         }
@@ -73,7 +73,7 @@ pub fn allow_background_terminal() -> io::Result<()> {
 
 /// For the moments between a job's end and ours. To die at the first request would lose the job's
 /// status, and leave ssh or srun running.
-pub fn wind_down() -> impl Fn(Caught) {
+pub fn during_exit() -> impl Fn(Caught) {
     let was_asked = Cell::new(false);
     move |caught| {
         if !matches!(caught, Caught::End(_)) || was_asked.replace(true) {

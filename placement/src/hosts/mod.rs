@@ -1,5 +1,6 @@
 //! Which hosts a run has, and which of them a program may use.
 
+mod error;
 mod local;
 mod ranges;
 mod select;
@@ -8,12 +9,12 @@ pub(crate) mod syntax;
 
 use std::collections::HashMap;
 
+pub use error::{HostError, SyntaxError};
 pub use local::LocalNames;
 pub(crate) use ranges::{check_name, expand_list};
-pub(crate) use select::{Directory, Selected, Target};
+pub(crate) use select::{HostIndex, Selected, Target};
 pub use selection::HostSelection;
 pub(crate) use selection::{Entry, Slots, Which};
-pub use syntax::HostError;
 
 use crate::{Host, MapError, Request};
 

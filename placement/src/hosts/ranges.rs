@@ -1,9 +1,9 @@
 //! Host ranges in Slurm's notation: `n[01-04,7]`, `rack[1-2]-n[1-8]`.
 
-use crate::MAX_HOSTS;
+use crate::{MAX_HOSTS, SyntaxError};
 
 /// The longest name that DNS allows.
-const MAX_NAME: usize = 255;
+pub const MAX_NAME: usize = 255;
 
 /// Splits a list at the commas and spaces outside brackets.
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -16,7 +16,7 @@ pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The names of a whole list, such as `n[1-2],gpu3`.
-pub(crate) fn expand_list(list: &str) -> Result<Vec<String>, String> {
+pub(crate) fn expand_list(list: &str) -> Result<Vec<String>, SyntaxError> {
     let mut names = Vec::new();
     for pattern in items(list) {
         names.extend(expand(pattern, MAX_HOSTS - names.len())?);
@@ -25,7 +25,7 @@ pub(crate) fn expand_list(list: &str) -> Result<Vec<String>, String> {
 }
 
 /// The names that one pattern stands for. More than `room` are refused before any is made.
-pub(super) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
+pub(super) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, SyntaxError> {
     let (parts, suffix) = parse(pattern)?;
     let mut count = 1u64;
     let mut length = suffix.len();
@@ -34,14 +34,10 @@ pub(super) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> 
         length += text.len() + ranges.iter().map(Range::longest).max().unwrap_or(0);
     }
     if count > room as u64 {
-        return Err(format!(
-            "{pattern:?} takes the list past the limit of {MAX_HOSTS} hosts"
-        ));
+        return Err(SyntaxError::TooManyHosts(pattern.into()));
     }
     if length > MAX_NAME {
-        return Err(format!(
-            "a host name has {length} characters; the limit is {MAX_NAME}"
-        ));
+        return Err(SyntaxError::LongName(length));
     }
     let mut names = vec![String::new()];
     for (text, ranges) in &parts {
@@ -60,13 +56,10 @@ pub(super) fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> 
 }
 
 /// Refuses what ssh would read as an option, or a shell as anything but a word.
-pub(crate) fn check_name(name: &str, what: &str) -> Result<(), String> {
+pub(crate) fn check_name(name: &str, what: &'static str) -> Result<(), SyntaxError> {
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
     if name.is_empty() || name.starts_with(['-', '.']) || !name.chars().all(allowed) {
-        return Err(format!(
-            "{name:?} is not a {what} name: it may hold letters, digits, '.', '_' and '-', \
-             and starts with neither '-' nor '.'"
-        ));
+        return Err(SyntaxError::Name(name.into(), what));
     }
     Ok(())
 }
@@ -74,16 +67,15 @@ pub(crate) fn check_name(name: &str, what: &str) -> Result<(), String> {
 /// The text before a pair of brackets, and the ranges inside.
 type Part<'a> = (&'a str, Vec<Range>);
 
-fn parse(pattern: &str) -> Result<(Vec<Part<'_>>, &str), String> {
+fn parse(pattern: &str) -> Result<(Vec<Part<'_>>, &str), SyntaxError> {
     let mut parts = Vec::new();
     let mut rest = pattern;
     while let Some((text, after)) = rest.split_once('[') {
         let (inside, after) = after
             .split_once(']')
-            .ok_or_else(|| format!("{pattern:?} lacks a ']'"))?;
+            .ok_or_else(|| SyntaxError::OpenBracket(pattern.into()))?;
         let ranges = inside.split(',').map(|range| {
-            Range::parse(range)
-                .ok_or_else(|| format!("{range:?} in {pattern:?} is not a rising range like 01-16"))
+            Range::parse(range).ok_or_else(|| SyntaxError::Range(range.into(), pattern.into()))
         });
         parts.push((text, ranges.collect::<Result<_, _>>()?));
         rest = after;

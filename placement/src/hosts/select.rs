@@ -40,7 +40,7 @@ pub(crate) struct Selected {
 }
 
 /// Finds the hosts of a pool by name.
-pub(crate) struct Directory<'a> {
+pub(crate) struct HostIndex<'a> {
     names: Vec<&'a str>,
     /// Built on first use, as most jobs name no host.
     index: OnceCell<Index>,
@@ -53,7 +53,7 @@ struct Index {
     short: HashMap<String, Option<usize>>,
 }
 
-impl<'a> Directory<'a> {
+impl<'a> HostIndex<'a> {
     pub fn new(names: impl Iterator<Item = &'a str>) -> Self {
         Self {
             names: names.collect(),

@@ -6,27 +6,14 @@ use std::str::FromStr;
 
 use super::ranges::{check_name, expand, items};
 use super::selection::{Entry, HostSelection, Slots, Which};
-use crate::MAX_HOSTS;
-
-/// A host list, hostfile or rankfile that cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum HostError {
-    #[error("bad host list: {0}")]
-    List(String),
-    #[error("{file}, line {line}: {cause}")]
-    File {
-        file: String,
-        line: usize,
-        cause: String,
-    },
-}
+use crate::{HostError, MAX_HOSTS, SyntaxError};
 
 /// Hands `read` each line that says something, with its number, free of comments and of spaces
 /// round `=` and `:`.
 pub(crate) fn read_lines(
     file: &str,
     text: &str,
-    mut read: impl FnMut(&str, usize) -> Result<(), String>,
+    mut read: impl FnMut(&str, usize) -> Result<(), SyntaxError>,
 ) -> Result<(), HostError> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (line, number) in lines.zip(1..) {
@@ -49,8 +36,9 @@ pub(crate) fn read_lines(
     Ok(())
 }
 
-pub(crate) fn number<T: FromStr>(text: &str, what: &str) -> Result<T, String> {
-    text.parse().map_err(|_| format!("{text:?} is not {what}"))
+pub(crate) fn number<T: FromStr>(text: &str, what: &'static str) -> Result<T, SyntaxError> {
+    text.parse()
+        .map_err(|_| SyntaxError::Expected(text.into(), what))
 }
 
 impl HostSelection {
@@ -58,12 +46,10 @@ impl HostSelection {
     pub fn from_list(list: &str) -> Result<Self, HostError> {
         let mut reader = Reader::default();
         for item in items(list) {
-            reader
-                .add(item, &Entry::new(Slots::Mention), 1)
-                .map_err(HostError::List)?;
+            reader.add(item, &Entry::new(Slots::Mention), 1)?;
         }
         if reader.selection.is_empty() {
-            return Err(HostError::List("it names no host".to_owned()));
+            return Err(HostError::List(SyntaxError::NoHost("it")));
         }
         Ok(reader.selection)
     }
@@ -87,12 +73,12 @@ struct Reader {
 }
 
 impl Reader {
-    fn add_line(&mut self, line: &str, line_number: usize) -> Result<(), String> {
+    fn add_line(&mut self, line: &str, line_number: usize) -> Result<(), SyntaxError> {
         let (hosts, rest) = split_line(line);
         let mut entry = Entry::new(Slots::Line);
         rest.iter().try_for_each(|word| set(&mut entry, word))?;
         if hosts.is_empty() {
-            return Err("the line names no host".to_owned());
+            return Err(SyntaxError::NoHost("the line"));
         }
         hosts
             .iter()
@@ -100,7 +86,7 @@ impl Reader {
     }
 
     /// Adds `[^][user@]pattern[:slots]`, with the settings of its line.
-    fn add(&mut self, item: &str, settings: &Entry, line: usize) -> Result<(), String> {
+    fn add(&mut self, item: &str, settings: &Entry, line: usize) -> Result<(), SyntaxError> {
         let room = MAX_HOSTS - self.selection.entries.len() - self.selection.excluded.len();
         let (excluded, item) = item
             .strip_prefix('^')
@@ -109,7 +95,7 @@ impl Reader {
         match (entry.slots, entry.max_slots) {
             (Slots::Line, Some(most)) => entry.slots = Slots::Count(most),
             (Slots::Count(slots), Some(most)) if slots > most => {
-                return Err(format!("{slots} slots are more than max_slots={most}"));
+                return Err(SyntaxError::OverMaxSlots(slots, most));
             }
             _ => {}
         }
@@ -120,7 +106,7 @@ impl Reader {
                     continue;
                 }
                 _ if excluded => {
-                    return Err(format!("only a named host can be excluded, not {item:?}"));
+                    return Err(SyntaxError::Exclusion(item.into()));
                 }
                 Which::Named(name) => self.check_repeat(name, &entry, settings.slots, line)?,
                 _ => {}
@@ -137,13 +123,11 @@ impl Reader {
         entry: &Entry,
         setting: Slots,
         line: usize,
-    ) -> Result<(), String> {
+    ) -> Result<(), SyntaxError> {
         if matches!(setting, Slots::Count(_))
             && let Some(first) = self.slots_lines.insert(name.to_ascii_lowercase(), line)
         {
-            return Err(format!(
-                "the slots of {name} were already given on line {first}"
-            ));
+            return Err(SyntaxError::RepeatedSlots(name.into(), first));
         }
         if entry.user.is_some() || entry.port.is_some() {
             let login = (entry.user.clone(), entry.port);
@@ -153,9 +137,7 @@ impl Reader {
                 .or_insert_with(|| login.clone())
                 != login
             {
-                return Err(format!(
-                    "{name} was already given with another login or port"
-                ));
+                return Err(SyntaxError::RepeatedLogin(name.into()));
             }
         }
         Ok(())
@@ -191,14 +173,12 @@ fn split_joined(word: &str) -> Option<(&str, &str)> {
     Some((&word[..colon], &word[colon + 1..]))
 }
 
-fn set(entry: &mut Entry, word: &str) -> Result<(), String> {
+fn set(entry: &mut Entry, word: &str) -> Result<(), SyntaxError> {
     let (key, value) = match word.split_once('=') {
         Some(setting) => setting,
         None if word.parse::<u32>().is_ok() => ("slots", word),
         None => {
-            return Err(format!(
-                "{word:?} follows the host, but is not a setting like slots=4"
-            ));
+            return Err(SyntaxError::NoSetting(word.into()));
         }
     };
     let repeated = match key.to_ascii_lowercase().replace('-', "_").as_str() {
@@ -216,13 +196,14 @@ fn set(entry: &mut Entry, word: &str) -> Result<(), String> {
             entry.user.replace(value.to_owned()).is_some()
         }
         _ => {
-            return Err(format!(
-                "{key:?} is not a setting; the choices are slots, max_slots, port, user"
+            return Err(SyntaxError::Expected(
+                key.into(),
+                "a setting; the choices are slots, max_slots, port, user",
             ));
         }
     };
     if repeated {
-        Err(format!("{key} is given twice"))
+        Err(SyntaxError::RepeatedKey(key.into()))
     } else {
         Ok(())
     }
@@ -233,11 +214,9 @@ pub(crate) fn parse_item(
     item: &str,
     settings: &Entry,
     room: usize,
-) -> Result<(Vec<Which>, Entry), String> {
+) -> Result<(Vec<Which>, Entry), SyntaxError> {
     if room == 0 {
-        return Err(format!(
-            "{item:?} takes the list past the limit of {MAX_HOSTS} hosts"
-        ));
+        return Err(SyntaxError::TooManyHosts(item.into()));
     }
     let mut entry = settings.clone();
     let mut item = item;
@@ -258,7 +237,7 @@ pub(crate) fn parse_item(
     }
     match count {
         Some(_) if matches!(entry.slots, Slots::Count(_)) => {
-            return Err("slots is given twice".to_owned());
+            return Err(SyntaxError::RepeatedKey("slots".into()));
         }
         Some("*" | "auto") => entry.slots = Slots::All,
         Some(count) => entry.slots = Slots::Count(number(count, "a number of slots")?),

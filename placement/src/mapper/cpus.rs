@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::rules::{Binding, Deal, Extent, Rules};
+use super::rules::{Binding, Distribution, Extent, Rules};
 use crate::{CpuSet, MapError, Node, Object, Topology};
 
 pub struct Cpus<'a> {
@@ -61,8 +61,8 @@ impl<'a> Cpus<'a> {
             width: rules.width as usize,
             groups: Vec::new(),
             by_object: rules.object.is_some(),
-            pattern: match rules.deal {
-                Deal::Pattern(count) if rules.object.is_some() => Some(count as usize),
+            pattern: match rules.distribution {
+                Distribution::Pattern(count) if rules.object.is_some() => Some(count as usize),
                 _ => None,
             },
             usable: if whole {

@@ -1,7 +1,7 @@
-//! The limits that ranks are dealt within, the order in which they give way, and which one to blame.
+//! The limits that ranks are distributed within, the order in which they give way, and which one to report.
 
-use super::rules::{Deal, Rules};
-use super::seat::Seat;
+use super::rules::{Distribution, Rules};
+use super::target::TargetNode;
 use crate::MapError;
 use crate::error::some_names;
 
@@ -22,19 +22,19 @@ pub enum Slots {
 }
 
 pub fn passes(rules: &Rules) -> Vec<Pass> {
-    let mut slots = match rules.deal {
+    let mut slots = match rules.distribution {
         // These spread ranks evenly, which slots would only disturb.
-        Deal::OneEach | Deal::Span | Deal::Pattern(_)
+        Distribution::OneEach | Distribution::Span | Distribution::Pattern(_)
             if rules.oversubscribe || rules.ignores_slots =>
         {
             vec![Slots::Unshared]
         }
-        Deal::Pattern(_) => vec![Slots::Allowed],
+        Distribution::Pattern(_) => vec![Slots::Allowed],
         _ if rules.ignores_slots => vec![Slots::Asked, Slots::Allowed, Slots::Unshared],
         _ => vec![Slots::Asked, Slots::Allowed],
     };
     slots.extend(rules.oversubscribe.then_some(Slots::Beyond));
-    let cpus: &[bool] = if rules.spills() {
+    let cpus: &[bool] = if rules.overflows() {
         &[true, false]
     } else {
         &[false]
@@ -48,55 +48,65 @@ pub fn passes(rules: &Rules) -> Vec<Pass> {
         .collect()
 }
 
-fn free_slots(seat: &Seat, slots: Slots) -> u32 {
+fn free_slots(host: &TargetNode, slots: Slots) -> u32 {
     match slots {
-        Slots::Asked => seat.room.asked,
-        Slots::Allowed => seat.room.allowed,
-        Slots::Unshared if seat.is_shared => seat.room.allowed,
-        Slots::Unshared | Slots::Beyond => seat.room.oversubscribed,
+        Slots::Asked => host.capacity.asked,
+        Slots::Allowed => host.capacity.allowed,
+        Slots::Unshared if host.is_shared => host.capacity.allowed,
+        Slots::Unshared | Slots::Beyond => host.capacity.oversubscribed,
     }
 }
 
-/// The most ranks that a seat may have by the end of a pass.
-pub fn limit(seat: &Seat, pass: Pass) -> u32 {
-    let cpus = match (pass.within_cpus, seat.must_bind) {
-        (true, _) => seat.room.preferred_cpus,
-        (false, true) => seat.room.cpus,
+/// The most ranks that a host may have by the end of a pass.
+pub fn limit(host: &TargetNode, pass: Pass) -> u32 {
+    let cpus = match (pass.within_cpus, host.must_bind) {
+        (true, _) => host.capacity.preferred_cpus,
+        (false, true) => host.capacity.cpus,
         (false, false) => u32::MAX,
     };
-    free_slots(seat, pass.slots)
+    free_slots(host, pass.slots)
         .min(cpus)
-        .min(seat.room.gpus)
-        .min(seat.room.pattern)
+        .min(host.capacity.gpus)
+        .min(host.capacity.pattern)
 }
 
-pub fn names(seats: &[Seat]) -> String {
-    some_names(seats.iter().map(|seat| seat.node.host.name.as_str()))
+pub fn names(hosts: &[TargetNode]) -> String {
+    some_names(hosts.iter().map(|host| host.node.host.name.as_str()))
 }
 
-/// Names the limit that keeps `ranks` from fitting on `seats`, where `dealt` of them found a place.
-pub fn shortage(rules: &Rules, seats: &[Seat], ranks: u32, dealt: u32, slots: Slots) -> MapError {
+/// Names the limit that keeps `ranks` from fitting on `targets`, where `distributed` of them found a place.
+pub fn shortage(
+    rules: &Rules,
+    targets: &[TargetNode],
+    ranks: u32,
+    distributed: u32,
+    slots: Slots,
+) -> MapError {
     let Rules {
         width,
         unit,
         policy,
         ..
     } = *rules;
-    let hosts = names(seats);
+    let hosts = names(targets);
     // Each limit is applied on top of those before it, so that the figure given is what would fit.
-    let sum =
-        |room: &dyn Fn(&Seat) -> u32| seats.iter().map(|seat| u64::from(room(seat))).sum::<u64>();
-    let by_pattern = sum(&|seat| seat.room.pattern);
-    let by_slots = sum(&|seat| seat.room.pattern.min(free_slots(seat, slots)));
-    let by_gpus = sum(&|seat| {
-        seat.room
+    let sum = |room: &dyn Fn(&TargetNode) -> u32| {
+        targets
+            .iter()
+            .map(|host| u64::from(room(host)))
+            .sum::<u64>()
+    };
+    let by_pattern = sum(&|host| host.capacity.pattern);
+    let by_slots = sum(&|host| host.capacity.pattern.min(free_slots(host, slots)));
+    let by_gpus = sum(&|host| {
+        host.capacity
             .pattern
-            .min(free_slots(seat, slots))
-            .min(seat.room.gpus)
+            .min(free_slots(host, slots))
+            .min(host.capacity.gpus)
     });
-    let by_cpus = sum(&|seat| {
+    let by_cpus = sum(&|host| {
         limit(
-            seat,
+            host,
             Pass {
                 slots,
                 within_cpus: false,
@@ -112,7 +122,7 @@ pub fn shortage(rules: &Rules, seats: &[Seat], ranks: u32, dealt: u32, slots: Sl
         }
     } else if by_slots < wanted
         && slots != Slots::Allowed
-        && !seats.iter().any(|seat| seat.is_shared)
+        && !targets.iter().any(|host| host.is_shared)
     {
         MapError::MaxSlots {
             ranks,
@@ -137,13 +147,13 @@ pub fn shortage(rules: &Rules, seats: &[Seat], ranks: u32, dealt: u32, slots: Sl
             ranks,
             width,
             unit,
-            room: by_cpus.min(dealt.into()),
+            room: by_cpus.min(distributed.into()),
             hosts,
         }
     } else {
         MapError::Pattern {
             ranks,
-            room: dealt.into(),
+            room: distributed.into(),
             hosts,
         }
     }

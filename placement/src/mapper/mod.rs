@@ -1,21 +1,21 @@
-//! Places a job. For each program in turn: select its hosts, deal its ranks to them, bind the ranks
+//! Places a job. For each program in turn: select its hosts, distribute its ranks to them, bind the ranks
 //! on each host, and number them.
 
 mod cpus;
-mod deal;
+mod distribute;
 mod gpus;
 mod limits;
 mod program;
 mod ranking;
 mod rules;
-mod seat;
+mod target;
 mod wanted;
 
 pub use wanted::wanted;
 
-use crate::hosts::{Directory, Selected};
+use crate::hosts::{HostIndex, Selected};
 use crate::{CpuSet, Map, MapError, Node, Object, Placed, Request, Share};
-use deal::{Bookmark, Dealer};
+use distribute::{Bookmark, Distributor};
 use program::{Program, least_size, programs};
 use rules::Rules;
 
@@ -53,30 +53,30 @@ fn may_oversubscribe(requests: &[Request]) -> bool {
 }
 
 fn map_on(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
-    let attempt = |others| Job::new(nodes, others).place(requests);
-    let error = match attempt(Others::Respected) {
+    let attempt = |others| Mapper::new(nodes, others).place(requests);
+    let error = match attempt(OtherJobs::Respected) {
         Err(error) if nodes.iter().any(|node| node.used.slots() > 0) => error,
         outcome => return outcome,
     };
     if may_oversubscribe(requests)
-        && let Ok(map) = attempt(Others::OnlySlots)
+        && let Ok(map) = attempt(OtherJobs::OnlySlots)
     {
         return Ok(map);
     }
-    attempt(Others::Gone)?;
+    attempt(OtherJobs::Gone)?;
     Err(MapError::Busy(Box::new(error)))
 }
 
 /// How much of what other jobs hold counts.
 #[derive(Clone, Copy, PartialEq)]
-enum Others {
+enum OtherJobs {
     Respected,
     /// Their cores and GPUs may be shared.
     OnlySlots,
     Gone,
 }
 
-impl Others {
+impl OtherJobs {
     fn slots(self, node: &Node) -> u32 {
         if self == Self::Gone {
             0
@@ -88,7 +88,7 @@ impl Others {
 
 /// What the job has on one node so far.
 #[derive(Clone, Default)]
-struct Holding {
+struct NodeUsage {
     ranks: Vec<Placed>,
     /// The cpus that are used up.
     taken: CpuSet,
@@ -104,25 +104,25 @@ struct Holding {
     counts_hwthreads: bool,
 }
 
-struct Job<'a> {
+struct Mapper<'a> {
     nodes: &'a [Node],
-    directory: Directory<'a>,
-    others: Others,
+    host_index: HostIndex<'a>,
+    others: OtherJobs,
     /// One for each node.
-    holdings: Vec<Holding>,
+    usages: Vec<NodeUsage>,
     /// The nodes that have ranks, in the order of their first.
     order: Vec<usize>,
     /// The ranks placed so far.
     size: u32,
 }
 
-impl<'a> Job<'a> {
-    fn new(nodes: &'a [Node], others: Others) -> Self {
+impl<'a> Mapper<'a> {
+    fn new(nodes: &'a [Node], others: OtherJobs) -> Self {
         Self {
             nodes,
-            directory: Directory::new(nodes.iter().map(|node| node.host.name.as_str())),
+            host_index: HostIndex::new(nodes.iter().map(|node| node.host.name.as_str())),
             others,
-            holdings: vec![Holding::default(); nodes.len()],
+            usages: vec![NodeUsage::default(); nodes.len()],
             order: Vec::new(),
             size: 0,
         }
@@ -174,15 +174,15 @@ impl<'a> Job<'a> {
         let is_empty = |node: usize| {
             !is_barred(node)
                 && self.others.slots(&self.nodes[node]) == 0
-                && self.holdings[node].ranks.is_empty()
+                && self.usages[node].ranks.is_empty()
         };
-        let mut selected = self.directory.select(program.hosts, &is_empty)?;
+        let mut selected = self.host_index.select(program.hosts, &is_empty)?;
         selected.retain(|node| !is_barred(node));
         if selected.targets.is_empty() {
             return Err(MapError::NoHosts);
         }
         for target in &selected.targets {
-            self.holdings[target.node].slots =
+            self.usages[target.node].slots =
                 Some(self.nodes[target.node].slots_or(rules.default_slots));
         }
         Ok(selected)
@@ -197,39 +197,41 @@ impl<'a> Job<'a> {
         bookmark: &mut Bookmark,
         later: u32,
     ) -> Result<u32, MapError> {
-        let mut dealer = Dealer::new(self, rules, selected, *bookmark);
-        let count = dealer.deal(count)?;
-        *bookmark = dealer.bookmark;
-        let Dealer {
-            mut seats, dealt, ..
-        } = dealer;
+        let mut distributor = Distributor::new(self, rules, selected, *bookmark);
+        let count = distributor.distribute(count)?;
+        *bookmark = distributor.bookmark;
+        let Distributor {
+            mut hosts,
+            distributed,
+            ..
+        } = distributor;
 
         let small_job = self.size + count + later <= 2;
-        let mut spots = Vec::with_capacity(seats.len());
-        for seat in &mut seats {
-            let holding = &mut self.holdings[seat.index];
-            if seat.ranks == 0 {
-                spots.push(Vec::new());
+        let mut assignments = Vec::with_capacity(hosts.len());
+        for host in &mut hosts {
+            let usage = &mut self.usages[host.index];
+            if host.ranks == 0 {
+                assignments.push(Vec::new());
                 continue;
             }
-            holding.slots = Some(seat.node.slots_or(rules.default_slots));
-            holding.is_fixed |= !rules.is_movable();
-            holding.is_required |= rules.must_bind() || !seat.pinned.is_empty();
-            holding.counts_hwthreads |= rules.unit == Object::HwThread;
-            holding.ranks.reserve(seat.ranks as usize);
-            spots.push(seat.bind(rules, small_job, holding)?);
+            usage.slots = Some(host.node.slots_or(rules.default_slots));
+            usage.is_fixed |= !rules.is_movable();
+            usage.is_required |= rules.must_bind() || !host.pinned.is_empty();
+            usage.counts_hwthreads |= rules.unit == Object::HwThread;
+            usage.ranks.reserve(host.ranks as usize);
+            assignments.push(host.bind(rules, small_job, usage)?);
         }
-        for (seat, index) in ranking::order(rules.ranking, &spots, &dealt) {
-            let node = seats[seat as usize].index;
-            let spot = std::mem::take(&mut spots[seat as usize][index as usize]);
-            let ranks = &mut self.holdings[node].ranks;
+        for (host, index) in ranking::order(rules.ranking, &assignments, &distributed) {
+            let node = hosts[host as usize].index;
+            let assignment = std::mem::take(&mut assignments[host as usize][index as usize]);
+            let ranks = &mut self.usages[node].ranks;
             if ranks.is_empty() {
                 self.order.push(node);
             }
             ranks.push(Placed {
                 rank: self.size,
-                cpus: spot.cpus,
-                gpus: spot.gpus,
+                cpus: assignment.cpus,
+                gpus: assignment.gpus,
             });
             self.size += 1;
         }
@@ -238,29 +240,29 @@ impl<'a> Job<'a> {
 
     fn finish(mut self, sizes: Vec<u32>) -> Map {
         let universe = self
-            .holdings
+            .usages
             .iter()
-            .filter_map(|holding| holding.slots)
+            .filter_map(|usage| usage.slots)
             .fold(0, u32::saturating_add);
         let shares = self.order.iter().map(|&index| {
-            let (node, holding) = (&self.nodes[index], &mut self.holdings[index]);
-            let mut ranks = std::mem::take(&mut holding.ranks);
+            let (node, usage) = (&self.nodes[index], &mut self.usages[index]);
+            let mut ranks = std::mem::take(&mut usage.ranks);
             // Ranks that stayed bound would be stuck with whichever unbound ones land on their cores.
-            if holding.is_crowded && !holding.is_required {
+            if usage.is_crowded && !usage.is_required {
                 ranks.iter_mut().for_each(|rank| rank.cpus = None);
             }
-            let unit = if holding.counts_hwthreads {
+            let unit = if usage.counts_hwthreads {
                 Object::HwThread
             } else {
                 Object::Core
             };
             let cpus = node.topology.objects(unit).len().max(1) as u32;
             let share = Share {
-                movable: !holding.is_fixed
-                    && !holding.is_crowded
+                movable: !usage.is_fixed
+                    && !usage.is_crowded
                     && ranks.iter().all(|rank| rank.cpus.is_some()),
                 oversubscribed: ranks.len() as u32 + node.used.slots()
-                    > cpus.min(holding.slots.unwrap_or(0)),
+                    > cpus.min(usage.slots.unwrap_or(0)),
                 unmasked: false,
                 ranks,
             };

@@ -1,7 +1,7 @@
 //! Numbers a program's ranks once they have their places.
 
 use super::rules::Rules;
-use super::seat::Spot;
+use super::target::Assignment;
 use crate::{Object, RankBy};
 
 /// The kind of object whose index the ranking needs for each rank.
@@ -13,21 +13,24 @@ pub fn object(rules: &Rules) -> Option<Object> {
     }
 }
 
-/// The host and the index among its `spots` of each rank, in rank order. `dealt` has each run of ranks
+/// The host and the index among its `assignments` of each rank, in rank order. `distributed` has each run of ranks
 /// that went to one host, as that host and their number.
 pub fn order(
     ranking: Option<RankBy>,
-    spots: &[Vec<Spot>],
-    dealt: &[(usize, u32)],
+    assignments: &[Vec<Assignment>],
+    distributed: &[(usize, u32)],
 ) -> Vec<(u32, u32)> {
     let Some(ranking) = ranking else {
-        return in_dealt_order(spots.len(), dealt);
+        return in_distributed_order(assignments.len(), distributed);
     };
-    let mut keyed = Vec::with_capacity(spots.iter().map(Vec::len).sum());
-    for (host, spots) in (0..).zip(spots) {
-        let objects = spots.iter().map(|spot| spot.object as usize + 1).max();
+    let mut keyed = Vec::with_capacity(assignments.iter().map(Vec::len).sum());
+    for (host, assignments) in (0..).zip(assignments) {
+        let objects = assignments
+            .iter()
+            .map(|assignment| assignment.object as usize + 1)
+            .max();
         let mut rounds = vec![0u32; objects.unwrap_or(0)];
-        for (index, &Spot { object, .. }) in (0..).zip(spots) {
+        for (index, &Assignment { object, .. }) in (0..).zip(assignments) {
             // How many ranks this object had before this one.
             let round = rounds[object as usize];
             rounds[object as usize] += 1;
@@ -47,9 +50,9 @@ pub fn order(
     keyed.into_iter().map(|(_, place)| place).collect()
 }
 
-fn in_dealt_order(hosts: usize, dealt: &[(usize, u32)]) -> Vec<(u32, u32)> {
+fn in_distributed_order(hosts: usize, distributed: &[(usize, u32)]) -> Vec<(u32, u32)> {
     let mut next = vec![0; hosts];
-    let runs = dealt.iter().flat_map(|&(host, ranks)| {
+    let runs = distributed.iter().flat_map(|&(host, ranks)| {
         let first = next[host];
         next[host] += ranks;
         (first..first + ranks).map(move |index| (host as u32, index))

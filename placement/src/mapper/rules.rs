@@ -6,14 +6,14 @@ use crate::{
 
 pub struct Rules<'a> {
     pub policy: &'a Policy,
-    pub deal: Deal<'a>,
+    pub distribution: Distribution<'a>,
     /// The objects that a host's ranks are spread over.
     pub object: Option<Object>,
     /// What a bound rank uses up, and how many of them.
     pub unit: Object,
     pub width: u32,
     pub binding: Option<Binding>,
-    /// `None` numbers the ranks in the order they were dealt.
+    /// `None` numbers the ranks in the order they were distributed.
     pub ranking: Option<RankBy>,
     pub default_slots: DefaultSlots,
     pub oversubscribe: bool,
@@ -25,7 +25,7 @@ pub struct Rules<'a> {
 
 /// How ranks are shared out among hosts.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Deal<'a> {
+pub enum Distribution<'a> {
     /// One host is filled before the next.
     Fill,
     /// One rank to each host in turn.
@@ -35,7 +35,7 @@ pub enum Deal<'a> {
     /// This many on each object, or on each host.
     Pattern(u32),
     /// Round the hosts: this many a turn, or as many as each line says.
-    Turns(Option<u32>),
+    RoundRobin(Option<u32>),
     /// One rank to each line, once through.
     Lines,
     Rankfile(&'a Rankfile),
@@ -66,8 +66,8 @@ pub enum Extent {
 
 impl<'a> Rules<'a> {
     pub fn new(policy: &'a Policy, hosts: &HostSelection) -> Result<Self, MapError> {
-        let deal = deal(policy, hosts)?;
-        let hydra = hosts.is_hydra() || matches!(deal, Deal::Turns(_));
+        let distribution = distribution(policy, hosts)?;
+        let hydra = hosts.is_hydra() || matches!(distribution, Distribution::RoundRobin(_));
         let bound = policy.bind_to.and_then(|bind| bind.object);
         let threads = policy.hwthreads == Some(true)
             || [policy.named_object(), bound].contains(&Some(Object::HwThread));
@@ -79,7 +79,7 @@ impl<'a> Rules<'a> {
         let (unit, width) = units(policy, cpu)?;
         let mut rules = Self {
             policy,
-            deal,
+            distribution,
             object: None,
             unit,
             width,
@@ -91,8 +91,8 @@ impl<'a> Rules<'a> {
             own_slots: hosts.adds_up(),
         };
         rules.object = rules.object();
-        if rules.deal == Deal::Fill && policy.span && rules.object.is_some() {
-            rules.deal = Deal::Span;
+        if rules.distribution == Distribution::Fill && policy.span && rules.object.is_some() {
+            rules.distribution = Distribution::Span;
         }
         rules.binding = rules.binding(hydra);
         rules.ranking = rules.ranking();
@@ -104,11 +104,11 @@ impl<'a> Rules<'a> {
         if policy.mapping.is_some() {
             // Several cores do not fit in one, so `core:PE=4` can only mean the next four.
             let too_narrow = |object: &Object| self.width > 1 && *object >= self.unit;
-            let is_pattern = matches!(self.deal, Deal::Pattern(_));
+            let is_pattern = matches!(self.distribution, Distribution::Pattern(_));
             let named = policy
                 .named_object()
                 .filter(|object| is_pattern || !too_narrow(object));
-            if !matches!(self.deal, Deal::Turns(_)) {
+            if !matches!(self.distribution, Distribution::RoundRobin(_)) {
                 return named;
             }
         }
@@ -127,7 +127,10 @@ impl<'a> Rules<'a> {
         let asked = bind.object.is_some() || has_width || has_list;
         let none = policy.bind_to.is_some() && bind.object.is_none();
         let off_by_default = (self.oversubscribe || hydra) && !asked && !has_gpus;
-        if matches!(self.deal, Deal::Rankfile(_)) || (none && !has_list) || off_by_default {
+        if matches!(self.distribution, Distribution::Rankfile(_))
+            || (none && !has_list)
+            || off_by_default
+        {
             return None;
         }
         let extent = match bind.object {
@@ -152,13 +155,15 @@ impl<'a> Rules<'a> {
     }
 
     fn ranking(&self) -> Option<RankBy> {
-        let default = match self.deal {
-            Deal::Lines | Deal::Rankfile(_) => return None,
-            Deal::Turns(_) => None,
-            Deal::OneEach => Some(RankBy::Node),
-            Deal::Span => Some(RankBy::Span),
-            Deal::Pattern(_) if self.policy.span && self.object.is_some() => Some(RankBy::Span),
-            Deal::Fill | Deal::Pattern(_) => Some(RankBy::Fill),
+        let default = match self.distribution {
+            Distribution::Lines | Distribution::Rankfile(_) => return None,
+            Distribution::RoundRobin(_) => None,
+            Distribution::OneEach => Some(RankBy::Node),
+            Distribution::Span => Some(RankBy::Span),
+            Distribution::Pattern(_) if self.policy.span && self.object.is_some() => {
+                Some(RankBy::Span)
+            }
+            Distribution::Fill | Distribution::Pattern(_) => Some(RankBy::Fill),
         };
         self.policy.rank_by.or(default)
     }
@@ -168,10 +173,10 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether ranks move on to the next host once the cpus are used up, although slots are left.
-    pub fn spills(&self) -> bool {
+    pub fn overflows(&self) -> bool {
         self.binding.is_some()
             && (self.object.is_some() || self.width > 1)
-            && matches!(self.deal, Deal::Fill | Deal::Span)
+            && matches!(self.distribution, Distribution::Fill | Distribution::Span)
     }
 
     /// Whether other cores of the same node would serve as well.
@@ -183,17 +188,20 @@ impl<'a> Rules<'a> {
     }
 }
 
-fn deal<'a>(policy: &'a Policy, hosts: &HostSelection) -> Result<Deal<'a>, MapError> {
+fn distribution<'a>(
+    policy: &'a Policy,
+    hosts: &HostSelection,
+) -> Result<Distribution<'a>, MapError> {
     if let Some(rankfile) = &policy.rankfile {
-        return Ok(Deal::Rankfile(rankfile));
+        return Ok(Distribution::Rankfile(rankfile));
     }
     Ok(match policy.mapping {
-        None if hosts.is_hydra() => Deal::Turns(None),
-        None | Some(Mapping::Slot | Mapping::Object(_)) => Deal::Fill,
-        Some(Mapping::Node) => Deal::OneEach,
-        Some(Mapping::PerResource { count, .. }) => Deal::Pattern(count.max(1)),
-        Some(Mapping::PerHost(count)) => Deal::Turns(Some(count.max(1))),
-        Some(Mapping::Sequential) => Deal::Lines,
+        None if hosts.is_hydra() => Distribution::RoundRobin(None),
+        None | Some(Mapping::Slot | Mapping::Object(_)) => Distribution::Fill,
+        Some(Mapping::Node) => Distribution::OneEach,
+        Some(Mapping::PerResource { count, .. }) => Distribution::Pattern(count.max(1)),
+        Some(Mapping::PerHost(count)) => Distribution::RoundRobin(Some(count.max(1))),
+        Some(Mapping::Sequential) => Distribution::Lines,
         Some(Mapping::Rankfile) => return Err(MapError::NoRankfile),
     })
 }

@@ -1,8 +1,8 @@
 //! Which hosts need a daemon before a job can be mapped.
 
 use super::program::{Program, least_size, programs};
-use super::rules::{Deal, Rules};
-use crate::hosts::{Directory, Target};
+use super::rules::{Distribution, Rules};
+use crate::hosts::{HostIndex, Target};
 use crate::{Host, MAX_RANKS_PER_NODE, MapError, Request};
 
 /// The indexes of the `hosts` that the job may get ranks on, or whose slots only a daemon can tell.
@@ -12,7 +12,7 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
     if !requests.is_empty() {
         least_size(requests)?;
     }
-    let directory = Directory::new(hosts.iter().map(|host| host.name.as_str()));
+    let host_index = HostIndex::new(hosts.iter().map(|host| host.name.as_str()));
     let mut wanted = vec![false; hosts.len()];
     let mut previous: Option<Program> = None;
     for program in programs(requests) {
@@ -21,7 +21,7 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
             && previous.is_none_or(|previous| previous.policy.rankfile != program.policy.rankfile)
         {
             for host in rankfile.targets() {
-                wanted[directory.find(host)?] = true;
+                wanted[host_index.find(host)?] = true;
             }
         }
         if previous
@@ -30,7 +30,7 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
         {
             continue;
         }
-        let mut targets = directory.select(program.hosts, &|_| true)?.targets;
+        let mut targets = host_index.select(program.hosts, &|_| true)?.targets;
         if program.hosts.wants_empty_hosts() {
             wanted.fill(true);
         } else if let ([_], Some(count)) = (requests, program.count) {
@@ -55,11 +55,11 @@ fn enough(count: u32, rules: &Rules, targets: &[Target], hosts: &[Host]) -> Opti
     {
         return None;
     }
-    let each = match rules.deal {
-        Deal::Fill if !rules.spills() => u32::MAX,
-        Deal::Fill | Deal::OneEach | Deal::Span => 1,
-        Deal::Pattern(each) if rules.object.is_none() => each,
-        Deal::Turns(Some(each)) => each,
+    let each = match rules.distribution {
+        Distribution::Fill if !rules.overflows() => u32::MAX,
+        Distribution::Fill | Distribution::OneEach | Distribution::Span => 1,
+        Distribution::Pattern(each) if rules.object.is_none() => each,
+        Distribution::RoundRobin(Some(each)) => each,
         _ => return None,
     };
     let mut left = count;

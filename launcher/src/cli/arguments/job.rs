@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use client::Signal;
 
-use super::{OutputArguments, ReportArguments};
+use super::{OutputArguments, PlainArguments, ReportArguments};
 use crate::cli::values;
 
 #[derive(Clone, Debug, Default, Args)]
@@ -26,18 +26,6 @@ pub struct JobArguments {
     /// Send other hosts the whole environment, which is the default
     #[arg(long, visible_alias = "genvall", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::switch)]
     pub fwd_environment: Option<bool>,
-    /// Leave ranks their node's umask and ulimits, in place of this shell's
-    #[arg(long)]
-    pub node_limits: bool,
-    /// Set RANK, WORLD_SIZE, MASTER_ADDR and the rest for torch.distributed
-    #[arg(long)]
-    pub torch: bool,
-    /// Offer ranks PMIx and PMI-1 (auto), or only PMIx (pmix)
-    #[arg(long, value_name = "auto|pmix", value_parser = values::pmi)]
-    pub pmi: Option<bool>,
-    /// Let the MPI library probe for hardware that no node has
-    #[arg(long)]
-    pub full_probe: bool,
     /// Set MPI_UNIVERSE_SIZE: a number, SYSTEM or INFINITE
     #[arg(long = "usize", value_name = "SIZE")]
     pub universe: Option<String>,
@@ -90,6 +78,8 @@ pub struct JobArguments {
     pub limits: LimitArguments,
     #[command(flatten)]
     pub reports: ReportArguments,
+    #[command(flatten)]
+    pub plain: PlainArguments,
 }
 
 #[derive(Clone, Debug, Default, Args)]
@@ -105,21 +95,6 @@ pub struct LimitArguments {
     /// Show the ranks' stacks at a timeout
     #[arg(long)]
     pub get_stack_traces: bool,
-    /// Say who is missing when start-up has waited this long [default: 30]
-    #[arg(long, value_name = "TIME", value_parser = values::positive_duration)]
-    pub stuck_after: Option<Duration>,
-    /// Time from TERM to KILL when you end the job [default: 10]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    pub grace: Option<Duration>,
-    /// Time from TERM to KILL after a rank has failed [default: 1]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    pub failure_grace: Option<Duration>,
-    /// Time that the ranks' background children may hold their output [default: 5]
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    pub linger: Option<Duration>,
-    /// Kill what the ranks left running, even after a success
-    #[arg(long)]
-    pub kill_background: bool,
     /// Pass these signals on, besides USR1, USR2, ABRT and ALRM
     #[arg(long, value_name = "SIGNALS", value_delimiter = ',', value_parser = values::signal)]
     pub forward_signals: Vec<Signal>,

@@ -5,12 +5,14 @@
 mod dvm;
 mod job;
 mod output;
+mod plain;
 mod program;
 mod run;
 
 pub use dvm::{ChoiceArguments, Prte, Prun};
 pub use job::{JobArguments, LimitArguments};
 pub use output::{OutputArguments, ReportArguments};
+pub use plain::{PLAIN_OPTIONS, PlainArguments};
 pub use program::{
     ExportArguments, HostArguments, ParameterArguments, PlacementArguments, ProgramArguments,
 };

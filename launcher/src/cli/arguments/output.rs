@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use client::{Stdin, Stdout};
+use client::Stdin;
 
 use crate::cli::values;
 use crate::output::Pattern;
@@ -49,9 +49,6 @@ pub struct OutputArguments {
     /// Send stdin to this rank, to all or to none [default: 0]
     #[arg(long, value_name = "RANK", value_parser = values::stdin)]
     pub stdin: Option<Stdin>,
-    /// Give ranks a terminal (the default) or a pipe as their stdout
-    #[arg(long, value_name = "terminal|pipe", value_parser = values::stdout)]
-    pub stdout: Option<Stdout>,
     /// Show every copy of a message that many ranks send
     #[arg(long)]
     pub no_aggregate_help: bool,

@@ -1,11 +1,15 @@
 //! Which parameters are the runtime's, and their names in Open MPI 4.1 and 5.0.
 
+use crate::cli::arguments::PLAIN_OPTIONS;
+
 macro_rules! parameters {
     ($($parameter:ident: $($name:literal)|+,)*) => {
         /// A parameter that rankrun acts on.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Parameter {
             $($parameter,)*
+            /// That of the plain option with this name.
+            Plain(&'static str),
         }
 
         impl Parameter {
@@ -13,7 +17,7 @@ macro_rules! parameters {
             fn from_new_name(name: &str) -> Option<Self> {
                 match name {
                     $($($name)|+ => Some(Self::$parameter),)*
-                    _ => None,
+                    _ => Self::of_plain_option(name),
                 }
             }
         }
@@ -63,25 +67,15 @@ parameters! {
     ExportList: "mca_base_env_list",
     ExportListDelimiter: "mca_base_env_list_delimiter",
     ExportOnly: "rankrun_export_only",
-    NodeLimits: "rankrun_node_limits",
-    Torch: "rankrun_torch",
-    Pmi: "rankrun_pmi",
-    FullProbe: "rankrun_full_probe",
     ExecAgent: "prte_fork_agent" | "odls_base_exec_agent",
     // Limits and failures
     Timeout: "rankrun_timeout",
-    StuckAfter: "rankrun_stuck_after",
-    Grace: "rankrun_grace",
-    FailureGrace: "rankrun_failure_grace",
     KillTimeout: "odls_base_sigkill_timeout",
-    Linger: "rankrun_linger",
-    KillBackground: "rankrun_kill_background",
     AbortOnNonzero: "prte_abort_on_non_zero_status" | "state_base_error_nonzero_exit",
     ExitWithoutFinalize: "prte_allowed_exit_without_sync",
     Recovery: "prte_enable_recovery" | "state_base_recoverable",
     ChildrenSeparately: "prte_report_child_jobs_separately",
     // Output and reports
-    Stdout: "rankrun_stdout",
     TagOutput: "prte_tag_output",
     TimestampOutput: "prte_timestamp_output",
     AggregateHelp: "prte_base_help_aggregate",
@@ -113,6 +107,14 @@ const RUNTIME_FRAMEWORKS: &[&str] = &[
 ];
 
 impl Parameter {
+    fn of_plain_option(name: &str) -> Option<Self> {
+        let name = name.strip_prefix("rankrun_")?;
+        let option = PLAIN_OPTIONS
+            .iter()
+            .find(|it| it.name.split('-').eq(name.split('_')))?;
+        Some(Self::Plain(option.name))
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         match name.strip_prefix("orte_") {
             Some(rest) => Self::from_new_name(&format!("prte_{rest}")),

@@ -6,6 +6,7 @@ use placement::{Allocation, Host, HostSelection, MapError, Request, Scheduler};
 
 use crate::cli::arguments::{HostArguments, RunArguments};
 use crate::cli::parameters::Parameter;
+use crate::cli::values::BadValue;
 use crate::cli::{Context, Error, Parameters, values};
 
 pub const HYDRA_HOSTFILE: &str = "HYDRA_HOST_FILE";
@@ -180,7 +181,7 @@ fn allocation(
     Ok(allocation)
 }
 
-fn schedulers(list: &str) -> Result<Vec<Scheduler>, values::Why> {
+fn schedulers(list: &str) -> Result<Vec<Scheduler>, BadValue> {
     const NAMES: &[(&str, Option<Scheduler>)] = &[
         ("slurm", Some(Scheduler::Slurm)),
         ("pbs", Some(Scheduler::Pbs)),
@@ -190,6 +191,7 @@ fn schedulers(list: &str) -> Result<Vec<Scheduler>, values::Why> {
         ("sge", Some(Scheduler::GridEngine)),
         ("user", None),
     ];
-    let chosen = values::components(list, NAMES).ok_or("expected slurm, pbs, lsf or gridengine")?;
+    let chosen = values::components(list, NAMES)
+        .ok_or(BadValue("expected slurm, pbs, lsf or gridengine"))?;
     Ok(chosen.into_iter().flatten().collect())
 }

@@ -2,6 +2,7 @@
 
 use crate::cli::arguments::{JobArguments, ReportArguments};
 use crate::cli::parameters::Parameter;
+use crate::cli::values::BadValue;
 use crate::cli::{Error, Parameters, unsupported, values};
 use crate::report::map::Format;
 
@@ -38,13 +39,13 @@ impl Displays {
         Ok(displays)
     }
 
-    fn add(&mut self, item: &str) -> Result<(), values::Why> {
+    fn add(&mut self, item: &str) -> Result<(), BadValue> {
         let (what, qualifier) = item.split_once(':').unwrap_or((item, ""));
         let format = match qualifier.to_ascii_lowercase().as_str() {
             "" => Format::Table,
             "json" => Format::Json,
             "parseable" | "parsable" | "xml" => Format::Xml,
-            _ => return Err("expected :json or :parseable"),
+            _ => return Err(BadValue("expected :json or :parseable")),
         };
         match (keyword(what).0.as_str(), format) {
             ("map" | "map-devel", _) => self.map = Some(format),
@@ -54,8 +55,10 @@ impl Displays {
             ("cpus", Format::Table) => self.cpus = true,
             // The map is the one document that has every rank's cpus.
             ("bind" | "bindings", _) => self.map = Some(format),
-            ("topo" | "cpus", _) => return Err("only map, bind and allocation have that form"),
-            _ => return Err("expected map, allocation, bind, topo or cpus"),
+            ("topo" | "cpus", _) => {
+                return Err(BadValue("only map, bind and allocation have that form"));
+            }
+            _ => return Err(BadValue("expected map, allocation, bind, topo or cpus")),
         }
         Ok(())
     }
@@ -81,9 +84,9 @@ fn set_runtime_option(
     job: &mut JobArguments,
     name: &str,
     value: Option<&str>,
-) -> Result<(), values::Why> {
+) -> Result<(), BadValue> {
     let switch = || value.map_or(Ok(true), values::switch);
-    let required = || value.ok_or("it needs =VALUE");
+    let required = || value.ok_or(BadValue("it needs =VALUE"));
     match name {
         "error-nonzero-status" => job.limits.error_nonzero_status = Some(switch()?),
         "recoverable" | "continuous" | "notifyerrors" => job.limits.enable_recovery |= switch()?,
@@ -102,7 +105,7 @@ fn set_runtime_option(
         "exec-agent" => job.exec_agent = Some(required()?.to_owned()),
         "default-exec-agent" => job.exec_agent = Some(String::new()),
         "fwd-environment" => job.fwd_environment = Some(switch()?),
-        _ => return Err("there is no such runtime option"),
+        _ => return Err(BadValue("there is no such runtime option")),
     }
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use client::{Forward, JobOptions, OnFailure, StopAt};
 
-use crate::cli::arguments::{JobArguments, LimitArguments};
+use crate::cli::arguments::{JobArguments, LimitArguments, PLAIN_OPTIONS};
 use crate::cli::parameters::Parameter;
-use crate::cli::values::{self, duration, positive_duration};
+use crate::cli::values::{self, duration};
 use crate::cli::{CommandLine, Context, Error, Parameters};
 
 pub fn job_options<T>(
@@ -17,43 +17,40 @@ pub fn job_options<T>(
     parameters: &Parameters,
     context: &Context,
 ) -> Result<JobOptions, Error> {
-    let usual = JobOptions::default();
-    let (limits, output) = (&job.limits, &job.output);
-    let time = |option, parameter| parameters.unless(option, parameter, duration);
+    let (usual, limits) = (JobOptions::default(), &job.limits);
     // Open MPI 4.1 has one pause for every way in which a job ends.
-    let pause = time(None, Parameter::KillTimeout)?;
-    let stuck_after =
-        parameters.unless(limits.stuck_after, Parameter::StuckAfter, positive_duration)?;
-    Ok(JobOptions {
+    let pause = parameters.parse(Parameter::KillTimeout, duration)?;
+    let mut options = JobOptions {
         forward: forward(line, job, parameters)?,
-        stdin: output.stdin.unwrap_or(usual.stdin),
-        stdout: (parameters.unless(output.stdout, Parameter::Stdout, values::stdout)?)
-            .unwrap_or(usual.stdout),
+        stdin: job.output.stdin.unwrap_or(usual.stdin),
         merge_stderr,
-        pmi1: (parameters.unless(job.pmi, Parameter::Pmi, values::pmi)?).unwrap_or(usual.pmi1),
         on_failure: on_failure(limits, parameters)?,
         allow_exit_without_finalize: parameters.is_on(Parameter::ExitWithoutFinalize)?,
         report_children_separately: limits.report_child_jobs_separately
             || parameters.is_on(Parameter::ChildrenSeparately)?,
-        repeat_messages: output.no_aggregate_help || parameters.is_off(Parameter::AggregateHelp)?,
+        repeat_messages: job.output.no_aggregate_help
+            || parameters.is_off(Parameter::AggregateHelp)?,
         timeout: timeout(limits, parameters, context)?,
         stack_traces: limits.get_stack_traces,
-        stuck_after: stuck_after.unwrap_or(usual.stuck_after),
-        grace: (time(limits.grace, Parameter::Grace)?.or(pause)).unwrap_or(usual.grace),
-        failure_grace: (time(limits.failure_grace, Parameter::FailureGrace)?.or(pause))
-            .unwrap_or(usual.failure_grace),
-        linger: time(limits.linger, Parameter::Linger)?.unwrap_or(usual.linger),
+        grace: pause.unwrap_or(usual.grace),
+        failure_grace: pause.unwrap_or(usual.failure_grace),
         universe: universe(job, context)?,
         exec_agent: exec_agent(job, parameters)?,
-        limits: (!(job.node_limits || parameters.is_on(Parameter::NodeLimits)?))
-            .then(|| context.limits.clone()),
-        kill_background: limits.kill_background || parameters.is_on(Parameter::KillBackground)?,
+        limits: Some(context.limits.clone()),
         stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))
             .or(job.reports.stop_in_init.then_some(StopAt::Init)),
-        torch: job.torch || parameters.is_on(Parameter::Torch)?,
-        skip_probes: !(job.full_probe || parameters.is_on(Parameter::FullProbe)?),
         ..usual
-    })
+    };
+    for (index, option) in PLAIN_OPTIONS.iter().enumerate() {
+        let mut set = |text: &str| (option.set)(&mut options, text);
+        match job.plain.0.get(index) {
+            Some(Some(typed)) => set(typed).map_err(|why| Error::value(option.name, typed, why))?,
+            _ => parameters
+                .parse(Parameter::Plain(option.name), set)?
+                .unwrap_or(()),
+        }
+    }
+    Ok(options)
 }
 
 /// The choice is the job's, so Hydra's options for one program count only if all programs agree.

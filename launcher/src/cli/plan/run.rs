@@ -11,6 +11,7 @@ use state_machine::{HeadConfig, LaunchMode, OwnDaemon, Run};
 use super::hosts;
 use crate::cli::arguments::{Launcher, RunArguments};
 use crate::cli::parameters::{Parameter, SUBSYSTEMS};
+use crate::cli::values::BadValue;
 use crate::cli::values::{self, positive, positive_duration};
 use crate::cli::{Context, Error, Parameters};
 
@@ -146,7 +147,7 @@ fn launcher(
 ) -> Result<Launcher, Error> {
     let named = |name: &str| {
         Launcher::from_str(name, true)
-            .map_err(|_| "expected ssh, rsh, slurm, lsf, sge, fork or manual")
+            .map_err(|_| BadValue("expected ssh, rsh, slurm, lsf, sge, fork or manual"))
     };
     if let Some(launcher) = parameters.unless(given.launcher, Parameter::Launcher, named)? {
         return Ok(launcher);
@@ -177,7 +178,7 @@ fn launcher(
     Ok(hydras.unwrap_or(native))
 }
 
-fn components(list: &str) -> Result<Vec<Launcher>, values::Why> {
+fn components(list: &str) -> Result<Vec<Launcher>, BadValue> {
     const NAMES: &[(&str, Launcher)] = &[
         ("ssh", Launcher::Ssh),
         ("rsh", Launcher::Ssh),
@@ -187,7 +188,7 @@ fn components(list: &str) -> Result<Vec<Launcher>, values::Why> {
     match list {
         // PBS jobs are started by ssh, and an isolated run has no other host.
         "tm" | "isolated" => Ok(vec![Launcher::Ssh]),
-        _ => values::components(list, NAMES).ok_or("expected ssh, rsh, slurm or lsf"),
+        _ => values::components(list, NAMES).ok_or(BadValue("expected ssh, rsh, slurm or lsf")),
     }
 }
 
@@ -271,7 +272,7 @@ fn agents(
 }
 
 /// `ssh -x : rsh`, or `ssh:rsh`. A colon inside a later word is that word's own.
-fn alternatives(text: &str) -> Result<Vec<Vec<String>>, values::Why> {
+fn alternatives(text: &str) -> Result<Vec<Vec<String>>, BadValue> {
     let words = values::words(text)?;
     if let [only] = words.as_slice() {
         let names = only.split(':').filter(|name| !name.is_empty());

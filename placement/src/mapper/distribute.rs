@@ -4,10 +4,10 @@
 
 use std::collections::HashMap;
 
-use super::Job;
+use super::Mapper;
 use super::limits::{Pass, Slots, limit, names, passes, shortage};
-use super::rules::{Deal, Rules};
-use super::seat::{Room, Seat};
+use super::rules::{Distribution, Rules};
+use super::target::{Capacity, TargetNode};
 use crate::hosts::{Selected, Target};
 use crate::{MAX_RANKS, MapError, Rankfile};
 
@@ -22,79 +22,84 @@ pub struct Bookmark {
     pub pass: usize,
 }
 
-pub struct Dealer<'a, 'b> {
-    job: &'b Job<'a>,
+pub struct Distributor<'a, 'b> {
+    mapper: &'b Mapper<'a>,
     rules: &'b Rules<'a>,
     selected: &'b Selected,
     pub bookmark: Bookmark,
     /// In the order first looked at.
-    pub seats: Vec<Seat<'a>>,
-    /// Each run of ranks given to one seat.
-    pub dealt: Vec<(usize, u32)>,
-    seat_of_node: HashMap<usize, usize>,
+    pub hosts: Vec<TargetNode<'a>>,
+    /// Each run of ranks given to one host.
+    pub distributed: Vec<(usize, u32)>,
+    position_of_node: HashMap<usize, usize>,
     left: u32,
 }
 
-impl<'a, 'b> Dealer<'a, 'b> {
+impl<'a, 'b> Distributor<'a, 'b> {
     pub fn new(
-        job: &'b Job<'a>,
+        mapper: &'b Mapper<'a>,
         rules: &'b Rules<'a>,
         selected: &'b Selected,
         bookmark: Bookmark,
     ) -> Self {
         Self {
-            job,
+            mapper,
             rules,
             selected,
             bookmark,
-            seats: Vec::new(),
-            dealt: Vec::new(),
-            seat_of_node: HashMap::new(),
+            hosts: Vec::new(),
+            distributed: Vec::new(),
+            position_of_node: HashMap::new(),
             left: 0,
         }
     }
 
-    /// Deals `count` ranks, or as many as there is room for, and returns their number.
-    pub fn deal(&mut self, count: Option<u32>) -> Result<u32, MapError> {
+    /// Distributes `count` ranks, or as many as there is room for, and returns their number.
+    pub fn distribute(&mut self, count: Option<u32>) -> Result<u32, MapError> {
         let count = match count {
             Some(count) => count.into(),
             None => self.default_count()?,
         };
-        let total = u64::from(self.job.size) + count;
+        let total = u64::from(self.mapper.size) + count;
         if total > MAX_RANKS.into() {
             return Err(MapError::TooManyRanks(total));
         }
         self.left = count as u32;
-        match self.rules.deal {
-            Deal::Fill | Deal::OneEach | Deal::Span | Deal::Pattern(_) => self.share_out()?,
-            Deal::Turns(each) => self.take_turns(each)?,
-            Deal::Lines => self.follow_lines()?,
-            Deal::Rankfile(rankfile) => self.follow_rankfile(rankfile)?,
+        match self.rules.distribution {
+            Distribution::Fill
+            | Distribution::OneEach
+            | Distribution::Span
+            | Distribution::Pattern(_) => self.fill_in_passes()?,
+            Distribution::RoundRobin(each) => self.round_robin(each)?,
+            Distribution::Lines => self.follow_lines()?,
+            Distribution::Rankfile(rankfile) => self.follow_rankfile(rankfile)?,
         }
         Ok(count as u32)
     }
 
     fn default_count(&mut self) -> Result<u64, MapError> {
         let Selected { targets, lines } = self.selected;
-        let count = match self.rules.deal {
-            Deal::Rankfile(rankfile) => rankfile.size().saturating_sub(self.job.size).into(),
-            Deal::Lines => lines.len().saturating_sub(self.bookmark.position) as u64,
-            Deal::Turns(Some(each)) => u64::from(each) * targets.len() as u64,
-            Deal::Turns(None) => lines.iter().map(|&(_, each)| u64::from(each)).sum(),
-            Deal::Pattern(_) => self.total(|room| room.pattern)?,
-            Deal::Fill | Deal::OneEach | Deal::Span => {
+        let count = match self.rules.distribution {
+            Distribution::Rankfile(rankfile) => {
+                rankfile.size().saturating_sub(self.mapper.size).into()
+            }
+            Distribution::Lines => lines.len().saturating_sub(self.bookmark.position) as u64,
+            Distribution::RoundRobin(Some(each)) => u64::from(each) * targets.len() as u64,
+            Distribution::RoundRobin(None) => lines.iter().map(|&(_, each)| u64::from(each)).sum(),
+            Distribution::Pattern(_) => self.total(|room| room.pattern)?,
+            Distribution::Fill | Distribution::OneEach | Distribution::Span => {
                 if self.total(|room| room.asked)? == 0 {
                     return Err(MapError::Slots {
                         ranks: 1,
                         slots: 0,
-                        hosts: names(&self.seats),
+                        hosts: names(&self.hosts),
                     });
                 }
                 let by_cpus = self.rules.width > 1 || self.rules.policy.cpu_list.is_some();
-                let rooms = self.seats.iter().map(|seat| {
-                    let by_cpus = by_cpus || (seat.must_bind && seat.is_shared);
-                    seat.room.asked.min(seat.room.gpus).min(if by_cpus {
-                        seat.room.preferred_cpus
+                let rooms = self.hosts.iter().map(|host| {
+                    let by_cpus = by_cpus || (host.must_bind && host.is_shared);
+                    host.capacity.asked.min(host.capacity.gpus).min(if by_cpus {
+                        host.capacity.preferred_cpus
                     } else {
                         u32::MAX
                     })
@@ -102,39 +107,39 @@ impl<'a, 'b> Dealer<'a, 'b> {
                 rooms.map(u64::from).sum()
             }
         };
-        // Dealing one rank finds out why there is room for none.
+        // Distributing one rank finds out why there is room for none.
         Ok(count.max(1))
     }
 
     /// Sums one kind of room over all hosts.
-    fn total(&mut self, kind: impl Fn(&Room) -> u32) -> Result<u64, MapError> {
+    fn total(&mut self, kind: impl Fn(&Capacity) -> u32) -> Result<u64, MapError> {
         self.bookmark = Bookmark::default();
         for &target in &self.selected.targets {
-            self.seat(target)?;
+            self.host(target)?;
         }
         Ok(self
-            .seats
+            .hosts
             .iter()
-            .map(|seat| u64::from(kind(&seat.room)))
+            .map(|host| u64::from(kind(&host.capacity)))
             .sum())
     }
 
-    fn seat(&mut self, target: Target) -> Result<usize, MapError> {
+    fn host(&mut self, target: Target) -> Result<usize, MapError> {
         let index = *self
-            .seat_of_node
+            .position_of_node
             .entry(target.node)
-            .or_insert(self.seats.len());
-        if index == self.seats.len() {
-            let Job {
+            .or_insert(self.hosts.len());
+        if index == self.hosts.len() {
+            let Mapper {
                 nodes,
-                holdings,
+                usages,
                 others,
                 ..
-            } = self.job;
-            self.seats.push(Seat::new(
+            } = self.mapper;
+            self.hosts.push(TargetNode::new(
                 target,
                 &nodes[target.node],
-                &holdings[target.node],
+                &usages[target.node],
                 *others,
                 self.rules,
             )?);
@@ -142,19 +147,19 @@ impl<'a, 'b> Dealer<'a, 'b> {
         Ok(index)
     }
 
-    fn give(&mut self, seat: usize, ranks: u32) {
-        self.seats[seat].ranks += ranks;
+    fn give(&mut self, host: usize, ranks: u32) {
+        self.hosts[host].ranks += ranks;
         self.left -= ranks;
-        self.dealt.push((seat, ranks));
+        self.distributed.push((host, ranks));
     }
 
-    fn share_out(&mut self) -> Result<(), MapError> {
+    fn fill_in_passes(&mut self) -> Result<(), MapError> {
         let (count, start) = (self.left, self.bookmark);
         let passes = passes(self.rules);
         for (index, &pass) in passes.iter().enumerate().skip(start.pass) {
             self.bookmark.pass = index;
             let first = match pass.slots {
-                Slots::Beyond if self.job.size == 0 => self.least_loaded(),
+                Slots::Beyond if self.mapper.size == 0 => self.least_loaded(),
                 _ => start.position,
             };
             self.walk(pass, first, start.had)?;
@@ -162,7 +167,7 @@ impl<'a, 'b> Dealer<'a, 'b> {
                 // A pattern or a list's own slots are granted afresh to each program.
                 let has_own_slots =
                     self.rules.own_slots && self.selected.targets[0].asked < u32::MAX;
-                if has_own_slots || matches!(self.rules.deal, Deal::Pattern(_)) {
+                if has_own_slots || matches!(self.rules.distribution, Distribution::Pattern(_)) {
                     self.bookmark.pass = 0;
                 }
                 return Ok(());
@@ -171,7 +176,7 @@ impl<'a, 'b> Dealer<'a, 'b> {
         let slots = passes.last().map_or(Slots::Allowed, |pass| pass.slots);
         Err(shortage(
             self.rules,
-            &self.seats,
+            &self.hosts,
             count,
             count - self.left,
             slots,
@@ -181,8 +186,8 @@ impl<'a, 'b> Dealer<'a, 'b> {
     /// The position of the host that other jobs oversubscribe least.
     fn least_loaded(&self) -> usize {
         let excess = |(_, target): &(usize, &Target)| {
-            let node = &self.job.nodes[target.node];
-            self.job
+            let node = &self.mapper.nodes[target.node];
+            self.mapper
                 .others
                 .slots(node)
                 .saturating_sub(node.slots_or(self.rules.default_slots))
@@ -200,41 +205,41 @@ impl<'a, 'b> Dealer<'a, 'b> {
         let targets = &self.selected.targets;
         let mut open = Vec::new();
         for position in (first..first + targets.len()).map(|position| position % targets.len()) {
-            let seat = self.seat(targets[position])?;
+            let host = self.host(targets[position])?;
             if self.turn(
                 pass,
                 position,
-                seat,
+                host,
                 if position == first { had } else { 0 },
             ) {
-                open.push((position, seat));
+                open.push((position, host));
             }
             if self.left == 0 {
                 return Ok(());
             }
         }
         while self.left > 0 && !open.is_empty() {
-            open.retain(|&(position, seat)| self.left > 0 && self.turn(pass, position, seat, 0));
+            open.retain(|&(position, host)| self.left > 0 && self.turn(pass, position, host, 0));
         }
         Ok(())
     }
 
     /// Gives one host its turn, and says whether it has room for another.
     fn turn(&mut self, pass: Pass, position: usize, index: usize, had: u32) -> bool {
-        let seat = &self.seats[index];
-        let room = limit(seat, pass).saturating_sub(seat.ranks);
-        let share = match self.rules.deal {
-            Deal::Pattern(_) => {
-                let share = seat.room.pattern.saturating_sub(had);
+        let host = &self.hosts[index];
+        let room = limit(host, pass).saturating_sub(host.ranks);
+        let share = match self.rules.distribution {
+            Distribution::Pattern(_) => {
+                let share = host.capacity.pattern.saturating_sub(had);
                 // Only the host's slots may cut a pattern short: not its cpus, and not other jobs.
                 let is_short = room < share.min(self.left);
-                if is_short && (seat.is_shared || seat.room.cpus == room) {
+                if is_short && (host.is_shared || host.capacity.cpus == room) {
                     return false;
                 }
                 share
             }
-            Deal::Span => seat.open_objects(self.rules),
-            Deal::OneEach => 1,
+            Distribution::Span => host.open_objects(self.rules),
+            Distribution::OneEach => 1,
             _ if matches!(pass.slots, Slots::Unshared | Slots::Beyond) => 1,
             _ => u32::MAX,
         };
@@ -254,7 +259,7 @@ impl<'a, 'b> Dealer<'a, 'b> {
         };
     }
 
-    fn take_turns(&mut self, each: Option<u32>) -> Result<(), MapError> {
+    fn round_robin(&mut self, each: Option<u32>) -> Result<(), MapError> {
         let Selected { targets, lines } = self.selected;
         if each.is_none() && lines.iter().all(|&(_, each)| each == 0) {
             return Err(MapError::NoHosts);
@@ -266,13 +271,13 @@ impl<'a, 'b> Dealer<'a, 'b> {
                 None => lines[position % lines.len()],
             };
             let share = each.saturating_sub(had);
-            let (seat, ranks) = (self.seat(target)?, share.min(self.left));
+            let (host, ranks) = (self.host(target)?, share.min(self.left));
             if ranks > 0 {
-                self.give(seat, ranks);
+                self.give(host, ranks);
             }
             self.move_bookmark(position, had + ranks, ranks == share);
         }
-        self.check_seats()
+        self.check_capacity()
     }
 
     fn follow_lines(&mut self) -> Result<(), MapError> {
@@ -287,39 +292,39 @@ impl<'a, 'b> Dealer<'a, 'b> {
             lines: lines.len(),
         })?;
         for &(target, _) in lines {
-            let seat = self.seat(target)?;
-            self.give(seat, 1);
+            let host = self.host(target)?;
+            self.give(host, 1);
         }
         self.bookmark.position += lines.len();
-        self.check_seats()
+        self.check_capacity()
     }
 
     fn follow_rankfile(&mut self, rankfile: &Rankfile) -> Result<(), MapError> {
         let policy = self.rules.policy;
         let may_share = policy.bind_to.is_some_and(|bind| bind.overload_allowed);
-        for rank in self.job.size..self.job.size + self.left {
+        for rank in self.mapper.size..self.mapper.size + self.left {
             let line = rankfile.line(rank)?;
-            let index = self.seat(Target::whole(self.job.directory.find(&line.host)?))?;
-            let seat = &mut self.seats[index];
-            let cpus = line.binding(seat.node, self.rules.unit)?;
+            let index = self.host(Target::whole(self.mapper.host_index.find(&line.host)?))?;
+            let host = &mut self.hosts[index];
+            let cpus = line.binding(host.node, self.rules.unit)?;
             if !may_share
                 && cpus
                     .as_ref()
-                    .is_some_and(|cpus| cpus.intersects(&seat.held))
+                    .is_some_and(|cpus| cpus.intersects(&host.held))
             {
                 return Err(MapError::CpusHeld {
                     rank,
-                    host: seat.node.host.name.clone(),
+                    host: host.node.host.name.clone(),
                 });
             }
-            seat.pinned.push(cpus);
+            host.pinned.push(cpus);
             self.give(index, 1);
         }
-        self.check_seats()
+        self.check_capacity()
     }
 
     /// Checks that each host has room for the ranks that the user sent there.
-    fn check_seats(&self) -> Result<(), MapError> {
+    fn check_capacity(&self) -> Result<(), MapError> {
         let slots = match self.rules {
             Rules {
                 oversubscribe: true,
@@ -331,21 +336,21 @@ impl<'a, 'b> Dealer<'a, 'b> {
             } => Slots::Unshared,
             _ => Slots::Allowed,
         };
-        match self.seats.iter().find(|seat| {
-            seat.ranks
+        match self.hosts.iter().find(|host| {
+            host.ranks
                 > limit(
-                    seat,
+                    host,
                     Pass {
                         slots,
                         within_cpus: false,
                     },
                 )
         }) {
-            Some(seat) => Err(shortage(
+            Some(host) => Err(shortage(
                 self.rules,
-                std::slice::from_ref(seat),
-                seat.ranks,
-                seat.ranks,
+                std::slice::from_ref(host),
+                host.ranks,
+                host.ranks,
                 slots,
             )),
             None => Ok(()),

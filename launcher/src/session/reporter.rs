@@ -9,7 +9,7 @@ use crate::output::{Output, READER_GONE};
 use crate::report::map::{self, Row};
 use crate::report::{Report, cause, stuck, terminal, warning, words};
 
-pub struct Narrator<'a> {
+pub struct Reporter<'a> {
     options: &'a SessionOptions,
     /// The program of each app of the user's job.
     programs: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Narrator<'a> {
     pub first_failure: Option<String>,
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> Reporter<'a> {
     pub fn new(options: &'a SessionOptions, programs: Vec<String>) -> Self {
         Self {
             options,
@@ -32,7 +32,7 @@ impl<'a> Narrator<'a> {
     }
 
     /// An error is the cause for which the job has to end.
-    pub fn tell(&mut self, notice: &Notice, output: &mut Output) -> Result<(), Cause> {
+    pub fn report(&mut self, notice: &Notice, output: &mut Output) -> Result<(), Cause> {
         match notice {
             Notice::Accepted { job, .. } => drop(self.own_job.get_or_insert(*job)),
             Notice::Queued { ahead } => {
@@ -51,15 +51,15 @@ impl<'a> Narrator<'a> {
                 self.show_progress(&format!("starting daemons {bar}"), output);
             }
             Notice::DaemonCommand { host, command } => {
-                output.say(Channel::Stdout, format!("{host}: {command}"));
+                output.write_message(Channel::Stdout, format!("{host}: {command}"));
             }
-            Notice::DaemonLog(log) => output.say(Channel::Stderr, words::daemon_log(log)),
+            Notice::DaemonLog(log) => output.write_message(Channel::Stderr, words::daemon_log(log)),
             Notice::Mapped { job, size, hosts } => {
                 output.show_progress(String::new());
                 if let Some(format) = self.options.display_allocation
                     && self.own_job == Some(*job)
                 {
-                    output.say(Channel::Stdout, map::allocation(hosts, format));
+                    output.write_message(Channel::Stdout, map::allocation(hosts, format));
                 }
                 if self.options.display_map.is_some() || self.options.proctable.is_some() {
                     self.starting.insert(*job, (*size as usize, Vec::new()));
@@ -73,7 +73,7 @@ impl<'a> Narrator<'a> {
                 ));
                 self.say(Verbosity::Normal, &report, output);
             }
-            Notice::Message { channel, text, .. } => output.say(*channel, text.clone()),
+            Notice::Message { channel, text, .. } => output.write_message(*channel, text.clone()),
             Notice::Warning(warning) => {
                 self.say(
                     Verbosity::Normal,
@@ -115,10 +115,10 @@ impl<'a> Narrator<'a> {
             _ if cause::is_deliberate(cause) => Verbosity::Normal,
             _ => Verbosity::Quiet,
         };
-        self.complain(from, &cause::report(cause, job, self.own_job), output);
+        self.report_failure(from, &cause::report(cause, job, self.own_job), output);
     }
 
-    pub fn complain(&mut self, from: Verbosity, report: &Report, output: &mut Output) {
+    pub fn report_failure(&mut self, from: Verbosity, report: &Report, output: &mut Output) {
         self.first_failure.get_or_insert_with(|| report.headline());
         self.say(from, report, output);
     }
@@ -126,7 +126,7 @@ impl<'a> Narrator<'a> {
     /// Says it at the verbosity `from` and above.
     pub fn say(&self, from: Verbosity, report: &Report, output: &mut Output) {
         if self.options.verbosity >= from {
-            output.say(Channel::Stderr, report.render(output.has_colour()));
+            output.write_message(Channel::Stderr, report.render(output.has_colour()));
         }
     }
 
@@ -145,7 +145,7 @@ impl<'a> Narrator<'a> {
     ) -> Result<(), Cause> {
         let rows: Vec<_> = ranks.iter().map(|it| Row::started(host, it)).collect();
         if self.options.report_bindings {
-            output.say(Channel::Stderr, map::bindings(&rows));
+            output.write_message(Channel::Stderr, map::bindings(&rows));
         }
         let Some((size, known)) = self.starting.get_mut(&job) else {
             return Ok(());
@@ -158,7 +158,7 @@ impl<'a> Narrator<'a> {
         self.starting.remove(&job);
         rows.sort_by_key(Row::rank);
         if let Some(format) = self.options.display_map {
-            output.say(Channel::Stdout, map::render(&rows, format));
+            output.write_message(Channel::Stdout, map::render(&rows, format));
         }
         let Some(destination) = &self.options.proctable else {
             return Ok(());
@@ -166,8 +166,8 @@ impl<'a> Narrator<'a> {
         let table = map::process_table(&rows, &self.programs);
         match destination {
             _ if self.own_job != Some(job) => {}
-            Destination::Stdout => output.say(Channel::Stdout, table),
-            Destination::Stderr => output.say(Channel::Stderr, table),
+            Destination::Stdout => output.write_message(Channel::Stdout, table),
+            Destination::Stderr => output.write_message(Channel::Stderr, table),
             Destination::File(path) => {
                 std::fs::write(path, table).map_err(|error| Cause::Client {
                     why: format!(

@@ -11,9 +11,9 @@ use client::{
 };
 use nix::sys::signal::Signal as Named;
 
-use super::ending::Ending;
-use super::feed::Feeder;
-use super::narrator::Narrator;
+use super::input::InputSender;
+use super::reporter::Reporter;
+use super::shutdown::Shutdown;
 use super::signals::{self, Caught};
 use super::stdin::{self, FirstPiece};
 use super::{Event, Events, Outcome, SessionOptions, Verbosity};
@@ -22,21 +22,21 @@ use crate::report::{Report, cause, words};
 use crate::trace::Recorder;
 
 /// How long Ctrl-Z waits for word that the ranks have stopped.
-const SUSPEND_PATIENCE: Duration = Duration::from_secs(1);
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(1);
 /// Ranks that outlast a signal for this long are worth a line.
 const GRACE_NOTED_AFTER: Duration = Duration::from_secs(1);
 
-pub struct Conversation<'a> {
+pub struct EventLoop<'a> {
     options: &'a SessionOptions,
     head: Sender,
     events: Events,
     output: Output,
-    narrator: Narrator<'a>,
+    reporter: Reporter<'a>,
     recorder: Option<Recorder>,
-    stdin: Feeder,
+    stdin: InputSender,
     first_piece: FirstPiece,
-    staging: Option<Feeder>,
-    ending: Ending,
+    staging: Option<InputSender>,
+    shutdown: Shutdown,
     grace: Option<Duration>,
     /// When to stop ourselves at the latest.
     suspending: Option<Instant>,
@@ -46,7 +46,7 @@ pub struct Conversation<'a> {
     own_failure: Option<u8>,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> EventLoop<'a> {
     pub fn new(
         head: Sender,
         opening: &Request,
@@ -71,15 +71,15 @@ impl<'a> Conversation<'a> {
             output: Output::new(&options.output, redirect, move |it| {
                 writers.send(Event::Written(it))
             }),
-            narrator: Narrator::new(options, programs.collect()),
+            reporter: Reporter::new(options, programs.collect()),
             recorder: Some(recorder),
-            stdin: Feeder::stdin(stdin),
+            stdin: InputSender::stdin(stdin),
             first_piece,
             staging: packed.map(|it| {
-                Feeder::Unasked(InputKind::Staging, Box::new(it) as Box<dyn Read + Send>)
+                InputSender::Waiting(InputKind::Staging, Box::new(it) as Box<dyn Read + Send>)
             }),
             events,
-            ending: Ending::new(job.grace, job.timeout),
+            shutdown: Shutdown::new(job.grace, job.timeout),
             grace: Some(job.grace),
             suspending: None,
             finished: None,
@@ -109,18 +109,18 @@ impl<'a> Conversation<'a> {
         };
         Outcome {
             status,
-            why: self.narrator.first_failure,
+            why: self.reporter.first_failure,
         }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
             Event::Notice(_) | Event::HeadLost if self.finished.is_some() => {}
-            Event::Notice(notice) => self.hear(&notice),
+            Event::Notice(notice) => self.on_notice(&notice),
             Event::HeadLost => {
                 let report = cause::head_lost(&self.options.run_name);
-                self.narrator
-                    .complain(Verbosity::Quiet, &report, &mut self.output);
+                self.reporter
+                    .report_failure(Verbosity::Quiet, &report, &mut self.output);
                 self.finish(1);
             }
             Event::Signal(caught) => self.catch(caught),
@@ -134,12 +134,12 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    fn hear(&mut self, notice: &Notice) {
+    fn on_notice(&mut self, notice: &Notice) {
         if let Some(lines) = self.recorder.as_mut().and_then(|it| it.note(notice)) {
-            self.output.say(Channel::Stderr, lines);
+            self.output.write_message(Channel::Stderr, lines);
         }
         self.output.note(notice);
-        if let Err(cause) = self.narrator.tell(notice, &mut self.output) {
+        if let Err(cause) = self.reporter.report(notice, &mut self.output) {
             self.fail(cause);
         }
         if notice.credit().is_some() {
@@ -157,10 +157,10 @@ impl<'a> Conversation<'a> {
             Notice::StdinRead(bytes) => self.first_piece.was_read(bytes),
             Notice::Warning(Warning::SchedulerEnding) => {
                 self.grace = None;
-                self.ending.leave_to_scheduler();
+                self.shutdown.leave_to_scheduler();
             }
-            Notice::Mapped { .. } => self.ending.launched(Instant::now()),
-            Notice::Status(StatusReason::Timeout(_), _) => self.ending.timed_out(Instant::now()),
+            Notice::Mapped { .. } => self.shutdown.launched(Instant::now()),
+            Notice::Status(StatusReason::Timeout(_), _) => self.shutdown.timed_out(Instant::now()),
             Notice::Status(StatusReason::Asked, _) => self.suspend(),
             Notice::Finished(status) => self.finish(status),
             _ => {}
@@ -171,7 +171,7 @@ impl<'a> Conversation<'a> {
         let now = Instant::now();
         match caught {
             Caught::End(signal) => {
-                if self.ending.signaled(signal, now) {
+                if self.shutdown.signaled(signal, now) {
                     self.head.send(Request::Stop(Cause::Interrupted(signal)));
                 }
             }
@@ -183,7 +183,7 @@ impl<'a> Conversation<'a> {
                 // The head may stop with us. A status comes back only after the signal has
                 // reached every node.
                 self.head.send(Request::Status { stacks: false });
-                self.suspending = Some(now + SUSPEND_PATIENCE);
+                self.suspending = Some(now + SUSPEND_TIMEOUT);
             }
             Caught::Resume => {
                 self.suspending = None;
@@ -200,8 +200,8 @@ impl<'a> Conversation<'a> {
 
     fn fail(&mut self, cause: Cause) {
         self.own_failure.get_or_insert(cause.status());
-        self.narrator.failed(None, &cause, &mut self.output);
-        if self.finished.is_none() && self.ending.failed() {
+        self.reporter.failed(None, &cause, &mut self.output);
+        if self.finished.is_none() && self.shutdown.failed() {
             self.head.send(Request::Stop(cause));
         }
     }
@@ -216,7 +216,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn say(&mut self, from: Verbosity, report: &Report) {
-        self.narrator.say(from, report, &mut self.output);
+        self.reporter.say(from, report, &mut self.output);
     }
 
     /// Does what is due, and returns when the next thing will be.
@@ -235,7 +235,7 @@ impl<'a> Conversation<'a> {
 
     fn await_job(&mut self, now: Instant) -> Option<Instant> {
         let (signal, since) = self
-            .ending
+            .shutdown
             .interrupted()
             .filter(|_| self.finished.is_none())?;
         if now < since + GRACE_NOTED_AFTER {
@@ -248,7 +248,7 @@ impl<'a> Conversation<'a> {
             );
             self.say(Verbosity::Normal, &Report::note(note));
         }
-        let deadline = self.ending.head_deadline()?;
+        let deadline = self.shutdown.head_deadline()?;
         if now < deadline {
             return Some(deadline);
         }
@@ -259,15 +259,18 @@ impl<'a> Conversation<'a> {
     }
 
     fn await_readers(&mut self) -> Option<Instant> {
-        let hurry = self.ending.hurry()?;
+        let output_deadline = self.shutdown.output_deadline()?;
         loop {
-            let (gave_up, next) =
-                self.output
-                    .give_up_stalled(hurry.since, hurry.streams, hurry.files);
+            let (gave_up, next) = self.output.give_up_stalled(
+                output_deadline.since,
+                output_deadline.streams,
+                output_deadline.files,
+            );
             if !gave_up {
                 return next;
             }
-            self.own_failure.get_or_insert(hurry.cause.status());
+            self.own_failure
+                .get_or_insert(output_deadline.cause.status());
             let report = Report::warning("output was dropped, because nothing was reading it");
             self.say(Verbosity::Quiet, &report);
         }

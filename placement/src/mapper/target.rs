@@ -2,14 +2,14 @@
 
 use super::cpus::{Cpus, listed_units};
 use super::gpus::Gpus;
-use super::rules::{Deal, Extent, Rules};
-use super::{Holding, Others};
+use super::rules::{Distribution, Extent, Rules};
+use super::{NodeUsage, OtherJobs};
 use crate::hosts::Target;
 use crate::{CpuSet, MAX_RANKS_PER_NODE, MapError, Mapping, Node, Object};
 
 /// How many more ranks each kind of limit allows. `u32::MAX` is no limit.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Capacity {
     /// The free slots that the selection asks for, those it allows, and those up to `max_slots`.
     pub asked: u32,
     pub allowed: u32,
@@ -21,15 +21,15 @@ pub struct Room {
     pub pattern: u32,
 }
 
-pub struct Seat<'a> {
+pub struct TargetNode<'a> {
     pub index: usize,
     pub node: &'a Node,
-    pub room: Room,
+    pub capacity: Capacity,
     /// Other jobs run here.
     pub is_shared: bool,
     /// Too few cpus limit the ranks, where otherwise they would run unbound.
     pub must_bind: bool,
-    /// The ranks dealt to it.
+    /// The ranks distributed to it.
     pub ranks: u32,
     /// Their bindings, if a rankfile gave them.
     pub pinned: Vec<Option<CpuSet>>,
@@ -41,22 +41,22 @@ pub struct Seat<'a> {
 
 /// A rank that has no number yet.
 #[derive(Default)]
-pub struct Spot {
+pub struct Assignment {
     pub cpus: Option<CpuSet>,
     pub gpus: Vec<u16>,
     /// The index of the object it is ranked by.
     pub object: u32,
 }
 
-impl<'a> Seat<'a> {
+impl<'a> TargetNode<'a> {
     pub fn new(
         target: Target,
         node: &'a Node,
-        holding: &Holding,
-        others: Others,
+        usage: &NodeUsage,
+        others: OtherJobs,
         rules: &Rules,
     ) -> Result<Self, MapError> {
-        let (ours, theirs) = (holding.ranks.len() as u32, others.slots(node));
+        let (ours, theirs) = (usage.ranks.len() as u32, others.slots(node));
         let slots = node.slots_or(rules.default_slots);
         let max_slots = node
             .host
@@ -69,7 +69,7 @@ impl<'a> Seat<'a> {
         let free = slots.saturating_sub(ours + theirs).min(oversubscribed);
         let spent = if rules.own_slots { 0 } else { ours };
 
-        let respects = others == Others::Respected && theirs > 0;
+        let respects = others == OtherJobs::Respected && theirs > 0;
         let held = if respects {
             node.used.cpus()
         } else {
@@ -87,10 +87,10 @@ impl<'a> Seat<'a> {
             None
         };
         let cpus = binding
-            .map(|binding| Cpus::new(node, rules, binding, &held, &holding.taken))
+            .map(|binding| Cpus::new(node, rules, binding, &held, &usage.taken))
             .transpose()?;
         let gpus = Gpus::new(&node.topology, rules.policy.gpus_per_rank, |gpu| {
-            holding.gpus.contains(&gpu) || (respects && node.used.holds_gpu(gpu))
+            usage.gpus.contains(&gpu) || (respects && node.used.holds_gpu(gpu))
         });
         let room = |may_overload| {
             cpus.as_ref()
@@ -101,15 +101,15 @@ impl<'a> Seat<'a> {
         Ok(Self {
             index: target.node,
             node,
-            room: Room {
+            capacity: Capacity {
                 asked,
                 allowed: target.allowed.saturating_sub(spent).min(free),
                 oversubscribed,
                 cpus: room(true),
                 preferred_cpus: room(rules.width == 1),
                 gpus: gpus.room(),
-                pattern: match rules.deal {
-                    Deal::Pattern(count) => {
+                pattern: match rules.distribution {
+                    Distribution::Pattern(count) => {
                         count.saturating_mul(mapped_objects(node, rules)?.len() as u32)
                     }
                     _ => u32::MAX,
@@ -138,16 +138,16 @@ impl<'a> Seat<'a> {
             .max(1)
     }
 
-    /// Gives each rank its cpus and GPUs, in the order dealt, and notes them in `holding`.
+    /// Gives each rank its cpus and GPUs, in the order distributed, and notes them in `usage`.
     pub fn bind(
         &mut self,
         rules: &Rules,
         small_job: bool,
-        holding: &mut Holding,
-    ) -> Result<Vec<Spot>, MapError> {
-        if self.ranks > self.room.cpus {
+        usage: &mut NodeUsage,
+    ) -> Result<Vec<Assignment>, MapError> {
+        if self.ranks > self.capacity.cpus {
             self.cpus = None;
-            holding.is_crowded = true;
+            usage.is_crowded = true;
         }
         let topology = &*self.node.topology;
         let objects = if self.cpus.is_none() {
@@ -155,7 +155,7 @@ impl<'a> Seat<'a> {
         } else {
             Vec::new()
         };
-        let each = if let Deal::Pattern(count) = rules.deal {
+        let each = if let Distribution::Pattern(count) = rules.distribution {
             count as usize
         } else {
             1
@@ -164,7 +164,7 @@ impl<'a> Seat<'a> {
         let follows_gpus =
             rules.object.is_none() && !rules.policy.ordered && self.pinned.is_empty();
         let ranked_by = super::ranking::object(rules);
-        let mut spots = Vec::with_capacity(self.ranks as usize);
+        let mut assignments = Vec::with_capacity(self.ranks as usize);
         for index in 0..self.ranks as usize {
             let has_room_in = |place: &CpuSet| {
                 self.cpus
@@ -187,22 +187,22 @@ impl<'a> Seat<'a> {
                 .as_ref()
                 .zip(claimed.as_ref())
                 .map(|(cpus, units)| cpus.binding(units, small_job));
-            let spot = Spot {
+            let assignment = Assignment {
                 cpus: bound.or(pinned.cloned()),
                 gpus: self.gpus.take_nearest(near.unwrap_or(home)),
                 object: ranked_by.map_or(0, |object| topology.owner(object, home) as u32),
             };
-            holding.gpus.extend(&spot.gpus);
-            spots.push(spot);
+            usage.gpus.extend(&assignment.gpus);
+            assignments.push(assignment);
         }
         if let Some(cpus) = self.cpus.take() {
-            holding.taken = cpus.taken;
+            usage.taken = cpus.taken;
         }
         self.pinned
             .iter()
             .flatten()
-            .for_each(|cpus| holding.taken.add(cpus));
-        Ok(spots)
+            .for_each(|cpus| usage.taken.add(cpus));
+        Ok(assignments)
     }
 }
 

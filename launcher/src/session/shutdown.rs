@@ -9,17 +9,17 @@ use client::{Cause, Signal};
 use nix::sys::signal::Signal as Named;
 
 /// How long a stream or the files may stand still once the end was asked for.
-const STREAM_PATIENCE: Duration = Duration::from_secs(1);
-const FILE_PATIENCE: Duration = Duration::from_secs(30);
+const STREAM_TIMEOUT: Duration = Duration::from_secs(1);
+const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Both, once it was asked for twice.
-const FORCED_PATIENCE: Duration = Duration::from_millis(200);
+const FORCED_TIMEOUT: Duration = Duration::from_millis(200);
 /// How long the head may take beyond the grace period.
-const HEAD_PATIENCE: Duration = Duration::from_secs(15);
-const FORCED_HEAD_PATIENCE: Duration = Duration::from_secs(3);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
+const FORCED_HEAD_TIMEOUT: Duration = Duration::from_secs(3);
 /// `timeout` and some schedulers send TERM both to a process and to its group.
-const ECHO: Duration = Duration::from_millis(100);
+const SAME_REQUEST: Duration = Duration::from_millis(100);
 
-pub struct Ending {
+pub struct Shutdown {
     grace: Duration,
     timeout: Option<Duration>,
     time_up: Option<Instant>,
@@ -30,14 +30,14 @@ pub struct Ending {
 }
 
 /// From `since` on, output that stands still for this long is dropped.
-pub struct Hurry {
+pub struct OutputDeadline {
     pub since: Instant,
     pub streams: Duration,
     pub files: Duration,
     pub cause: Cause,
 }
 
-impl Ending {
+impl Shutdown {
     pub fn new(grace: Duration, timeout: Option<Duration>) -> Self {
         Self {
             grace,
@@ -78,7 +78,7 @@ impl Ending {
         // A terminal that closes sends HUP through both the shell and the kernel.
         let insists = match Named::try_from(signal.0) {
             Ok(Named::SIGHUP) => false,
-            Ok(Named::SIGTERM) => now >= first + ECHO,
+            Ok(Named::SIGTERM) => now >= first + SAME_REQUEST,
             _ => true,
         };
         if insists {
@@ -92,7 +92,7 @@ impl Ending {
         self.interrupted
     }
 
-    pub fn hurry(&self) -> Option<Hurry> {
+    pub fn output_deadline(&self) -> Option<OutputDeadline> {
         let (since, cause) = match self.interrupted {
             Some((signal, at)) => (at, Cause::Interrupted(signal)),
             None => (
@@ -100,11 +100,11 @@ impl Ending {
                 Cause::Timeout(self.timeout.unwrap_or_default()),
             ),
         };
-        let patience = |usual| self.forced.map_or(usual, |_| FORCED_PATIENCE);
-        Some(Hurry {
+        let timeout = |usual| self.forced.map_or(usual, |_| FORCED_TIMEOUT);
+        Some(OutputDeadline {
             since,
-            streams: patience(STREAM_PATIENCE),
-            files: patience(FILE_PATIENCE),
+            streams: timeout(STREAM_TIMEOUT),
+            files: timeout(FILE_TIMEOUT),
             cause,
         })
     }
@@ -113,8 +113,8 @@ impl Ending {
     pub fn head_deadline(&self) -> Option<Instant> {
         let (_, interrupted) = self.interrupted?;
         match self.forced {
-            Some(forced) => Some(forced + FORCED_HEAD_PATIENCE),
-            None => interrupted.checked_add(self.grace.saturating_add(HEAD_PATIENCE)),
+            Some(forced) => Some(forced + FORCED_HEAD_TIMEOUT),
+            None => interrupted.checked_add(self.grace.saturating_add(HEAD_TIMEOUT)),
         }
     }
 }
@@ -126,49 +126,52 @@ mod tests {
     const HUP: Signal = Signal(1);
     const INT: Signal = Signal(2);
 
-    fn ending() -> (Ending, Instant) {
+    fn shutdown() -> (Shutdown, Instant) {
         let timeout = Some(Duration::from_secs(60));
         (
-            Ending::new(Duration::from_secs(10), timeout),
+            Shutdown::new(Duration::from_secs(10), timeout),
             Instant::now(),
         )
     }
 
     #[test]
     fn a_second_interrupt_kills_and_shortens_the_waits() {
-        let (mut ending, now) = ending();
-        assert!(ending.signaled(INT, now));
-        let patient = ending.head_deadline();
-        assert!(ending.signaled(INT, now));
-        assert!(ending.head_deadline() < patient);
-        assert_eq!(ending.hurry().unwrap().files, FORCED_PATIENCE);
+        let (mut shutdown, now) = shutdown();
+        assert!(shutdown.signaled(INT, now));
+        let patient = shutdown.head_deadline();
+        assert!(shutdown.signaled(INT, now));
+        assert!(shutdown.head_deadline() < patient);
+        assert_eq!(shutdown.output_deadline().unwrap().files, FORCED_TIMEOUT);
     }
 
     #[test]
     fn a_signal_that_arrives_twice_leaves_the_grace_period_alone() {
-        let (mut ending, now) = ending();
-        assert!(ending.signaled(Signal::TERM, now));
-        assert!(!ending.signaled(Signal::TERM, now + ECHO / 2));
-        assert!(!ending.signaled(HUP, now + ECHO));
-        assert!(ending.signaled(Signal::TERM, now + ECHO));
+        let (mut shutdown, now) = shutdown();
+        assert!(shutdown.signaled(Signal::TERM, now));
+        assert!(!shutdown.signaled(Signal::TERM, now + SAME_REQUEST / 2));
+        assert!(!shutdown.signaled(HUP, now + SAME_REQUEST));
+        assert!(shutdown.signaled(Signal::TERM, now + SAME_REQUEST));
     }
 
     #[test]
     fn ctrl_c_that_also_ends_the_reader_is_one_request_in_either_order() {
-        let (mut reader_first, now) = ending();
+        let (mut reader_first, now) = shutdown();
         assert!(reader_first.failed());
         assert!(!reader_first.signaled(INT, now));
-        let (mut signal_first, now) = ending();
+        let (mut signal_first, now) = shutdown();
         assert!(signal_first.signaled(INT, now));
         assert!(!signal_first.failed());
     }
 
     #[test]
     fn the_time_limit_runs_from_the_first_launch() {
-        let (mut ending, now) = ending();
-        assert!(ending.hurry().is_none());
-        ending.launched(now);
-        ending.launched(now + ECHO);
-        assert_eq!(ending.hurry().unwrap().since, now + Duration::from_secs(60));
+        let (mut shutdown, now) = shutdown();
+        assert!(shutdown.output_deadline().is_none());
+        shutdown.launched(now);
+        shutdown.launched(now + SAME_REQUEST);
+        assert_eq!(
+            shutdown.output_deadline().unwrap().since,
+            now + Duration::from_secs(60)
+        );
     }
 }

@@ -12,26 +12,26 @@ use super::{Event, Events};
 
 const CHUNK: usize = 64 << 10;
 
-pub enum Feeder {
+pub enum InputSender {
     /// Its thread starts with the first credit.
-    Unasked(InputKind, Box<dyn Read + Send>),
+    Waiting(InputKind, Box<dyn Read + Send>),
     Started(mpsc::Sender<usize>),
 
     Empty,
     Ended,
 }
 
-impl Feeder {
+impl InputSender {
     pub fn stdin(source: Option<Stdin>) -> Self {
         source.map_or(Self::Empty, |source| {
-            Self::Unasked(InputKind::Stdin, Box::new(source))
+            Self::Waiting(InputKind::Stdin, Box::new(source))
         })
     }
 
     pub fn grant(&mut self, credit: usize, head: &Sender, events: &Events) {
         match self {
-            Self::Unasked(..) => self.start(credit, head, events),
-            // The feed may have ended.
+            Self::Waiting(..) => self.start(credit, head, events),
+            // The input may have ended.
             Self::Started(credits) => credits.send(credit).unwrap_or_default(),
             Self::Empty => {
                 head.send(Request::Input(InputKind::Stdin, Bytes::new()));
@@ -43,32 +43,32 @@ impl Feeder {
 
     fn start(&mut self, credit: usize, head: &Sender, events: &Events) {
         let (credits, granted) = mpsc::channel();
-        let Self::Unasked(feed, source) = std::mem::replace(self, Self::Started(credits)) else {
+        let Self::Waiting(kind, source) = std::mem::replace(self, Self::Started(credits)) else {
             return;
         };
         let (head, reporter) = (head.clone(), events.clone());
         let started = std::thread::Builder::new().spawn(move || {
-            if let Err(error) = pump(feed, source, credit, &granted, &head) {
-                reporter.send(failure(feed, &error));
+            if let Err(error) = send_all(kind, source, credit, &granted, &head) {
+                reporter.send(failure(kind, &error));
             }
         });
         if let Err(error) = started {
-            events.send(failure(feed, &error));
+            events.send(failure(kind, &error));
         }
     }
 }
 
-fn failure(feed: InputKind, error: &io::Error) -> Event {
-    let why = match feed {
+fn failure(kind: InputKind, error: &io::Error) -> Event {
+    let why = match kind {
         InputKind::Stdin => format!("cannot read stdin: {error}"),
         InputKind::Staging => format!("the program never started: cannot send its files: {error}"),
     };
     Event::Failed(Cause::Client { why, status: 1 })
 }
 
-/// After an error the feed is left open, so that no rank takes part of it for the whole.
-fn pump(
-    feed: InputKind,
+/// After an error the input is left open, so that no rank takes part of it for the whole.
+fn send_all(
+    kind: InputKind,
     mut source: impl Read,
     mut credit: usize,
     granted: &Receiver<usize>,
@@ -89,7 +89,7 @@ fn pump(
         };
         credit -= length;
         head.send(Request::Input(
-            feed,
+            kind,
             Bytes::copy_from_slice(&buffer[..length]),
         ));
         if length == 0 {
