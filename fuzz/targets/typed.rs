@@ -121,7 +121,7 @@ fn plan(line: &[u8], file: Vec<u8>) -> Result<(), cli::Error> {
             false => Err(io::ErrorKind::NotFound.into()),
         }),
         is_file: |_| false,
-        exists: |_| false,
+
         limits: Default::default(),
     };
     let words = line.split(|byte| b" \0".contains(byte));

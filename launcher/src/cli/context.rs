@@ -28,7 +28,7 @@ pub struct Context {
     pub called_as_hydra: bool,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
-    pub exists: fn(&Path) -> bool,
+
     pub limits: Limits,
 }
 
@@ -44,7 +44,7 @@ impl Context {
             called_as_hydra: false,
             read: Box::new(read_limited),
             is_file: Path::is_file,
-            exists: Path::exists,
+
             limits: daemon::own_limits(),
         })
     }

@@ -50,7 +50,7 @@ impl<T> CommandLine<T> {
     }
 }
 
-impl<T: Args + Default> Grammar<T> {
+impl<T: Args> Grammar<T> {
     /// For a command that runs programs, to be read by [`Self::parse`]. `command` brings its name
     /// and description.
     pub fn with_programs(command: Command) -> Self {
@@ -139,10 +139,7 @@ impl<T: Args + Default> Grammar<T> {
         }
         // The command line comes last, and so overrides the file.
         found.whole.extend(typed_words);
-        let options = match found.whole.is_empty() {
-            true => T::default(),
-            false => typed(&mut self.tables.whole, found.whole)?,
-        };
+        let options = typed(&mut self.tables.whole, found.whole)?;
         Ok(CommandLine {
             options,
             shared,

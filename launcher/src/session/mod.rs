@@ -10,6 +10,7 @@ mod reporter;
 mod shutdown;
 pub mod signals;
 mod stdin;
+mod working_directory;
 
 use std::io;
 use std::path::PathBuf;

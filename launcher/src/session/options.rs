@@ -31,6 +31,9 @@ impl SessionOptions {
         let (Request::Submit(spec) | Request::Singleton(spec, _)) = opening else {
             return;
         };
+        spec.apps
+            .iter_mut()
+            .for_each(super::working_directory::require_if_used);
         let job = &mut spec.options;
         job.report_ranks |= self.display_map.is_some()
             || self.report_bindings

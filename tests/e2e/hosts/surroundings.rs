@@ -120,3 +120,18 @@ fn a_job_leaves_the_launcher_s_mask_only_if_it_does_not_fit() {
     let outcome = on_nodes(1, script).slurm_affinity().run();
     outcome.ok().stdout("2\n2\n1\n1 1\n2\n1 1\n");
 }
+
+#[test]
+fn each_line_of_a_batch_needs_the_directory_or_not() {
+    needs!(Testbed);
+    let script = r#"
+        prte --daemonize --no-ready-msg -H node1; results=$PWD/results
+        mkdir /tmp/local; trap 'pterm; rm -r /tmp/local' EXIT; cd /tmp/local; touch a.in
+        printf 'echo b.in\necho a.in\necho c.in\n' | exits 1 rankrun dvm batch -o "$results" -
+        cat "$results"/*.out"#;
+    let outcome = on_nodes(1, script).run();
+    outcome
+        .ok()
+        .stdout("b.in\nc.in\n")
+        .stderr_has("line 2 (status 126)");
+}

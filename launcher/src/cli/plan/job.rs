@@ -1,9 +1,6 @@
 //! The job: its programs, and what its client shows of it.
 
 use std::env::split_paths;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use client::{AppSpec, JobSpec, WorkingDirectory};
 use placement::{HostSelection, Mapping, Policy, Request};
@@ -50,12 +47,6 @@ pub fn plan_job<T>(
     let mut exports = Exports::of_job(job, &line.shared.exports, parameters, context)?;
     let mut apps = apps(line, job, &mut exports, parameters, context)?;
     let staged = staging::stage(job, &mut apps, context)?;
-    for app in &mut apps {
-        if uses_working_directory(&app.argv, context) {
-            app.directory.require();
-        }
-    }
-
     let mut warnings: Vec<_> = parameters.warnings().chain(exports.warnings()).collect();
     if job.reports.print_all_exitcodes {
         warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
@@ -143,27 +134,6 @@ fn directory(
         Some(directory) => WorkingDirectory::Required(context.absolute(directory).into()),
         None => WorkingDirectory::Inherited(context.directory.clone().into()),
     }
-}
-
-/// Whether a word names a file here by a relative path, so that in another directory the command
-/// would mean another file. The path may be part of a word: `--input=a.in`, `sh -c './a <a.in'`.
-fn uses_working_directory(argv: &[OsString], context: &Context) -> bool {
-    let is_here = |word: &[u8], exists: fn(&Path) -> bool| {
-        let path = Path::new(OsStr::from_bytes(word));
-        !word.is_empty() && path.is_relative() && exists(&context.directory.join(path))
-    };
-    let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"=,;&|<>()'\"".contains(byte);
-    let mut words = argv.iter().map(|word| word.as_bytes());
-    words
-        .next()
-        .is_some_and(|program| is_here(program, context.is_file))
-        || words.any(|word| {
-            // To a shell, a lone dot is a command.
-            let mut parts = word
-                .split(is_separator)
-                .filter(|part| *part != word && *part != b".");
-            is_here(word, context.exists) || parts.any(|part| is_here(part, context.exists))
-        })
 }
 
 /// The name of the command, or a spelling that only Hydra has, shows what the author ran it with.

@@ -2,22 +2,10 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::*;
 use crate::cli::Grammar;
-use crate::cli::arguments::{Mpirun, Prun, RunArguments};
 
 #[test]
 fn the_definition_is_consistent() {
     mpirun::grammar("mpirun").definition().debug_assert();
-}
-
-#[test]
-fn a_line_without_options_means_what_clap_would_make_of_it() {
-    fn check<T: clap::Args + Default + std::fmt::Debug>() {
-        let matches = T::augment_args(clap::Command::new("")).get_matches_from([""]);
-        let parsed = T::from_arg_matches(&matches).unwrap();
-        assert_eq!(format!("{parsed:?}"), format!("{:?}", T::default()));
-    }
-    check::<Mpirun>();
-    check::<Prun>();
 }
 
 #[test]

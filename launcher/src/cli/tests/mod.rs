@@ -74,7 +74,7 @@ impl World {
                     .ok_or(io::ErrorKind::NotFound.into())
             }),
             is_file: |path| path.ends_with("exists") || path.ends_with("mpi/bin/ompi_info"),
-            exists: |path| path.ends_with("exists"),
+
             limits: Default::default(),
         }
     }
