@@ -115,7 +115,10 @@ fn plan(line: &[u8], file: Vec<u8>) -> Result<(), cli::Error> {
         local: local_names(),
         pid: 2,
         nonce: 1,
-        called_as_hydra: false,
+        command: "mpirun".into(),
+        is_called_rankrun: false,
+        read_link: |_| None,
+        dialect_of_library: |_| None,
         read: Box::new(move |path| match path.ends_with("f") {
             true => Ok(file.clone()),
             false => Err(io::ErrorKind::NotFound.into()),

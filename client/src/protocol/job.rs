@@ -65,6 +65,8 @@ impl WorkingDirectory {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobOptions {
+    /// Whose variables the ranks get, besides those that every MPI needs.
+    pub dialect: Dialect,
     pub forward: Forward,
     pub stdin: Stdin,
     pub stdout: Stdout,
@@ -120,6 +122,7 @@ pub struct JobOptions {
 impl Default for JobOptions {
     fn default() -> Self {
         Self {
+            dialect: Dialect::OpenMpi,
             forward: Forward::All,
             stdin: Stdin::Rank(Rank(0)),
             stdout: Stdout::Terminal,
@@ -148,6 +151,27 @@ impl Default for JobOptions {
             report_ranks: false,
             remarks: false,
             trace: false,
+        }
+    }
+}
+
+/// The launcher that a job's script was written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    OpenMpi,
+    Hydra,
+    Intel,
+}
+
+impl Dialect {
+    pub const ALL: [Self; 3] = [Self::OpenMpi, Self::Hydra, Self::Intel];
+
+    /// As `--dialect` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OpenMpi => "open-mpi",
+            Self::Hydra => "hydra",
+            Self::Intel => "intel",
         }
     }
 }

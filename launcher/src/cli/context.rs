@@ -5,14 +5,16 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
+use std::iter::successors;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use client::Limits;
+use client::{Dialect, Limits};
 use placement::LocalNames;
 
 use super::Error;
 
+const MOST_LINKS: usize = 8;
 const LARGEST_FILE: u64 = 64 << 20;
 
 type Reader = dyn Fn(&Path) -> io::Result<Vec<u8>>;
@@ -24,8 +26,13 @@ pub struct Context {
     pub local: LocalNames,
     pub pid: u32,
     pub nonce: u64,
-    /// The command was called by one of Hydra's names, such as `mpiexec.hydra`.
-    pub called_as_hydra: bool,
+    /// What the command was called by: a path, or a name on `PATH`.
+    pub command: PathBuf,
+    /// By no other launcher's name, or to run a job in a DVM.
+    pub is_called_rankrun: bool,
+    pub read_link: fn(&Path) -> Option<PathBuf>,
+    /// Of the MPI library that a program with these arguments uses.
+    pub dialect_of_library: fn(&[OsString]) -> Option<Dialect>,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
 
@@ -41,7 +48,10 @@ impl Context {
             local: daemon::local_names(),
             pid,
             nonce: RandomState::new().hash_one(pid),
-            called_as_hydra: false,
+            command: PathBuf::new(),
+            is_called_rankrun: true,
+            read_link: |path| fs::read_link(path).ok(),
+            dialect_of_library: |_| None,
             read: Box::new(read_limited),
             is_file: Path::is_file,
 
@@ -68,6 +78,31 @@ impl Context {
 
     pub(super) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         std::env::split_paths(self.variable_os("PATH").unwrap_or_default())
+    }
+
+    /// The path, and each that its links lead to.
+    pub(super) fn links_from(&self, path: &Path) -> Vec<PathBuf> {
+        let follow = |link: &PathBuf| Some(link.parent()?.join((self.read_link)(link)?));
+        Vec::from_iter(successors(Some(path.into()), follow).take(MOST_LINKS))
+    }
+
+    /// The command's file name, and those of the links between it and the binary.
+    pub(super) fn command_names(&self) -> Vec<String> {
+        let mut on_path = self.search_path().map(|it| it.join(&self.command));
+        let is_bare = self.command.parent() == Some(Path::new(""));
+        let found = is_bare
+            .then(|| on_path.find(|it| (self.is_file)(it)))
+            .flatten();
+        let links = self.links_from(found.as_ref().unwrap_or(&self.command));
+        let names = links.iter().filter_map(|link| link.file_name());
+        // Open MPI 5's `mpirun` may run us under any name.
+        let handed_over = self
+            .variable("OMPI_TOOL_NAME")
+            .map(|name| format!("{name}.openmpi"));
+        names
+            .map(|name| name.to_string_lossy().into())
+            .chain(handed_over)
+            .collect()
     }
 
     pub(super) fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {

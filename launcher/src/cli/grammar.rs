@@ -7,7 +7,7 @@ use std::path::Path;
 use clap::{Args, Command, FromArgMatches};
 
 use super::arguments::{ParameterArguments, ProgramArguments};
-use super::words::{Part, Split, Tables};
+use super::words::{Part, Split, Tables, without_dashes};
 use super::{Context, Error, values};
 
 /// The parser of a command whose options, besides each program's own, are a `T`.
@@ -29,6 +29,8 @@ pub struct CommandLine<T> {
     pub shared: ProgramArguments,
     /// Never empty.
     pub programs: Vec<Program>,
+    /// The names of the options that it has, without their dashes.
+    pub typed: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,14 +146,18 @@ impl<T: Args> Grammar<T> {
             options,
             shared,
             programs: found.programs,
+            typed: found.typed,
         })
     }
 
     /// Options that precede all programs, and have none of their own, are shared.
-    fn add_part(&mut self, part: Part, found: &mut Found) -> Result<(), Error> {
+    fn add_part(&mut self, mut part: Part, found: &mut Found) -> Result<(), Error> {
+        found
+            .typed
+            .extend(part.typed.iter().map(|it| without_dashes(it).to_owned()));
         if part.argv.is_empty() {
             if !found.programs.is_empty() {
-                let option = part.last_option.unwrap_or_default();
+                let option = part.typed.pop().unwrap_or_default();
                 return Err(Error::OptionsWithoutProgram(option));
             }
             found.shared.extend(part.own);
@@ -215,8 +221,8 @@ struct Found {
     whole: Vec<OsString>,
     shared: Vec<OsString>,
     programs: Vec<Program>,
+    typed: Vec<String>,
 }
-
 fn configure(table: Command) -> Command {
     table
         .no_binary_name(true)

@@ -9,6 +9,7 @@
 
 pub mod arguments;
 mod context;
+pub mod dialect;
 mod error;
 mod grammar;
 mod help;

@@ -25,8 +25,8 @@ pub struct Part {
     pub whole: Vec<OsString>,
     pub own: Vec<OsString>,
     pub argv: Vec<OsString>,
-    /// The last option, as typed.
-    pub last_option: Option<String>,
+    /// The names of its options, as typed.
+    pub typed: Vec<String>,
 }
 
 pub enum Split {
@@ -74,7 +74,7 @@ impl Tables {
             }
         }
         parts.push(part);
-        parts.retain(|part| part.last_option.is_some() || !part.argv.is_empty());
+        parts.retain(|part| !part.typed.is_empty() || !part.argv.is_empty());
         Ok(Split::Parts(parts))
     }
 
@@ -104,7 +104,7 @@ impl Tables {
             spelled.push(name);
             spelled.extend(values);
         }
-        part.last_option = Some(typed);
+        part.typed.push(typed);
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl Tables {
     }
 }
 
-fn without_dashes(name: &str) -> &str {
+pub fn without_dashes(name: &str) -> &str {
     let name = name.strip_prefix('-').unwrap_or(name);
     name.strip_prefix('-').unwrap_or(name)
 }

@@ -7,14 +7,8 @@ use clap::{Command, FromArgMatches};
 
 use super::error::Error;
 use super::steps::print;
-use crate::cli::{self, Context, Parsed};
-
-/// Horovod and many build scripts choose their options by finding "Open MPI" in this text. Some
-/// look separately for the names of other implementations, so it names none of those.
-const VERSION: &str = concat!(
-    env!("CARGO_PKG_VERSION"),
-    ", a replacement for the launcher of Open MPI 5.0 and 4.1"
-);
+use crate::cli::dialect::{self, Choice, Typed};
+use crate::cli::{self, Context, Parameters, Parsed};
 
 /// The names that the binary answers to, besides its own.
 pub const NAMES: [&str; 8] = [
@@ -34,11 +28,11 @@ impl Invocation {
     pub fn new(binary: &OsStr, words: Vec<OsString>) -> Result<Self, Error> {
         let file = Path::new(binary).file_name().unwrap_or_default();
         let file = file.to_string_lossy();
-        let mut pieces = file.split(['.', '-']);
+
         let mut context = Context::of_this_process()?;
         // Open MPI 5's `mpirun` may run us under any name, and says which was typed.
         let typed = context.environment.get(OsStr::new("OMPI_TOOL_NAME"));
-        let stem = pieces.next();
+        let stem = file.split(['.', '-']).next();
         let known = |name: &str| NAMES.into_iter().find(|known| *known == name);
         let name = match stem.and_then(known) {
             name @ (None | Some("prterun")) => {
@@ -46,7 +40,7 @@ impl Invocation {
             }
             name => name,
         };
-        context.called_as_hydra = pieces.any(|piece| piece == "hydra" || piece == "mpich");
+        (context.command, context.is_called_rankrun) = (binary.into(), name.is_none());
         Ok(Self {
             name: name.unwrap_or("rankrun"),
             words,
@@ -58,10 +52,37 @@ impl Invocation {
     pub fn unless_answered<T>(&self, parsed: Parsed<T>) -> Result<Option<T>, Error> {
         match parsed {
             Parsed::Command(command) => return Ok(Some(command)),
-            Parsed::Help(text) => print(&text)?,
-            Parsed::Version => print(&format!("{} (rankrun) {VERSION}\n", self.name))?,
+            Parsed::Help(text) if self.name == "rankrun" => print(&text)?,
+            // Tools also recognize a launcher by its help.
+            Parsed::Help(text) => print(&(self.version()? + &text))?,
+            Parsed::Version => print(&self.version()?)?,
         }
         Ok(None)
+    }
+
+    fn version(&self) -> Result<String, Error> {
+        let words = Vec::from_iter(
+            self.words
+                .iter()
+                .filter_map(|word| word.to_str())
+                .flat_map(|it| it.splitn(2, '=')),
+        );
+        let asked = words
+            .windows(2)
+            .find(|pair| pair[0].trim_start_matches('-') == "dialect");
+        let typed = Typed {
+            dialect: asked.and_then(|pair| dialect::parse(pair[1]).ok()),
+            ..Typed::default()
+        };
+        let parameters = Parameters::gather(&[], &self.context).unwrap_or_default();
+        let replaces = Choice::new(&typed, &parameters, &self.context)?
+            .defaults
+            .replaces;
+        Ok(format!(
+            "{} (rankrun) {}, a replacement for {replaces}\n",
+            self.name,
+            env!("CARGO_PKG_VERSION")
+        ))
     }
 
     /// For a command that owes nothing to mpirun's grammar. `None` if help has been printed.

@@ -53,6 +53,9 @@ pub fn plan(
 }
 
 pub fn warn(job: &JobPlan) {
+    if job.session.verbosity == Verbosity::Verbose {
+        Report::note(job.dialect.to_string()).print();
+    }
     if job.session.verbosity > Verbosity::Quiet {
         for warning in &job.warnings {
             Report::warning(warning).print();

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use client::Signal;
+use client::{Dialect, Signal};
 
 use super::{OutputArguments, PlainArguments, ReportArguments};
-use crate::cli::values;
+use crate::cli::{dialect, values};
 
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
@@ -62,6 +62,9 @@ pub struct JobArguments {
     /// Accepted, and not needed
     #[arg(long, help_heading = "Programs")]
     pub allow_run_as_root: bool,
+    /// Take the defaults of this launcher, in place of a guess that -v shows
+    #[arg(long, value_name = "open-mpi|hydra|intel", value_parser = dialect::parse, help_heading = "Programs")]
+    pub dialect: Option<Dialect>,
     /// Accepted, and not needed: ranks of every MPI are served alike
     #[arg(long, value_name = "NAME", help_heading = "Programs")]
     pub personality: Option<String>,

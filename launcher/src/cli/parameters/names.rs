@@ -64,6 +64,7 @@ parameters! {
     Rankfile: "rmaps_rank_file_path" | "prte_rankfile",
     GpusPerProc: "rankrun_gpus_per_proc",
     // Environment
+    Dialect: "rankrun_dialect",
     ExportList: "mca_base_env_list",
     ExportListDelimiter: "mca_base_env_list_delimiter",
     ExportOnly: "rankrun_export_only",

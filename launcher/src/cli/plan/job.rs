@@ -9,6 +9,7 @@ use super::exports::Exports;
 use super::lists::{Displays, with_runtime_options};
 use super::{hosts, options, policy, session, staging};
 use crate::cli::arguments::{JobArguments, ProgramArguments};
+use crate::cli::dialect::{Choice, Typed};
 use crate::cli::parameters::is_meant_for_this_run;
 use crate::cli::{CommandLine, Context, Error, Parameters, Program};
 use crate::session::SessionOptions;
@@ -24,6 +25,7 @@ pub struct JobPlan {
     pub display_topology: bool,
     /// `--display cpus`.
     pub display_cpus: bool,
+    pub dialect: Choice,
     /// To be shown once, unless the session is quiet. The parameters' own are among them.
     pub warnings: Vec<String>,
 }
@@ -42,10 +44,16 @@ pub fn plan_job<T>(
     context: &Context,
 ) -> Result<JobPlan, Error> {
     let job = &with_runtime_options(job)?;
+    let typed = Typed {
+        dialect: job.dialect,
+        options: &line.typed,
+        argv: &line.programs[0].argv,
+    };
+    let dialect = Choice::new(&typed, parameters, context)?;
     let displays = Displays::of(&job.reports, parameters)?;
     let (output, merge_stderr) = session::output(&job.output, parameters)?;
     let mut exports = Exports::of_job(job, &line.shared.exports, parameters, context)?;
-    let mut apps = apps(line, job, &mut exports, parameters, context)?;
+    let mut apps = apps(line, &dialect, &mut exports, parameters, context)?;
     let staged = staging::stage(job, &mut apps, context)?;
     let mut warnings: Vec<_> = parameters.warnings().chain(exports.warnings()).collect();
     if job.reports.print_all_exitcodes {
@@ -62,7 +70,7 @@ pub fn plan_job<T>(
             apps,
             add_hosts: added.hosts(),
             environment: environment.collect(),
-            options: options::job_options(line, job, merge_stderr, parameters, context)?,
+            options: options::job_options(line, job, &dialect, merge_stderr, parameters, context)?,
         },
         session: SessionOptions {
             output,
@@ -72,19 +80,19 @@ pub fn plan_job<T>(
         is_dry_run: job.reports.do_not_launch,
         display_topology: displays.topology,
         display_cpus: displays.cpus,
+        dialect,
         warnings,
     })
 }
 
 fn apps<T>(
     line: &CommandLine<T>,
-    job: &JobArguments,
+    dialect: &Choice,
     exports: &mut Exports,
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Vec<AppSpec>, Error> {
-    let is_hydra = is_written_for_hydra(line, job, context);
-    let policies = policy::of_programs(line, is_hydra, parameters, context)?;
+    let policies = policy::of_programs(line, dialect, parameters, context)?;
     let shared = &line.shared;
     let shared_hosts = hosts::Named::read(&shared.hosts, context)?;
     let app = |(program, policy): (&Program, Policy)| {
@@ -134,21 +142,4 @@ fn directory(
         Some(directory) => WorkingDirectory::Required(context.absolute(directory).into()),
         None => WorkingDirectory::Inherited(context.directory.clone().into()),
     }
-}
-
-/// The name of the command, or a spelling that only Hydra has, shows what the author ran it with.
-fn is_written_for_hydra<T>(line: &CommandLine<T>, job: &JobArguments, context: &Context) -> bool {
-    let is_hydras = |part: &ProgramArguments| {
-        !(part.hosts.hydra_hosts.is_empty()
-            && part.hosts.hydra_hostfile.is_empty()
-            && part.exports.env.is_empty()
-            && part.exports.envlist.is_empty()
-            && part.placement.ppn.is_none())
-    };
-    context.called_as_hydra
-        || context.variable_os(hosts::HYDRA_HOSTFILE).is_some()
-        || job.output.prepend_rank
-        || job.output.prepend_pattern.is_some()
-        || !(job.genv.is_empty() && job.genvlist.is_empty())
-        || line.parts().any(is_hydras)
 }

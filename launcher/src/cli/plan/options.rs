@@ -6,6 +6,7 @@ use std::time::Duration;
 use client::{Forward, JobOptions, OnFailure, StopAt};
 
 use crate::cli::arguments::{JobArguments, LimitArguments, PLAIN_OPTIONS};
+use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
 use crate::cli::values::{self, duration};
 use crate::cli::{CommandLine, Context, Error, Parameters};
@@ -13,6 +14,7 @@ use crate::cli::{CommandLine, Context, Error, Parameters};
 pub fn job_options<T>(
     line: &CommandLine<T>,
     job: &JobArguments,
+    dialect: &Choice,
     merge_stderr: bool,
     parameters: &Parameters,
     context: &Context,
@@ -23,6 +25,8 @@ pub fn job_options<T>(
     let mut options = JobOptions {
         forward: forward(line, job, parameters)?,
         stdin: job.output.stdin.unwrap_or(usual.stdin),
+        dialect: dialect.dialect,
+        stdout: dialect.defaults.stdout,
         merge_stderr,
         on_failure: on_failure(limits, parameters)?,
         allow_exit_without_finalize: parameters.is_on(Parameter::ExitWithoutFinalize)?,

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use placement::{BindTo, MapBy, Mapping, Object, Policy, RankBy, Rankfile};
 
 use crate::cli::arguments::PlacementArguments;
+use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
 use crate::cli::{CommandLine, Context, Error, Parameters, values};
 
@@ -13,7 +14,7 @@ use crate::cli::{CommandLine, Context, Error, Parameters, values};
 /// comes from the first that says it, and then from the parameters.
 pub fn of_programs<T>(
     line: &CommandLine<T>,
-    is_hydra: bool,
+    dialect: &Choice,
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Vec<Policy>, Error> {
@@ -21,8 +22,7 @@ pub fn of_programs<T>(
         .map(|part| of_options(&part.placement, context))
         .collect::<Result<_, _>>()?;
     let mut defaults = of_parameters(parameters, context)?;
-    // Hydra runs any number of ranks, and binds them only when asked.
-    if is_hydra {
+    if dialect.defaults.hosts.oversubscribe {
         defaults.oversubscribe.get_or_insert(true);
     }
     let of_job = (policies.iter()).fold(Policy::default(), inherit);

@@ -2,6 +2,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::*;
 use crate::cli::Grammar;
+use crate::cli::arguments::RunArguments;
 
 #[test]
 fn the_definition_is_consistent() {

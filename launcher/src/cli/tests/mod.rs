@@ -66,7 +66,10 @@ impl World {
             local: LocalNames::new("head".into(), || &[]),
             pid: 77,
             nonce: 1,
-            called_as_hydra: false,
+            command: "mpirun".into(),
+            is_called_rankrun: false,
+            read_link: |_| None,
+            dialect_of_library: |_| None,
             read: Box::new(move |path| {
                 files
                     .get(path)

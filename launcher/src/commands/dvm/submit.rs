@@ -17,7 +17,8 @@ pub fn grammar(name: &'static str) -> Grammar<Prun> {
     Grammar::with_programs(Command::new(name).about(about))
 }
 
-pub fn run(call: Invocation) -> Result<u8, Error> {
+pub fn run(mut call: Invocation) -> Result<u8, Error> {
+    call.context.is_called_rankrun = true;
     let context = &call.context;
     let parsed = grammar(call.name).parse(call.words.clone(), context)?;
     let Some(line) = call.unless_answered(parsed)? else {

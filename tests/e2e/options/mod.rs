@@ -1,5 +1,7 @@
 //! Options, parameters and the binary's names have their effect on a real run.
 
+mod dialects;
+
 use crate::harness::{Testbed, rankrun, sh};
 
 #[test]
@@ -15,12 +17,16 @@ fn every_name_runs_a_job_and_satisfies_version_checks() {
     ] {
         let script = r#"ln -s "$(command -v rankrun)" "$1"; "./$1" -n 1 echo ran; "./$1" -V"#;
         let outcome = sh(script).args([name]).run();
+        let (own, others) = match name {
+            "mpiexec.hydra" => ("HYDRA", ["open mpi", "openrte", "intel"]),
+            _ => ("Open MPI", ["mpich", "hydra", "intel"]),
+        };
         let stem = name.split('.').next().unwrap();
         outcome
             .ok()
             .stdout_has(&format!("ran\n{stem} (rankrun) "))
-            .stdout_has("Open MPI");
-        for word in ["mpich", "hydra", "intel"] {
+            .stdout_has(own);
+        for word in others {
             assert!(!outcome.stdout.to_lowercase().contains(word), "{outcome}");
         }
     }
