@@ -153,7 +153,7 @@ impl Machine {
                     .report(Report::Daemon(node, DaemonReport::Unreachable(why)));
             }
             TreeEvent::ChildLinked(node) => self.router.child_linked(node),
-            TreeEvent::ParentLinked(node) => self.router.parent_linked(node),
+            TreeEvent::ParentLinked(node) => self.router.parent_linked(node, &mut self.effects),
             TreeEvent::LinkLost(node, why) => self.router.link_lost(node, why),
             TreeEvent::Frame(node, frame) => self.router.receive(node, frame),
         }
@@ -182,7 +182,7 @@ impl Machine {
                 (Some(Arrival::Report(node, report)), Some(head)) => head.report(node, report),
                 (Some(Arrival::Report(..)), None) => {}
                 (Some(Arrival::Orphaned(why)), _) => {
-                    self.router.bid_farewell(&mut self.effects);
+                    self.router.announce_head_lost(&mut self.effects);
                     if matches!(self.life, Life::Running) {
                         let why = format!("lost the launcher: {why}");
                         self.life = Life::Orphaned { since: now, why };

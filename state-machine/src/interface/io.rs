@@ -253,7 +253,7 @@ pub enum TreeEvent {
     ChildLinked(NodeId),
     /// An `Adopt` failed. It names each address and port tried.
     ChildUnreachable(NodeId, String),
-    /// That daemon adopted this one. A link to an earlier parent has been dropped, silently.
+    /// That daemon has linked to this one as its parent. Of two parents, one gets `Abandon`.
     ParentLinked(NodeId),
     /// The link closed, or the peer's node has been unreachable for too long.
     LinkLost(NodeId, String),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use pmix_server::JobId;
 use serde::{Deserialize, Serialize};
 
-use super::sequence::{Sequence, Stamp};
+use super::sequence::{Header, Sequence};
 use super::{DaemonReport, Milestone, NodeOrder, Order, Pace, Report, Shape};
 use crate::timers::Timers;
 use crate::{Effect, NodeId, Run, Time, TreeEffect};
@@ -17,7 +17,7 @@ const HOLD_BRIEFLY: Duration = Duration::from_millis(2);
 /// Bundling only saves frames, so no report waits longer than this for a straggler.
 const HOLD_FOR_STRAGGLERS: Duration = Duration::from_millis(50);
 const AWAIT_ADOPTION: Duration = Duration::from_secs(5);
-const HEARTBEATS_IN_PATIENCE: u32 = 6;
+const HEARTBEATS_PER_TIMEOUT: u32 = 6;
 const MISSED_WHEN_SILENT: u32 = 3;
 
 /// What crosses a link.
@@ -26,33 +26,30 @@ pub struct Frame(Body);
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Body {
-    Down(Vec<Envelope>),
-    Up(Vec<Parcel>),
+    Down(Vec<Multicast>),
+    Up(Vec<Upstream>),
     /// The sender has lost the head for good.
-    Farewell,
+    HeadLost,
 }
 
+/// One payload for several nodes.
 #[derive(Debug, Serialize, Deserialize)]
-struct Envelope {
-    cargo: Cargo,
-    targets: Vec<(NodeId, Stamp)>,
+struct Multicast {
+    payload: Payload,
+    targets: Vec<(NodeId, Header)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Cargo {
+enum Payload {
     Order(Arc<Order>),
-    Confirmation,
+    Acknowledgement,
     /// The path to the head was mended, and reports may have been lost.
     Resend,
 }
 
+/// A node's report, or without one a mere acknowledgement.
 #[derive(Debug, Serialize, Deserialize)]
-struct Parcel {
-    from: NodeId,
-    stamp: Stamp,
-    /// None in a mere confirmation.
-    report: Option<Report>,
-}
+struct Upstream(NodeId, Header, Option<Report>);
 
 /// What the router has for its own daemon.
 #[derive(Debug)]
@@ -71,16 +68,9 @@ enum Timer {
     Adoption,
 }
 
-#[derive(Debug, Default)]
-struct Child {
-    outbox: Vec<Envelope>,
-    /// Counted in heartbeats, not time, so that a parent that was stopped itself blames nobody.
-    missed: u32,
-}
-
 /// The nodes of one job in this subtree, and how many have reached each milestone.
-#[derive(Debug, Default)]
-struct Gathering {
+#[derive(Debug)]
+struct Aggregation {
     nodes: usize,
     reached: BTreeMap<Milestone, usize>,
 }
@@ -92,16 +82,20 @@ pub struct Router {
     heartbeat: Duration,
     now: Time,
     timers: Timers<Timer>,
-    parent: Option<NodeId>,
-    why_parentless: String,
-    children: BTreeMap<NodeId, Child>,
-    has_orders: bool,
+    /// The last one, even if the link to it is lost.
+    parent: NodeId,
+    /// Why there is no link to it.
+    parent_lost: Option<String>,
+    /// The heartbeats that each has missed. They are counted in place of time, so that a parent
+    /// that was stopped itself reports nobody.
+    children: BTreeMap<NodeId, u32>,
+    downward: BTreeMap<NodeId, Vec<Multicast>>,
     /// On the head, its end of the conversation with each node.
     with_nodes: BTreeMap<NodeId, Sequence<Arc<Order>>>,
     with_head: Sequence<Report>,
-    upward: Vec<Parcel>,
+    upward: Vec<Upstream>,
     upward_is_due: bool,
-    gatherings: BTreeMap<JobId, Gathering>,
+    aggregations: BTreeMap<JobId, Aggregation>,
     arrivals: VecDeque<Arrival>,
 }
 
@@ -111,18 +105,18 @@ impl Router {
         Self {
             node,
             shape,
-            heartbeat: (run.patience / HEARTBEATS_IN_PATIENCE).max(HOLD_FOR_STRAGGLERS),
+            heartbeat: (run.patience / HEARTBEATS_PER_TIMEOUT).max(HOLD_FOR_STRAGGLERS),
             now: Time::default(),
             timers: Timers::default(),
-            parent: None,
-            why_parentless: String::new(),
+            parent: node,
+            parent_lost: Some(String::new()),
             children: BTreeMap::new(),
-            has_orders: false,
+            downward: BTreeMap::new(),
             with_nodes: BTreeMap::new(),
             with_head: Sequence::new(shape.is_deep(node)),
             upward: Vec::new(),
             upward_is_due: false,
-            gatherings: BTreeMap::new(),
+            aggregations: BTreeMap::new(),
             arrivals: VecDeque::new(),
         }
     }
@@ -143,8 +137,8 @@ impl Router {
         while let Some(timer) = self.timers.pop_due(self.now) {
             match timer {
                 Timer::SendUp => self.upward_is_due = true,
-                Timer::Heartbeat => self.beat(),
-                Timer::Adoption => self.give_up(),
+                Timer::Heartbeat => self.heartbeat_due(),
+                Timer::Adoption => self.adoption_failed(),
             }
         }
     }
@@ -162,34 +156,28 @@ impl Router {
         let targets = others
             .map(|&node| (node, self.with_node(node).send(&order)))
             .collect();
-        self.pass_down(Envelope {
-            cargo: Cargo::Order(order),
+        self.pass_down(Multicast {
+            payload: Payload::Order(order),
             targets,
         });
     }
 
     pub fn report(&mut self, report: Report) {
         if self.node == NodeId::HEAD {
-            return self
-                .arrivals
-                .push_back(Arrival::Report(NodeId::HEAD, report));
+            return self.arrivals.push_back(Arrival::Report(self.node, report));
         }
-        let stamp = self.with_head.send(&report);
-        self.pass_up(Parcel {
-            from: self.node,
-            stamp,
-            report: Some(report),
-        });
+        let header = self.with_head.send(&report);
+        self.pass_up(Upstream(self.node, header, Some(report)));
     }
 
     /// On the head, once these nodes have a path again: both ends repeat what may have been lost.
     pub fn resume(&mut self, nodes: &[NodeId]) {
-        self.send_bare(Cargo::Resend, nodes);
+        self.send_control(Payload::Resend, nodes);
         for &node in nodes {
-            for (stamp, order) in self.with_node(node).resend().collect::<Vec<_>>() {
-                self.pass_down(Envelope {
-                    cargo: Cargo::Order(order),
-                    targets: vec![(node, stamp)],
+            for (header, order) in self.with_node(node).resend().collect::<Vec<_>>() {
+                self.pass_down(Multicast {
+                    payload: Payload::Order(order),
+                    targets: vec![(node, header)],
                 });
             }
         }
@@ -200,15 +188,23 @@ impl Router {
         self.with_nodes.remove(&node);
     }
 
-    pub fn parent_linked(&mut self, parent: NodeId) {
-        self.parent = Some(parent);
+    /// Each new parent is nearer the head. Any other has stalled, was given up meanwhile, and acts
+    /// on an old order, so its link is dropped.
+    pub fn parent_linked(&mut self, parent: NodeId, effects: &mut VecDeque<Effect>) {
+        if parent > self.parent {
+            return effects.push_back(Effect::Tree(TreeEffect::Abandon(parent)));
+        }
+        if parent != self.parent && self.parent_lost.is_none() {
+            effects.push_back(Effect::Tree(TreeEffect::Abandon(self.parent)));
+        }
+        (self.parent, self.parent_lost) = (parent, None);
         self.timers.cancel(Timer::Adoption);
         self.timers
             .set_at_latest(Timer::Heartbeat, self.now + self.heartbeat);
     }
 
     pub fn child_linked(&mut self, child: NodeId) {
-        self.children.insert(child, Child::default());
+        self.children.insert(child, 0);
         self.timers
             .set_at_latest(Timer::Heartbeat, self.now + self.heartbeat);
         self.report(Report::Daemon(child, DaemonReport::Linked));
@@ -219,11 +215,10 @@ impl Router {
     }
 
     pub fn link_lost(&mut self, peer: NodeId, why: String) {
-        if self.parent == Some(peer) {
-            self.parent = None;
-            self.why_parentless = why;
+        if self.is_parent(peer) {
+            self.parent_lost = Some(why);
             if peer == NodeId::HEAD {
-                self.give_up();
+                self.adoption_failed();
             } else {
                 self.timers.set(Timer::Adoption, self.now + AWAIT_ADOPTION);
             }
@@ -233,54 +228,47 @@ impl Router {
     }
 
     pub fn receive(&mut self, peer: NodeId, Frame(body): Frame) {
-        let from_parent = self.parent == Some(peer);
         match body {
-            Body::Down(envelopes) if from_parent => {
-                envelopes
-                    .into_iter()
-                    .for_each(|envelope| self.pass_down(envelope));
+            Body::Down(multicasts) if self.is_parent(peer) => {
+                multicasts.into_iter().for_each(|it| self.pass_down(it));
             }
-            Body::Farewell if from_parent => {
-                self.why_parentless = "the launcher is gone".into();
-                self.give_up();
+            Body::HeadLost if self.is_parent(peer) => {
+                let why = "the launcher is gone".into();
+                self.arrivals.push_back(Arrival::Orphaned(why));
             }
-            Body::Up(parcels) => {
-                let Some(child) = self.children.get_mut(&peer) else {
+            Body::Up(messages) => {
+                let Some(missed) = self.children.get_mut(&peer) else {
                     return;
                 };
-                if take(&mut child.missed) > MISSED_WHEN_SILENT {
+                if take(missed) > MISSED_WHEN_SILENT {
                     self.report(Report::Daemon(peer, DaemonReport::Heard));
                 }
-                parcels.into_iter().for_each(|parcel| self.pass_up(parcel));
+                messages.into_iter().for_each(|it| self.pass_up(it));
             }
-            Body::Down(_) | Body::Farewell => {}
+            Body::Down(_) | Body::HeadLost => {}
         }
     }
 
     /// At most one frame for each link, however many messages it carries.
     pub fn flush(&mut self, effects: &mut VecDeque<Effect>) {
-        if take(&mut self.has_orders) {
-            let waiting = self
-                .children
-                .iter_mut()
-                .filter(|(_, child)| !child.outbox.is_empty());
-            effects
-                .extend(waiting.map(|(&to, child)| send(to, Body::Down(take(&mut child.outbox)))));
+        for (child, multicasts) in take(&mut self.downward) {
+            effects.push_back(send(child, Body::Down(multicasts)));
         }
-        if let Some(parent) = self.parent.filter(|_| self.upward_is_due) {
-            self.upward_is_due = false;
+        if self.parent_lost.is_none() && take(&mut self.upward_is_due) {
             self.timers.cancel(Timer::SendUp);
-            effects.push_back(send(parent, Body::Up(take(&mut self.upward))));
+            effects.push_back(send(self.parent, Body::Up(take(&mut self.upward))));
         }
     }
 
     /// Spares the children the wait for an adoption that cannot come.
-    pub fn bid_farewell(&self, effects: &mut VecDeque<Effect>) {
-        effects.extend(
-            self.children
-                .keys()
-                .map(|&child| send(child, Body::Farewell)),
-        );
+    pub fn announce_head_lost(&self, effects: &mut VecDeque<Effect>) {
+        for &child in self.children.keys() {
+            effects.push_back(send(child, Body::HeadLost));
+        }
+    }
+
+    fn is_parent(&self, peer: NodeId) -> bool {
+        peer == self.parent && self.parent_lost.is_none()
     }
 
     fn with_node(&mut self, node: NodeId) -> &mut Sequence<Arc<Order>> {
@@ -289,27 +277,27 @@ impl Router {
             .or_insert_with(|| Sequence::new(self.shape.is_deep(node)))
     }
 
-    fn give_up(&mut self) {
-        self.arrivals
-            .push_back(Arrival::Orphaned(take(&mut self.why_parentless)));
+    fn adoption_failed(&mut self) {
+        let why = self.parent_lost.clone();
+        self.arrivals.extend(why.map(Arrival::Orphaned));
     }
 
-    fn send_bare(&mut self, cargo: Cargo, nodes: &[NodeId]) {
+    fn send_control(&mut self, payload: Payload, nodes: &[NodeId]) {
         let targets = nodes
             .iter()
-            .map(|&node| (node, self.with_node(node).confirm()))
+            .map(|&node| (node, self.with_node(node).acknowledge()))
             .collect();
-        self.pass_down(Envelope { cargo, targets });
+        self.pass_down(Multicast { payload, targets });
     }
 
-    fn pass_down(&mut self, Envelope { cargo, targets }: Envelope) {
-        if let Cargo::Order(order) = &cargo {
-            self.watch_for_gatherings(order, targets.len());
+    fn pass_down(&mut self, Multicast { payload, targets }: Multicast) {
+        if let Payload::Order(order) = &payload {
+            self.track_aggregations(order, targets.len());
         }
         let mut by_child: BTreeMap<NodeId, Vec<_>> = BTreeMap::new();
-        for (node, stamp) in targets {
+        for (node, header) in targets {
             if node == self.node {
-                self.open(&cargo, stamp);
+                self.deliver(&payload, header);
                 continue;
             }
             // A node is only ever adopted by an ancestor, so the nearest linked one leads to it.
@@ -319,74 +307,61 @@ impl Router {
                 .lineage(node)
                 .take_while(|&step| step > self.node);
             if let Some(child) = lineage.find(|step| self.children.contains_key(step)) {
-                by_child.entry(child).or_default().push((node, stamp));
+                by_child.entry(child).or_default().push((node, header));
             }
         }
         for (child, targets) in by_child {
-            self.has_orders = true;
-            let outbox = &mut self.children.entry(child).or_default().outbox;
-            outbox.push(Envelope {
-                cargo: cargo.clone(),
-                targets,
-            });
+            let payload = payload.clone();
+            let queue = self.downward.entry(child).or_default();
+            queue.push(Multicast { payload, targets });
         }
     }
 
-    fn watch_for_gatherings(&mut self, order: &Order, nodes: usize) {
+    fn track_aggregations(&mut self, order: &Order, nodes: usize) {
         match order {
             _ if self.node == NodeId::HEAD => {}
             Order::Node(NodeOrder::Launch(launch)) => {
-                let gathering = Gathering {
-                    nodes,
-                    ..Gathering::default()
-                };
-                self.gatherings
-                    .entry(launch.layout.job)
-                    .or_insert(gathering);
+                let reached = BTreeMap::new();
+                let entry = self.aggregations.entry(launch.layout.job);
+                entry.or_insert(Aggregation { nodes, reached });
             }
-            Order::Node(NodeOrder::Forget(job)) => drop(self.gatherings.remove(job)),
+            Order::Node(NodeOrder::Forget(job)) => drop(self.aggregations.remove(job)),
             _ => {}
         }
     }
 
-    fn open(&mut self, cargo: &Cargo, stamp: Stamp) {
-        match cargo {
-            Cargo::Order(order) => {
-                if self.with_head.accept(stamp) {
+    fn deliver(&mut self, payload: &Payload, header: Header) {
+        match payload {
+            Payload::Order(order) => {
+                if self.with_head.accept(header) {
                     self.arrivals.push_back(Arrival::Order(Order::clone(order)));
                 }
             }
-            Cargo::Confirmation => self.with_head.note(stamp),
-            Cargo::Resend => {
-                self.with_head.note(stamp);
-                let parcel = |(stamp, report)| Parcel {
-                    from: self.node,
-                    stamp,
-                    report: Some(report),
-                };
-                self.upward.extend(self.with_head.resend().map(parcel));
+            Payload::Acknowledgement => self.with_head.drop_acknowledged(header),
+            Payload::Resend => {
+                self.with_head.drop_acknowledged(header);
+                let message = |(header, report)| Upstream(self.node, header, Some(report));
+                self.upward.extend(self.with_head.resend().map(message));
                 self.upward_is_due = true;
             }
         }
     }
 
-    fn pass_up(&mut self, parcel: Parcel) {
+    fn pass_up(&mut self, Upstream(from, header, report): Upstream) {
         if self.node == NodeId::HEAD {
-            let sequence = self.with_node(parcel.from);
-            match parcel.report {
-                Some(report) if sequence.accept(parcel.stamp) => {
-                    self.arrivals
-                        .push_back(Arrival::Report(parcel.from, report));
+            let sequence = self.with_node(from);
+            return match report {
+                Some(report) if sequence.accept(header) => {
+                    self.arrivals.push_back(Arrival::Report(from, report));
                 }
-                _ => sequence.note(parcel.stamp),
-            }
-            return;
+                _ => sequence.drop_acknowledged(header),
+            };
         }
-        match self.hold_for(parcel.report.as_ref().map_or(Pace::Soon, Report::pace)) {
+        match self.hold_for(report.as_ref().map_or(Pace::Soon, Report::pace)) {
             Some(hold) => self.timers.set_at_latest(Timer::SendUp, self.now + hold),
             None => self.upward_is_due = true,
         }
-        self.upward.push(parcel);
+        self.upward.push(Upstream(from, header, report));
     }
 
     fn hold_for(&mut self, pace: Pace) -> Option<Duration> {
@@ -395,20 +370,20 @@ impl Router {
             Pace::Now => None,
             Pace::Soon => Some(HOLD_BRIEFLY),
             Pace::Gather(job, milestone) => {
-                let gathering = self.gatherings.get_mut(&job)?;
-                let reached = gathering.reached.entry(milestone).or_default();
+                let aggregation = self.aggregations.get_mut(&job)?;
+                let reached = aggregation.reached.entry(milestone).or_default();
                 *reached += 1;
-                (!reached.is_multiple_of(gathering.nodes)).then_some(HOLD_FOR_STRAGGLERS)
+                (!reached.is_multiple_of(aggregation.nodes)).then_some(HOLD_FOR_STRAGGLERS)
             }
         }
     }
 
-    fn beat(&mut self) {
+    fn heartbeat_due(&mut self) {
         self.timers.set(Timer::Heartbeat, self.now + self.heartbeat);
         let mut silent = Vec::new();
-        for (&node, child) in &mut self.children {
-            child.missed = child.missed.saturating_add(1);
-            silent.extend((child.missed == MISSED_WHEN_SILENT + 1).then_some(node));
+        for (&node, missed) in &mut self.children {
+            *missed = missed.saturating_add(1);
+            silent.extend((*missed == MISSED_WHEN_SILENT + 1).then_some(node));
         }
         for node in silent {
             let report = DaemonReport::Silent(self.heartbeat * MISSED_WHEN_SILENT);
@@ -417,18 +392,14 @@ impl Router {
         let owed = self
             .with_nodes
             .iter()
-            .filter(|(_, sequence)| sequence.owes_confirmation());
-        self.send_bare(
-            Cargo::Confirmation,
+            .filter(|(_, sequence)| sequence.owes_acknowledgement());
+        self.send_control(
+            Payload::Acknowledgement,
             &owed.map(|(&node, _)| node).collect::<Vec<_>>(),
         );
-        if self.with_head.owes_confirmation() {
-            let stamp = self.with_head.confirm();
-            self.upward.push(Parcel {
-                from: self.node,
-                stamp,
-                report: None,
-            });
+        if self.with_head.owes_acknowledgement() {
+            let header = self.with_head.acknowledge();
+            self.upward.push(Upstream(self.node, header, None));
         }
         // Any frame is a sign of life, an empty one too.
         self.upward_is_due = true;

@@ -14,6 +14,7 @@ mod world;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::time::Duration;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SEEDS") else {
@@ -41,5 +42,8 @@ fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
 
 #[test]
 fn a_stalled_daemon_that_was_given_up_takes_no_child_from_the_head() {
-    scenario::run(555_268);
+    // The stall has to begin while the order to adopt is on its way.
+    let delays = (0..400).step_by(20).map(Duration::from_micros);
+    let refusals = delays.map(|delay| scenario::late_adoption(delay).parents_refused);
+    assert!(refusals.sum::<usize>() > 0, "no parent came too late");
 }

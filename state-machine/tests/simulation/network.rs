@@ -47,18 +47,14 @@ impl World {
                 self.after(4 * LATENCY_MICROS, process, Action::Dial(node, child));
             }
             TreeEffect::Send(node, frame) => {
-                let daemon = &self.daemons[process];
-                let parent = daemon
-                    .parent
-                    .filter(|&parent| self.daemons[parent].node == node);
-                if let Some(peer) = daemon.children.get(&node).copied().or(parent) {
+                if let Some(&peer) = self.daemons[process].peers.get(&node) {
                     self.transmit(process, peer, Some(frame));
                 }
             }
             TreeEffect::Abandon(node) => {
                 self.daemons[process].started.remove(&node);
-                if let Some(child) = self.daemons[process].children.remove(&node) {
-                    self.transmit(process, child, None);
+                if let Some(peer) = self.daemons[process].peers.remove(&node) {
+                    self.transmit(process, peer, None);
                 }
             }
         }
@@ -116,22 +112,16 @@ impl World {
             );
         }
         let parent_node = self.daemons[parent].node;
-        if !parent_node.may_succeed(self.daemons[child].last_parent) {
-            let refusal = TreeEvent::ChildUnreachable(node, "it hung up".into());
-            return self.tell(1000, parent, refusal);
-        }
-        self.daemons[child].last_parent = parent_node;
         let is_new = self.daemons[child].machine.is_none();
-        if let Some(earlier) = self.daemons[child].parent.replace(parent) {
-            self.transmit(child, earlier, None);
-        }
         self.adoptions_of_orphans += usize::from(!is_new);
         self.daemons[child]
             .machine
             .get_or_insert_with(|| Machine::member(self.run.clone(), node));
-        self.daemons[parent].children.insert(node, child);
+        self.daemons[parent].peers.insert(node, child);
+        self.daemons[child].peers.insert(parent_node, parent);
         self.links.insert((parent, child), Link::default());
         self.feed(child, Event::Tree(TreeEvent::ParentLinked(parent_node)));
+        self.parents_refused += usize::from(!self.is_linked(child, parent));
         self.feed(parent, Event::Tree(TreeEvent::ChildLinked(node)));
         if is_new {
             self.become_ready(child);
@@ -198,29 +188,19 @@ impl World {
     }
 
     fn is_linked(&self, process: Process, peer: Process) -> bool {
-        let daemon = &self.daemons[process];
-        daemon.parent == Some(peer) || daemon.children.get(&self.daemons[peer].node) == Some(&peer)
+        self.daemons[process].peers.get(&self.daemons[peer].node) == Some(&peer)
     }
 
     pub fn lose_link(&mut self, process: Process, peer: Process, why: &str) {
         if self.is_linked(process, peer) {
             let node = self.daemons[peer].node;
-            self.daemons[process]
-                .parent
-                .take_if(|parent| *parent == peer);
-            self.daemons[process].children.remove(&node);
+            self.daemons[process].peers.remove(&node);
             self.feed(process, Event::Tree(TreeEvent::LinkLost(node, why.into())));
         }
     }
 
     fn peers(&self, process: Process) -> Vec<Process> {
-        let daemon = &self.daemons[process];
-        daemon
-            .children
-            .values()
-            .copied()
-            .chain(daemon.parent)
-            .collect()
+        self.daemons[process].peers.values().copied().collect()
     }
 
     pub fn close_links_of(&mut self, process: Process) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use placement::{Host, LocalNames};
+use placement::{Host, HostSelection, LocalNames};
 use rankrun_state_machine::{
     AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, LaunchMode, OnFailure, Request, Run,
     Time,
@@ -116,6 +116,34 @@ pub fn run(seed: u64) -> World {
             .all(|daemon| daemon.site.jobs.is_empty())
     });
     shut_down(&mut world);
+    world
+}
+
+/// In a chain of four daemons the third crashes, and `delay` later the second stalls. The first
+/// crashes too, so the head gives the second up and adopts the fourth, whose job must not notice.
+pub fn late_adoption(delay: Duration) -> World {
+    let mut config = config(4, 1);
+    config.persistent = true;
+    let physics = Physics {
+        cores: 1,
+        ..Physics::default()
+    };
+    let mut world = World::new(Rng::with_seed(0), config, physics);
+    world.add_client(Duration::ZERO, job("job", &[], 4), Fate::Success, 0, 10);
+    let mut spec = job("job", &["sleep=20000000".into()], 1);
+    spec.apps[0].placement.hosts = HostSelection::from_list("node4").unwrap();
+    world.add_client(Duration::from_secs(1), spec, Fate::Success, 0, 10);
+    let crash = Time(0) + Duration::from_secs(2);
+    world.strike_at(crash, 3, Blow::Crash);
+    world.strike_at(crash + delay, 2, Blow::Stall(Duration::from_secs(3)));
+    world.strike_at(crash + Duration::from_millis(10), 1, Blow::Crash);
+    world.run_until("the job has ended", |world| world.clients[1].is_finished());
+    assert_eq!(
+        world.clients[1].status,
+        Some(0),
+        "{:?}",
+        world.clients[1].causes
+    );
     world
 }
 

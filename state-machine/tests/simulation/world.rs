@@ -48,10 +48,8 @@ pub struct Daemon {
     pub machine: Option<Machine>,
     pub gone: bool,
     pub starter: Process,
-    pub parent: Option<Process>,
-    /// Its own id, until it has had one.
-    pub last_parent: NodeId,
-    pub children: BTreeMap<NodeId, Process>,
+    /// Its parents and children.
+    pub peers: BTreeMap<NodeId, Process>,
     pub started: BTreeMap<NodeId, Process>,
     pub site: Site,
     pub busy_until: Time,
@@ -67,9 +65,7 @@ impl Daemon {
             machine: None,
             gone: false,
             starter,
-            parent: None,
-            last_parent: node,
-            children: BTreeMap::new(),
+            peers: BTreeMap::new(),
             started: BTreeMap::new(),
             site: Site::default(),
             busy_until: Time(0),
@@ -105,6 +101,7 @@ pub struct World {
     /// Hosts whose daemon crashed, never started, or was out of reach for long.
     pub harmed: Vec<String>,
     pub adoptions_of_orphans: usize,
+    pub parents_refused: usize,
     pub frames_at_head: usize,
     /// How many replies ranks have had from their servers.
     pub replies: usize,
@@ -131,6 +128,7 @@ impl World {
             owners: BTreeMap::new(),
             harmed: Vec::new(),
             adoptions_of_orphans: 0,
+            parents_refused: 0,
             frames_at_head: 0,
             replies: 0,
             meter: None,

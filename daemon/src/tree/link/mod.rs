@@ -30,13 +30,7 @@ pub use wire::{Watch, Wire};
 #[derive(Clone)]
 pub struct Links {
     context: Rc<Context>,
-    table: Rc<RefCell<Table>>,
-}
-
-#[derive(Default)]
-struct Table {
-    links: HashMap<NodeId, Link>,
-    parent: Option<NodeId>,
+    table: Rc<RefCell<HashMap<NodeId, Link>>>,
 }
 
 struct Link {
@@ -77,15 +71,8 @@ impl Links {
         });
     }
 
-    /// Takes `parent` for this daemon's parent, unless it comes too late.
+    /// The state machine decides which parent's link stays.
     pub fn follow(&self, parent: NodeId, link: Secured) {
-        let earlier = self.table.borrow().parent;
-        match earlier {
-            Some(earlier) if !parent.may_succeed(earlier) => return,
-            Some(earlier) => self.abandon(earlier),
-            None => {}
-        }
-        self.table.borrow_mut().parent = Some(parent);
         tracing::debug!(target: "oob", "adopted by daemon {}", parent.0);
         self.context.report(TreeEvent::ParentLinked(parent));
         self.insert(parent, async move |context, outbox| {
@@ -94,18 +81,18 @@ impl Links {
     }
 
     pub fn send(&self, node: NodeId, frame: Frame) {
-        if let Some(link) = self.table.borrow().links.get(&node) {
+        if let Some(link) = self.table.borrow().get(&node) {
             // A link that has ended has been reported.
             let _ = link.outbox.send(frame);
         }
     }
 
     pub fn abandon(&self, node: NodeId) {
-        self.table.borrow_mut().links.remove(&node);
+        self.table.borrow_mut().remove(&node);
     }
 
     pub async fn close(&self) {
-        let links = std::mem::take(&mut self.table.borrow_mut().links);
+        let links = self.table.take();
         // Without its outbox, a link says goodbye and ends.
         let tasks: Vec<Task> = links.into_values().map(|link| link.task).collect();
         let _ = tokio::time::timeout(FAREWELL, futures_util::future::join_all(tasks)).await;
@@ -120,7 +107,7 @@ impl Links {
         let context = self.context.clone();
         let task = spawn(async move { run(context, frames).await });
         let link = Link { outbox, task };
-        self.table.borrow_mut().links.insert(node, link);
+        self.table.borrow_mut().insert(node, link);
     }
 }
 
