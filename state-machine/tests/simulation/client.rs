@@ -10,33 +10,47 @@ use rankrun_state_machine::{
     Signal, Step, Time, Warning,
 };
 
-use crate::rank;
-use crate::world::{Action, HEAD, Process, World};
+use crate::scenario::ADDED_HOST;
+use crate::world::{Action, Daemon, HEAD, Process, World};
+use crate::{script, tool};
 
 /// What the scripts of a client's jobs lead to, if nothing else befalls them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Expected {
     /// No rank is killed, and the status is 0.
     Success,
     Status(u8),
+    /// The ranks end by themselves, and this is the status.
+    Unkilled(u8),
     /// It depends on timing.
-    Open,
+    #[default]
+    Anything,
 }
 
 /// `None` goes away without a word.
-type Deed = Option<Request>;
+type Planned = Option<Request>;
 
+#[derive(Default)]
 pub struct Client {
-    pub fate: Fate,
+    pub expected: Expected,
     pub status: Option<u8>,
     pub gone: bool,
     pub jobs: BTreeMap<JobId, Option<ProcId>>,
     pub causes: BTreeMap<Option<JobId>, Cause>,
     pub was_queued: bool,
-    input: usize,
+    /// It gets no notices, so it is not told where its job runs.
+    pub is_tool: bool,
+    /// Another client kills its job this long after it was accepted.
+    pub killed_after: Option<Duration>,
+    /// The job that it asks to have killed.
+    pub kills: Option<JobId>,
+    /// Whether each process that its jobs left running was kept.
+    pub background: Vec<bool>,
+    pub kills_background: bool,
+    pub input: usize,
+    pub read_micros: u64,
     input_sent: usize,
-    read_micros: u64,
-    agenda: VecDeque<(Time, Deed)>,
+    schedule: VecDeque<(Time, Planned)>,
     hosts: BTreeSet<String>,
     /// Bytes written and bytes received.
     streams: BTreeMap<ProcId, (usize, usize)>,
@@ -54,6 +68,17 @@ impl Client {
         self.gone || self.status.is_some()
     }
 
+    pub fn read_output(&mut self, proc: ProcId, bytes: &[u8]) {
+        let stream = self.streams.get_mut(&proc);
+        let (_, received) = stream.expect("output of another client's rank");
+        let expected = script::stream(proc, *received..*received + bytes.len());
+        assert!(
+            bytes.iter().copied().eq(expected),
+            "the output of {proc:?} is out of order"
+        );
+        *received += bytes.len();
+    }
+
     fn read_log(&mut self, step: Step) {
         match step {
             Step::Proc(proc, ProcStep::Running) => {
@@ -69,32 +94,30 @@ impl Client {
 }
 
 impl World {
+    pub fn client(&mut self, id: ClientId) -> &mut Client {
+        &mut self.clients[id.0 as usize]
+    }
+
+    pub fn new_client(&mut self, expected: Expected, read_micros: u64) -> ClientId {
+        self.clients.push(Client {
+            expected,
+            read_micros,
+            ..Client::default()
+        });
+        ClientId(self.clients.len() as u64 - 1)
+    }
+
     pub fn add_client(
         &mut self,
         after: Duration,
         spec: JobSpec,
-        fate: Fate,
+        expected: Expected,
         input: usize,
         read_micros: u64,
     ) -> ClientId {
-        let id = ClientId(self.clients.len() as u64);
-        self.clients.push(Client {
-            fate,
-            status: None,
-            gone: false,
-            jobs: BTreeMap::new(),
-            causes: BTreeMap::new(),
-            was_queued: false,
-            input,
-            input_sent: 0,
-            read_micros,
-            agenda: VecDeque::new(),
-            hosts: BTreeSet::new(),
-            streams: BTreeMap::new(),
-            logged_as_running: BTreeSet::new(),
-            killed: Vec::new(),
-            gave_up_on_a_node: false,
-        });
+        let id = self.new_client(expected, read_micros);
+        let client = self.client(id);
+        (client.input, client.kills_background) = (input, spec.options.kill_background);
         self.plan(id, after, Some(Request::Submit(Box::new(spec))));
         id
     }
@@ -107,28 +130,32 @@ impl World {
         );
     }
 
-    pub fn plan(&mut self, id: ClientId, after: Duration, deed: Deed) {
+    pub fn plan(&mut self, id: ClientId, after: Duration, request: Planned) {
         let time = self.now + after;
-        let agenda = &mut self.clients[id.0 as usize].agenda;
-        agenda.insert(
-            agenda.partition_point(|&(other, _)| other <= time),
-            (time, deed),
+        let schedule = &mut self.clients[id.0 as usize].schedule;
+        schedule.insert(
+            schedule.partition_point(|&(other, _)| other <= time),
+            (time, request),
         );
         self.at(time, HEAD, Action::Client(id));
     }
 
     pub fn client_acts(&mut self, id: ClientId) {
         let client = &mut self.clients[id.0 as usize];
-        let Some((_, deed)) = client.agenda.pop_front().filter(|_| !client.is_finished()) else {
+        let Some((_, request)) = client
+            .schedule
+            .pop_front()
+            .filter(|_| !client.is_finished())
+        else {
             return;
         };
-        client.gone = deed.is_none();
-        if matches!(deed, None | Some(Request::Stop(_))) {
-            client.fate = Fate::Open;
+        client.gone = request.is_none();
+        if matches!(request, None | Some(Request::Stop(_))) {
+            client.expected = Expected::Anything;
         }
         self.feed(
             HEAD,
-            deed.map_or(Event::ClientGone(id), |request| Event::Client(id, request)),
+            request.map_or(Event::ClientGone(id), |request| Event::Client(id, request)),
         );
     }
 
@@ -149,24 +176,18 @@ impl World {
                     "job id {job} was issued twice"
                 );
                 client.jobs.insert(job, parent);
+                if let Some(after) = client.killed_after.take() {
+                    let killer = self.new_client(Expected::Anything, 10);
+                    self.client(killer).kills = Some(job);
+                    self.plan(killer, after, Some(Request::Kill(job)));
+                }
             }
             _ if client.gone => {}
             Notice::Queued { .. } => client.was_queued = true,
             Notice::Mapped { hosts, .. } => {
                 client.hosts.extend(hosts.into_iter().map(|host| host.name))
             }
-            Notice::Output { proc, bytes, .. } => {
-                let (_, received) = client
-                    .streams
-                    .get_mut(&proc)
-                    .expect("output of another client's rank");
-                let expected = rank::stream(proc, *received..*received + bytes.len());
-                assert!(
-                    bytes.iter().copied().eq(expected),
-                    "the output of {proc:?} is out of order"
-                );
-                *received += bytes.len();
-            }
+            Notice::Output { proc, bytes, .. } => client.read_output(proc, &bytes),
             Notice::Log(entries) => entries.iter().for_each(|entry| client.read_log(entry.step)),
             Notice::Credit(feed, credit) => self.send_input(id, feed, credit),
             Notice::Warning(Warning::Unconfirmed { .. }) => client.gave_up_on_a_node = true,
@@ -178,7 +199,10 @@ impl World {
             }
             Notice::Finished(status) => {
                 client.status = Some(status);
-                self.judge(id, status);
+                match client.kills {
+                    Some(job) => self.check_kill(job, status),
+                    None => self.check_outcome(id, status),
+                }
             }
             _ => {}
         }
@@ -196,7 +220,7 @@ impl World {
         }
         let is_last = range.end == client.input;
         client.input_sent = range.end + usize::from(is_last);
-        let bytes: Bytes = rank::stream(ProcId { job, rank: Rank(0) }, range).collect();
+        let bytes: Bytes = script::stream(ProcId { job, rank: Rank(0) }, range).collect();
         let pieces = Some(bytes)
             .filter(|bytes| !bytes.is_empty())
             .into_iter()
@@ -204,28 +228,67 @@ impl World {
         pieces.for_each(|piece| self.plan(id, Duration::ZERO, Some(Request::Input(feed, piece))));
     }
 
-    fn judge(&self, id: ClientId, status: u8) {
+    /// `dvm kill` returns when the job is gone, and fails only if it was gone before.
+    fn check_kill(&mut self, job: JobId, status: u8) {
+        let owner = &self.clients[self.owners[&job].0 as usize];
+        if !owner.gone && !owner.gave_up_on_a_node && !self.has_lost_a_node(owner) {
+            self.assert_no_ranks_of(job);
+        }
+        let was_killed = owner.causes.get(&Some(job)) == Some(&Cause::Killed);
+        assert!(status == 0 || !was_killed, "the kill of job {job} failed");
+        self.count("kill of a job that had ended", status != 0);
+    }
+
+    /// What a client's jobs left running is kept if all of them succeeded, and only then.
+    pub fn check_background(&mut self) {
+        for client in self.clients.iter().filter(|it| !it.background.is_empty()) {
+            let has_succeeded = client.status == Some(0);
+            let keeps = has_succeeded && !client.kills_background;
+            assert!(
+                client.background.iter().all(|&kept| kept == keeps),
+                "kept {:?} after status {:?}",
+                client.background,
+                client.status
+            );
+            let what = match (keeps, has_succeeded) {
+                (true, _) => "background process kept",
+                (false, true) => "background process killed as asked",
+                (false, false) => "background process killed after a failure",
+            };
+            *self.counts.entry(what).or_default() += 1;
+        }
+    }
+
+    fn has_lost_a_node(&self, client: &Client) -> bool {
+        let is_used = |host| client.is_tool || client.hosts.contains(host);
+        self.failed_hosts.iter().any(is_used)
+    }
+
+    fn assert_no_ranks_of(&self, job: JobId) {
+        for Daemon { local, host, .. } in &self.daemons {
+            assert!(
+                !local.jobs.contains_key(&job),
+                "ranks outlive job {job} on {host}"
+            );
+        }
+    }
+
+    pub fn check_outcome(&self, id: ClientId, status: u8) {
         let client = &self.clients[id.0 as usize];
-        let lost_a_node = client.hosts.iter().any(|host| self.harmed.contains(host));
+        let lost_a_node = self.has_lost_a_node(client);
         if !lost_a_node && !client.gave_up_on_a_node {
             for (proc, (written, received)) in &client.streams {
                 assert_eq!(written, received, "output of {proc:?} was lost");
             }
-            for daemon in &self.daemons {
-                assert!(
-                    client
-                        .jobs
-                        .keys()
-                        .all(|job| !daemon.site.jobs.contains_key(job)),
-                    "ranks outlive their job on {}",
-                    daemon.host
-                );
-            }
+            client
+                .jobs
+                .keys()
+                .for_each(|&job| self.assert_no_ranks_of(job));
         }
-        let never_ran = client.hosts.is_empty() && !self.harmed.is_empty();
-        match client.fate {
+        let never_ran = client.hosts.is_empty() && !self.failed_hosts.is_empty();
+        match client.expected {
             _ if lost_a_node || never_ran => {}
-            Fate::Success => {
+            Expected::Success => {
                 assert_eq!(
                     client.killed,
                     [],
@@ -234,8 +297,16 @@ impl World {
                 );
                 assert_eq!((status, client.causes.len()), (0, 0), "{:?}", client.causes);
             }
-            Fate::Status(expected) => assert_eq!(status, expected, "{:?}", client.causes),
-            Fate::Open => {}
+            Expected::Status(expected) => assert_eq!(status, expected, "{:?}", client.causes),
+            Expected::Unkilled(expected) => {
+                assert_eq!(
+                    (status, &client.killed[..]),
+                    (expected, &[][..]),
+                    "{:?}",
+                    client.causes
+                );
+            }
+            Expected::Anything => {}
         }
     }
 
@@ -245,13 +316,20 @@ impl World {
 
     pub fn note_start(&mut self, process: Process, proc: ProcId, program: &OsStr) {
         let host = self.daemons[process].host.clone();
+        self.count("rank on an added host", host.starts_with(ADDED_HOST));
+        if let Some(tool) = program.to_str().unwrap().strip_prefix(tool::PROGRAM) {
+            let tool = ClientId(tool.parse().unwrap());
+            self.owners.insert(proc.job, tool);
+            self.client(tool).jobs.insert(proc.job, None);
+            return;
+        }
         let client = self.owner(proc.job);
         assert!(
             client.gone || client.hosts.contains(&host),
             "a rank started where it was not placed"
         );
         if program.to_str().unwrap().starts_with("child-of") {
-            let parent = client.jobs[&proc.job].map(rank::program_spawned_by);
+            let parent = client.jobs[&proc.job].map(script::program_spawned_by);
             assert_eq!(
                 parent.as_deref(),
                 program.to_str(),
@@ -263,6 +341,10 @@ impl World {
 
     pub fn note_written(&mut self, proc: ProcId, bytes: usize) {
         self.owner(proc.job).streams.entry(proc).or_default().0 += bytes;
+    }
+
+    pub fn note_background(&mut self, job: JobId, is_kept: bool) {
+        self.owner(job).background.push(is_kept);
     }
 
     pub fn note_kill(&mut self, proc: ProcId) {

@@ -1,15 +1,22 @@
 //! The real state machine, driven by seeded worlds on a virtual clock.
 //!
-//! Each world has its own tree, jobs, delays and faults. Its ranks speak PMI-1 to the real server.
+//! Each world has its own tree, jobs, delays and faults. Its ranks and tools speak PMI-1 and PMIx
+//! to the real server.
 //! `SEEDS=FIRST..END` picks the worlds, and a failure names its seed. `VERBOSE=1` prints
 //! every event.
 
 mod client;
+mod coverage;
 mod network;
+mod node;
+mod pmix;
 mod rank;
+mod requests;
 mod scale;
 mod scenario;
-mod site;
+mod scheduler;
+mod script;
+mod tool;
 mod world;
 
 use std::ops::Range;
@@ -25,18 +32,18 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
-    let mut tally = scenario::Tally::default();
+fn every_job_ends_once_with_its_output_and_ends_no_unrelated_job() {
+    let mut coverage = coverage::Coverage::default();
     let mut fails = |&seed: &u64| {
         catch_unwind(|| scenario::run(seed))
-            .map(|world| tally.add(&world))
+            .map(|world| coverage.add(&world))
             .is_err()
     };
     let failed: Vec<_> = seeds().filter(&mut fails).take(5).collect();
     assert_eq!(failed, [], "these seeds failed");
-    println!("{tally:#?}");
+    println!("{coverage:#?}");
     if seeds().count() >= 1000 {
-        tally.assert_every_kind_happened();
+        coverage.assert_every_kind_happened();
     }
 }
 
@@ -44,6 +51,6 @@ fn every_job_ends_once_with_its_output_and_takes_no_stranger_along() {
 fn a_stalled_daemon_that_was_given_up_takes_no_child_from_the_head() {
     // The stall has to begin while the order to adopt is on its way.
     let delays = (0..400).step_by(20).map(Duration::from_micros);
-    let refusals = delays.map(|delay| scenario::late_adoption(delay).parents_refused);
+    let refusals = delays.map(|delay| scenario::late_adoption(delay).counts["parent refused"]);
     assert!(refusals.sum::<usize>() > 0, "no parent came too late");
 }

@@ -63,12 +63,12 @@ impl World {
     fn start(&mut self, starter: Process, node: NodeId, host: String) {
         let launched = TreeEvent::Starter(node, LaunchEvent::Launched("ssh".into()));
         self.at(self.now, starter, Action::Event(Event::Tree(launched)));
-        let is_bad = self.physics.bad_starts > 0 && self.rng.u32(..self.physics.bad_starts) == 0;
-        self.harmed.extend(is_bad.then(|| host.clone()));
+        let is_bad = self.cluster.bad_starts > 0 && self.rng.u32(..self.cluster.bad_starts) == 0;
+        self.failed_hosts.extend(is_bad.then(|| host.clone()));
         if is_bad && self.rng.bool() {
             return;
         }
-        if is_bad || (starter != HEAD && self.physics.workers_cannot_log_in) {
+        if is_bad || (starter != HEAD && self.cluster.workers_cannot_log_in) {
             let ended = LaunchEvent::Ended(Ending::Exited(255));
             return self.tell(LOGIN_MICROS, starter, TreeEvent::Starter(node, ended));
         }
@@ -79,7 +79,7 @@ impl World {
         self.at(
             self.now + Duration::from_secs(600),
             process,
-            Action::Despair,
+            Action::JoinTimeout,
         );
     }
 
@@ -100,10 +100,10 @@ impl World {
                 || daemon.cut_until > self.now
                 || daemon.busy_until > self.now + Duration::from_secs(1)
         };
-        let is_blocked = parent != HEAD && self.physics.workers_cannot_dial;
+        let is_blocked = parent != HEAD && self.cluster.workers_cannot_dial;
         if is_away(&self.daemons[child]) || is_away(&self.daemons[parent]) || is_blocked {
             if parent == HEAD {
-                self.harmed.push(self.daemons[child].host.clone());
+                self.failed_hosts.push(self.daemons[child].host.clone());
             }
             return self.tell(
                 1000,
@@ -113,7 +113,7 @@ impl World {
         }
         let parent_node = self.daemons[parent].node;
         let is_new = self.daemons[child].machine.is_none();
-        self.adoptions_of_orphans += usize::from(!is_new);
+        self.count("orphan adopted", !is_new);
         self.daemons[child]
             .machine
             .get_or_insert_with(|| Machine::member(self.run.clone(), node));
@@ -121,7 +121,7 @@ impl World {
         self.daemons[child].peers.insert(parent_node, parent);
         self.links.insert((parent, child), Link::default());
         self.feed(child, Event::Tree(TreeEvent::ParentLinked(parent_node)));
-        self.parents_refused += usize::from(!self.is_linked(child, parent));
+        self.count("parent refused", !self.is_linked(child, parent));
         self.feed(parent, Event::Tree(TreeEvent::ChildLinked(node)));
         if is_new {
             self.become_ready(child);
@@ -130,19 +130,20 @@ impl World {
 
     fn transmit(&mut self, from: Process, to: Process, mut frame: Option<Frame>) {
         self.frames_at_head += usize::from(frame.is_some() && (from == HEAD || to == HEAD));
-        let mut wire_time = Duration::ZERO;
+        let mut transfer_time = Duration::ZERO;
         if let Some(meter) = &mut self.meter {
             let bytes = frame
                 .as_mut()
                 .map_or(0, |frame| meter.carry(from, to, frame));
-            wire_time = Duration::from_micros(bytes as u64 / BYTES_PER_MICRO);
+            transfer_time = Duration::from_micros(bytes as u64 / BYTES_PER_MICRO);
             // A node has one network card for all its links.
-            self.daemons[from].busy_until = self.daemons[from].busy_until.max(self.now) + wire_time;
+            self.daemons[from].busy_until =
+                self.daemons[from].busy_until.max(self.now) + transfer_time;
         } else if let Some(frame) = &mut frame {
             *frame = postcard::from_bytes(&postcard::to_stdvec(frame).unwrap()).unwrap();
         }
         let (key, direction) = ends(from, to, &self.daemons);
-        let sent = if wire_time.is_zero() {
+        let sent = if transfer_time.is_zero() {
             self.now
         } else {
             self.daemons[from].busy_until
@@ -223,7 +224,7 @@ impl World {
         }
         self.daemons[process].cut_until = self.now + span;
         if span > self.run.patience {
-            self.harmed.push(self.daemons[process].host.clone());
+            self.failed_hosts.push(self.daemons[process].host.clone());
             for peer in self.peers(process) {
                 self.links.remove(&ends(process, peer, &self.daemons).0);
                 for (side, other) in [(process, peer), (peer, process)] {

@@ -1,7 +1,7 @@
 //! What a large job costs the head, by a model.
 //!
 //! The state machine's own time is measured and charged to the virtual clock. Logins, links and
-//! process starts take the fixed times in `network` and `site`.
+//! process starts take the fixed times in `network` and `node`.
 
 use std::alloc::System;
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use fastrand::Rng;
 use rankrun_state_machine::{Effect, Event, Frame, Machine, Time};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use crate::client::Fate;
+use crate::client::Expected;
 use crate::scenario::{config, job, shut_down};
-use crate::world::{HEAD, Physics, Process, World};
+use crate::world::{Cluster, HEAD, Process, World};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -85,18 +85,18 @@ impl Meter {
 
 /// Each phase, how long it took, and what it cost the head.
 fn model(nodes: u32, ranks_per_node: u32, width: u32) -> Vec<(&'static str, Duration, Meter)> {
-    let physics = Physics {
+    let cluster = Cluster {
         cores: ranks_per_node,
-        ..Physics::default()
+        ..Cluster::default()
     };
-    let mut world = World::new(Rng::with_seed(0), config(nodes, width), physics);
+    let mut world = World::new(Rng::with_seed(0), config(nodes, width), cluster);
     world.meter = Some(Meter::default());
     let script = ["init", "barrier", "barrier", "finalize"].map(String::from);
     let size = nodes * ranks_per_node;
     world.add_client(
         Duration::ZERO,
         job("job", &script, size),
-        Fate::Success,
+        Expected::Success,
         0,
         10,
     );
@@ -132,16 +132,16 @@ fn model(nodes: u32, ranks_per_node: u32, width: u32) -> Vec<(&'static str, Dura
 #[test]
 fn the_heads_frames_grow_with_the_width_and_not_with_nodes_or_ranks() {
     let frames = |nodes, ranks_per_node| {
-        let physics = Physics {
+        let cluster = Cluster {
             cores: ranks_per_node,
-            ..Physics::default()
+            ..Cluster::default()
         };
-        let mut world = World::new(Rng::with_seed(0), config(nodes, 4), physics);
+        let mut world = World::new(Rng::with_seed(0), config(nodes, 4), cluster);
         let script = ["init", "barrier", "barrier", "barrier", "finalize"].map(String::from);
         world.add_client(
             Duration::ZERO,
             job("job", &script, nodes * ranks_per_node),
-            Fate::Success,
+            Expected::Success,
             0,
             10,
         );

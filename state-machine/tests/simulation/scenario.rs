@@ -1,19 +1,27 @@
-//! Makes a world from a seed: its hosts, its clients' jobs, and the faults that strike.
+//! Makes a world from a seed: its hosts, its clients' jobs, and the faults of its nodes.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 use placement::{Host, HostSelection, LocalNames};
 use rankrun_state_machine::{
     AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, LaunchMode, OnFailure, Request, Run,
-    Time,
+    Signal, Time,
 };
 
-use crate::client::Fate;
-use crate::world::{Blow, HEAD, Physics, World};
+use crate::client::Expected;
+use crate::world::{Cluster, HEAD, NodeFault, World};
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
+/// The names of hosts that jobs add to the run begin with this.
+pub const ADDED_HOST: &str = "added";
+
+fn host(name: String) -> Host {
+    Host {
+        name,
+        ..Host::default()
+    }
+}
 
 pub fn config(workers: u32, width: u32) -> HeadConfig {
     HeadConfig {
@@ -21,13 +29,10 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
             name: "simulation".into(),
             nonce: 1,
             width,
-            patience: PATIENCE,
+            patience: GIVE_UP_AFTER,
         },
         hosts: (1..=workers)
-            .map(|index| Host {
-                name: format!("node{index}"),
-                ..Host::default()
-            })
+            .map(|index| host(format!("node{index}")))
             .collect(),
         local: LocalNames::new("head".into(), || &[]),
         launch_mode: LaunchMode::Tree,
@@ -56,7 +61,7 @@ pub fn job(program: &str, script: &[String], size: u32) -> JobSpec {
 }
 
 pub fn shut_down(world: &mut World) {
-    world.stop_striking();
+    world.stop_injecting();
     world.feed(HEAD, Event::Client(ClientId(u64::MAX), Request::Shutdown));
     // Most daemons go after the first, so looking from the back finds a survivor soonest.
     world.run_until("every daemon has gone", |world| {
@@ -75,46 +80,51 @@ pub fn run(seed: u64) -> World {
         LaunchMode::Tree
     };
     if rng.bool() {
-        config.hosts.insert(
-            0,
-            Host {
-                name: "head".into(),
-                ..Host::default()
-            },
-        );
+        config.hosts.insert(0, host("head".into()));
     }
+    config.in_allocation = !config.persistent && rng.u8(..4) == 0;
     let (slots, clients) = (
         config.hosts.len() as u32 * cores,
         if config.persistent { rng.u32(1..7) } else { 1 },
     );
-    let physics = Physics {
+    let has_tools = config.persistent && rng.bool();
+    let cluster = Cluster {
         cores,
+        has_scheduler: config.in_allocation,
         jitter: [0, 1, 20][rng.usize(..3)],
         bad_starts: if rng.u8(..10) == 0 { 6 } else { 0 },
         workers_cannot_log_in: rng.u8(..8) == 0,
         workers_cannot_dial: rng.u8(..12) == 0,
     };
-    let mut world = World::new(rng.fork(), config, physics);
-    (0..clients).for_each(|_| add_client(&mut world, &mut rng, slots));
-    for _ in 0..rng.u32(..4) {
-        let blow = match rng.u8(..6) {
-            0 | 1 => Blow::Crash,
-            2 => Blow::Cut(Duration::from_secs(100)),
-            3 => Blow::Cut(moment(&mut rng) * 3),
-            _ => Blow::Stall(moment(&mut rng) * 3),
+    let mut world = World::new(rng.fork(), config, cluster);
+    let mut faults = rng.u32(..4);
+    if world.cluster.has_scheduler {
+        add_signalled_client(&mut world, &mut rng, slots);
+        faults *= rng.u32(..2);
+    } else {
+        (0..clients).for_each(|_| add_client(&mut world, &mut rng, slots));
+    }
+    if has_tools {
+        (0..rng.u32(1..3)).for_each(|_| add_tool(&mut world, &mut rng, slots));
+    }
+    for _ in 0..faults {
+        let fault = match rng.u8(..6) {
+            0 | 1 => NodeFault::Crash,
+            2 => NodeFault::Cut(Duration::from_secs(100)),
+            3 => NodeFault::Cut(moment(&mut rng) * 3),
+            _ => NodeFault::Stall(moment(&mut rng) * 3),
         };
-        world.strike_at(Time(0) + moment(&mut rng), rng.u32(..), blow);
+        world.inject_at(Time(0) + moment(&mut rng), rng.u32(..), fault);
     }
     world.run_until("every client is served", |world| {
         world.clients.iter().all(|client| client.is_finished())
     });
-    world.stop_striking();
-    world.run_until("every rank has gone", |world| {
-        world
-            .daemons
-            .iter()
-            .all(|daemon| daemon.site.jobs.is_empty())
+    world.stop_injecting();
+    world.run_until("every process is gone or kept", |world| {
+        let mut nodes = world.daemons.iter().map(|daemon| &daemon.local);
+        nodes.all(|local| local.jobs.is_empty() && local.background.is_empty())
     });
+    world.check_background();
     shut_down(&mut world);
     world
 }
@@ -124,19 +134,19 @@ pub fn run(seed: u64) -> World {
 pub fn late_adoption(delay: Duration) -> World {
     let mut config = config(4, 1);
     config.persistent = true;
-    let physics = Physics {
+    let cluster = Cluster {
         cores: 1,
-        ..Physics::default()
+        ..Cluster::default()
     };
-    let mut world = World::new(Rng::with_seed(0), config, physics);
-    world.add_client(Duration::ZERO, job("job", &[], 4), Fate::Success, 0, 10);
+    let mut world = World::new(Rng::with_seed(0), config, cluster);
+    world.add_client(Duration::ZERO, job("job", &[], 4), Expected::Success, 0, 10);
     let mut spec = job("job", &["sleep=20000000".into()], 1);
     spec.apps[0].placement.hosts = HostSelection::from_list("node4").unwrap();
-    world.add_client(Duration::from_secs(1), spec, Fate::Success, 0, 10);
+    world.add_client(Duration::from_secs(1), spec, Expected::Success, 0, 10);
     let crash = Time(0) + Duration::from_secs(2);
-    world.strike_at(crash, 3, Blow::Crash);
-    world.strike_at(crash + delay, 2, Blow::Stall(Duration::from_secs(3)));
-    world.strike_at(crash + Duration::from_millis(10), 1, Blow::Crash);
+    world.inject_at(crash, 3, NodeFault::Crash);
+    world.inject_at(crash + delay, 2, NodeFault::Stall(Duration::from_secs(3)));
+    world.inject_at(crash + Duration::from_millis(10), 1, NodeFault::Crash);
     world.run_until("the job has ended", |world| world.clients[1].is_finished());
     assert_eq!(
         world.clients[1].status,
@@ -154,23 +164,76 @@ fn moment(rng: &mut Rng) -> Duration {
 }
 
 /// Steps that cannot fail, ending with `finalize`.
-fn work(rng: &mut Rng) -> Vec<String> {
-    let steps = (0..rng.u32(1..7)).map(|_| match rng.u8(..8) {
-        0 | 1 => "barrier".into(),
-        2 => "names".into(),
-        3 | 4 => format!("print={}", rng.usize(1..600)),
-        5 => format!("0:print={}", rng.usize(1..10_000)),
-        _ => format!("sleep={}", rng.u64(..300_000)),
-    });
-    ["init".into()]
-        .into_iter()
-        .chain(steps)
-        .chain(["finalize".into()])
-        .collect()
+fn work(rng: &mut Rng, size: u32) -> Vec<String> {
+    let speaks_pmix = rng.bool();
+    let exchange = |rng: &mut Rng, kind| format!("{kind}={}/{size}", rng.u32(..size));
+    let mut script = vec![if speaks_pmix { "init=pmix" } else { "init" }.to_owned()];
+    if speaks_pmix && rng.bool() {
+        script.push(exchange(rng, "address"));
+    }
+    for _ in 0..rng.u32(1..7) {
+        script.push(match rng.u8(..8) {
+            0 if speaks_pmix => exchange(rng, "collected"),
+            1 if speaks_pmix => exchange(rng, "fenced"),
+            2 if speaks_pmix => exchange(rng, "new-key"),
+            0 | 1 => "barrier".into(),
+            2 => "names".into(),
+            3 | 4 => format!("print={}", rng.usize(1..600)),
+            5 => format!("0:print={}", rng.usize(1..10_000)),
+            _ => format!("sleep={}", rng.u64(..300_000)),
+        });
+    }
+    script.push("finalize".into());
+    script
 }
 
-fn spawn(rng: &mut Rng, rank: u32, script: &[String]) -> String {
-    format!("{rank}:spawn={}+{}", rng.u32(1..3), script.join("+"))
+fn spawn(rank: u32, size: u32, script: &[String]) -> String {
+    format!("{rank}:spawn={size}+{}", script.join("+"))
+}
+
+/// A spawn of a job that succeeds, and that may spawn in turn.
+fn spawn_work(rng: &mut Rng, rank: u32, may_nest: bool) -> String {
+    let size = rng.u32(1..3);
+    let mut child = work(rng, size);
+    if may_nest && rng.u8(..3) == 0 {
+        child.push(spawn_work(rng, 0, false));
+    }
+    spawn(rank, size, &child)
+}
+
+/// How long a client takes over a piece of output.
+fn read_micros(rng: &mut Rng) -> u64 {
+    [10, 10, 5_000, 8_000_000][rng.usize(..4)]
+}
+
+/// Its job runs for ever if the tool is to hang up, so only that can end it.
+fn add_tool(world: &mut World, rng: &mut Rng, slots: u32) {
+    let size = rng.u32(1..=slots.min(6));
+    let mut script = work(rng, size);
+    let stays = rng.bool().then(|| moment(rng));
+    script.extend(stays.map(|_| "forever".into()));
+    // The head's server listens by then.
+    let start = Duration::from_millis(50) + moment(rng);
+    world.add_tool(start, stays, (size, &script), read_micros(rng));
+}
+
+/// Once all its ranks have a handler the scheduler signals them, and they take long to save their work.
+fn add_signalled_client(world: &mut World, rng: &mut Rng, slots: u32) {
+    const USR1: Signal = Signal(10);
+    let size = rng.u32(1..=slots);
+    let (Signal(number), forwards_term, status) = match rng.u8(..3) {
+        0 => (Signal::TERM, false, 143),
+        1 => (Signal::TERM, true, 0),
+        _ => (USR1, false, 0),
+    };
+    let mut script = work(rng, size);
+    let (trap, raise) = (format!("trap={number}"), format!("0:raise={number}"));
+    let steps = [&trap, "barrier", &raise, "pause", "sleep=15000000"];
+    let last = script.len() - 1;
+    script.splice(last..last, steps.map(String::from));
+    let mut spec = job("job", &script, size);
+    spec.options.forwards_term = forwards_term;
+    world.add_client(Duration::ZERO, spec, Expected::Unkilled(status), 0, 10);
 }
 
 /// Puts the step somewhere between `init` and `finalize`, and says where.
@@ -181,8 +244,14 @@ fn insert(rng: &mut Rng, script: &mut Vec<String>, step: String) -> usize {
 }
 
 fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
-    let size = rng.u32(1..=slots);
-    let (mut script, mut options) = (work(rng), JobOptions::default());
+    let added = if rng.u8(..8) == 0 { rng.u32(1..3) } else { 0 };
+    let size = match added {
+        0 => rng.u32(1..=slots),
+        // It does not fit without them.
+        _ => slots + rng.u32(1..=added * world.cluster.cores),
+    };
+    let (mut script, mut options) = (work(rng, size), JobOptions::default());
+    let mut is_killed = rng.u8(..16) == 0;
     let (mut program, mut input, culprit) = ("job", 0, rng.u32(..size));
     let fault = |rng: &mut Rng, rank: u32| match rng.u8(..5) {
         0 => (format!("{rank}:abort=7"), 7),
@@ -192,7 +261,7 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
         3 => (format!("{rank}:abort=14"), 14),
         _ => (format!("{rank}:exit=0"), 1),
     };
-    let fate = match rng.u8(..12) {
+    let expected = match rng.u8(..13) {
         0 | 1 => {
             let (step, status) = fault(rng, culprit);
             let at = insert(rng, &mut script, step);
@@ -200,43 +269,41 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
             script.insert(at + 1, "forever".into());
             if rng.bool() {
                 // So does a child.
-                script.insert(at, spawn(rng, culprit, &["init".into(), "forever".into()]));
+                script.insert(
+                    at,
+                    spawn(culprit, rng.u32(1..3), &["init".into(), "forever".into()]),
+                );
             }
-            Fate::Status(status)
+            Expected::Status(status)
         }
         2..=4 => {
             for _ in 0..rng.u32(1..4) {
-                let mut child = work(rng);
-                if rng.u8(..3) == 0 {
-                    let grandchild = work(rng);
-                    child.push(spawn(rng, 0, &grandchild));
-                }
                 let rank = rng.u32(..size);
-                let step = spawn(rng, rank, &child);
+                let step = spawn_work(rng, rank, true);
                 insert(rng, &mut script, step);
             }
-            Fate::Success
+            Expected::Success
         }
         5 => {
             let child = ["init".into(), fault(rng, 0).0, "forever".into()];
-            let step = spawn(rng, culprit, &child);
+            let step = spawn(culprit, rng.u32(1..3), &child);
             insert(rng, &mut script, step);
-            Fate::Open
+            Expected::Anything
         }
         6 => {
             options.on_failure = OnFailure::Recover;
             insert(rng, &mut script, format!("{culprit}:crash"));
-            Fate::Open
+            Expected::Anything
         }
         7 => {
             options.timeout = Some(moment(rng) + Duration::from_secs(1));
             options.stuck_after = moment(rng);
             insert(rng, &mut script, format!("{culprit}:forever"));
-            Fate::Status(124)
+            Expected::Status(124)
         }
         8 if rng.bool() => {
             program = "missing";
-            Fate::Status(127)
+            Expected::Status(127)
         }
         9 => {
             input = if rng.u8(..40) == 0 {
@@ -245,17 +312,29 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
                 rng.usize(..5000)
             };
             insert(rng, &mut script, "0:read".into());
-            Fate::Success
+            Expected::Success
         }
         10 if rng.u8(..20) == 0 => {
             insert(rng, &mut script, "0:print=2500000".into());
-            Fate::Success
+            Expected::Success
         }
-        _ => Fate::Success,
+        11 => {
+            is_killed = true;
+            insert(rng, &mut script, format!("{culprit}:forever"));
+            Expected::Status(143)
+        }
+        _ => Expected::Success,
     };
+    let races_the_kill = is_killed && expected != Expected::Status(143);
+    let expected = if races_the_kill {
+        Expected::Anything
+    } else {
+        expected
+    };
+    options.kill_background = rng.u8(..6) == 0;
     script.splice(
         ..0,
-        ["deaf", "0:fork"]
+        ["trap=15", "0:fork", "background"]
             .into_iter()
             .filter(|_| rng.u8(..6) == 0)
             .map(String::from),
@@ -264,6 +343,9 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
         (rng.u8(..4) == 0, rng.u8(..8) == 0, rng.bool());
     let mut spec = JobSpec {
         options,
+        add_hosts: (0..added)
+            .map(|index| host(format!("{ADDED_HOST}{index}")))
+            .collect(),
         ..job(program, &script, size)
     };
     if rng.bool() {
@@ -274,56 +356,11 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
         spec.apps[0].placement.policy.bind_to = Some("core".parse().unwrap());
     }
     let start = moment(rng) / 4;
-    let client = world.add_client(
-        start,
-        spec,
-        fate,
-        input,
-        [10, 10, 5_000, 8_000_000][rng.usize(..4)],
-    );
+    let client = world.add_client(start, spec, expected, input, read_micros(rng));
+    world.client(client).killed_after = is_killed.then(|| moment(rng));
     match rng.u8(..12) {
         0 => world.plan(client, start + moment(rng), None),
         1 | 2 => (0..rng.u8(1..3)).for_each(|_| world.interrupt(client, start + moment(rng))),
         _ => {}
-    }
-}
-
-/// What the worlds have exercised, so that a scenario which has stopped happening is noticed.
-#[derive(Debug, Default)]
-pub struct Tally(BTreeMap<String, usize>);
-
-impl Tally {
-    pub fn add(&mut self, world: &World) {
-        let mut count = |what: &str, times| *self.0.entry(what.into()).or_default() += times;
-        count("orphan adopted", world.adoptions_of_orphans);
-        for client in &world.clients {
-            count("job", client.jobs.len());
-            count("spawn", client.jobs.len().saturating_sub(1));
-            count("success", usize::from(client.status == Some(0)));
-            count("queued", usize::from(client.was_queued));
-            for cause in client.causes.values() {
-                count(format!("{cause:?}").split(['(', ' ']).next().unwrap(), 1);
-            }
-        }
-    }
-
-    pub fn assert_every_kind_happened(&self) {
-        let kinds = [
-            "orphan adopted",
-            "spawn",
-            "success",
-            "queued",
-            "Ranks",
-            "Daemon",
-            "NodeLost",
-            "Timeout",
-            "Interrupted",
-        ];
-        for kind in kinds {
-            assert!(
-                self.0.get(kind).is_some_and(|&times| times > 10),
-                "too few of {kind}"
-            );
-        }
     }
 }

@@ -1,17 +1,18 @@
-//! The clock, the agenda, and the daemons that act on it.
+//! The clock, the schedule, and the daemons that act on it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 use rankrun_state_machine::{
-    ClientId, Effect, Event, HeadConfig, JobId, Machine, NodeId, Run, Time, TreeEvent,
+    ClientId, ConnectionId, Effect, Event, HeadConfig, JobId, Machine, NodeId, Run, Time, TreeEvent,
 };
 
 use crate::client::Client;
 use crate::network::{Link, Packet};
+use crate::node::{LocalState, NodeAction};
 use crate::scale::Meter;
-use crate::site::{Site, SiteAction};
+use crate::tool::{Tool, ToolAction};
 
 /// A daemon's process. One node may get a second when its first starter dies.
 pub type Process = usize;
@@ -22,20 +23,21 @@ pub enum Action {
     Event(Event),
     Tick,
     Packet(Packet),
-    Site(SiteAction),
+    Node(NodeAction),
     /// The client acts, on the head's node.
     Client(ClientId),
+    Tool(ConnectionId, ToolAction),
     Announce(Process),
     Dial(NodeId, Process),
     /// The link to that process has been cut for too long.
     GiveUpOn(Process),
     /// A daemon that was never adopted gives up.
-    Despair,
+    JoinTimeout,
 }
 
 /// What the world does to a node.
 #[derive(Clone, Copy, Debug)]
-pub enum Blow {
+pub enum NodeFault {
     Crash,
     Cut(Duration),
     Stall(Duration),
@@ -51,7 +53,7 @@ pub struct Daemon {
     /// Its parents and children.
     pub peers: BTreeMap<NodeId, Process>,
     pub started: BTreeMap<NodeId, Process>,
-    pub site: Site,
+    pub local: LocalState,
     pub busy_until: Time,
     pub cut_until: Time,
     tick_at: Option<Time>,
@@ -67,7 +69,7 @@ impl Daemon {
             starter,
             peers: BTreeMap::new(),
             started: BTreeMap::new(),
-            site: Site::default(),
+            local: LocalState::default(),
             busy_until: Time(0),
             cut_until: Time(0),
             tick_at: None,
@@ -77,7 +79,7 @@ impl Daemon {
 
 /// How the world's machines behave.
 #[derive(Clone, Default)]
-pub struct Physics {
+pub struct Cluster {
     pub cores: u32,
     /// Every delay is its usual length times up to this much.
     pub jitter: u64,
@@ -85,35 +87,39 @@ pub struct Physics {
     pub bad_starts: u32,
     pub workers_cannot_log_in: bool,
     pub workers_cannot_dial: bool,
+    pub has_scheduler: bool,
 }
 
 pub struct World {
     pub rng: Rng,
     pub now: Time,
     pub run: Run,
-    pub physics: Physics,
+    pub cluster: Cluster,
     pub daemons: Vec<Daemon>,
     /// By parent and child.
     pub links: BTreeMap<(Process, Process), Link>,
     pub clients: Vec<Client>,
+    /// By their sockets on the head's node.
+    pub tools: BTreeMap<ConnectionId, Tool>,
     /// The client of each job that the head has accepted.
     pub owners: BTreeMap<JobId, ClientId>,
     /// Hosts whose daemon crashed, never started, or was out of reach for long.
-    pub harmed: Vec<String>,
-    pub adoptions_of_orphans: usize,
-    pub parents_refused: usize,
+    pub failed_hosts: Vec<String>,
+    /// A node has crashed, stalled or been cut off.
+    pub had_fault: bool,
+    pub counts: BTreeMap<&'static str, usize>,
     pub frames_at_head: usize,
     /// How many replies ranks have had from their servers.
     pub replies: usize,
     pub meter: Option<Meter>,
-    agenda: BTreeMap<(Time, u64), (Process, Action)>,
-    blows: BTreeMap<(Time, u64), (u32, Blow)>,
+    schedule: BTreeMap<(Time, u64), (Process, Action)>,
+    faults: BTreeMap<(Time, u64), (u32, NodeFault)>,
     entries: u64,
     is_verbose: bool,
 }
 
 impl World {
-    pub fn new(rng: Rng, config: HeadConfig, physics: Physics) -> Self {
+    pub fn new(rng: Rng, config: HeadConfig, cluster: Cluster) -> Self {
         let mut head = Daemon::new(NodeId::HEAD, config.local.name().into(), HEAD);
         let run = config.run.clone();
         head.machine = Some(Machine::head(config));
@@ -121,19 +127,20 @@ impl World {
             rng,
             now: Time(0),
             run,
-            physics,
+            cluster,
             daemons: vec![head],
             links: BTreeMap::new(),
             clients: Vec::new(),
+            tools: BTreeMap::new(),
             owners: BTreeMap::new(),
-            harmed: Vec::new(),
-            adoptions_of_orphans: 0,
-            parents_refused: 0,
+            failed_hosts: Vec::new(),
+            had_fault: false,
+            counts: BTreeMap::new(),
             frames_at_head: 0,
             replies: 0,
             meter: None,
-            agenda: BTreeMap::new(),
-            blows: BTreeMap::new(),
+            schedule: BTreeMap::new(),
+            faults: BTreeMap::new(),
             entries: 0,
             is_verbose: std::env::var_os("VERBOSE").is_some(),
         };
@@ -141,13 +148,18 @@ impl World {
         world
     }
 
+    pub fn count(&mut self, what: &'static str, has_happened: bool) {
+        *self.counts.entry(what).or_default() += usize::from(has_happened);
+    }
+
     pub fn delay(&mut self, usual_micros: u64) -> Duration {
-        Duration::from_micros(usual_micros + self.rng.u64(..=usual_micros * self.physics.jitter))
+        Duration::from_micros(usual_micros + self.rng.u64(..=usual_micros * self.cluster.jitter))
     }
 
     pub fn at(&mut self, time: Time, process: Process, action: Action) {
         self.entries += 1;
-        self.agenda.insert((time, self.entries), (process, action));
+        self.schedule
+            .insert((time, self.entries), (process, action));
     }
 
     pub fn after(&mut self, usual_micros: u64, process: Process, action: Action) {
@@ -160,9 +172,9 @@ impl World {
     }
 
     /// `victim` picks among the daemons that exist by then.
-    pub fn strike_at(&mut self, time: Time, victim: u32, blow: Blow) {
+    pub fn inject_at(&mut self, time: Time, victim: u32, fault: NodeFault) {
         self.entries += 1;
-        self.blows.insert((time, self.entries), (victim, blow));
+        self.faults.insert((time, self.entries), (victim, fault));
     }
 
     /// Runs until the condition holds. It is a hang if that takes a virtual hour.
@@ -175,22 +187,26 @@ impl World {
                 steps < MOST_STEPS_PER_DAEMON * self.daemons.len(),
                 "a livelock before {what}"
             );
-            let next = self.agenda.first_key_value().map(|(&key, _)| key);
+            let next = self.schedule.first_key_value().map(|(&key, _)| key);
             let next = next
                 .filter(|&(time, _)| time < limit)
                 .unwrap_or_else(|| panic!("a hang before {what}"));
-            if let Some(blow) = self.blows.first_entry().filter(|blow| *blow.key() < next) {
-                let ((time, _), (victim, blow)) = blow.remove_entry();
+            if let Some(fault) = self
+                .faults
+                .first_entry()
+                .filter(|fault| *fault.key() < next)
+            {
+                let ((time, _), (victim, fault)) = fault.remove_entry();
                 self.now = self.now.max(time);
-                self.strike(victim as usize % self.daemons.len(), blow);
+                self.inject(victim as usize % self.daemons.len(), fault);
                 continue;
             }
-            let (process, action) = self.agenda.remove(&next).unwrap();
+            let (process, action) = self.schedule.remove(&next).unwrap();
             self.now = next.0;
             let daemon = &self.daemons[process];
             if daemon.busy_until > self.now && !daemon.gone {
                 // The old entry number keeps the order of what it has missed.
-                self.agenda
+                self.schedule
                     .insert((daemon.busy_until, next.1), (process, action));
             } else if !daemon.gone {
                 self.perform(process, action);
@@ -198,23 +214,24 @@ impl World {
         }
     }
 
-    pub fn stop_striking(&mut self) {
-        self.blows.clear();
+    pub fn stop_injecting(&mut self) {
+        self.faults.clear();
     }
 
-    fn strike(&mut self, process: Process, blow: Blow) {
+    fn inject(&mut self, process: Process, fault: NodeFault) {
         let daemon = &mut self.daemons[process];
         if self.is_verbose {
-            println!("{} {}: {blow:?}", self.now.0, daemon.host);
+            println!("{} {}: {fault:?}", self.now.0, daemon.host);
         }
-        match blow {
+        self.had_fault |= process != HEAD;
+        match fault {
             _ if process == HEAD || daemon.gone => {}
-            Blow::Crash => {
-                self.harmed.push(daemon.host.clone());
+            NodeFault::Crash => {
+                self.failed_hosts.push(daemon.host.clone());
                 self.exit(process);
             }
-            Blow::Stall(span) => daemon.busy_until = daemon.busy_until.max(self.now + span),
-            Blow::Cut(span) => self.cut(process, span),
+            NodeFault::Stall(span) => daemon.busy_until = daemon.busy_until.max(self.now + span),
+            NodeFault::Cut(span) => self.cut(process, span),
         }
     }
 
@@ -231,13 +248,14 @@ impl World {
             }
             Action::Tick => {}
             Action::Packet(packet) => self.receive(process, packet),
-            Action::Site(action) => self.site_acts(process, action),
+            Action::Node(action) => self.node_acts(process, action),
             Action::Client(client) => self.client_acts(client),
+            Action::Tool(socket, action) => self.tool_acts(socket, action),
             Action::Announce(started) => self.announce(process, started),
             Action::Dial(node, child) => self.dial(process, node, child),
             Action::GiveUpOn(peer) => self.lose_link(process, peer, "unreachable"),
-            Action::Despair if self.daemons[process].machine.is_none() => self.exit(process),
-            Action::Despair => {}
+            Action::JoinTimeout if self.daemons[process].machine.is_none() => self.exit(process),
+            Action::JoinTimeout => {}
         }
     }
 
@@ -271,7 +289,7 @@ impl World {
                 Effect::Tree(effect) => self.tree_effect(process, effect),
                 Effect::Notify(client, notice) => self.notify(client, notice),
                 Effect::Exit(why) => {
-                    self.harmed
+                    self.failed_hosts
                         .extend(why.map(|_| self.daemons[process].host.clone()));
                     self.exit(process);
                 }
@@ -282,7 +300,7 @@ impl World {
     /// The daemon's keeper kills its ranks, and its links close.
     pub fn exit(&mut self, process: Process) {
         let daemon = &mut self.daemons[process];
-        (daemon.machine, daemon.gone, daemon.site) = (None, true, Site::default());
+        (daemon.machine, daemon.gone, daemon.local) = (None, true, LocalState::default());
         self.close_links_of(process);
     }
 }
