@@ -2,7 +2,7 @@
 //!
 //! A job that must be ended takes the step `pause`, so the test would run out of time otherwise.
 
-use crate::harness::{Library, Mpi, Outcome, Pmix, Testbed};
+use crate::harness::{Library, Outcome, Pmix, Testbed};
 use crate::steps::{Site, spawning_mpis, with_mpi, with_pmix};
 
 /// Commands for the step `sh`: `$(outlive NAME)` waits for the end of the rank that ran `$(sign NAME)`.
@@ -124,7 +124,7 @@ fn mpi_abort_in_a_parent_or_a_connected_child_ends_both() {
 
 #[test]
 fn open_mpi_survives_a_child_from_which_it_has_disconnected() {
-    for mpi in spawning_mpis().filter(|&mpi| mpi != Mpi::Mpich5) {
+    for mpi in spawning_mpis().filter(|mpi| mpi.is_open_mpi()) {
         let script = Site::OneNode.script(&format!(
             r#"{PRELUDE}
             run -n 1 ./mpi_steps spawn 1 [ leave finalize sh "$(sign child)" exit 9 ] leave \

@@ -49,7 +49,9 @@ fn runs_across_nodes_under_slurm(mpi: Mpi) {
 
 /// Rank 1 of two ends in this way.
 fn ending(mpi: Mpi, hosts: &str, how: &str) -> Script {
-    sh(format!("rankrun -n 2 -H {hosts} ./ending {how}")).program(mpi, "ending")
+    let script = sh(format!("rankrun -n 2 -H {hosts} ./ending {how}"));
+    // Intel MPI loads PSM, whose handler would turn a fatal signal into status 1.
+    script.env("IPATH_NO_BACKTRACE", "1").program(mpi, "ending")
 }
 
 fn assert_blames_rank_1(outcome: &Outcome, status: i32, host: &str) {
@@ -126,7 +128,9 @@ for_each_mpi! {
     open_mpi_4_bundled: OpenMpi4Bundled,
     open_mpi_5: OpenMpi5,
     mpich_4: Mpich4,
-    mpich_5: Mpich5
+    mpich_5: Mpich5,
+    mvapich: Mvapich,
+    intel: Intel
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn info_keys_choose_hosts_and_each_new_host_gets_a_daemon() {
 #[test]
 fn info_keys_choose_the_mapping_ranking_and_binding() {
     needs!(Testbed);
-    for mpi in spawning_mpis() {
+    for mpi in spawning_mpis().filter(|&mpi| mpi != Mpi::Intel) {
         let script = sh(
             "rankrun -n 1 -H node1:4,node2:4 --bind-to none ./mpi_steps spawn 4 \
             map_by=ppr:2:node rank_by=node bind_to=hwthread:overload-allowed \
@@ -83,7 +83,7 @@ fn info_keys_choose_the_mapping_ranking_and_binding() {
 #[test]
 fn open_mpi_asks_for_so_many_children_a_node() {
     needs!(Testbed);
-    for mpi in spawning_mpis().filter(|&mpi| mpi != Mpi::Mpich5) {
+    for mpi in spawning_mpis().filter(|mpi| mpi.is_open_mpi()) {
         let script = sh(
             "rankrun -n 1 -H node1:4,node2:4 --bind-to none ./mpi_steps \
             spawn 2 npernode=1 [ describe leave ] leave",
@@ -99,9 +99,9 @@ fn open_mpi_asks_for_so_many_children_a_node() {
 fn info_keys_give_the_directory_the_path_and_variables() {
     for mpi in spawning_mpis() {
         // Open MPI passes no `path` on, and MPICH has no `env`.
-        let (keys, expected) = match mpi {
-            Mpi::Mpich5 => ("path=$PWD/tools/bin", "inner unset"),
-            _ => ("ompi_prefix=$PWD/tools env=$'A=1\\nB=2 3'", "inner 2 3"),
+        let (keys, expected) = match mpi.is_open_mpi() {
+            false => ("path=$PWD/tools/bin", "inner unset"),
+            true => ("ompi_prefix=$PWD/tools env=$'A=1\\nB=2 3'", "inner 2 3"),
         };
         let script = Site::OneNode.script(&format!(
             "mkdir -p inner tools/bin; cp mpi_steps tools/bin/child

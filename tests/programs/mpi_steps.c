@@ -95,6 +95,8 @@ static void visit(const char *name) {
     if (rank == 0) {
         MPI_Lookup_name(name, MPI_INFO_NULL, port);
     }
+    /* Intel MPI reads the port on every rank. */
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, world);
     MPI_Comm_connect(port, MPI_INFO_NULL, 0, world, &server);
     meet(server, true);
 }

@@ -19,6 +19,19 @@ pub enum Mpi {
     /// Debian's. Across nodes it often deadlocks in `MPI_Finalize`, so no test may wait for that.
     Mpich4,
     Mpich5,
+    /// MVAPICH 4.1, of MPICH's family.
+    Mvapich,
+    /// Intel MPI 2021, of MPICH's family.
+    Intel,
+}
+
+impl Mpi {
+    pub fn is_open_mpi(self) -> bool {
+        matches!(
+            self,
+            Self::OpenMpi4 | Self::OpenMpi4Bundled | Self::OpenMpi5
+        )
+    }
 }
 
 /// Only 4.2 comes with headers, so every program is compiled with those, and must keep to what its
@@ -51,7 +64,7 @@ pub trait Library: Copy + Debug + 'static {
 impl<L: Library> Need for L {
     fn lack(&self) -> Option<String> {
         let missing = !self.prefix()?.join("lib").exists();
-        missing.then(|| format!("{self:?} is missing; contrib/test installs it with micromamba"))
+        missing.then(|| format!("{self:?} is missing; contrib/test installs it"))
     }
 }
 
@@ -62,14 +75,18 @@ impl Library for Mpi {
         Self::OpenMpi5,
         Self::Mpich4,
         Self::Mpich5,
+        Self::Mvapich,
+        Self::Intel,
     ];
 
     fn prefix(self) -> Option<PathBuf> {
         match self {
             Self::OpenMpi4 | Self::Mpich4 => None,
-            Self::OpenMpi4Bundled => Some(conda("openmpi4-bundled")),
-            Self::OpenMpi5 => Some(conda("openmpi5")),
-            Self::Mpich5 => Some(conda("mpich5")),
+            Self::OpenMpi4Bundled => Some(installed_prefix("openmpi4-bundled")),
+            Self::OpenMpi5 => Some(installed_prefix("openmpi5")),
+            Self::Mpich5 => Some(installed_prefix("mpich5")),
+            Self::Mvapich => Some(installed_prefix("mvapich")),
+            Self::Intel => Some(installed_prefix("intel")),
         }
     }
 
@@ -93,7 +110,7 @@ impl Library for Pmix {
             Self::V3 => Mpi::OpenMpi4Bundled.prefix(),
             Self::V4 => None,
             Self::V5 => Mpi::OpenMpi5.prefix(),
-            Self::V6 => Some(conda("pmix6")),
+            Self::V6 => Some(installed_prefix("pmix6")),
         }
     }
 
@@ -114,7 +131,7 @@ pub struct Dask;
 
 impl Dask {
     pub fn python() -> PathBuf {
-        conda("dask").join("bin/python")
+        installed_prefix("dask").join("bin/python")
     }
 }
 
@@ -125,7 +142,7 @@ impl Need for Dask {
     }
 }
 
-fn conda(name: &str) -> PathBuf {
+fn installed_prefix(name: &str) -> PathBuf {
     let home = std::env::home_dir().unwrap();
     home.join(".cache/rankrun-test").join(name)
 }
