@@ -10,13 +10,15 @@ use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 /// The longest between a client and the head. It holds the status of a job of a million ranks.
 pub const MESSAGE_LIMIT: usize = 256 << 20;
 
-const LENGTH_BYTES: usize = size_of::<u32>();
-
 pub fn encode(message: &impl Serialize) -> io::Result<Bytes> {
-    let mut frame = postcard::to_io(message, vec![0; LENGTH_BYTES]).map_err(io::Error::other)?;
-    let length = u32::try_from(frame.len() - LENGTH_BYTES).map_err(io::Error::other)?;
-    frame[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
-    Ok(frame.into())
+    write(message, Vec::new()).map(Bytes::from)
+}
+
+pub fn write<W: io::Write>(message: &impl Serialize, mut writer: W) -> io::Result<W> {
+    let length = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
+    let length = u32::try_from(length.map_err(io::Error::other)?).map_err(io::Error::other)?;
+    writer.write_all(&length.to_be_bytes())?;
+    postcard::to_io(message, writer).map_err(io::Error::other)
 }
 
 /// Cuts a byte stream into messages.

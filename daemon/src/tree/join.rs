@@ -6,56 +6,83 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{SFlag, fstat};
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
-use super::charter::{Adoption, Context};
-use super::link::{Dialler, Handshake, Listener, PrivateKey, Secret, Secured, Watch, Wire};
-use super::start::Greeting;
-use super::ticket::{Announcement, Call, Ticket};
-use super::{Tree, Welcome, spawn};
-use crate::Events;
+use super::arguments::{Announcement, Callback, DaemonArguments};
+use super::context::{Adoption, Context};
+use super::link::{
+    Dialer, Handshake, Keepalive, LinkError, Listener, PrivateKey, Secret, Transport,
+};
+use super::start::JoinRequest;
+use super::{Joined, Tree, spawn};
 use crate::os::readiness::watch;
+use crate::{DAEMON_FLAG, Events};
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("{DAEMON_FLAG} takes exactly the arguments that rankrun gave out")]
+    Usage,
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("cannot announce this daemon on stdout: {0}")]
+    Announce(io::Error),
+    #[error("the launcher gave up on this daemon, or is gone")]
+    Abandoned,
+    #[error("no daemon linked to this one within {} s", .0.as_secs())]
+    NotAdopted(Duration),
+    #[error(
+        "cannot join the launcher on {0}: {1}\n  \
+         it must still be waiting, and have the same secret as this daemon"
+    )]
+    Unreachable(String, LinkError),
+    #[error("the launcher on {0} refuses: this host's daemon has joined already, or came too late")]
+    Refused(String),
+    #[error("lost the launcher on {0}: {1}")]
+    Lost(String, io::Error),
+}
 
 impl Tree {
-    /// Takes the arguments that follow the daemon's flag. An error says why it cannot join.
-    pub async fn join(arguments: Vec<OsString>, events: Events) -> Result<(Self, Welcome), String> {
-        let (ticket, secret_file) = Ticket::parse(&arguments)?;
-        let (key, run_key) = (PrivateKey::random(), ticket.run_key);
+    /// Takes the words that follow the daemon's flag.
+    pub async fn join(words: Vec<OsString>, events: Events) -> Result<(Self, Joined), String> {
+        Self::try_join(words, events)
+            .await
+            .map_err(|error| error.to_string())
+    }
+
+    async fn try_join(words: Vec<OsString>, events: Events) -> Result<(Self, Joined), JoinError> {
+        let (arguments, secret_file) = DaemonArguments::parse(&words).ok_or(JoinError::Usage)?;
+        let (key, run_key) = (PrivateKey::random(), arguments.run_key);
         let public = key.public();
         let mut listener =
-            Listener::<Adoption>::open(&ticket.links, move || Handshake::child(&key, &run_key))?;
+            Listener::<Adoption>::open(&arguments.links, move || Handshake::child(&key, &run_key))?;
         let announcement = Announcement {
             endpoint: listener.endpoint.clone(),
             key: public,
         };
 
         // The parent may be up to a deadline late, and then needs time to dial.
-        let patience = ticket.launch_deadline.saturating_mul(2);
-        let patience = patience.max(Duration::from_secs(30));
-        let channel = match &ticket.call {
-            Some(call) => {
+        let limit = arguments.launch_deadline.saturating_mul(2);
+        let limit = limit.max(Duration::from_secs(30));
+        let tunnel = match &arguments.callback {
+            Some(head) => {
                 let secret = Secret::find(secret_file)?;
-                Some(call_head(&ticket, call, &secret, announcement).await?)
+                Some(call_head(&arguments, head, &secret, announcement).await?)
             }
-            None => announce(&announcement)
-                .map_err(|error| format!("cannot announce this daemon on stdout: {error}"))?,
+            None => announce(&announcement).map_err(JoinError::Announce)?,
         };
-        let channel_closed = channel.map(|channel| listener.offer(channel));
-        let starter_gone = async {
-            match (&ticket.call, channel_closed) {
-                (Some(_), Some(closed)) => closed.await,
-                // The end of stdin means nothing: some stand-ins for ssh pass none.
-                _ => stdout_closed().await,
-            }
-        };
+        let by_tunnel = OptionFuture::from(tunnel.map(|tunnel| listener.offer(tunnel)));
+        let is_manual = arguments.callback.is_some();
         let (link, adoption) = tokio::select! {
             biased;
             adopted = listener.accept() => adopted,
-            () = starter_gone => return Err("the launcher gave up on this daemon, or is gone".into()),
-            () = tokio::time::sleep(patience) => {
-                return Err(format!("no daemon linked to this one within {} s", patience.as_secs()));
-            }
+            Some(Ok(Err(_))) = by_tunnel, if is_manual => return Err(JoinError::Abandoned),
+            // The end of stdin means nothing: some stand-ins for ssh pass none.
+            Ok(()) = stdout_closed(), if !is_manual => return Err(JoinError::Abandoned),
+            () = tokio::time::sleep(limit) => return Err(JoinError::NotAdopted(limit)),
         };
 
         // The first line of the daemon's log. Its reader may be gone already.
@@ -63,35 +90,32 @@ impl Tree {
         let line = format!("daemon {node} joined under daemon {parent}, with pid {pid}\n");
         let _ = io::stderr().write_all(line.as_bytes());
 
-        let welcome = Welcome {
-            run: adoption.charter.run.clone(),
+        let joined = Joined {
+            run: adoption.config.run.clone(),
             node: adoption.child,
-            settings: adoption.charter.settings.clone(),
+            settings: adoption.config.settings.clone(),
         };
-        let mut tree = Self::new(Context::new(adoption.child, adoption.charter, events));
+        let mut tree = Self::new(Context::new(adoption.child, adoption.config, events));
         let links = tree.links.clone();
-        links.follow(adoption.parent, link);
+        links.add_parent(adoption.parent, link);
         tree._adoptions = Some(spawn(async move {
             loop {
                 let (link, adoption) = listener.accept().await;
-                links.follow(adoption.parent, link);
+                links.add_parent(adoption.parent, link);
             }
         }));
-        Ok((tree, welcome))
+        Ok((tree, joined))
     }
 }
 
 /// Announces the daemon on stdout. Returns the standard streams, if a link can run over them.
-fn announce(announcement: &Announcement) -> io::Result<Option<Wire>> {
+fn announce(announcement: &Announcement) -> io::Result<Option<Transport>> {
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     stdout.write_all(announcement.line().as_bytes())?;
     Ok(standard_streams(stdout.into()).ok())
 }
 
-fn standard_streams(stdout: OwnedFd) -> io::Result<Wire> {
-    use nix::fcntl::{FcntlArg, OFlag, fcntl};
-    use nix::sys::stat::{SFlag, fstat};
-
+fn standard_streams(stdout: OwnedFd) -> io::Result<Transport> {
     let stdin = io::stdin().as_fd().try_clone_to_owned()?;
     for stream in [&stdin, &stdout] {
         let kind = SFlag::from_bits_truncate(fstat(stream)?.st_mode) & SFlag::S_IFMT;
@@ -101,54 +125,46 @@ fn standard_streams(stdout: OwnedFd) -> io::Result<Wire> {
         fcntl(stream, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     }
     // Unchecked, because some builds of sshd use sockets, which behave like pipes here.
-    Ok(Wire::new(
+    Ok(Transport::new(
         pipe::Receiver::from_owned_fd_unchecked(stdin)?,
         pipe::Sender::from_owned_fd_unchecked(stdout)?,
-        Watch::login(),
+        Keepalive::login(),
     ))
 }
 
 /// Returns when nobody reads stdout any more.
-async fn stdout_closed() {
-    let stdout = io::stdout().as_fd().try_clone_to_owned();
-    if let Ok(stdout) = stdout.and_then(|stdout| watch(stdout, Interest::WRITABLE)) {
-        while let Ok(mut guard) = stdout.writable().await {
-            if guard.ready().is_write_closed() {
-                return;
-            }
-            guard.clear_ready();
+async fn stdout_closed() -> io::Result<()> {
+    let stdout = watch(
+        io::stdout().as_fd().try_clone_to_owned()?,
+        Interest::WRITABLE,
+    )?;
+    loop {
+        let mut guard = stdout.writable().await?;
+        if guard.ready().is_write_closed() {
+            return Ok(());
         }
+        guard.clear_ready();
     }
-    std::future::pending().await
 }
 
 /// Announces a daemon that someone else started. Returns the connection, for a link to run over.
 async fn call_head(
-    ticket: &Ticket,
-    call: &Call,
+    arguments: &DaemonArguments,
+    Callback { node, host, head }: &Callback,
     secret: &Secret,
     announcement: Announcement,
-) -> Result<Wire, String> {
-    let dialler = Dialler::new(&ticket.links, || Handshake::caller(&ticket.run_key, secret));
-    let greeting = Greeting {
-        node: call.node,
-        announcement,
-    };
-    let reached = dialler.dial(&call.host, &call.head, |_| ()).await;
-    let mut head: Secured = reached.map_err(|attempts| {
-        format!(
-            "cannot join the launcher on {}: {attempts}\n  \
-             it must still be waiting, and have the same secret as this daemon",
-            call.host
-        )
-    })?;
-    let answer = async {
-        head.send(&greeting).await?;
-        head.receive::<Result<(), String>>().await
-    };
-    match answer.await {
-        Ok(Ok(())) => Ok(head.wire),
-        Ok(Err(why)) => Err(format!("the launcher on {} refuses: {why}", call.host)),
-        Err(error) => Err(format!("lost the launcher on {}: {error}", call.host)),
+) -> Result<Transport, JoinError> {
+    let dialer = Dialer::new(&arguments.links, || {
+        Handshake::caller(&arguments.run_key, secret)
+    });
+    let link = dialer.dial(host, head, &mut None, |_| ()).await;
+    let mut link = link.map_err(|error| JoinError::Unreachable(host.clone(), error))?;
+    let lost = |error| JoinError::Lost(host.clone(), error);
+    link.send(&JoinRequest(*node, announcement))
+        .await
+        .map_err(lost)?;
+    match link.receive().await.map_err(lost)? {
+        true => Ok(link.transport),
+        false => Err(JoinError::Refused(host.clone())),
     }
 }

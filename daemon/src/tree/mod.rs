@@ -1,14 +1,15 @@
 //! Starts other daemons and links to them: carries out `TreeEffect`s and reports `TreeEvent`s.
 //!
-//! A daemon is started (`start`) with a `ticket` on its command line. It listens and announces its
-//! address and public key (`join`). Its parent then dials it (`link`) and hands it the run's
-//! `charter`. Everything here runs on a `LocalSet`.
+//! A daemon is started (`start`) with `arguments` on its command line. It listens and announces its
+//! address and public key (`join`). Its parent then dials it (`links`) and hands it the run's
+//! configuration (`context`). `link` imports none of these. Everything here runs on a `LocalSet`.
 
-mod charter;
+mod arguments;
+mod context;
 mod join;
 mod link;
+mod links;
 mod start;
-mod ticket;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,14 +18,14 @@ use state_machine::{HeadConfig, NodeId, Run, TreeEffect};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Events, Settings};
-use charter::{Charter, Context};
-use link::Links;
+use context::{Context, RunConfig};
+use links::Links;
 use start::Starter;
 
-pub use ticket::{Announcement, check_build};
+pub use arguments::{Announcement, check_build};
 
 /// How long a shutdown waits for other daemons to take their last frames and exit.
-const FAREWELL: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Work that ends when its handle is dropped.
 type Task = AbortOnDropHandle<()>;
@@ -34,7 +35,7 @@ fn spawn(work: impl Future<Output = ()> + 'static) -> Task {
 }
 
 /// What a daemon learns from the first one that adopts it.
-pub struct Welcome {
+pub struct Joined {
     pub run: Run,
     pub node: NodeId,
     pub settings: Settings,
@@ -50,8 +51,14 @@ pub struct Tree {
 
 impl Tree {
     pub fn head(settings: Settings, config: &HeadConfig, events: Events) -> Self {
-        let charter = Charter::new(config.run.clone(), settings, config.launch_deadline);
-        Self::new(Context::new(NodeId::HEAD, charter, events))
+        let config = RunConfig {
+            run: config.run.clone(),
+            settings,
+            key: link::PrivateKey::random(),
+            program: std::env::current_exe().map_or_else(|_| "rankrun".into(), Into::into),
+            launch_deadline: config.launch_deadline,
+        };
+        Self::new(Context::new(NodeId::HEAD, config, events))
     }
 
     fn new(context: Context) -> Self {
@@ -76,7 +83,7 @@ impl Tree {
             TreeEffect::Abandon(node) => {
                 self.links.abandon(node);
                 self.starter.abandon(node);
-                self.context.take_channel(node);
+                self.context.take_tunnel(node);
             }
         }
     }

@@ -34,10 +34,7 @@ enum Body {
 
 /// One payload for several nodes.
 #[derive(Debug, Serialize, Deserialize)]
-struct Multicast {
-    payload: Payload,
-    targets: Vec<(NodeId, Header)>,
-}
+struct Multicast(Payload, Vec<(NodeId, Header)>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Payload {
@@ -151,15 +148,8 @@ impl Router {
         if nodes.contains(&NodeId::HEAD) {
             self.arrivals.push_back(Arrival::Order(order.clone()));
         }
-        let order = Arc::new(order);
-        let others = nodes.iter().filter(|&&node| node != NodeId::HEAD);
-        let targets = others
-            .map(|&node| (node, self.with_node(node).send(&order)))
-            .collect();
-        self.pass_down(Multicast {
-            payload: Payload::Order(order),
-            targets,
-        });
+        let others = nodes.iter().copied().filter(|&node| node != NodeId::HEAD);
+        self.send_down(Payload::Order(Arc::new(order)), others);
     }
 
     pub fn report(&mut self, report: Report) {
@@ -172,13 +162,10 @@ impl Router {
 
     /// On the head, once these nodes have a path again: both ends repeat what may have been lost.
     pub fn resume(&mut self, nodes: &[NodeId]) {
-        self.send_control(Payload::Resend, nodes);
+        self.send_down(Payload::Resend, nodes.iter().copied());
         for &node in nodes {
             for (header, order) in self.with_node(node).resend().collect::<Vec<_>>() {
-                self.pass_down(Multicast {
-                    payload: Payload::Order(order),
-                    targets: vec![(node, header)],
-                });
+                self.pass_down(Multicast(Payload::Order(order), vec![(node, header)]));
             }
         }
     }
@@ -282,15 +269,16 @@ impl Router {
         self.arrivals.extend(why.map(Arrival::Orphaned));
     }
 
-    fn send_control(&mut self, payload: Payload, nodes: &[NodeId]) {
-        let targets = nodes
-            .iter()
-            .map(|&node| (node, self.with_node(node).acknowledge()))
-            .collect();
-        self.pass_down(Multicast { payload, targets });
+    fn send_down(&mut self, payload: Payload, nodes: impl IntoIterator<Item = NodeId>) {
+        let targets = nodes.into_iter().map(|node| match &payload {
+            Payload::Order(order) => (node, self.with_node(node).send(order)),
+            _ => (node, self.with_node(node).acknowledge()),
+        });
+        let targets = targets.collect();
+        self.pass_down(Multicast(payload, targets));
     }
 
-    fn pass_down(&mut self, Multicast { payload, targets }: Multicast) {
+    fn pass_down(&mut self, Multicast(payload, targets): Multicast) {
         if let Payload::Order(order) = &payload {
             self.track_aggregations(order, targets.len());
         }
@@ -311,9 +299,8 @@ impl Router {
             }
         }
         for (child, targets) in by_child {
-            let payload = payload.clone();
             let queue = self.downward.entry(child).or_default();
-            queue.push(Multicast { payload, targets });
+            queue.push(Multicast(payload.clone(), targets));
         }
     }
 
@@ -331,15 +318,13 @@ impl Router {
     }
 
     fn deliver(&mut self, payload: &Payload, header: Header) {
+        self.with_head.drop_acknowledged(header);
         match payload {
-            Payload::Order(order) => {
-                if self.with_head.accept(header) {
-                    self.arrivals.push_back(Arrival::Order(Order::clone(order)));
-                }
+            Payload::Order(order) if self.with_head.accept(header) => {
+                self.arrivals.push_back(Arrival::Order(Order::clone(order)));
             }
-            Payload::Acknowledgement => self.with_head.drop_acknowledged(header),
+            Payload::Order(_) | Payload::Acknowledgement => {}
             Payload::Resend => {
-                self.with_head.drop_acknowledged(header);
                 let message = |(header, report)| Upstream(self.node, header, Some(report));
                 self.upward.extend(self.with_head.resend().map(message));
                 self.upward_is_due = true;
@@ -350,12 +335,9 @@ impl Router {
     fn pass_up(&mut self, Upstream(from, header, report): Upstream) {
         if self.node == NodeId::HEAD {
             let sequence = self.with_node(from);
-            return match report {
-                Some(report) if sequence.accept(header) => {
-                    self.arrivals.push_back(Arrival::Report(from, report));
-                }
-                _ => sequence.drop_acknowledged(header),
-            };
+            sequence.drop_acknowledged(header);
+            let report = report.filter(|_| sequence.accept(header));
+            return (self.arrivals).extend(report.map(|it| Arrival::Report(from, it)));
         }
         match self.hold_for(report.as_ref().map_or(Pace::Soon, Report::pace)) {
             Some(hold) => self.timers.set_at_latest(Timer::SendUp, self.now + hold),
@@ -389,14 +371,9 @@ impl Router {
             let report = DaemonReport::Silent(self.heartbeat * MISSED_WHEN_SILENT);
             self.report(Report::Daemon(node, report));
         }
-        let owed = self
-            .with_nodes
-            .iter()
-            .filter(|(_, sequence)| sequence.owes_acknowledgement());
-        self.send_control(
-            Payload::Acknowledgement,
-            &owed.map(|(&node, _)| node).collect::<Vec<_>>(),
-        );
+        let nodes = self.with_nodes.iter();
+        let owed = nodes.filter_map(|(&node, it)| it.owes_acknowledgement().then_some(node));
+        self.send_down(Payload::Acknowledgement, owed.collect::<Vec<_>>());
         if self.with_head.owes_acknowledgement() {
             let header = self.with_head.acknowledge();
             self.upward.push(Upstream(self.node, header, None));

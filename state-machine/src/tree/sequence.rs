@@ -64,7 +64,6 @@ impl<Message: Clone> Sequence<Message> {
 
     /// False for a repeat, and for a message that follows a gap: it will be sent again.
     pub fn accept(&mut self, header: Header) -> bool {
-        self.drop_acknowledged(header);
         let is_next = header.number == self.received;
         self.received += u64::from(is_next);
         is_next

@@ -17,14 +17,10 @@ impl Shape {
         }
     }
 
-    fn parent(self, NodeId(node): NodeId) -> Option<NodeId> {
-        node.checked_sub(1)
-            .map(|before| NodeId(before / self.width))
-    }
-
     /// The node, its parent, and so on to the head.
     pub fn lineage(self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        successors(Some(node), move |&node| self.parent(node))
+        let parent = move |node: &NodeId| Some(NodeId(node.0.checked_sub(1)? / self.width));
+        successors(Some(node), parent)
     }
 
     /// Whether another daemon may stand between the node and the head.

@@ -1,171 +1,166 @@
-//! Reaches a listening daemon: at all of its addresses side by side, or else over a channel.
+//! Reaches a listening daemon: at all of its addresses side by side, or else over a tunnel.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{FusedFuture, FutureExt};
+use futures_util::future::{Either, FusedFuture, FutureExt, select};
 use futures_util::stream::FuturesUnordered;
 use state_machine::Time;
 use tokio::net::TcpStream;
-use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::noise::write_record;
-use super::wire::is_closed;
-use super::{Handshake, Secured, Watch, Wire, interfaces};
+use super::error::LinkError;
+use super::interfaces;
+use super::listen::Endpoint;
+use super::noise::{HANDSHAKE_DEADLINE, Handshake, Link, write_record};
+use super::transport::{Keepalive, Transport, is_closed};
 use crate::LinkSettings;
 use crate::os::blocking::BlockingTask;
 use crate::os::clock;
-use crate::tree::ticket::Endpoint;
 
 /// A kernel answers at once, however busy its node. This leaves room for three lost packets.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
-/// Here the daemon itself must answer, and it may be starved.
-pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(45);
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(30);
 /// The announced addresses nearly always work, which spares the name server.
 const LOOKUP_DELAY: Duration = Duration::from_millis(100);
 /// How long TCP has to itself while no address has answered, and how much longer if one has.
-const CHANNEL_DELAY: Duration = Duration::from_millis(500);
-const CHANNEL_DELAY_IF_CONNECTED: Duration = Duration::from_secs(5);
-const CHANNEL_DEADLINE: Duration = Duration::from_secs(10);
+const TUNNEL_DELAY: Duration = Duration::from_millis(500);
+const TUNNEL_DELAY_IF_CONNECTED: Duration = Duration::from_secs(5);
+const TUNNEL_DEADLINE: Duration = Duration::from_secs(10);
+const TUNNEL: &str = "through the command that started it";
 
-pub struct Dialler<'a, F> {
+pub struct Dialer<'a, F> {
     settings: &'a LinkSettings,
     handshake: F,
     /// How many addresses have taken the connection, and are yet to answer the handshake.
     connected: Cell<usize>,
+    failures: RefCell<Vec<String>>,
 }
 
-impl<'a, F: Fn() -> Handshake> Dialler<'a, F> {
+impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
     pub fn new(settings: &'a LinkSettings, handshake: F) -> Self {
         Self {
             settings,
             handshake,
             connected: Cell::new(0),
+            failures: RefCell::default(),
         }
     }
 
-    /// `looked_up` is told when a name lookup began, once it has ended. An error names every attempt.
+    /// TCP has a head start on `tunnel`, which is taken only if it wins. `looked_up` is told when a
+    /// name lookup began, once it has ended.
     pub async fn dial(
         &self,
         host: &str,
         endpoint: &Endpoint,
+        tunnel: &mut Option<Transport>,
         looked_up: impl Fn(Time),
-    ) -> Result<Secured, String> {
-        let attempt = |ip: &IpAddr| {
-            let address = SocketAddr::new(*ip, endpoint.port);
-            self.attempt(address).map(move |result| (address, result))
-        };
-        let mut attempts: FuturesUnordered<_> = endpoint.addresses.iter().map(attempt).collect();
-        let mut failures = Vec::new();
-        // The name may lead to an address that the node does not know, as behind NAT.
-        let mut may_look_up = !interfaces::are_restricted(self.settings);
-        let mut lookup_delay = pin!(sleep(LOOKUP_DELAY));
-        let mut lookup = pin!(futures_util::future::Fuse::terminated());
-        loop {
-            if may_look_up && (attempts.is_empty() || lookup_delay.is_elapsed()) {
-                may_look_up = false;
-                let began = clock::now();
-                lookup.set(look_up(host).map(move |found| (began, found)).fuse());
+    ) -> Result<Link, LinkError> {
+        let by_name = async {
+            if interfaces::are_restricted(self.settings) {
+                return None;
             }
-            tokio::select! {
-                Some((address, result)) = attempts.next() => {
-                    let watched = async { self.watch(address, result?).await };
-                    match watched.await {
-                        Ok(link) => return Ok(link),
-                        Err(error) => failures.push(format!("{address}: {}", explain(&error))),
-                    }
-                }
-                (began, found) = &mut lookup, if !lookup.is_terminated() => {
-                    looked_up(began);
-                    match found {
-                        Ok(found) => {
-                            let new = found.iter().filter(|ip| !endpoint.addresses.contains(ip));
-                            attempts.extend(new.map(attempt));
-                        }
-                        Err(error) => failures.push(format!("{host}: {}", explain(&error))),
-                    }
-                }
-                () = &mut lookup_delay, if may_look_up => {}
-                else => return Err(failures.join("; ")),
+            let began = clock::now();
+            let found = look_up(host).await;
+            looked_up(began);
+            // The name may lead to an address that the node does not know, as behind NAT.
+            let mut found = self.note_failure(host, found)?;
+            found.retain(|ip| !endpoint.addresses.contains(ip));
+            self.by_tcp(&found, endpoint.port).await
+        };
+        let announced = self.by_tcp(&endpoint.addresses, endpoint.port);
+        let tcp = race(announced, sleep(LOOKUP_DELAY), by_name);
+        let link = race(tcp, self.head_start(), self.by_tunnel(tunnel)).await;
+        let mut failures = self.failures.take();
+        failures.sort_by_key(|failure| failure.starts_with(TUNNEL));
+        link.ok_or(LinkError::Unreachable(failures))
+    }
+
+    async fn by_tcp(&self, addresses: &[IpAddr], port: u16) -> Option<Link> {
+        let addresses = addresses.iter().map(|&ip| SocketAddr::new(ip, port));
+        let attempts = addresses.map(async |address| (address, self.attempt(address).await));
+        let mut attempts: FuturesUnordered<_> = attempts.collect();
+        loop {
+            let (address, result) = attempts.next().await?;
+            let link = async { self.add_keepalive(address, result?).await };
+            if let Some(link) = self.note_failure(address, link.await) {
+                return Some(link);
             }
         }
     }
 
-    /// Gives `tcp` a head start, and then also tries `channel`, which it takes only if that wins.
-    pub async fn or_channel(
-        &self,
-        tcp: impl Future<Output = Result<Secured, String>>,
-        channel: &mut Option<Wire>,
-    ) -> Result<Secured, String> {
-        let Some(wire) = channel else {
-            return tcp.await;
-        };
-        let (tcp_failed, tcp_failure) = oneshot::channel();
-        let mut failures = [String::new(), String::new()];
-        let [by_tcp, by_channel] = &mut failures;
-        let tcp = async {
-            let link = tcp.await.map_err(|why| *by_tcp = why).ok();
-            let _ = tcp_failed.send(());
-            link
-        };
-        let fallback = async {
-            tokio::select! {
-                _ = tcp_failure => {}
-                () = self.head_start() => {}
-            }
-            let mut handshake = (self.handshake)();
-            let shaken = within(CHANNEL_DEADLINE, handshake.initiate(wire)).await;
-            shaken.map_err(|error| *by_channel = explain(&error)).ok()?;
-            Some(handshake)
-        };
-        let handshake = tokio::select! {
-            Some(link) = tcp => return Ok(link),
-            Some(handshake) = fallback => Some(handshake),
-            else => None,
-        };
-        let Some((handshake, wire)) = handshake.zip(channel.take()) else {
-            return Err(failures.join("; through the command that started it: "));
-        };
+    async fn by_tunnel(&self, tunnel: &mut Option<Transport>) -> Option<Link> {
+        let mut handshake = (self.handshake)();
+        let shaken = within(TUNNEL_DEADLINE, handshake.initiate(tunnel.as_mut()?)).await;
+        self.note_failure(TUNNEL, shaken)?;
         tracing::debug!(target: "oob", "linked through the starting command, as TCP is blocked");
-        handshake.secure(wire).map_err(|error| explain(&error))
+        self.note_failure(TUNNEL, handshake.secure(tunnel.take()?))
+    }
+
+    fn note_failure<T>(&self, target: impl Display, result: io::Result<T>) -> Option<T> {
+        let failure = match result {
+            Ok(value) => return Some(value),
+            Err(error) if is_closed(&error) => {
+                format!("{target}: it closed the connection during the handshake")
+            }
+            Err(error) => format!("{target}: {error}"),
+        };
+        self.failures.borrow_mut().push(failure);
+        None
     }
 
     async fn head_start(&self) {
-        sleep(CHANNEL_DELAY).await;
+        sleep(TUNNEL_DELAY).await;
         // After a stall of this process, the connections that were made meanwhile count.
         tokio::task::yield_now().await;
         if self.connected.get() > 0 {
-            sleep(CHANNEL_DELAY_IF_CONNECTED).await;
+            sleep(TUNNEL_DELAY_IF_CONNECTED).await;
         }
     }
 
-    async fn attempt(&self, address: SocketAddr) -> io::Result<(Handshake, Wire)> {
+    async fn attempt(&self, address: SocketAddr) -> io::Result<(Handshake, Transport)> {
         let stream = within(CONNECT_DEADLINE, TcpStream::connect(address)).await?;
-        let mut wire = Wire::tcp(stream, self.settings.give_up_after)?;
+        let mut transport = Transport::tcp(stream, self.settings.give_up_after)?;
         let mut handshake = (self.handshake)();
         self.connected.update(|count| count + 1);
-        let shaken = within(HANDSHAKE_DEADLINE, handshake.initiate(&mut wire)).await;
+        let shaken = within(HANDSHAKE_DEADLINE, handshake.initiate(&mut transport)).await;
         self.connected.update(|count| count - 1);
-        shaken.map(|()| (handshake, wire))
+        shaken.map(|()| (handshake, transport))
     }
 
     /// Opens the second connection of a link.
-    async fn watch(
+    async fn add_keepalive(
         &self,
         address: SocketAddr,
-        (handshake, mut wire): (Handshake, Wire),
-    ) -> io::Result<Secured> {
+        (handshake, mut transport): (Handshake, Transport),
+    ) -> io::Result<Link> {
         let mut stream = within(CONNECT_DEADLINE, TcpStream::connect(address)).await?;
         write_record(&mut stream, &handshake.name()).await?;
-        wire.watch = Watch::connection(stream, self.settings.give_up_after)?;
+        transport.keepalive = Keepalive::connection(stream, self.settings.give_up_after)?;
         tracing::debug!(target: "oob", "linked to {address}");
-        handshake.secure(wire)
+        handshake.secure(transport)
+    }
+}
+
+/// The first link that either makes. `second` begins after `delay`, or when `first` has failed.
+async fn race(
+    first: impl Future<Output = Option<Link>>,
+    delay: impl Future<Output = ()>,
+    second: impl Future<Output = Option<Link>>,
+) -> Option<Link> {
+    let mut first = pin!(first.fuse());
+    if let Either::Left((Some(link), _)) = select(&mut first, pin!(delay)).await {
+        return Some(link);
+    }
+    tokio::select! {
+        Some(link) = &mut first, if !first.is_terminated() => Some(link),
+        Some(link) = second => Some(link),
+        else => None,
     }
 }
 
@@ -179,12 +174,4 @@ pub async fn look_up(host: &str) -> io::Result<Vec<IpAddr>> {
 async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let late = |_| io::Error::other(format!("no answer within {} s", limit.as_secs()));
     timeout(limit, work).await.map_err(late)?
-}
-
-fn explain(error: &io::Error) -> String {
-    if is_closed(error) {
-        "it closed the connection during the handshake".into()
-    } else {
-        error.to_string()
-    }
 }

@@ -1,24 +1,24 @@
-//! Frames over a secured wire.
+//! Frames over a secured transport.
 //!
-//! Each frame is four bytes of length and its postcard form. That stream of bytes is cut into
-//! encrypted records, without regard to where frames end. An empty record ends it.
+//! The stream of bytes that `client::frame` makes is cut into encrypted records, without regard to
+//! where frames end. An empty record ends it.
 
 use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use client::frame::{self, Messages};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use snow::TransportState;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::noise::{LONGEST_RECORD, Secured, TAG, refused};
-use super::wire::is_closed;
+use super::noise::{LONGEST_RECORD, Link, TAG, refused};
+use super::transport::is_closed;
 
 const LONGEST_FRAME: usize = 1 << 30;
-const HEADER: usize = size_of::<u32>();
 const RECORD_PAYLOAD: usize = LONGEST_RECORD - TAG;
 /// A large frame is serialized a piece at a time, or a broadcast would take a whole copy for each
 /// child. Every piece costs a pass over the frame's fields.
@@ -30,14 +30,14 @@ const KEPT_CAPACITY: usize = 1 << 20;
 /// Sends and delivers frames until the link ends, and says why it did. Closing `outbox` ends it
 /// once the peer has had every frame.
 pub async fn exchange<T: Serialize + DeserializeOwned>(
-    link: Secured,
+    link: Link,
     give_up_after: Duration,
     outbox: UnboundedReceiver<T>,
     deliver: impl FnMut(T),
 ) -> String {
-    let (mut wire, cipher) = (link.wire, RefCell::new(link.cipher));
+    let (mut transport, cipher) = (link.transport, RefCell::new(link.cipher));
     let sending = async {
-        match send(&mut wire.writer, &cipher, outbox).await {
+        match send(&mut transport.writer, &cipher, outbox).await {
             Err(error) if !is_closed(&error) => error,
             // The peer's last frames are still to be read, and then its end.
             _ => std::future::pending().await,
@@ -45,12 +45,12 @@ pub async fn exchange<T: Serialize + DeserializeOwned>(
     };
     let error = tokio::select! {
         biased;
-        ended = receive(&mut wire.reader, &cipher, deliver) => match ended {
+        ended = receive(&mut transport.reader, &cipher, deliver) => match ended {
             Ok(()) => return "its daemon left".into(),
             Err(error) => error,
         },
         error = sending => error,
-        () = wire.watch.lost(give_up_after) => {
+        () = transport.keepalive.lost(give_up_after) => {
             return format!("it was unreachable for {} s", give_up_after.as_secs_f64());
         }
     };
@@ -77,34 +77,20 @@ async fn send<T: Serialize>(
     };
     let mut batch = Vec::new();
     while let Some(frame) = outbox.recv().await {
-        let mut rest = begin(&mut batch, &frame)?;
-        loop {
-            let is_last = rest.is_empty() && outbox.is_empty();
-            if is_last || batch.len() >= RECORD_PAYLOAD {
+        let mut piece = 0..SMALLEST_PIECE;
+        while !piece.is_empty() {
+            let length = append(&mut batch, &frame, piece.clone())?;
+            piece = piece.end..length.min(piece.end + SMALLEST_PIECE.max(length / MOST_PIECES));
+            if outbox.is_empty() || batch.len() >= RECORD_PAYLOAD {
                 for payload in batch.chunks(RECORD_PAYLOAD) {
                     write(payload).await?;
                 }
                 batch.clear();
             }
-            if rest.is_empty() {
-                break;
-            }
-            let piece = rest.start..rest.start + SMALLEST_PIECE.max(rest.end / MOST_PIECES);
-            rest.start = piece.end;
-            append(&mut batch, &frame, piece)?;
         }
         batch.shrink_to(KEPT_CAPACITY);
     }
     write(&[]).await
-}
-
-/// Appends the frame's header and first piece. Returns the bytes of it that remain.
-fn begin(batch: &mut Vec<u8>, frame: &impl Serialize) -> io::Result<Range<usize>> {
-    let start = batch.len();
-    batch.extend_from_slice(&[0; HEADER]);
-    let length = within_limit(append(batch, frame, 0..SMALLEST_PIECE)?)?;
-    batch[start..][..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
-    Ok(SMALLEST_PIECE..length)
 }
 
 /// Appends that piece of the frame's bytes, and returns how many it has in all.
@@ -114,8 +100,12 @@ fn append(batch: &mut Vec<u8>, frame: &impl Serialize, piece: Range<usize>) -> i
         piece,
         position: 0,
     };
-    let window = postcard::to_io(frame, window).map_err(io::Error::other)?;
-    Ok(window.position)
+    match frame::write(frame, window)?.position {
+        length @ ..=LONGEST_FRAME => Ok(length),
+        length => Err(io::Error::other(format!(
+            "a message of {length} bytes is over the limit of 1 GiB"
+        ))),
+    }
 }
 
 /// Keeps one piece of what is written to it.
@@ -139,21 +129,14 @@ impl io::Write for Window<'_> {
     }
 }
 
-fn within_limit(length: usize) -> io::Result<usize> {
-    if length > LONGEST_FRAME {
-        let why = format!("a message of {length} bytes is over the limit of 1 GiB");
-        return Err(io::Error::other(why));
-    }
-    Ok(length)
-}
-
 async fn receive<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
     cipher: &RefCell<TransportState>,
     mut deliver: impl FnMut(T),
 ) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
-    let (mut record, mut payload, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut record, mut payload) = (Vec::new(), Vec::new());
+    let mut frames = Messages::up_to(LONGEST_FRAME);
     loop {
         let length = usize::from(reader.read_u16().await?);
         let (record, payload) = (room(&mut record, length), room(&mut payload, length));
@@ -161,31 +144,16 @@ async fn receive<T: DeserializeOwned>(
         let opened = cipher.borrow_mut().read_message(record, payload);
         match opened.map_err(refused)? {
             0 => return Ok(()),
-            length => pending.extend_from_slice(&payload[..length]),
+            length => frames.buffer.extend_from_slice(&payload[..length]),
         }
-        let used = deliver_whole_frames(&pending, &mut deliver)?;
-        if used > 0 {
-            pending.drain(..used);
-            pending.shrink_to(KEPT_CAPACITY);
+        let is_stretched = frames.buffer.len() > KEPT_CAPACITY;
+        while let Some(frame) = frames.decode()? {
+            deliver(frame);
+        }
+        if is_stretched && frames.buffer.len() <= KEPT_CAPACITY {
+            frames.buffer = frames.buffer[..].into();
         }
     }
-}
-
-/// Returns how many bytes they took.
-fn deliver_whole_frames<T: DeserializeOwned>(
-    bytes: &[u8],
-    deliver: &mut impl FnMut(T),
-) -> io::Result<usize> {
-    let mut rest = bytes;
-    while let Some((header, body)) = rest.split_first_chunk() {
-        let length = within_limit(u32::from_be_bytes(*header) as usize)?;
-        let Some((frame, after)) = body.split_at_checked(length) else {
-            break;
-        };
-        deliver(postcard::from_bytes(frame).map_err(refused)?);
-        rest = after;
-    }
-    Ok(bytes.len() - rest.len())
 }
 
 /// Scratch space that grows only as far as it is needed: most links stay nearly idle.
@@ -201,25 +169,25 @@ mod tests {
     use bytes::Bytes;
     use tokio::sync::mpsc::unbounded_channel;
 
-    use super::super::{Handshake, PrivateKey, Watch, Wire};
+    use super::super::{Handshake, Keepalive, PrivateKey, Transport};
     use super::*;
 
-    fn linked() -> (Secured, Secured) {
+    fn linked() -> (Link, Link) {
         let (run, own) = (PrivateKey::random(), PrivateKey::random());
         let mut parent = Handshake::parent(&run, &own.public());
         let mut child = Handshake::child(&own, &run.public());
-        child.read(&parent.write().unwrap()).unwrap();
-        parent.read(&child.write().unwrap()).unwrap();
+        let answer = child.respond(&parent.write().unwrap()).unwrap();
+        parent.read(&answer).unwrap();
         let secure = |handshake: Handshake, stream| {
             let (reader, writer) = tokio::io::split(stream);
-            let wire = Wire::new(reader, writer, Watch::None);
-            handshake.secure(wire).unwrap()
+            let transport = Transport::new(reader, writer, Keepalive::None);
+            handshake.secure(transport).unwrap()
         };
         let (near, far) = tokio::io::duplex(5000);
         (secure(parent, near), secure(child, far))
     }
 
-    async fn received_until_the_end(link: Secured) -> (Vec<Bytes>, String) {
+    async fn received_until_the_end(link: Link) -> (Vec<Bytes>, String) {
         let (_open, outbox) = unbounded_channel();
         let mut frames = Vec::new();
         let why = exchange(link, Duration::MAX, outbox, |frame| frames.push(frame)).await;
@@ -228,7 +196,8 @@ mod tests {
 
     #[tokio::test]
     async fn frames_of_any_size_arrive_in_order_before_the_end() {
-        let sizes = [0, 1, 5_000_000, SMALLEST_PIECE - 3, 7].into_iter();
+        let sizes = [0, 1, 5_000_000, 7].into_iter();
+        let sizes = sizes.chain(SMALLEST_PIECE - 8..SMALLEST_PIECE - 5);
         let sizes = sizes.chain(RECORD_PAYLOAD - 9..RECORD_PAYLOAD + 2);
         let pattern = Bytes::from(Vec::from_iter(0..251).repeat(20_000));
         let frames: Vec<Bytes> = sizes.map(|size| pattern.slice(..size)).collect();
@@ -249,16 +218,18 @@ mod tests {
     #[tokio::test]
     async fn a_record_that_was_not_encrypted_for_the_link_ends_it() {
         let (mut parent, child) = linked();
-        parent.wire.writer.write_all(&[0, 20]).await.unwrap();
-        parent.wire.writer.write_all(&[7; 20]).await.unwrap();
+        parent.transport.writer.write_all(&[0, 20]).await.unwrap();
+        parent.transport.writer.write_all(&[7; 20]).await.unwrap();
         let (received, why) = received_until_the_end(child).await;
         assert!(received.is_empty());
         assert!(why.contains("not a message of this run"), "{why}");
     }
 
-    #[test]
-    fn a_frame_over_the_limit_is_refused_at_its_header() {
-        let refusal = deliver_whole_frames(&[0x40, 0, 0, 1], &mut drop::<Bytes>).unwrap_err();
-        assert!(refusal.to_string().contains("1 GiB"));
+    #[tokio::test]
+    async fn a_frame_over_the_limit_is_refused_at_its_header() {
+        let (mut parent, child) = linked();
+        parent.send(&[0x40u8, 0, 0, 1]).await.unwrap();
+        let (_, why) = received_until_the_end(child).await;
+        assert!(why.contains("too big"), "{why}");
     }
 }

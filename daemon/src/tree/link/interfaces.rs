@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use nix::net::if_::InterfaceFlags;
 
+use super::error::LinkError;
 use crate::LinkSettings;
 
 /// An announcement must fit the line that srun passes on in one piece.
 const MOST_ADDRESSES: usize = 32;
 
-pub fn usable_addresses(settings: &LinkSettings) -> Result<Vec<IpAddr>, String> {
-    let interfaces = nix::ifaddrs::getifaddrs()
-        .map_err(|error| format!("cannot list the network interfaces: {error}"))?;
-    let addresses = interfaces
+pub fn usable_addresses(settings: &LinkSettings) -> Result<Vec<IpAddr>, LinkError> {
+    let addresses = nix::ifaddrs::getifaddrs()
+        .map_err(LinkError::ListInterfaces)?
         .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
         .filter_map(|interface| {
             let address = interface.address?;
@@ -32,7 +32,7 @@ pub fn are_restricted(settings: &LinkSettings) -> bool {
 fn select(
     mut present: Vec<(String, IpAddr)>,
     settings: &LinkSettings,
-) -> Result<Vec<IpAddr>, String> {
+) -> Result<Vec<IpAddr>, LinkError> {
     // Another node could not tell which of its interfaces such an address is on.
     present.retain(|(_, address)| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()));
     let mut chosen: Vec<IpAddr> = present
@@ -43,13 +43,7 @@ fn select(
         .collect();
     if chosen.is_empty() && are_restricted(settings) {
         let present = present.iter().map(|(name, ip)| format!("{name} {ip}"));
-        return Err(format!(
-            "no network interface is left by oob_tcp_if_include={} and oob_tcp_if_exclude={}; \
-             this host has {}",
-            settings.include.join(","),
-            settings.exclude.join(","),
-            present.collect::<Vec<_>>().join(", ")
-        ));
+        return Err(LinkError::NoInterface(settings.clone(), present.collect()));
     }
     if !chosen.iter().all(IpAddr::is_loopback) {
         chosen.retain(|address| !address.is_loopback());
@@ -70,7 +64,7 @@ fn is_listed(list: &[String], (name, address): &(String, IpAddr)) -> bool {
 mod tests {
     use super::*;
 
-    fn chosen(include: &[&str], exclude: &[&str]) -> Result<String, String> {
+    fn chosen(include: &[&str], exclude: &[&str]) -> Result<String, LinkError> {
         let present = [
             ("lo", "127.0.0.1"),
             ("eth0", "10.1.0.5"),
@@ -104,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_choice_that_leaves_nothing_names_what_there_is() {
-        let error = chosen(&["eth9"], &[]).unwrap_err();
+        let error = chosen(&["eth9"], &[]).unwrap_err().to_string();
         assert!(
             error.contains("eth9") && error.contains("eth0 10.1.0.5"),
             "{error}"

@@ -7,89 +7,92 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use serde::de::DeserializeOwned;
-use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::dial::HANDSHAKE_DEADLINE;
-use super::noise::{HANDSHAKE_RECORD, read_record, write_record};
-use super::{Handshake, Secured, Watch, Wire, interfaces};
+use super::error::LinkError;
+use super::interfaces;
+use super::noise::{
+    HANDSHAKE_DEADLINE, HANDSHAKE_RECORD, Handshake, Link, read_record, write_record,
+};
+use super::transport::{Keepalive, Transport};
 use crate::LinkSettings;
 use crate::os::unauthenticated::{MOST_REMOTE, Unauthenticated};
-use crate::tree::ticket::Endpoint;
 use crate::tree::{Task, spawn};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub addresses: Vec<IpAddr>,
+    pub port: u16,
+}
 
 /// Yields each new link with its first message, a `T`.
 pub struct Listener<T> {
     pub endpoint: Endpoint,
-    door: Rc<Door<T>>,
-    arrivals: UnboundedReceiver<(Secured, T)>,
-    tasks: Vec<Task>,
+    acceptor: Rc<Acceptor<T>>,
+    accepted: UnboundedReceiver<(Link, T)>,
+    _accepting: Task,
 }
 
-struct Door<T> {
+struct Acceptor<T> {
     handshake: Box<dyn Fn() -> Handshake>,
     give_up_after: Duration,
-    /// Handshakes that wait for their watch connection, by name.
-    unwatched: RefCell<HashMap<Vec<u8>, oneshot::Sender<TcpStream>>>,
-    arrivals: UnboundedSender<(Secured, T)>,
+    /// Handshakes that wait for their keepalive connection, by name.
+    pending: RefCell<HashMap<Vec<u8>, oneshot::Sender<TcpStream>>>,
+    /// From the first link on, nobody cares whether an unused tunnel is cut off.
+    has_link: CancellationToken,
+    accepted: UnboundedSender<(Link, T)>,
 }
 
 impl<T: DeserializeOwned + 'static> Listener<T> {
     pub fn open(
         settings: &LinkSettings,
         handshake: impl Fn() -> Handshake + 'static,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, LinkError> {
         let addresses = interfaces::usable_addresses(settings)?;
         let (socket, port) = bind_allowed_port(settings)?;
         tracing::debug!(target: "oob", "listening on port {port} of {addresses:?}");
-        let (sender, arrivals) = unbounded_channel();
-        let door = Rc::new(Door {
+        let (sender, accepted) = unbounded_channel();
+        let acceptor = Rc::new(Acceptor {
             handshake: Box::new(handshake),
             give_up_after: settings.give_up_after,
-            unwatched: RefCell::default(),
-            arrivals: sender,
+            pending: RefCell::default(),
+            has_link: CancellationToken::new(),
+            accepted: sender,
         });
         let only = interfaces::are_restricted(settings).then(|| addresses.clone());
         Ok(Self {
             endpoint: Endpoint { addresses, port },
-            tasks: vec![spawn(door.clone().serve(socket, only))],
-            door,
-            arrivals,
+            _accepting: spawn(acceptor.clone().serve(socket, only)),
+            acceptor,
+            accepted,
         })
     }
 
-    pub async fn accept(&mut self) -> (Secured, T) {
-        let arrival = self.arrivals.recv().await;
-        arrival.expect("the door holds the sender")
+    pub async fn accept(&mut self) -> (Link, T) {
+        let link = self.accepted.recv().await;
+        link.expect("the acceptor holds the sender")
     }
 
-    /// Lets a link come over `channel` too. The result completes if the channel ends without one.
-    pub fn offer(&mut self, channel: Wire) -> impl Future<Output = ()> + use<T> {
-        let (mut failed, failure) = oneshot::channel();
-        let door = self.door.clone();
-        self.tasks.push(spawn(async move {
-            if door.admit_channel(channel, failed.closed()).await.is_err() {
-                let _ = failed.send(());
-            }
-        }));
-        async {
-            if failure.await.is_err() {
-                std::future::pending().await
-            }
-        }
+    /// Lets a link come over `tunnel` too. The task fails if that ends without one.
+    pub fn offer(&self, tunnel: Transport) -> JoinHandle<io::Result<()>> {
+        spawn_local(self.acceptor.clone().admit_tunnel(tunnel))
     }
 }
 
-impl<T: DeserializeOwned + 'static> Door<T> {
+impl<T: DeserializeOwned + 'static> Acceptor<T> {
     async fn serve(self: Rc<Self>, socket: TcpListener, only: Option<Vec<IpAddr>>) {
-        let mut strangers = Unauthenticated::new(MOST_REMOTE);
+        let mut unauthenticated = Unauthenticated::new(MOST_REMOTE);
         loop {
             let Ok((stream, peer)) = socket.accept().await else {
-                strangers.close_oldest();
+                unauthenticated.close_oldest();
                 // Descriptors have run out, and nothing tells when one is free again.
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
@@ -100,69 +103,65 @@ impl<T: DeserializeOwned + 'static> Door<T> {
             {
                 continue;
             }
-            let door = self.clone();
-            let screening = tokio::task::spawn_local(async move {
-                if let Err(error) = in_time(door.screen(stream)).await {
+            let acceptor = self.clone();
+            let authenticating = spawn_local(async move {
+                if let Err(error) = in_time(acceptor.authenticate(stream)).await {
                     tracing::debug!(target: "oob", "turned {peer} away: {error}");
                 }
             });
-            strangers.add(screening.abort_handle()).await;
+            unauthenticated.add(authenticating.abort_handle()).await;
         }
     }
 
-    /// A first record either names the handshake that the connection watches, or begins one.
-    async fn screen(self: Rc<Self>, mut stream: TcpStream) -> io::Result<()> {
+    /// A first record either names the handshake whose keepalive this connection is, or begins one.
+    async fn authenticate(self: Rc<Self>, mut stream: TcpStream) -> io::Result<()> {
         let record = read_record(&mut stream, HANDSHAKE_RECORD).await?;
-        if let Some(waiting) = self.unwatched.borrow_mut().remove(&record) {
+        if let Some(waiting) = self.pending.borrow_mut().remove(&record) {
             let _ = waiting.send(stream);
             return Ok(());
         }
         let mut handshake = (self.handshake)();
-        handshake.read(&record)?;
-        let answer = handshake.write()?;
-        let mut wire = Wire::tcp(stream, self.give_up_after)?;
-        let (name, (sender, watch)) = (handshake.name(), oneshot::channel());
-        self.unwatched.borrow_mut().insert(name.clone(), sender);
-        tokio::task::spawn_local(async move {
-            let admitting = async {
-                write_record(&mut wire.writer, &answer).await?;
-                // A dialler that got through at several addresses goes on at only one.
-                let mut link = handshake.secure(wire)?;
-                let first = link.receive().await?;
-                let watch = watch.await.map_err(io::Error::other)?;
-                link.wire.watch = Watch::connection(watch, self.give_up_after)?;
-                let _ = self.arrivals.send((link, first));
-                Ok(())
-            };
-            let _ = in_time(admitting).await;
-            self.unwatched.borrow_mut().remove(&name);
+        let answer = handshake.respond(&record)?;
+        let (name, (sender, second)) = (handshake.name(), oneshot::channel());
+        let link = handshake.secure(Transport::tcp(stream, self.give_up_after)?)?;
+        self.pending.borrow_mut().insert(name.clone(), sender);
+        spawn_local(async move {
+            let _ = in_time(self.admit(link, &answer, Some(second))).await;
+            self.pending.borrow_mut().remove(&name);
         });
         Ok(())
     }
 
-    /// A channel that stays unused is watched only until nobody cares about its end.
-    async fn admit_channel(
+    async fn admit(
         &self,
-        mut wire: Wire,
-        unheeded: impl Future<Output = ()>,
+        mut link: Link,
+        answer: &[u8],
+        second: Option<oneshot::Receiver<TcpStream>>,
     ) -> io::Result<()> {
-        let lost = async {
-            tokio::select! {
-                () = wire.watch.lost(self.give_up_after) => {}
-                () = unheeded => std::future::pending().await,
-            }
-        };
+        write_record(&mut link.transport.writer, answer).await?;
+        // A dialer that got through at several addresses goes on at only one.
+        let first = link.receive().await?;
+        if let Some(second) = second {
+            let second = second.await.map_err(io::Error::other)?;
+            link.transport.keepalive = Keepalive::connection(second, self.give_up_after)?;
+        }
+        self.has_link.cancel();
+        let _ = self.accepted.send((link, first));
+        Ok(())
+    }
+
+    async fn admit_tunnel(self: Rc<Self>, mut transport: Transport) -> io::Result<()> {
+        let lost = self
+            .has_link
+            .run_until_cancelled(transport.keepalive.lost(self.give_up_after));
         let record = tokio::select! {
-            record = read_record(&mut wire.reader, HANDSHAKE_RECORD) => record?,
-            () = lost => return Err(io::ErrorKind::TimedOut.into()),
+            record = read_record(&mut transport.reader, HANDSHAKE_RECORD) => record?,
+            Some(()) = lost => return Err(io::ErrorKind::TimedOut.into()),
         };
         let mut handshake = (self.handshake)();
-        handshake.read(&record)?;
-        write_record(&mut wire.writer, &handshake.write()?).await?;
-        let mut link = handshake.secure(wire)?;
-        let first = link.receive().await?;
-        let _ = self.arrivals.send((link, first));
-        Ok(())
+        let answer = handshake.respond(&record)?;
+        self.admit(handshake.secure(transport)?, &answer, None)
+            .await
     }
 }
 
@@ -170,9 +169,9 @@ async fn in_time(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     timeout(HANDSHAKE_DEADLINE, work).await?
 }
 
-fn bind_allowed_port(settings: &LinkSettings) -> Result<(TcpListener, u16), String> {
+fn bind_allowed_port(settings: &LinkSettings) -> Result<(TcpListener, u16), LinkError> {
     if settings.ports.is_empty() {
-        return bind(0).map_err(|error| format!("cannot listen on a TCP port: {error}"));
+        return bind(0).map_err(LinkError::AnyPort);
     }
     let mut failure = io::Error::from(io::ErrorKind::InvalidInput);
     for port in settings.ports.iter().cloned().flatten() {
@@ -183,30 +182,22 @@ fn bind_allowed_port(settings: &LinkSettings) -> Result<(TcpListener, u16), Stri
     }
     let ranges = settings.ports.iter();
     let ranges = ranges.map(|range| format!("{}-{}", range.start(), range.end()));
-    let ranges = ranges.collect::<Vec<_>>().join(",");
-    Err(format!(
-        "cannot listen on any TCP port of {ranges}: {failure}"
-    ))
+    Err(LinkError::AllowedPorts(ranges.collect(), failure))
 }
 
 /// One socket serves IPv4 and, where the kernel has it, IPv6.
 fn bind(port: u16) -> io::Result<(TcpListener, u16)> {
-    let (socket, anywhere) = match Socket::new(Domain::IPV6, Type::STREAM, None) {
+    let (socket, anywhere) = match TcpSocket::new_v6() {
         Ok(socket) => {
-            socket.set_only_v6(false)?;
+            setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
             (socket, IpAddr::from(Ipv6Addr::UNSPECIFIED))
         }
-        Err(_) => {
-            let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-            (socket, Ipv4Addr::UNSPECIFIED.into())
-        }
+        Err(_) => (TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()),
     };
     // The last run's connections must not keep a fixed port busy.
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&SocketAddr::new(anywhere, port).into())?;
-    socket.listen(4096)?;
-    let listener = TcpListener::from_std(socket.into())?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(anywhere, port))?;
+    let listener = socket.listen(4096)?;
     let port = listener.local_addr()?.port();
     Ok((listener, port))
 }

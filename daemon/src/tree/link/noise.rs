@@ -1,9 +1,10 @@
-//! Keys, and the Noise handshakes that secure a wire.
+//! Keys, and the Noise handshakes that secure a transport.
 //!
-//! On the wire, every message is a record: two bytes of length, and that many bytes.
+//! Every message is a record: two bytes of length, and that many bytes.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,8 @@ use snow::resolvers::{CryptoResolver, DefaultResolver};
 use snow::{Builder, HandshakeState, TransportState};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Wire;
-use crate::tree::ticket::encode;
+use super::error::{LinkError, SECRET_FILE_VARIABLE, SECRET_VARIABLE};
+use super::transport::Transport;
 
 /// Parent and child know each other's public key.
 const LINK: &str = "Noise_KK_25519_AESGCM_SHA256";
@@ -25,6 +26,8 @@ pub const LONGEST_RECORD: usize = u16::MAX as usize;
 pub const TAG: usize = 16;
 /// Each message of either handshake is a key and a tag.
 pub const HANDSHAKE_RECORD: usize = 32 + TAG;
+/// The daemon itself must answer a handshake, and it may be starved.
+pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PrivateKey([u8; 32]);
@@ -56,8 +59,6 @@ fn random_bytes() -> [u8; 32] {
 pub struct Secret([u8; 32]);
 
 impl Secret {
-    pub const VARIABLE: &str = "RANKRUN_SECRET";
-    pub const FILE_VARIABLE: &str = "RANKRUN_SECRET_FILE";
     const LONGEST_FILE: u64 = 64 << 10;
 
     pub fn random_text() -> String {
@@ -65,28 +66,24 @@ impl Secret {
     }
 
     /// From either variable, or else from `file`.
-    pub fn find(file: Option<&OsString>) -> Result<Self, String> {
-        if let Some(text) = std::env::var_os(Self::VARIABLE) {
-            return Self::from_text(text.as_encoded_bytes(), Self::VARIABLE);
+    pub fn find(file: Option<&OsString>) -> Result<Self, LinkError> {
+        if let Some(text) = std::env::var_os(SECRET_VARIABLE) {
+            return Self::from_text(text.as_encoded_bytes(), SECRET_VARIABLE);
         }
-        let Some(path) = std::env::var_os(Self::FILE_VARIABLE).or(file.cloned()) else {
-            let (text, file) = (Self::VARIABLE, Self::FILE_VARIABLE);
-            return Err(format!("the run's secret is missing: set {text} or {file}"));
-        };
-        let mut text = Vec::new();
+        let path = std::env::var_os(SECRET_FILE_VARIABLE).or(file.cloned());
+        let path = path.ok_or(LinkError::NoSecret)?;
+        let (mut text, source) = (Vec::new(), path.to_string_lossy());
         std::fs::File::open(&path)
-            .and_then(|file| {
-                io::Read::read_to_end(&mut io::Read::take(file, Self::LONGEST_FILE), &mut text)
-            })
-            .map_err(|error| format!("cannot read the secret in {}: {error}", path.display()))?;
-        Self::from_text(&text, &path.to_string_lossy())
+            .and_then(|file| file.take(Self::LONGEST_FILE).read_to_end(&mut text))
+            .map_err(|error| LinkError::UnreadableSecret(source.to_string(), error))?;
+        Self::from_text(&text, &source)
     }
 
     /// What editors put around a line does not count.
-    fn from_text(text: &[u8], source: &str) -> Result<Self, String> {
+    fn from_text(text: &[u8], source: &str) -> Result<Self, LinkError> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         match text.trim_ascii() {
-            [] => Err(format!("the secret in {source} is empty")),
+            [] => Err(LinkError::EmptySecret(source.into())),
             text => Ok(Self(Sha256::digest(text).into())),
         }
     }
@@ -132,9 +129,15 @@ impl Handshake {
     }
 
     /// Runs the dialling side.
-    pub async fn initiate(&mut self, wire: &mut Wire) -> io::Result<()> {
-        write_record(&mut wire.writer, &self.write()?).await?;
-        self.read(&read_record(&mut wire.reader, HANDSHAKE_RECORD).await?)
+    pub async fn initiate(&mut self, transport: &mut Transport) -> io::Result<()> {
+        write_record(&mut transport.writer, &self.write()?).await?;
+        self.read(&read_record(&mut transport.reader, HANDSHAKE_RECORD).await?)
+    }
+
+    /// Runs the listening side, and returns its answer.
+    pub fn respond(&mut self, record: &[u8]) -> io::Result<Vec<u8>> {
+        self.read(record)?;
+        self.write()
     }
 
     pub fn read(&mut self, record: &[u8]) -> io::Result<()> {
@@ -153,29 +156,29 @@ impl Handshake {
         self.0.get_handshake_hash().to_vec()
     }
 
-    pub fn secure(self, wire: Wire) -> io::Result<Secured> {
+    pub fn secure(self, transport: Transport) -> io::Result<Link> {
         let cipher = self.0.into_transport_mode().map_err(refused)?;
-        Ok(Secured { wire, cipher })
+        Ok(Link { transport, cipher })
     }
 }
 
-pub struct Secured {
-    pub wire: Wire,
+pub struct Link {
+    pub transport: Transport,
     pub cipher: TransportState,
 }
 
-impl Secured {
+impl Link {
     /// Sends a message that fits a record.
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let plain = encode(message);
+        let plain = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let mut record = vec![0; plain.len() + TAG];
         let sealed = self.cipher.write_message(&plain, &mut record);
         sealed.map_err(|_| io::Error::other("the run's settings take more than 64 KiB"))?;
-        write_record(&mut self.wire.writer, &record).await
+        write_record(&mut self.transport.writer, &record).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let record = read_record(&mut self.wire.reader, LONGEST_RECORD).await?;
+        let record = read_record(&mut self.transport.reader, LONGEST_RECORD).await?;
         let mut plain = vec![0; record.len()];
         let opened = self.cipher.read_message(&record, &mut plain);
         postcard::from_bytes(&plain[..opened.map_err(refused)?]).map_err(refused)
@@ -211,26 +214,20 @@ mod tests {
     use super::*;
 
     fn admits(mut initiator: Handshake, mut responder: Handshake) -> bool {
-        responder.read(&initiator.write().unwrap()).is_ok()
-            && initiator.read(&responder.write().unwrap()).is_ok()
+        let answer = responder.respond(&initiator.write().unwrap());
+        answer.is_ok_and(|answer| initiator.read(&answer).is_ok())
     }
 
     #[test]
     fn only_the_run_adopts_and_only_the_daemon_it_means() {
         let [run, child, other] = [(); 3].map(|()| PrivateKey::random());
-        let listening = || Handshake::child(&child, &run.public());
-        assert!(admits(
-            Handshake::parent(&run, &child.public()),
-            listening()
-        ));
-        assert!(!admits(
-            Handshake::parent(&other, &child.public()),
-            listening()
-        ));
-        assert!(!admits(
-            Handshake::parent(&run, &other.public()),
-            listening()
-        ));
+        let adopts = |parent, meant: &PrivateKey| {
+            let listening = Handshake::child(&child, &run.public());
+            admits(Handshake::parent(parent, &meant.public()), listening)
+        };
+        assert!(adopts(&run, &child));
+        assert!(!adopts(&other, &child));
+        assert!(!adopts(&run, &other));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The local commands that start daemons: ssh and its like, and srun.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use placement::Host;
 use state_machine::{Ending, NodeId, STARTED_BY_SCHEDULER};
 use tokio::process::Command;
 
+use super::pending::StartError;
 use super::script::{self, Script};
-use crate::tree::charter::Context;
-use crate::tree::ticket::{MISSING, OWN_EXECUTABLE, Ticket};
+use crate::tree::arguments::{MISSING, OWN_EXECUTABLE};
+use crate::tree::context::Context;
 use crate::{Mechanism, StartSettings};
 
 const SRUN_OPTIONS: [&str; 10] = [
@@ -59,17 +61,6 @@ const TASK_VARIABLES: [&str; 24] = [
     "SRUN_OUTPUT",
 ];
 
-pub fn set_srun_variables(srun: &mut Command) {
-    for (name, _) in std::env::vars_os() {
-        let starts_with = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
-        if TASK_VARIABLES.iter().any(starts_with) {
-            srun.env_remove(name);
-        }
-    }
-    srun.env(script::EXTERNAL_LAUNCHER, "1");
-    srun.env(STARTED_BY_SCHEDULER, "1");
-}
-
 /// Where the other host gets rankrun.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -89,14 +80,14 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(context: &Context) -> Result<Self, String> {
-        let charter = &context.charter;
-        let settings = &charter.settings.start;
+    pub fn new(context: &Context) -> Result<Self, StartError> {
+        let config = &context.config;
+        let settings = &config.settings.start;
         Ok(Self {
             agent: choose_agent(settings, is_runnable)?,
             settings: settings.clone(),
-            program: charter.program.clone(),
-            arguments: Ticket::new(charter).arguments(),
+            program: config.program.clone(),
+            arguments: config.arguments(None),
             give_up_after: context.give_up_after(),
             on_head: context.node == NodeId::HEAD,
         })
@@ -112,24 +103,36 @@ impl Commands {
         Some(Source::Sent(std::fs::metadata(OWN_EXECUTABLE).ok()?.len()))
     }
 
-    /// qrsh and blaunch pass the environment on.
-    pub fn set_login_variables(&self, login: &mut Command) {
+    pub fn command(&self, words: &[OsString]) -> Command {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        // The schedulers' commands pass the environment on.
         if self.settings.mechanism != Mechanism::Ssh {
-            login.env(STARTED_BY_SCHEDULER, "1");
+            command.env(STARTED_BY_SCHEDULER, "1");
         }
+        if self.settings.mechanism == Mechanism::Srun {
+            for (name, _) in std::env::vars_os() {
+                let starts_with = |start: &&str| name.as_bytes().starts_with(start.as_bytes());
+                if TASK_VARIABLES.iter().any(starts_with) {
+                    command.env_remove(name);
+                }
+            }
+            command.env(script::EXTERNAL_LAUNCHER, "1");
+        }
+        command
     }
 
     pub fn is_ssh(&self) -> bool {
         Path::new(&self.agent[0]).ends_with("ssh")
     }
 
-    pub fn login(&self, host: &Host, source: Source) -> Result<Vec<OsString>, String> {
+    pub fn login(&self, host: &Host, source: Source) -> Result<Vec<OsString>, StartError> {
         let target = match &host.user {
             Some(user) => format!("{user}@{}", host.name),
             None => host.name.clone(),
         };
         if target.starts_with('-') {
-            return Err(format!("'{target}' would be taken for an option"));
+            return Err(StartError::HostLikeOption(target));
         }
         let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
         if self.is_ssh() {
@@ -181,19 +184,14 @@ pub fn display(words: &[OsString]) -> String {
 fn choose_agent(
     settings: &StartSettings,
     is_runnable: impl Fn(&str) -> bool,
-) -> Result<Vec<String>, String> {
+) -> Result<Vec<String>, StartError> {
     let mut agents = settings.agents.clone();
     agents.retain(|words| !words.is_empty());
     if agents.is_empty() {
         agents = usual_agents(settings.mechanism);
     }
-    match agents.iter().find(|words| is_runnable(&words[0])) {
-        Some(agent) => Ok(agent.clone()),
-        None => {
-            let programs: Vec<&str> = agents.iter().map(|words| words[0].as_str()).collect();
-            Err(format!("found no program {}", programs.join(" or ")))
-        }
-    }
+    let agent = agents.iter().find(|words| is_runnable(&words[0])).cloned();
+    agent.ok_or_else(|| StartError::NoAgent(agents.iter().map(|words| words[0].clone()).collect()))
 }
 
 fn usual_agents(mechanism: Mechanism) -> Vec<Vec<String>> {
@@ -279,6 +277,9 @@ mod tests {
         let agent = choose_agent(&settings, |program| program == "rsh");
         assert_eq!(agent.unwrap(), ["rsh", "-n"]);
         let none = choose_agent(&settings, |_| false);
-        assert_eq!(none.unwrap_err(), "found no program gone or rsh");
+        assert_eq!(
+            none.unwrap_err().to_string(),
+            "found no program gone or rsh"
+        );
     }
 }

@@ -1,33 +1,36 @@
 //! Starts one daemon through a remote shell: ssh, blaunch, qrsh or a stand-in.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::{FutureExt, join, select};
 use nix::sys::signal::Signal;
-use state_machine::{Ending, LaunchEvent};
+use state_machine::{Activity, Ending, LaunchEvent};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
-use super::Recruit;
 use super::command::{Commands, Source, display};
-use super::hurry::hurry;
-use super::process::{Process, Streams, feed};
-use crate::tree::FAREWELL;
-use crate::tree::link::{Watch, Wire};
-use crate::tree::ticket::Announcement;
+use super::pending::{PendingDaemon, SENDING, StartError};
+use super::process::{Process, send_program};
+use super::quick_ack;
+use crate::os::clock;
+use crate::tree::SHUTDOWN_TIMEOUT;
+use crate::tree::arguments::Announcement;
+use crate::tree::link::{Keepalive, Transport, look_up};
 
 /// The master of a shared ssh connection may hold the streams for ever.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// A login's place among those under way. It is given up when the daemon announces itself.
-type Turn<'a> = Cell<Option<SemaphorePermit<'a>>>;
+/// A login's place among those under way. It is `None` once the daemon has announced itself.
+type Permit<'a> = RefCell<Option<SemaphorePermit<'a>>>;
 
-pub struct Turns {
+pub struct Throttle {
     under_way: Semaphore,
     next: Mutex<()>,
 }
 
-impl Turns {
+impl Throttle {
     pub fn new(at_once: usize) -> Self {
         Self {
             under_way: Semaphore::new(at_once.clamp(1, Semaphore::MAX_PERMITS)),
@@ -37,105 +40,95 @@ impl Turns {
 
     /// Starting a process blocks the event loop, so it runs a round between any two. Otherwise
     /// Ctrl-C would wait for all of them, and a trace would blame whatever else had to.
-    async fn take(&self) -> Turn<'_> {
+    async fn acquire(&self) -> Permit<'_> {
         let permit = self.under_way.acquire().await.ok();
         let _next = self.next.lock().await;
         tokio::task::yield_now().await;
-        Cell::new(permit)
+        RefCell::new(permit)
     }
 }
 
-pub async fn run(recruit: Recruit, commands: Rc<Commands>, turns: Rc<Turns>) {
-    let turn = tokio::select! {
+pub async fn run(daemon: PendingDaemon, commands: Rc<Commands>, throttle: Rc<Throttle>) {
+    let context = &daemon.context;
+    let permit = tokio::select! {
         biased;
-        () = recruit.abandoned.cancelled() => return,
-        () = recruit.context.closing.cancelled() => return,
-        turn = turns.take() => turn,
+        () = daemon.abandoned.cancelled() => return,
+        () = context.closing.cancelled() => return,
+        permit = throttle.acquire() => permit,
     };
-    let logins = try_sources(&recruit, &commands, &turn);
-    let news = recruit.time_lookup_during(logins).await;
-    if !recruit.abandoned.is_cancelled() {
-        recruit.context.take_channel(recruit.node);
+    let logins = try_sources(&daemon, &commands, &permit).shared();
+    if context.config.settings.start.time_lookups {
+        // The login never waits for the answer, which ssh may not even need: if it ends first, the
+        // time counts until then.
+        let began = clock::now();
+        select(logins.clone(), pin!(look_up(&daemon.host.name))).await;
+        context.timed(Activity::NameLookup(daemon.node), began);
     }
-    recruit.tell(news);
+    let event = logins.await;
+    if !daemon.abandoned.is_cancelled() {
+        context.take_tunnel(daemon.node);
+    }
+    daemon.report(event);
 }
 
-async fn try_sources(recruit: &Recruit, commands: &Commands, turn: &Turn<'_>) -> LaunchEvent {
+async fn try_sources(
+    daemon: &PendingDaemon,
+    commands: &Commands,
+    permit: &Permit<'_>,
+) -> LaunchEvent {
     let mut source = Source::Installed;
     loop {
-        let announced = Cell::new(false);
-        let ending = match log_in(recruit, commands, source, turn, &announced).await {
+        let ending = match log_in(daemon, commands, source, permit).await {
             Ok(ending) => ending,
-            Err(why) => return LaunchEvent::NotRun(why),
+            Err(error) => return LaunchEvent::NotRun(error.to_string()),
         };
         match commands.after(source, ending) {
-            Some(next) if !announced.get() => source = next,
+            Some(next) if permit.borrow().is_some() => source = next,
             _ => return LaunchEvent::Ended(ending),
         }
-        recruit.say(super::SENDING);
+        daemon.log(SENDING);
     }
 }
 
 async fn log_in(
-    recruit: &Recruit,
+    daemon: &PendingDaemon,
     commands: &Commands,
     source: Source,
-    turn: &Turn<'_>,
-    announced: &Cell<bool>,
-) -> Result<Ending, String> {
-    let words = commands.login(&recruit.host, source)?;
-    let (process, streams) = Process::spawn(
-        &words,
-        |login| commands.set_login_variables(login),
-        &[Signal::SIGKILL],
-    )?;
+    permit: &Permit<'_>,
+) -> Result<Ending, StartError> {
+    let words = commands.login(&daemon.host, source)?;
+    let (process, streams) = Process::spawn(commands.command(&words), &[Signal::SIGKILL])?;
     if source == Source::Installed {
-        recruit.tell(LaunchEvent::Launched(display(&words)));
+        daemon.report(LaunchEvent::Launched(display(&words)));
     }
-    let hurrying = commands.is_ssh().then(|| hurry(process.id()));
-    let Streams {
-        mut stdin,
-        mut stdout,
-        mut stderr,
-    } = streams;
-    let relaying = async {
-        while let Some(line) = stderr.next().await {
-            recruit.say(&line);
-        }
-    };
-    let listening = async {
-        let hearing = async {
+    let quick_ack = commands.is_ssh().then(|| quick_ack::enable(process.id()));
+    let (mut stdin, mut stdout, stderr) = streams;
+    let starting = async {
+        let announced = async {
             loop {
                 let line = stdout.next().await?;
                 match Announcement::from_line(&line) {
                     Some(announcement) => return Some(announcement),
-                    None => recruit.say(&line),
+                    None => daemon.log(&line),
                 }
             }
         };
-        let ((), heard) = tokio::join!(feed(&mut stdin, source), hearing);
-        drop(hurrying);
-        if let Some(announcement) = heard
-            && !recruit.abandoned.is_cancelled()
-        {
-            announced.set(true);
-            turn.take();
-            let channel = Wire::new(stdout.0, stdin, Watch::None);
-            recruit.context.keep_channel(recruit.node, channel);
-            recruit.tell(LaunchEvent::Announced(announcement.contact()));
+        let ((), announcement) = tokio::join!(send_program(&mut stdin, source), announced);
+        drop(quick_ack);
+        if let Some(announcement) = announcement.filter(|_| !daemon.abandoned.is_cancelled()) {
+            permit.take();
+            let tunnel = Transport::new(stdout.0, stdin, Keepalive::None);
+            daemon.context.keep_tunnel(daemon.node, tunnel);
+            daemon.report(LaunchEvent::Announced(announcement.contact()));
         }
     };
+    let reading = join(stderr.for_each(|line| daemon.log(line)), starting).map(drop);
     let closed = async {
-        recruit.context.closing.cancelled().await;
-        if announced.get() {
-            tokio::time::sleep(FAREWELL).await;
+        daemon.context.closing.cancelled().await;
+        if permit.borrow().is_none() {
+            tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
         }
     };
-    let reading = async {
-        tokio::join!(relaying, listening);
-    };
-    let unwanted = async {
-        recruit.abandoned.run_until_cancelled(closed).await;
-    };
-    Ok(process.follow(reading, unwanted, drop, LINGER).await)
+    let unwanted = daemon.abandoned.run_until_cancelled(closed).map(drop);
+    Ok(process.supervise(reading, unwanted, drop, LINGER).await)
 }

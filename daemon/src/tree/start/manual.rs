@@ -12,23 +12,22 @@ use serde::{Deserialize, Serialize};
 use state_machine::{LaunchEvent, NodeId};
 use tempfile::TempPath;
 
-use super::Recruit;
+use super::pending::{PendingDaemon, StartError};
 use super::script::{join, prefixed};
-use crate::tree::charter::Context;
-use crate::tree::link::{Handshake, Listener, Secret};
-use crate::tree::ticket::{Announcement, CACHE, Call, Endpoint, SECRET_FILE_FLAG, Ticket};
+use crate::tree::arguments::{Announcement, CACHE, Callback, SECRET_FILE_FLAG};
+use crate::tree::context::Context;
+use crate::tree::link::{
+    Endpoint, Handshake, Listener, SECRET_FILE_VARIABLE, SECRET_VARIABLE, Secret,
+};
 use crate::tree::{Task, spawn};
 
-/// A caller's first message. The answer is a `Result<(), String>`.
+/// A caller's first message. The answer says whether it is expected.
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
-    pub node: NodeId,
-    pub announcement: Announcement,
-}
+pub struct JoinRequest(pub NodeId, pub Announcement);
 
-type Expected = Rc<RefCell<HashMap<NodeId, Recruit>>>;
+type Expected = Rc<RefCell<HashMap<NodeId, PendingDaemon>>>;
 
-pub struct Reception {
+pub struct ManualStarter {
     endpoint: Endpoint,
     hostname: String,
     /// The file that the commands name.
@@ -39,19 +38,18 @@ pub struct Reception {
     _answering: Task,
 }
 
-impl Reception {
-    pub fn open(context: &Context) -> Result<Self, String> {
-        let in_variable = std::env::var_os(Secret::VARIABLE).is_some();
-        let given_file = std::env::var_os(Secret::FILE_VARIABLE).filter(|_| !in_variable);
+impl ManualStarter {
+    pub fn open(context: &Context) -> Result<Self, StartError> {
+        let in_variable = std::env::var_os(SECRET_VARIABLE).is_some();
+        let given_file = std::env::var_os(SECRET_FILE_VARIABLE).filter(|_| !in_variable);
         let written = (!in_variable && given_file.is_none()).then(write_secret);
-        let written = (written.transpose())
-            .map_err(|error| format!("cannot write the run's secret to a file: {error}"))?;
+        let written = written.transpose().map_err(StartError::WriteSecret)?;
         let secret_file = given_file
             .map(|file| std::path::absolute(&file).map_or(file, Into::into))
             .or(written.as_ref().map(Into::into));
         let secret = Secret::find(secret_file.as_ref())?;
-        let key = context.charter.key.clone();
-        let links = &context.charter.settings.links;
+        let key = context.config.key.clone();
+        let links = &context.config.settings.links;
         let listener = Listener::open(links, move || Handshake::called(&key, &secret))?;
         let hostname = nix::unistd::gethostname().unwrap_or_default();
         let expected = Expected::default();
@@ -65,45 +63,38 @@ impl Reception {
         })
     }
 
-    pub fn expect(&self, recruit: Recruit) {
-        let charter = &recruit.context.charter;
-        let settings = &charter.settings.start;
-        let ticket = Ticket {
-            call: Some(Call {
-                node: recruit.node,
-                host: self.hostname.clone(),
-                head: self.endpoint.clone(),
-            }),
-            ..Ticket::new(charter)
-        };
+    pub fn expect(&self, daemon: PendingDaemon) {
+        let config = &daemon.context.config;
+        let settings = &config.settings.start;
+        let arguments = config.arguments(Some(Callback {
+            node: daemon.node,
+            host: self.hostname.clone(),
+            head: self.endpoint.clone(),
+        }));
         let quoted = |word: OsString| join(&[word]).to_string_lossy().into_owned();
-        let program = prefixed(settings).unwrap_or_else(|| charter.program.clone());
+        let program = prefixed(settings).unwrap_or_else(|| config.program.clone());
         let program = (settings.launch_agent.clone()).unwrap_or_else(|| quoted(program));
-        let mut command = format!("{program} {}", ticket.arguments());
+        let mut command = format!("{program} {arguments}");
         if let Some(file) = self.secret_file.clone() {
             command += &format!(" {SECRET_FILE_FLAG} {}", quoted(file));
         }
-        recruit.tell(LaunchEvent::Launched(command));
-        self.expected.borrow_mut().insert(recruit.node, recruit);
+        daemon.report(LaunchEvent::Launched(command));
+        self.expected.borrow_mut().insert(daemon.node, daemon);
     }
 }
 
-async fn answer(mut listener: Listener<Greeting>, expected: Expected) {
+async fn answer(mut listener: Listener<JoinRequest>, expected: Expected) {
     loop {
-        let (mut caller, greeting) = listener.accept().await;
-        let recruit = expected.borrow_mut().remove(&greeting.node);
-        let recruit = recruit.filter(|recruit| !recruit.abandoned.is_cancelled());
-        let refusal = "this host's daemon has joined already, or came too late";
-        let verdict = recruit.as_ref().map(drop).ok_or(refusal);
+        let (mut caller, JoinRequest(node, announcement)) = listener.accept().await;
+        let is_expected =
+            (expected.borrow().get(&node)).is_some_and(|it| !it.abandoned.is_cancelled());
         // A new connection's buffer has room for this, so no caller can hold up the next.
-        let answered = caller.send(&verdict).await;
-        match (recruit, answered) {
-            (Some(recruit), Ok(())) => {
-                recruit.context.keep_channel(recruit.node, caller.wire);
-                recruit.tell(LaunchEvent::Announced(greeting.announcement.contact()));
-            }
-            (Some(recruit), Err(_)) => drop(expected.borrow_mut().insert(recruit.node, recruit)),
-            (None, _) => {}
+        if caller.send(&is_expected).await.is_ok()
+            && is_expected
+            && let Some(daemon) = expected.borrow_mut().remove(&node)
+        {
+            daemon.context.keep_tunnel(node, caller.transport);
+            daemon.report(LaunchEvent::Announced(announcement.contact()));
         }
     }
 }

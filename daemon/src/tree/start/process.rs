@@ -1,11 +1,12 @@
 //! A running ssh or srun: cut off from the terminal, with pipes for streams, and tied to our life.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use nix::sys::signal::{SigHandler, SigSet, Signal, killpg};
 use nix::unistd::{Pid, getpid, getppid, setsid};
 use state_machine::Ending;
@@ -14,7 +15,8 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 use super::command::Source;
-use crate::tree::ticket::OWN_EXECUTABLE;
+use super::pending::StartError;
+use crate::tree::arguments::OWN_EXECUTABLE;
 
 /// Longer lines are passed on in pieces.
 const LONGEST_LINE: u64 = 4096;
@@ -27,24 +29,17 @@ pub struct Process {
     signals: &'static [Signal],
 }
 
-pub struct Streams {
-    pub stdin: ChildStdin,
-    pub stdout: Lines<ChildStdout>,
-    pub stderr: Lines<ChildStderr>,
-}
+pub type Streams = (ChildStdin, Lines<ChildStdout>, Lines<ChildStderr>);
 
 impl Process {
     /// It gets the first of `signals` when this thread ends.
     #[allow(unsafe_code)]
     pub fn spawn(
-        words: &[OsString],
-        set_variables: impl FnOnce(&mut Command),
+        mut command: Command,
         signals: &'static [Signal],
-    ) -> Result<(Self, Streams), String> {
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::piped());
+    ) -> Result<(Self, Streams), StartError> {
+        command.stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        set_variables(&mut command);
         let parent = getpid();
         let detach = move || {
             // Without a terminal, ssh fails at once where it would ask for a password.
@@ -63,49 +58,45 @@ impl Process {
         };
         // SAFETY: `detach` only makes system calls; it neither allocates nor locks.
         unsafe { command.pre_exec(detach) };
-        let spawned = command.spawn();
-        let mut child = spawned.map_err(|error| format!("{}: {error}", words[0].display()))?;
-        let streams = Streams {
-            stdin: child.stdin.take().expect("it is piped"),
-            stdout: Lines::new(child.stdout.take().expect("it is piped")),
-            stderr: Lines::new(child.stderr.take().expect("it is piped")),
-        };
-        Ok((Self { child, signals }, streams))
+        let program = command.as_std().get_program().display().to_string();
+        let mut child = command
+            .spawn()
+            .map_err(|it| StartError::Spawn(program, it))?;
+        let stdin = child.stdin.take().expect("it is piped");
+        let stdout = Lines(BufReader::new(child.stdout.take().expect("it is piped")));
+        let stderr = Lines(BufReader::new(child.stderr.take().expect("it is piped")));
+        Ok((Self { child, signals }, (stdin, stdout, stderr)))
     }
 
     pub fn id(&self) -> u32 {
-        self.child.id().expect("only `follow` reaps it")
+        self.child.id().expect("only `supervise` reaps it")
     }
 
     /// Runs `reading` until the process has ended, and ends it once `unwanted` completes.
     /// Its children may hold the streams for up to `linger` more.
-    pub async fn follow(
+    pub async fn supervise(
         mut self,
         reading: impl Future<Output = ()>,
         unwanted: impl Future<Output = ()>,
         ended_by_itself: impl FnOnce(Ending),
         linger: Duration,
     ) -> Ending {
-        let mut reading = std::pin::pin!(futures_util::future::maybe_done(reading));
         let ending = async {
             tokio::select! {
                 ending = self.wait() => {
                     ended_by_itself(ending);
-                    return ending;
+                    ending
                 }
-                () = unwanted => {}
+                () = unwanted => self.stop().await,
             }
-            self.stop().await
         };
-        let ending = tokio::select! {
-            ending = ending => ending,
-            never = async {
-                reading.as_mut().await;
-                std::future::pending().await
-            } => never,
-        };
-        let _ = timeout(linger, reading).await;
-        ending
+        match select(pin!(reading), pin!(ending)).await {
+            Either::Left(((), ending)) => ending.await,
+            Either::Right((ending, reading)) => {
+                let _ = timeout(linger, reading).await;
+                ending
+            }
+        }
     }
 
     async fn stop(&mut self) -> Ending {
@@ -142,7 +133,7 @@ fn signaled(signal: i32, core_dumped: bool) -> Ending {
 }
 
 /// Writes what `source` calls for. The script at the other end reports a copy that falls short.
-pub async fn feed(stdin: &mut ChildStdin, source: Source) {
+pub async fn send_program(stdin: &mut ChildStdin, source: Source) {
     let (Source::Sent(_), Ok(mut program)) = (source, std::fs::File::open(OWN_EXECUTABLE)) else {
         return;
     };
@@ -155,16 +146,18 @@ pub async fn feed(stdin: &mut ChildStdin, source: Source) {
 pub struct Lines<R>(pub BufReader<R>);
 
 impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(stream: R) -> Self {
-        Self(BufReader::new(stream))
-    }
-
     pub async fn next(&mut self) -> Option<String> {
         let mut line = Vec::new();
         let mut limited = (&mut self.0).take(LONGEST_LINE);
         match limited.read_until(b'\n', &mut line).await {
             Ok(1..) => Some(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()),
             _ => None,
+        }
+    }
+
+    pub async fn for_each(mut self, act: impl Fn(&str)) {
+        while let Some(line) = self.next().await {
+            act(&line);
         }
     }
 }

@@ -6,11 +6,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use nix::libc;
-use socket2::{SockRef, TcpKeepalive};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::{libc, setsockopt_impl, sockopt_impl};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
@@ -19,15 +18,17 @@ use crate::os::tcp_table::{Ends, TcpTable};
 
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
-const LONGEST_TCP_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+const LONGEST_TIMEOUT_MS: u32 = i32::MAX as u32;
 
-pub struct Wire {
+sockopt_impl!(TcpRtoMax, SetOnly, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, usize);
+
+pub struct Transport {
     pub reader: Box<dyn AsyncRead + Unpin>,
     pub writer: Box<dyn AsyncWrite + Unpin>,
-    pub watch: Watch,
+    pub keepalive: Keepalive,
 }
 
-pub enum Watch {
+pub enum Keepalive {
     Connection(TcpStream),
     /// The stream is this daemon's ssh login, which sshd serves on this socket.
     Login(Ends),
@@ -35,43 +36,29 @@ pub enum Watch {
     None,
 }
 
-impl Wire {
+impl Transport {
     pub fn new(
         reader: impl AsyncRead + Unpin + 'static,
         writer: impl AsyncWrite + Unpin + 'static,
-        watch: Watch,
+        keepalive: Keepalive,
     ) -> Self {
         Self {
             reader: Box::new(reader),
             writer: Box::new(writer),
-            watch,
+            keepalive,
         }
     }
 
-    /// It has no watch yet.
+    /// It has no keepalive yet.
     pub fn tcp(stream: TcpStream, give_up_after: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_TCP_TIMEOUT))?;
-        limit_backoff(&stream, give_up_after);
+        setsockopt(&stream, sockopt::TcpUserTimeout, &LONGEST_TIMEOUT_MS)?;
+        // So the stream resumes soon after a cut. Older kernels may take as long again as it lasted.
+        // The kernel gives up after 15 unanswered window probes, which must outlast any allowed cut.
+        let backoff = (give_up_after / 12).as_millis().clamp(1000, 120_000);
+        let _ = setsockopt(&stream, TcpRtoMax, &(backoff as usize));
         let (reader, writer) = stream.into_split();
-        Ok(Self::new(reader, writer, Watch::None))
-    }
-}
-
-/// Makes the stream resume soon after a cut. Older kernels may take as long again as it lasted.
-#[allow(unsafe_code)]
-fn limit_backoff(stream: &TcpStream, give_up_after: Duration) {
-    // The kernel gives up after 15 unanswered window probes, which must outlast any allowed cut.
-    let milliseconds = (give_up_after / 12).as_millis().clamp(1000, 120_000) as libc::c_int;
-    // SAFETY: the socket is open, and the option's value is an int that outlives the call.
-    unsafe {
-        libc::setsockopt(
-            stream.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            TCP_RTO_MAX_MS,
-            (&raw const milliseconds).cast(),
-            size_of_val(&milliseconds) as libc::socklen_t,
-        );
+        Ok(Self::new(reader, writer, Keepalive::None))
     }
 }
 
@@ -79,15 +66,20 @@ fn probe_interval(give_up_after: Duration) -> Duration {
     Duration::from_secs((give_up_after.as_secs() / 30).clamp(1, 60))
 }
 
-impl Watch {
+impl Keepalive {
     pub fn connection(stream: TcpStream, give_up_after: Duration) -> io::Result<Self> {
         let interval = probe_interval(give_up_after);
-        let probes = TcpKeepalive::new().with_time(interval);
         // The last answer may be an interval older than the cut.
-        let timeout = give_up_after.saturating_add(interval);
-        let socket = SockRef::from(&stream);
-        socket.set_tcp_keepalive(&probes.with_interval(interval))?;
-        socket.set_tcp_user_timeout(Some(timeout.min(LONGEST_TCP_TIMEOUT)))?;
+        let timeout = give_up_after.saturating_add(interval).as_millis();
+        let timeout = timeout.min(LONGEST_TIMEOUT_MS.into()) as u32;
+        setsockopt(&stream, sockopt::KeepAlive, &true)?;
+        setsockopt(&stream, sockopt::TcpKeepIdle, &(interval.as_secs() as u32))?;
+        setsockopt(
+            &stream,
+            sockopt::TcpKeepInterval,
+            &(interval.as_secs() as u32),
+        )?;
+        setsockopt(&stream, sockopt::TcpUserTimeout, &timeout)?;
         Ok(Self::Connection(stream))
     }
 

@@ -1,15 +1,13 @@
 //! What a new daemon is told on its command line, and what it answers. Neither is secret.
 //!
-//! The command line is `PROGRAM --daemon BUILD TICKET [--secret-file PATH]`. Every build reads
+//! The command line is `PROGRAM --daemon BUILD ARGUMENTS [--secret-file PATH]`. Every build reads
 //! `BUILD` alike; the rest only passes between equal builds.
 
 use std::ffi::OsString;
-
+use std::fmt;
 use std::io::Write;
-use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
@@ -18,8 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use state_machine::{Contact, NodeId};
 
-use super::charter::Charter;
-use super::link::PublicKey;
+use super::link::{Endpoint, PublicKey};
 use crate::{DAEMON_FLAG, LinkSettings};
 
 /// Under the home directory. It holds a copy of each build that was sent, named for the build.
@@ -57,27 +54,21 @@ pub fn check_build(arguments: &[OsString]) -> Option<u8> {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ticket {
-    /// The public half of the charter's key.
+pub struct DaemonArguments {
+    /// The public half of the run's key.
     pub run_key: PublicKey,
     pub links: LinkSettings,
     pub launch_deadline: Duration,
     /// Without it, the daemon announces itself on its stdout.
-    pub call: Option<Call>,
+    pub callback: Option<Callback>,
 }
 
 /// Where a daemon that someone else starts announces itself, and as which node.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Call {
+pub struct Callback {
     pub node: NodeId,
     pub host: String,
     pub head: Endpoint,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub addresses: Vec<IpAddr>,
-    pub port: u16,
 }
 
 /// What a `Contact` holds.
@@ -87,31 +78,27 @@ pub struct Announcement {
     pub key: PublicKey,
 }
 
-impl Ticket {
-    pub fn new(charter: &Charter) -> Self {
-        Self {
-            run_key: charter.key.public(),
-            links: charter.settings.links.clone(),
-            launch_deadline: charter.launch_deadline,
-            call: None,
-        }
+/// No shell gives any of these characters a meaning.
+impl fmt::Display for DaemonArguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{DAEMON_FLAG} {} {}",
+            *BUILD,
+            BASE64.encode(encode(self))
+        )
     }
+}
 
-    /// The daemon's arguments. No shell gives any of their characters a meaning.
-    pub fn arguments(&self) -> String {
-        format!("{DAEMON_FLAG} {} {}", *BUILD, BASE64.encode(encode(self)))
-    }
-
-    /// Reads the arguments that follow the flag: the ticket, and the secret's file.
-    pub fn parse(arguments: &[OsString]) -> Result<(Self, Option<&OsString>), String> {
-        let usage = || format!("{DAEMON_FLAG} takes exactly the arguments that rankrun gave out");
-        let (ticket, secret_file) = match arguments {
-            [_build, ticket] => (ticket, None),
-            [_build, ticket, flag, path] if flag == SECRET_FILE_FLAG => (ticket, Some(path)),
-            _ => return Err(usage()),
+impl DaemonArguments {
+    /// Reads the words that follow the flag, with the secret's file if they name one.
+    pub fn parse(words: &[OsString]) -> Option<(Self, Option<&OsString>)> {
+        let (text, secret_file) = match words {
+            [_build, text] => (text, None),
+            [_build, text, flag, path] if flag == SECRET_FILE_FLAG => (text, Some(path)),
+            _ => return None,
         };
-        let ticket = from_text(ticket.as_encoded_bytes()).ok_or_else(usage)?;
-        Ok((ticket, secret_file))
+        Some((from_text(text.as_encoded_bytes())?, secret_file))
     }
 }
 
@@ -134,7 +121,7 @@ impl Announcement {
     }
 }
 
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
+fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data can be serialized")
 }
 
@@ -148,21 +135,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ticket_survives_the_command_line_whatever_its_settings_hold() {
-        let ticket = Ticket {
+    fn arguments_survive_the_command_line_whatever_their_settings_hold() {
+        let arguments = DaemonArguments {
             run_key: PrivateKey::random().public(),
             links: LinkSettings {
                 include: vec!["eth0; rm -r '$HOME'".into()],
                 ..LinkSettings::default()
             },
             launch_deadline: Duration::from_secs(60),
-            call: None,
+            callback: None,
         };
-        let text = ticket.arguments();
+        let text = arguments.to_string();
         let plain = |c: char| c.is_ascii_alphanumeric() || " ._-".contains(c);
         assert!(text.chars().all(plain), "{text}");
         let words: Vec<OsString> = text.split(' ').skip(1).map(Into::into).collect();
-        assert_eq!(Ticket::parse(&words), Ok((ticket, None)));
+        assert_eq!(DaemonArguments::parse(&words), Some((arguments, None)));
     }
 
     #[test]
@@ -174,14 +161,14 @@ mod tests {
             },
             key: PrivateKey::random().public(),
         };
-        let line = format!("welcome> {}\r", announcement.line().trim());
+        let line = format!("login> {}\r", announcement.line().trim());
         assert_eq!(Announcement::from_line(&line), Some(announcement));
     }
 
     proptest::proptest! {
         #[test]
         fn garbage_is_refused(text in "[A-Za-z0-9_-]{0,40}") {
-            assert!(Ticket::parse(&["build".into(), text.clone().into()]).is_err());
+            assert!(DaemonArguments::parse(&["build".into(), text.clone().into()]).is_none());
             assert_eq!(Announcement::from_line(&format!("{ANNOUNCEMENT}{text}")), None);
         }
     }

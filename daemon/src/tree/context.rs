@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use state_machine::{Activity, Event, LaunchEvent, NodeId, Run, Span, Time, TreeEvent};
 use tokio_util::sync::CancellationToken;
 
-use super::link::{PrivateKey, Wire};
+use super::arguments::{Callback, DaemonArguments};
+use super::link::{PrivateKey, Transport};
 use crate::{Events, Settings};
 
 /// It holds the run's private key, so it travels only over links.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Charter {
+pub struct RunConfig {
     pub run: Run,
     pub settings: Settings,
     /// Whoever holds it may adopt the run's daemons.
@@ -24,15 +25,15 @@ pub struct Charter {
     pub launch_deadline: Duration,
 }
 
-impl Charter {
-    pub fn new(run: Run, settings: Settings, launch_deadline: Duration) -> Self {
-        Self {
-            run,
-            settings,
-            key: PrivateKey::random(),
-            program: std::env::current_exe().map_or_else(|_| "rankrun".into(), Into::into),
-            launch_deadline,
-        }
+impl RunConfig {
+    pub fn arguments(&self, callback: Option<Callback>) -> String {
+        let arguments = DaemonArguments {
+            run_key: self.key.public(),
+            links: self.settings.links.clone(),
+            launch_deadline: self.launch_deadline,
+            callback,
+        };
+        arguments.to_string()
     }
 }
 
@@ -41,54 +42,54 @@ impl Charter {
 pub struct Adoption {
     pub parent: NodeId,
     pub child: NodeId,
-    pub charter: Charter,
+    pub config: RunConfig,
 }
 
 pub struct Context {
     pub node: NodeId,
-    pub charter: Charter,
+    pub config: RunConfig,
     /// Cancelled when this daemon shuts down.
     pub closing: CancellationToken,
     events: Events,
     /// The streams on which daemons that were started here announced themselves.
-    channels: RefCell<HashMap<NodeId, Wire>>,
+    tunnels: RefCell<HashMap<NodeId, Transport>>,
 }
 
 impl Context {
-    pub fn new(node: NodeId, charter: Charter, events: Events) -> Self {
+    pub fn new(node: NodeId, config: RunConfig, events: Events) -> Self {
         Self {
             node,
-            charter,
+            config,
             closing: CancellationToken::new(),
             events,
-            channels: RefCell::default(),
+            tunnels: RefCell::default(),
         }
     }
 
     pub fn give_up_after(&self) -> Duration {
-        self.charter.settings.links.give_up_after
+        self.config.settings.links.give_up_after
     }
 
-    pub fn keep_channel(&self, node: NodeId, channel: Wire) {
-        self.channels.borrow_mut().insert(node, channel);
+    pub fn keep_tunnel(&self, node: NodeId, tunnel: Transport) {
+        self.tunnels.borrow_mut().insert(node, tunnel);
     }
 
-    pub fn take_channel(&self, node: NodeId) -> Option<Wire> {
-        self.channels.borrow_mut().remove(&node)
+    pub fn take_tunnel(&self, node: NodeId) -> Option<Transport> {
+        self.tunnels.borrow_mut().remove(&node)
     }
 
     pub fn report(&self, event: TreeEvent) {
         self.send(Event::Tree(event));
     }
 
-    pub fn tell(&self, node: NodeId, news: LaunchEvent) {
-        match &news {
+    pub fn report_launch(&self, node: NodeId, event: LaunchEvent) {
+        match &event {
             LaunchEvent::Announced(_) => {
                 tracing::debug!(target: "plm", "daemon {} announced itself", node.0);
             }
-            news => tracing::debug!(target: "plm", "daemon {}: {news:?}", node.0),
+            event => tracing::debug!(target: "plm", "daemon {}: {event:?}", node.0),
         }
-        self.report(TreeEvent::Starter(node, news));
+        self.report(TreeEvent::Starter(node, event));
     }
 
     pub fn timed(&self, activity: Activity, began: Time) {
@@ -96,7 +97,7 @@ impl Context {
     }
 
     fn send(&self, event: Event) {
-        // Once the state machine has ended, nobody needs news.
+        // The state machine may have ended.
         let _ = self.events.send(event);
     }
 }

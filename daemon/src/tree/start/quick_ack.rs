@@ -6,13 +6,13 @@
 //! read or written. Where the kernel does not lend it, the login takes its usual time.
 
 use std::io;
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{OwnedFd, RawFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::getpeername;
-use rustix::net::sockopt::{set_tcp_nodelay, set_tcp_quickack};
+use rustix::net::sockopt::set_tcp_quickack;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{SecureComputingMode, secure_computing_mode};
 use tokio::io::Interest;
@@ -28,16 +28,16 @@ const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LOOKS: u32 = 10;
 
 /// Goes on until the task is dropped. The child must not have been reaped.
-pub fn hurry(ssh: u32) -> Task {
-    let process = hold(ssh);
+pub fn enable(ssh: u32) -> Task {
+    let process = open_process(ssh);
     spawn(async move {
         if let Err(error) = async { tune_socket_of(process?).await }.await {
-            tracing::debug!(target: "plm", "cannot hurry the ssh with pid {ssh}: {error}");
+            tracing::debug!(target: "plm", "cannot set quick ACK for the ssh with pid {ssh}: {error}");
         }
     })
 }
 
-fn hold(child: u32) -> io::Result<OwnedFd> {
+fn open_process(child: u32) -> io::Result<OwnedFd> {
     // systemd's usual filter kills a process that asks for another's descriptor.
     if secure_computing_mode()? != SecureComputingMode::Disabled {
         return Err(io::Error::other("system calls are filtered"));
@@ -46,21 +46,14 @@ fn hold(child: u32) -> io::Result<OwnedFd> {
     Ok(pidfd_open(pid, PidfdFlags::empty())?)
 }
 
-async fn tune_socket_of(process: OwnedFd) -> io::Result<()> {
-    match await_connection(process).await? {
-        Some(socket) => acknowledge_at_once(socket).await,
-        // It goes through a proxy or a shared connection.
-        None => Ok(()),
-    }
-}
-
-async fn await_connection(process: OwnedFd) -> io::Result<Option<OwnedFd>> {
+/// `None` if ssh goes through a proxy or a shared connection.
+async fn await_connection(process: OwnedFd) -> io::Result<Option<TcpStream>> {
     for look in 0..LOOKS {
         sleep(FIRST_PAUSE * (1 << look)).await;
         for number in DESCRIPTORS {
-            match pidfd_getfd(&process, number, PidfdGetfdFlags::empty()) {
+            match pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).map(TcpStream::from) {
                 // Only TCP takes the option.
-                Ok(file) if getpeername(&file).is_ok() && set_tcp_nodelay(&file, true).is_ok() => {
+                Ok(file) if file.peer_addr().is_ok() && file.set_nodelay(true).is_ok() => {
                     return Ok(Some(file));
                 }
                 Ok(_) | Err(Errno::BADF) => {}
@@ -72,9 +65,15 @@ async fn await_connection(process: OwnedFd) -> io::Result<Option<OwnedFd>> {
 }
 
 /// The kernel forgets the option as the two sides take turns, so each arrival renews it.
-async fn acknowledge_at_once(socket: OwnedFd) -> io::Result<()> {
+async fn tune_socket_of(process: OwnedFd) -> io::Result<()> {
+    let Some(socket) = await_connection(process).await? else {
+        return Ok(());
+    };
     // ssh may read an arrival before we look. It then shows only as a report of being writable.
-    let socket = watch(socket, Interest::READABLE | Interest::WRITABLE)?;
+    let socket = watch(
+        OwnedFd::from(socket),
+        Interest::READABLE | Interest::WRITABLE,
+    )?;
     loop {
         let mut arrival = socket.writable().await?;
         if arrival.ready().is_write_closed() {
@@ -88,9 +87,9 @@ async fn acknowledge_at_once(socket: OwnedFd) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
-    use std::net::{TcpListener, TcpStream};
+    use std::net::TcpListener;
 
-    use rustix::net::sockopt::{tcp_nodelay, tcp_quickack};
+    use rustix::net::sockopt::tcp_quickack;
     use tokio::process::Command;
     use tokio::time::timeout;
 
@@ -114,7 +113,7 @@ mod tests {
         child.stdin(OwnedFd::from(client.try_clone().unwrap()));
         let child = child.kill_on_drop(true).spawn().unwrap();
         let observing = async {
-            until(|| tcp_nodelay(&client).unwrap()).await;
+            until(|| client.nodelay().unwrap()).await;
             for _ in 0..5 {
                 set_tcp_quickack(&client, false).unwrap();
                 server.write_all(b"x").unwrap();
@@ -122,7 +121,7 @@ mod tests {
             }
         };
         tokio::select! {
-            ended = async { tune_socket_of(hold(child.id().unwrap())?).await } => {
+            ended = async { tune_socket_of(open_process(child.id().unwrap())?).await } => {
                 // As in a container.
                 let refusal = ended.unwrap_err();
                 assert!(std::env::var_os("CI").is_none(), "{refusal}");
