@@ -1,5 +1,7 @@
 //! The way into the state machine.
 
+use std::fmt::Display;
+
 use state_machine::{Event, LocalEvent, ProcId};
 
 /// The state machine's credits bound what can queue here.
@@ -9,6 +11,11 @@ pub(crate) type Events = tokio::sync::mpsc::UnboundedSender<Event>;
 pub(crate) struct LocalEvents(pub Events);
 
 impl LocalEvents {
+    /// The node cannot go on.
+    pub fn broken(&self, why: impl Display) {
+        self.send(LocalEvent::Broken(why.to_string()));
+    }
+
     pub fn send(&self, event: LocalEvent) {
         match &event {
             LocalEvent::Started(ProcId { job, rank }, pid) => {

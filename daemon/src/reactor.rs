@@ -4,8 +4,9 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
@@ -13,18 +14,21 @@ use crate::os::readiness::watch;
 use crate::os::signals::{Received, signals_for_ranks};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use state_machine::{DaemonLog, Effect, Event, HeadConfig, LocalEvent, Machine, Request};
+use state_machine::{
+    CleanupKind, CleanupPath, DaemonLog, Effect, Event, HeadConfig, JobId, LocalEvent, Machine,
+    Request,
+};
 use tokio::io::Interest;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep_until};
 
-use crate::clients::{Clients, Door};
+use crate::clients::{Clients, Connector};
 use crate::os::clock;
-use crate::ranks::{Leaving, Local};
+use crate::ranks::LocalNode;
 use crate::tree::{Tree, check_build};
-use crate::{Error, Events, Groundwork, Settings};
+use crate::{Error, Events, Mechanism, Settings, Startup, cache, hardware, pmix};
 use client::Connection;
 
 /// The first argument of a daemon, under any name of the binary.
@@ -35,35 +39,35 @@ const BATCH: usize = 64;
 
 /// The head of a run, on a thread of this process.
 pub struct Head {
-    door: Door,
+    connector: Connector,
     /// The head's socket, and the port of its PMIx server.
     addresses: Arc<OnceLock<(Result<PathBuf, Error>, u16)>>,
     thread: JoinHandle<Ended>,
 }
 
-/// The logs that nobody heard or the reason for giving up, and the keeper.
-type Ended = (Result<Vec<DaemonLog>, Error>, Option<Leaving>);
+/// The logs that no client got, or the reason for giving up.
+type Ended = Result<Vec<DaemonLog>, Error>;
 
 impl Head {
-    pub fn start(
-        groundwork: Groundwork,
-        config: HeadConfig,
-        settings: Settings,
-    ) -> Result<Self, Error> {
+    pub fn start(startup: Startup, config: HeadConfig, settings: Settings) -> Result<Self, Error> {
         let runtime = runtime()?;
         let (events, inbox) = unbounded_channel();
-        let mut clients = Clients::new(events.clone());
-        let door = clients.door();
+        let connector = Connector::new(events.clone());
         let addresses = Arc::new(OnceLock::new());
-        let listening = Arc::clone(&addresses);
+        let (heads_connector, listening) = (connector.clone(), Arc::clone(&addresses));
         let head = async move || {
-            let local = Local::start(groundwork, &settings.node, events.clone());
-            let socket = match local.directory() {
-                Some(directory) => clients.listen(directory, &config.run.name, config.persistent),
-                None => Err(Error("the run has no scratch directory".into())),
-            };
-            local.show_to_tools(&config, &settings);
-            listening.get_or_init(|| (socket, local.pmix_port()));
+            let local =
+                LocalNode::start(startup, &settings.node, events.clone()).inspect_err(|error| {
+                    heads_connector.close();
+                    listening.get_or_init(|| (Err(error.clone()), 0));
+                })?;
+            let clients = Clients::new(heads_connector);
+            let socket = listen(&local, &clients, &config, settings.system_server);
+            listening.get_or_init(|| (socket, local.pmix_port.get()));
+            local.watch_directory(config.persistent);
+            if settings.start.mechanism == Mechanism::Manual {
+                spawn_local(cache::maintain());
+            }
             let tree = Tree::head(settings, &config, events);
             let reactor = Reactor {
                 machine: Machine::head(config),
@@ -77,14 +81,14 @@ impl Head {
             .name("head".into())
             .spawn(move || block_on(runtime, head()));
         Ok(Self {
-            door,
+            connector,
             addresses,
-            thread: thread.map_err(|error| Error(format!("cannot start a thread: {error}")))?,
+            thread: thread.map_err(Error::system("start a thread"))?,
         })
     }
 
     pub fn connect(&self) -> Connection {
-        self.door.connect()
+        self.connector.connect()
     }
 
     /// Where other processes of this user reach the head.
@@ -101,9 +105,7 @@ impl Head {
     /// An error is the reason for which it gave up.
     pub fn wait(self) -> Result<Vec<DaemonLog>, Error> {
         let outcome = self.thread.join();
-        outcome
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            .0
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Ends all jobs and daemons, and waits for that.
@@ -112,6 +114,32 @@ impl Head {
         connection.sender().send(Request::Shutdown);
         self.wait()
     }
+}
+
+/// Makes the files by which clients and PMIx tools find the head, and returns its socket.
+fn listen(
+    local: &LocalNode,
+    clients: &Rc<Clients>,
+    config: &HeadConfig,
+    is_system_server: bool,
+) -> Result<PathBuf, Error> {
+    let directory = local.directory.as_ref().ok_or(Error::NoSessionDirectory)?;
+    let (clients, path) = (Rc::clone(clients), directory.path.clone());
+    let (name, persistent) = (config.run.name.clone(), config.persistent);
+    let listen = move || clients.listen(&path, &name, persistent);
+    let socket =
+        listen().inspect(|socket| directory.keep(socket, move |_: &Path| listen().map(drop)));
+
+    let register = is_system_server.then_some(|path: PathBuf| {
+        let (path, kind) = (path.into(), CleanupKind::File);
+        local.register(JobId::DAEMONS, vec![CleanupPath { path, kind }]);
+    });
+    let namespace = config.run.namespace(JobId::DAEMONS);
+    if let Err(error) = pmix::publish(directory, &namespace, local.pmix_port.get(), register) {
+        local.events.broken(error);
+    }
+    directory.keep_files();
+    socket.map_err(|error| Error::Listen(directory.path.clone(), error.into()))
 }
 
 /// Runs a daemon until its run ends. It forks, so call it before any thread starts.
@@ -123,9 +151,8 @@ pub fn run_daemon(args: Vec<OsString>) -> u8 {
     let _ = signals_for_ranks().thread_block();
     // ssh and srun wait for the end of stderr, and Slurm then kills whatever is left.
     let stderr = io::stderr().as_fd().try_clone_to_owned().ok();
-    let outcome = Groundwork::holding(stderr)
-        .and_then(|groundwork| block_on(runtime()?, member(groundwork, args)))
-        .and_then(|(outcome, _keeper)| outcome);
+    let outcome =
+        Startup::holding(stderr).and_then(|startup| block_on(runtime()?, member(startup, args)));
     match outcome {
         Ok(_) => 0,
         Err(why) => {
@@ -136,35 +163,36 @@ pub fn run_daemon(args: Vec<OsString>) -> u8 {
     }
 }
 
-async fn member(groundwork: Groundwork, args: Vec<OsString>) -> Result<Ended, Error> {
+async fn member(startup: Startup, args: Vec<OsString>) -> Ended {
     let (events, inbox) = unbounded_channel();
-    let mut signalled = Box::pin(ending_signal(events.clone())?);
+    let mut signalled =
+        Box::pin(ending_signal(events.clone()).map_err(Error::system("catch signals"))?);
+    spawn_local(cache::maintain());
     let (tree, welcome) = tokio::select! {
-        joined = Tree::join(args, events.clone()) => joined.map_err(Error)?,
-        why = &mut signalled => return Err(Error(why)),
+        joined = Tree::join(args, events.clone()) => joined.map_err(|why| Error::Join(Box::<dyn std::error::Error + Send + Sync>::from(why).into()))?,
+        why = &mut signalled => return Err(why),
     };
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    crate::show_subsystems(&welcome.settings.subsystems, &host.to_string_lossy());
+    crate::show_subsystems(&welcome.settings.subsystems, &hardware::hostname());
+    let local = LocalNode::start(startup, &welcome.settings.node, events.clone())?;
+    local.watch_directory(false);
+    let local_events = local.events.clone();
+    spawn_local(async move { local_events.broken(signalled.await) });
     let reactor = Reactor {
         machine: Machine::member(welcome.run, welcome.node),
-        local: Local::start(groundwork, &welcome.settings.node, events.clone()),
+        local,
         tree,
-        clients: Clients::new(events.clone()),
+        clients: Clients::new(Connector::new(events)),
     };
-    tokio::task::spawn_local(report_broken(signalled, events));
-    Ok(reactor.run(inbox).await)
-}
-
-async fn report_broken(why: impl Future<Output = String>, events: Events) {
-    let _ = events.send(Event::Local(LocalEvent::Broken(why.await)));
+    reactor.run(inbox).await
 }
 
 /// Waits for a TERM or INT that is meant for the daemon, and passes on those meant for the ranks.
-fn ending_signal(events: Events) -> Result<impl Future<Output = String>, Error> {
+fn ending_signal(events: Events) -> io::Result<impl Future<Output = Error>> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    let signals = SignalFd::with_flags(&signals_for_ranks(), flags).map_err(io::Error::from);
-    let signals = signals.and_then(|signals| watch(signals, Interest::READABLE));
-    let signals = signals.map_err(|error| Error(format!("cannot catch signals: {error}")))?;
+    let signals = watch(
+        SignalFd::with_flags(&signals_for_ranks(), flags)?,
+        Interest::READABLE,
+    )?;
     Ok(async move {
         let read = |signals: &SignalFd| {
             signals
@@ -174,7 +202,7 @@ fn ending_signal(events: Events) -> Result<impl Future<Output = String>, Error> 
         loop {
             let received = match signals.async_io(Interest::READABLE, read).await {
                 Ok(info) => Received::from(&info),
-                Err(error) => return format!("the daemon cannot read its signals: {error}"),
+                Err(error) => return Error::system("read the daemon's signals")(error),
             };
             let signal = received.signal;
             if received.is_for_ranks() {
@@ -185,7 +213,7 @@ fn ending_signal(events: Events) -> Result<impl Future<Output = String>, Error> 
             } else if let Ok(signal @ (Signal::SIGTERM | Signal::SIGINT)) =
                 Signal::try_from(signal.0)
             {
-                return format!("the daemon got {signal}");
+                return Error::Signaled(signal);
             }
         }
     })
@@ -195,7 +223,7 @@ fn runtime() -> Result<Runtime, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    runtime.map_err(|error| Error(format!("cannot start the event loop: {error}")))
+    runtime.map_err(Error::system("start the event loop"))
 }
 
 fn block_on<T>(runtime: Runtime, daemon: impl Future<Output = T>) -> T {
@@ -204,9 +232,9 @@ fn block_on<T>(runtime: Runtime, daemon: impl Future<Output = T>) -> T {
 
 struct Reactor {
     machine: Machine,
-    local: Local,
+    local: Rc<LocalNode>,
     tree: Tree,
-    clients: Clients,
+    clients: Rc<Clients>,
 }
 
 impl Reactor {
@@ -239,10 +267,10 @@ impl Reactor {
                 self.machine.handle(clock::now(), event);
             }
         };
-        let (keeper, ()) = tokio::join!(self.local.shutdown(), self.tree.shutdown());
+        tokio::join!(self.local.shutdown(), self.tree.shutdown());
         self.clients.shutdown().await;
         let late = std::iter::from_fn(|| inbox.try_recv().ok());
-        (outcome.map(|()| self.machine.unheard_logs(late)), keeper)
+        outcome.map(|()| self.machine.unheard_logs(late))
     }
 
     /// Returns how the daemon ends, once it does.
@@ -252,7 +280,9 @@ impl Reactor {
                 Effect::Local(effect) => self.local.apply(effect),
                 Effect::Tree(effect) => self.tree.apply(effect),
                 Effect::Notify(client, notice) => self.clients.notify(client, notice),
-                Effect::Exit(why) => return Some(why.map_or(Ok(()), |why| Err(Error(why)))),
+                Effect::Exit(why) => {
+                    return Some(why.map_or(Ok(()), |why| Err(Error::GaveUp(why))));
+                }
             }
         }
     }

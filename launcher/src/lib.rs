@@ -12,6 +12,6 @@ pub mod trace;
 
 /// Returns the exit status.
 pub fn main() -> u8 {
-    daemon::tune_allocator();
+    daemon::initialize();
     commands::run(std::env::args_os())
 }

@@ -5,235 +5,240 @@
 #[cfg(test)]
 mod tests;
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, mpsc as blocking};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use client::frame::{self, MESSAGE_LIMIT, Messages};
 use client::{Connection, Requests, handshake, rendezvous};
+use futures_util::future::join_all;
 use state_machine::{ClientId, Event, Notice, Request};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinHandle, JoinSet, spawn_local};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::os::socket::Socket;
 use crate::os::unauthenticated::{GREETING_DEADLINE, MOST_LOCAL, Unauthenticated};
-use crate::{Error, Events, lock};
+use crate::{Events, lock};
 
 /// How long an exiting head waits for clients to take their last notices.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Out of descriptors, `accept` fails at once, and nothing signals when one is free again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-const CHUNK: usize = 64 << 10;
+const READ_SIZE: usize = 64 << 10;
 
-/// Dropping it closes every connection.
 pub(crate) struct Clients {
-    door: Door,
-    listener: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    connector: Connector,
+    sockets: RefCell<BTreeMap<ClientId, Rc<Socket>>>,
+    listener: Cell<Option<AbortOnDropHandle<()>>>,
+    buffer: RefCell<Vec<u8>>,
 }
 
-/// Lets clients in, from any thread.
+/// Makes connections within this process, from any thread.
 #[derive(Clone)]
-pub(crate) struct Door {
-    register: Arc<Mutex<Register>>,
+pub(crate) struct Connector {
+    in_process: Arc<Mutex<InProcess>>,
     events: Events,
 }
 
 #[derive(Default)]
-struct Register {
-    last: u64,
-    outboxes: BTreeMap<ClientId, Outbox>,
+struct InProcess {
+    last_id: u64,
+    queues: BTreeMap<ClientId, mpsc::Sender<Notice>>,
     closed: bool,
 }
 
-enum Outbox {
-    InProcess(blocking::Sender<Notice>),
-
-    Socket(mpsc::UnboundedSender<Notice>),
-}
-
-/// One client's standing with the head. Dropping it says that the client has gone.
-pub(super) struct Ticket {
+/// Passes on one client's requests. Dropping it says that the client has gone.
+struct RequestSender {
     client: ClientId,
-    door: Door,
+    connector: Connector,
     is_closed: AtomicBool,
 }
 
 impl Clients {
-    pub fn new(events: Events) -> Self {
-        let register = Arc::default();
-        Self {
-            door: Door { register, events },
-            listener: None,
-        }
+    pub fn new(connector: Connector) -> Rc<Self> {
+        Rc::new(Self {
+            connector,
+            sockets: RefCell::default(),
+            listener: Cell::new(None),
+            buffer: vec![0; READ_SIZE].into(),
+        })
     }
 
-    pub fn door(&self) -> Door {
-        self.door.clone()
-    }
-
-    /// Opens the socket in the run's directory, and returns its path.
+    /// Opens the socket in the session directory, in place of an earlier one, and returns its path.
     pub fn listen(
-        &mut self,
+        self: &Rc<Self>,
         directory: &Path,
         name: &str,
         persistent: bool,
-    ) -> Result<PathBuf, Error> {
-        let failed = |error| Error(format!("cannot listen in {}: {error}", directory.display()));
-        let (listener, path) = rendezvous::listen(directory, name, persistent).map_err(failed)?;
-        let listener = UnixListener::from_std(listener).map_err(failed)?;
-        let (stop, stopped) = oneshot::channel();
-        self.listener = Some((stop, spawn_local(accept(listener, self.door(), stopped))));
+    ) -> io::Result<PathBuf> {
+        let (listener, path) = rendezvous::listen(directory, name, persistent)?;
+        let accepting = spawn_local(Rc::clone(self).accept(UnixListener::from_std(listener)?));
+        self.listener.set(Some(AbortOnDropHandle::new(accepting)));
         Ok(path)
     }
 
     pub fn notify(&self, client: ClientId, notice: Notice) {
         let is_last = matches!(notice, Notice::Finished(_));
-        let outboxes = &mut lock(&self.door.register).outboxes;
-        // A client that has gone is reported by its ticket.
-        match outboxes.get(&client) {
-            Some(Outbox::InProcess(outbox)) => drop(outbox.send(notice)),
-
-            Some(Outbox::Socket(outbox)) => drop(outbox.send(notice)),
-            None => {}
+        if let Some(socket) = self.sockets.borrow().get(&client) {
+            match frame::encode(&notice) {
+                Ok(frame) => socket.send(frame),
+                Err(_) => socket.hang_up(),
+            }
+            if is_last {
+                spawn_local(Rc::clone(socket).hang_up_when_written());
+            }
+            return;
+        }
+        let queues = &mut lock(&self.connector.in_process).queues;
+        if let Some(queue) = queues.get(&client) {
+            // A client that has gone is reported by its `RequestSender`.
+            let _ = queue.send(notice);
         }
         if is_last {
-            outboxes.remove(&client);
+            queues.remove(&client);
         }
     }
 
     /// Writes out what was sent, and closes every connection.
-    pub async fn shutdown(mut self) {
-        let listener = self.listener.take();
-        drop(self);
-        if let Some((stop, task)) = listener {
-            drop(stop);
-            let _ = tokio::time::timeout(FAREWELL, task).await;
+    pub async fn shutdown(&self) {
+        self.connector.close();
+        if let Some(listener) = self.listener.take() {
+            listener.abort();
+            let _ = listener.await;
+        }
+        let closing = self.sockets.take().into_values();
+        let _ = timeout(
+            CLOSE_TIMEOUT,
+            join_all(closing.map(Socket::hang_up_when_written)),
+        )
+        .await;
+    }
+
+    async fn accept(self: Rc<Self>, listener: UnixListener) {
+        let mut unauthenticated = Unauthenticated::new(MOST_LOCAL);
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let clients = Rc::clone(&self);
+            let greeting = spawn_local(async move {
+                if let Ok(socket) = greet(stream).await {
+                    spawn_local(clients.serve(socket));
+                }
+            });
+            unauthenticated.add(greeting.abort_handle()).await;
+        }
+    }
+
+    async fn serve(self: Rc<Self>, socket: Rc<Socket>) {
+        let sender = self.connector.add_client();
+        self.sockets
+            .borrow_mut()
+            .insert(sender.client, Rc::clone(&socket));
+        let _ended = self.read_requests(&socket, &sender).await;
+        self.sockets.borrow_mut().remove(&sender.client);
+        socket.hang_up();
+    }
+
+    async fn read_requests(&self, socket: &Socket, sender: &RequestSender) -> io::Result<()> {
+        let mut messages = Messages::up_to(MESSAGE_LIMIT);
+        loop {
+            let receive = |_: &OwnedFd| {
+                let mut buffer = self.buffer.borrow_mut();
+                let count = socket.receive(&mut buffer)?;
+                messages.buffer.extend_from_slice(&buffer[..count]);
+                Ok(count)
+            };
+            if socket
+                .descriptor
+                .async_io(Interest::READABLE, receive)
+                .await?
+                == 0
+            {
+                return Ok(());
+            }
+            while let Some(request) = messages.decode()? {
+                sender.send(request);
+            }
         }
     }
 }
 
-impl Drop for Clients {
-    fn drop(&mut self) {
-        let mut register = lock(&self.door.register);
-        register.closed = true;
-        register.outboxes.clear();
+impl Connector {
+    pub fn new(events: Events) -> Self {
+        let in_process = Arc::default();
+        Self { in_process, events }
     }
-}
 
-impl Door {
     pub fn connect(&self) -> Connection {
-        let (outbox, notices) = blocking::channel();
-        Connection::new(self.admit(Outbox::InProcess(outbox)), notices)
+        let (sender, (queue, notices)) = (self.add_client(), mpsc::channel());
+        let mut in_process = lock(&self.in_process);
+        if !in_process.closed {
+            in_process.queues.insert(sender.client, queue);
+        }
+        Connection::new(sender, notices)
     }
 
-    fn admit(&self, outbox: Outbox) -> Ticket {
-        let mut register = lock(&self.register);
-        register.last += 1;
-        let client = ClientId(register.last);
-        if !register.closed {
-            register.outboxes.insert(client, outbox);
-        }
-        Ticket {
-            client,
-            door: self.clone(),
+    /// Ends the connections within this process, and any that are made later.
+    pub fn close(&self) {
+        let mut in_process = lock(&self.in_process);
+        in_process.closed = true;
+        in_process.queues.clear();
+    }
+
+    fn add_client(&self) -> RequestSender {
+        let mut in_process = lock(&self.in_process);
+        in_process.last_id += 1;
+        RequestSender {
+            client: ClientId(in_process.last_id),
+            connector: self.clone(),
             is_closed: false.into(),
         }
     }
 }
 
-impl Requests for Ticket {
+impl Requests for RequestSender {
     fn send(&self, request: Request) {
         if !self.is_closed.load(Ordering::Relaxed) {
-            let _ = self.door.events.send(Event::Client(self.client, request));
+            let _ = self
+                .connector
+                .events
+                .send(Event::Client(self.client, request));
         }
     }
 
     fn close(&self) {
         if !self.is_closed.swap(true, Ordering::Relaxed) {
-            lock(&self.door.register).outboxes.remove(&self.client);
-            let _ = self.door.events.send(Event::ClientGone(self.client));
+            lock(&self.connector.in_process).queues.remove(&self.client);
+            let _ = self.connector.events.send(Event::ClientGone(self.client));
         }
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RequestSender {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-async fn accept(listener: UnixListener, door: Door, mut stopped: oneshot::Receiver<()>) {
-    let (mut greetings, mut connections) = (JoinSet::new(), JoinSet::new());
-    let mut strangers = Unauthenticated::new(MOST_LOCAL);
-    loop {
-        tokio::select! {
-            _ = &mut stopped => break,
-            Some(_) = connections.join_next() => {}
-            Some(greeted) = greetings.join_next() => {
-                if let Ok(Ok(stream)) = greeted {
-                    connections.spawn_local(serve(stream, door.clone()));
-                }
-            }
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => strangers.add(greetings.spawn_local(greet(stream))).await,
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-            },
-        }
-    }
-    drop((listener, greetings));
-    connections.join_all().await;
-}
-
 /// No length is believed, and no room made for it, until the peer has proved to be a client.
-async fn greet(mut stream: UnixStream) -> io::Result<UnixStream> {
+async fn greet(mut stream: UnixStream) -> io::Result<Rc<Socket>> {
     rendezvous::check_peer(&stream)?;
     let expected = handshake::greeting();
     let mut greeting = vec![0; expected.len()];
-    tokio::time::timeout(GREETING_DEADLINE, stream.read_exact(&mut greeting)).await??;
+    timeout(GREETING_DEADLINE, stream.read_exact(&mut greeting)).await??;
     match greeting == expected {
-        true => Ok(stream),
+        true => Socket::new(stream.into_std()?.into()),
         false => Err(io::ErrorKind::InvalidData.into()),
     }
-}
-
-async fn serve(mut stream: UnixStream, door: Door) -> io::Result<()> {
-    let (outbox, notices) = mpsc::unbounded_channel();
-    let ticket = door.admit(Outbox::Socket(outbox));
-    let (reader, writer) = stream.split();
-    tokio::select! {
-        biased;
-        ended = read_requests(reader, &ticket) => ended,
-        ended = write_notices(writer, notices) => ended,
-    }
-}
-
-async fn read_requests(mut reader: ReadHalf<'_>, ticket: &Ticket) -> io::Result<()> {
-    let mut messages = Messages::up_to(MESSAGE_LIMIT);
-    loop {
-        while let Some(request) = messages.decode()? {
-            ticket.send(request);
-        }
-        if reader.read_buf(&mut messages.buffer).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-}
-
-async fn write_notices(
-    mut writer: WriteHalf<'_>,
-    mut notices: mpsc::UnboundedReceiver<Notice>,
-) -> io::Result<()> {
-    let mut buffer = bytes::BytesMut::new();
-    while let Some(notice) = notices.recv().await {
-        buffer.extend_from_slice(&frame::encode(&notice)?);
-        if notices.is_empty() || buffer.len() >= CHUNK {
-            writer.write_all_buf(&mut buffer).await?;
-        }
-    }
-    Ok(())
 }

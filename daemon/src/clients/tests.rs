@@ -19,7 +19,7 @@ struct Fixture {
     _scratch: TempDir,
     root: PathBuf,
     socket: PathBuf,
-    clients: Clients,
+    clients: Rc<Clients>,
     inbox: UnboundedReceiver<Event>,
 }
 
@@ -31,7 +31,7 @@ async fn with_head(test: impl AsyncFnOnce(Fixture)) {
         fs::create_dir_all(&directory).unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o700)).unwrap();
         let (events, inbox) = unbounded_channel();
-        let mut clients = Clients::new(events);
+        let clients = Clients::new(Connector::new(events));
         test(Fixture {
             _scratch: scratch,
             root,
@@ -50,7 +50,7 @@ async fn with_head(test: impl AsyncFnOnce(Fixture)) {
 impl Fixture {
     fn both_kinds(&self) -> [Connection; 2] {
         let remote = Connection::open(&self.socket).unwrap();
-        [self.clients.door().connect(), remote]
+        [self.clients.connector.connect(), remote]
     }
 
     async fn introduce(&mut self, connection: &Connection) -> ClientId {
@@ -125,10 +125,10 @@ async fn an_exiting_head_writes_out_what_it_sent() {
         let connection = Connection::open(&head.socket).unwrap();
         let client = head.introduce(&connection).await;
         head.clients.notify(client, Notice::Queued { ahead: 1 });
-        let door = head.clients.door();
+        let connector = head.clients.connector.clone();
         head.clients.shutdown().await;
         assert_eq!(drain(connection).await, [Notice::Queued { ahead: 1 }]);
-        assert_eq!(door.connect().recv(None), Err(Disconnected));
+        assert_eq!(connector.connect().recv(None), Err(Disconnected));
     })
     .await;
 }

@@ -1,6 +1,6 @@
-//! Claims on cores, so that runs that know nothing of each other do not all start at core 0.
+//! Locks on cores, so that runs that know nothing of each other do not all start at core 0.
 //!
-//! A claim is a socket bound to an abstract name. Only one process can bind a name, whoever its
+//! A lock is a socket bound to an abstract name. Only one process can bind a name, whoever its
 //! user is, and the kernel frees the name however that process ends.
 
 use std::collections::HashMap;
@@ -11,56 +11,56 @@ use placement::{CpuSet, Object, Topology};
 
 /// Cores that a job holds against other runs, until this is dropped.
 pub(crate) struct Cores {
-    _claims: Vec<OwnedFd>,
+    _locks: Vec<OwnedFd>,
 }
 
 impl Cores {
-    /// Claims the bindings' cores. If `movable`, it first moves bindings off those of other runs.
-    pub fn claim(topology: &Topology, bindings: &mut [Option<CpuSet>], movable: bool) -> Self {
+    /// Locks the bindings' cores. If `movable`, it first moves bindings off those of other runs.
+    pub fn lock(topology: &Topology, bindings: &mut [Option<CpuSet>], movable: bool) -> Self {
         Self {
-            _claims: settle(topology, bindings, movable, claim_core),
+            _locks: lock_or_move(topology, bindings, movable, lock_core),
         }
     }
 }
 
-fn claim_core(core: &CpuSet) -> Option<OwnedFd> {
+fn lock_core(core: &CpuSet) -> Option<OwnedFd> {
     let name = format!("rankrun/core/{}", core.iter().next()?);
     let flags = SockFlag::SOCK_CLOEXEC;
-    let claim = socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?;
+    let lock = socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?;
     let address = UnixAddr::new_abstract(name.as_bytes()).ok()?;
-    bind(claim.as_raw_fd(), &address).ok().map(|()| claim)
+    bind(lock.as_raw_fd(), &address).ok().map(|()| lock)
 }
 
 /// Tries each core at most once.
-struct Ledger<'a, Claim, Attempt> {
+struct Attempts<'a, Lock, Attempt> {
     cores: &'a [CpuSet],
     attempt: Attempt,
     /// By the core's index; `None` if another run holds it.
-    tried: HashMap<usize, Option<Claim>>,
+    tried: HashMap<usize, Option<Lock>>,
 }
 
-impl<Claim, Attempt: FnMut(&CpuSet) -> Option<Claim>> Ledger<'_, Claim, Attempt> {
+impl<Lock, Attempt: FnMut(&CpuSet) -> Option<Lock>> Attempts<'_, Lock, Attempt> {
     /// Whether this job now holds every core of `cpus`.
     fn take(&mut self, cpus: &CpuSet) -> bool {
         let mut has_all = true;
         for (index, core) in self.cores.iter().enumerate() {
             if core.intersects(cpus) {
-                let claim = self.tried.entry(index);
-                has_all &= claim.or_insert_with(|| (self.attempt)(core)).is_some();
+                let lock = self.tried.entry(index);
+                has_all &= lock.or_insert_with(|| (self.attempt)(core)).is_some();
             }
         }
         has_all
     }
 }
 
-fn settle<Claim>(
+fn lock_or_move<Lock>(
     topology: &Topology,
     bindings: &mut [Option<CpuSet>],
     movable: bool,
-    attempt: impl FnMut(&CpuSet) -> Option<Claim>,
-) -> Vec<Claim> {
+    attempt: impl FnMut(&CpuSet) -> Option<Lock>,
+) -> Vec<Lock> {
     let cores = topology.objects(Object::Core);
-    let mut ledger = Ledger {
+    let mut attempts = Attempts {
         cores,
         attempt,
         tried: HashMap::new(),
@@ -72,14 +72,14 @@ fn settle<Claim>(
     };
     let mut planned = all_pinned(bindings);
     let mut contested: Vec<_> = bindings.iter_mut().flatten().collect();
-    contested.retain(|cpus| is_pinned(cpus) && !ledger.take(cpus));
+    contested.retain(|cpus| is_pinned(cpus) && !attempts.take(cpus));
 
     // Ranks that were to share a binding move together.
     let mut moves = HashMap::new();
     for cpus in contested.into_iter().filter(|_| movable) {
         let moved = moves.entry(cpus.clone()).or_insert_with(|| {
             let mut places = alternatives(cores, cpus);
-            let place = places.find(|place| !place.intersects(&planned) && ledger.take(place))?;
+            let place = places.find(|place| !place.intersects(&planned) && attempts.take(place))?;
             planned = planned.union(&place);
             Some(place)
         });
@@ -88,8 +88,8 @@ fn settle<Claim>(
         }
     }
     let held = all_pinned(bindings);
-    let used = (ledger.tried.into_iter()).filter(|(index, _)| cores[*index].intersects(&held));
-    used.filter_map(|(_, claim)| claim).collect()
+    let used = (attempts.tried.into_iter()).filter(|(index, _)| cores[*index].intersects(&held));
+    used.filter_map(|(_, lock)| lock).collect()
 }
 
 /// Whether the rank has a whole region of several cores, in which the kernel finds it a free one.
@@ -119,8 +119,8 @@ mod tests {
         lists.iter().map(|list| list.parse().unwrap()).collect()
     }
 
-    /// The bindings and the claimed cores, on four cores of two threads of which some are busy.
-    fn settled(plan: &[&str], busy: &[&str], movable: bool) -> [Vec<CpuSet>; 2] {
+    /// The bindings and the locked cores, on four cores of two threads of which some are busy.
+    fn outcome(plan: &[&str], busy: &[&str], movable: bool) -> [Vec<CpuSet>; 2] {
         let threads = (0..8).map(|cpu| [cpu].into_iter().collect()).collect();
         let levels = [
             (Object::Package, sets(&["0-7"])),
@@ -130,34 +130,34 @@ mod tests {
         let topology = Topology::new(levels, Vec::new());
         let mut bindings: Vec<_> = sets(plan).into_iter().map(Some).collect();
         let attempt = |core: &CpuSet| (!sets(busy).contains(core)).then(|| core.clone());
-        let mut claimed = settle(&topology, &mut bindings, movable, attempt);
-        claimed.sort_by_key(CpuSet::to_string);
-        [bindings.into_iter().flatten().collect(), claimed]
+        let mut locked = lock_or_move(&topology, &mut bindings, movable, attempt);
+        locked.sort_by_key(CpuSet::to_string);
+        [bindings.into_iter().flatten().collect(), locked]
     }
 
     #[test]
     fn only_bindings_on_busy_cores_move() {
         let expected = [sets(&["4-5", "2-3"]), sets(&["2-3", "4-5"])];
-        assert_eq!(settled(&["0-1", "2-3"], &["0-1"], true), expected);
+        assert_eq!(outcome(&["0-1", "2-3"], &["0-1"], true), expected);
     }
 
     #[test]
     fn a_moved_binding_keeps_its_shape() {
-        assert_eq!(settled(&["0"], &["0-1"], true)[0], sets(&["2"]));
+        assert_eq!(outcome(&["0"], &["0-1"], true)[0], sets(&["2"]));
         let expected = [sets(&["4-7"]), sets(&["4-5", "6-7"])];
-        assert_eq!(settled(&["0-3"], &["0-1"], true), expected);
+        assert_eq!(outcome(&["0-3"], &["0-1"], true), expected);
     }
 
     #[test]
     fn the_plan_stands_when_no_core_is_free_or_the_user_chose_it() {
         let unmoved = [sets(&["0-1"]), Vec::new()];
         let all = ["0-1", "2-3", "4-5", "6-7"];
-        assert_eq!(settled(&["0-1"], &all, true), unmoved);
-        assert_eq!(settled(&["0-1"], &["0-1"], false), unmoved);
+        assert_eq!(outcome(&["0-1"], &all, true), unmoved);
+        assert_eq!(outcome(&["0-1"], &["0-1"], false), unmoved);
     }
 
     #[test]
-    fn ranks_that_float_in_a_package_claim_nothing() {
-        assert_eq!(settled(&["0-7"], &[], true), [sets(&["0-7"]), Vec::new()]);
+    fn ranks_that_float_in_a_package_lock_nothing() {
+        assert_eq!(outcome(&["0-7"], &[], true), [sets(&["0-7"]), Vec::new()]);
     }
 }

@@ -52,34 +52,18 @@ impl Signs {
     }
 }
 
-/// What `/sys` shows, which is nearly always all. `root` holds `sys` and `dev`.
-pub(super) fn in_sys(root: &Path) -> Hardware {
-    those_with(|signs| signs.are_in_sys(root))
-}
-
-/// What `in_sys` may miss.
-pub(super) fn in_dev(root: &Path) -> Hardware {
+/// `root` holds `sys` and `dev`.
+pub(super) fn detect(root: &Path) -> Hardware {
     let shows_classes =
         fs::read_dir(root.join("sys/class")).is_ok_and(|mut it| it.next().is_some());
     let devices = names_in(&root.join("dev")).filter(|_| shows_classes);
-    those_with(|signs| {
+    let is_present = |signs: Signs| {
         let is_named = |name: &OsString| {
             let mut starts = signs.devices.iter();
             starts.any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
         };
-        devices.as_ref().is_none_or(|it| it.iter().any(is_named))
-    })
-}
-
-pub(super) fn either(one: Hardware, other: Hardware) -> Hardware {
-    Hardware {
-        fabric: one.fabric || other.fabric,
-        gpu: one.gpu || other.gpu,
-        copy_module: one.copy_module || other.copy_module,
-    }
-}
-
-fn those_with(is_present: impl Fn(Signs) -> bool) -> Hardware {
+        devices.as_ref().is_none_or(|it| it.iter().any(is_named)) || signs.are_in_sys(root)
+    };
     Hardware {
         fabric: is_present(FABRIC),
         gpu: is_present(GPU),
@@ -102,7 +86,7 @@ mod tests {
         for path in paths {
             fs::create_dir_all(root.path().join(path)).unwrap();
         }
-        let hardware = either(in_sys(root.path()), in_dev(root.path()));
+        let hardware = detect(root.path());
         [hardware.fabric, hardware.gpu, hardware.copy_module]
     }
 

@@ -14,23 +14,17 @@ use hwlocality::Topology as Hwloc;
 use hwlocality::topology::export::xml::XMLExportFlags;
 use state_machine::{SharedTopology, TopologyCopies};
 
-/// The topology as it was discovered. It is copied only if a client turns up.
-pub(crate) struct Original(pub(super) Hwloc);
-
-impl Original {
-    pub fn copy_into(self, directory: &Path) -> TopologyCopies {
-        copies(&self.0, directory).unwrap_or_default()
+impl super::Discovery {
+    pub fn copy_into(&self, directory: &Path) -> Option<TopologyCopies> {
+        let topology = &self.loaded;
+        let xml = xml_of(topology)?;
+        let xml_file = directory.join("topology.xml");
+        Some(TopologyCopies {
+            xml_file: fs::write(&xml_file, &xml).ok().map(|()| xml_file.into()),
+            xml,
+            mapped: write_mappable(topology, &directory.join("topology.map")),
+        })
     }
-}
-
-fn copies(topology: &Hwloc, directory: &Path) -> Option<TopologyCopies> {
-    let xml = xml_of(topology)?;
-    let xml_file = directory.join("topology.xml");
-    Some(TopologyCopies {
-        xml_file: fs::write(&xml_file, &xml).ok().map(|()| xml_file.into()),
-        xml,
-        mapped: write_mappable(topology, &directory.join("topology.map")),
-    })
 }
 
 /// For ranks that would each discover the node with all its devices.

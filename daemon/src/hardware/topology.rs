@@ -26,12 +26,22 @@ const LEVELS: [(ObjectType, Object, &str); 7] = [
     (ObjectType::NUMANode, Object::Numa, "NM"),
 ];
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TopologyError {
+    #[error("cannot load the topology of {0}: {1}")]
+    Load(String, String),
+    #[error("the topology has no cpu that this process may use")]
+    NoCpu,
+}
+
 /// Spares every later load hwloc's plugins, which triple its time, and may be those of another
-/// hwloc than ours. Call it before any thread starts.
+/// hwloc than ours. It does nothing once a thread has started.
 #[allow(unsafe_code)]
 pub(crate) fn disable_plugins() {
     const PATH: &str = "HWLOC_PLUGINS_PATH";
-    debug_assert!(!crate::os::this_process::has_threads().unwrap_or(false));
+    if crate::os::this_process::check_single_threaded().is_err() {
+        return;
+    }
     let for_ranks = env::var_os(PATH);
     // SAFETY: no thread of ours has started that could read the environment.
     unsafe { env::set_var(PATH, "") };
@@ -46,18 +56,22 @@ pub(crate) fn disable_plugins() {
     }
 }
 
-pub(super) fn load(with_devices: bool) -> Result<Hwloc, String> {
-    let given = |name| env::var(name).ok().filter(|value| !value.is_empty());
+pub(crate) fn load(with_devices: bool) -> Result<Hwloc, TopologyError> {
+    let given = |name| env::var_os(name).filter(|value| !value.is_empty());
     // Left to itself, hwloc would pass over a faulty variable and describe this machine.
     let (source, loaded) = if let Some(description) = given("HWLOC_SYNTHETIC") {
+        let description = description.to_string_lossy();
         let source = format!("HWLOC_SYNTHETIC={description}");
         (source, from_synthetic(&description))
     } else if let Some(file) = given("HWLOC_XMLFILE") {
-        (format!("HWLOC_XMLFILE={file}"), from_xml_file(&file))
+        (
+            format!("HWLOC_XMLFILE={}", file.display()),
+            from_xml_file(&file),
+        )
     } else {
         ("this node".into(), discover(with_devices))
     };
-    loaded.map_err(|error| format!("cannot load the topology of {source}: {error}"))
+    loaded.map_err(|error| TopologyError::Load(source, error.to_string()))
 }
 
 type Loaded = Result<Hwloc, Box<dyn Error>>;
@@ -100,13 +114,16 @@ fn build(mut builder: TopologyBuilder, with_devices: bool) -> Loaded {
 }
 
 /// The part of the node that this process may use.
-pub(super) fn for_placement(loaded: &Hwloc, discover_gpus: bool) -> Result<Topology, String> {
+pub(crate) fn for_placement(
+    loaded: &Hwloc,
+    discover_gpus: bool,
+) -> Result<Topology, TopologyError> {
     let allowed = cpu_set(&loaded.allowed_cpuset());
     // hwloc knows of cgroups, but not of `taskset`.
     let mask = affinity::mask(getpid()).filter(|_| loaded.is_this_system());
     let usable = mask.map_or(allowed.clone(), |mask| mask.intersection(&allowed));
     if usable.is_empty() {
-        return Err("the topology has no cpu that this process may use".into());
+        return Err(TopologyError::NoCpu);
     }
     let topology = restricted(loaded, &usable, discover_gpus);
     if usable == allowed {

@@ -21,7 +21,7 @@ use nix::unistd::{Pid, chdir, getppid, setpgid};
 use placement::CpuSet;
 use state_machine::{RankStart, StartError, StartStep, StopAt};
 
-use super::program::{Image, start_error};
+use super::protocol::{Image, start_error};
 use crate::os::limits::Changes;
 
 const STACK_SIZE: usize = 64 * 1024;

@@ -8,17 +8,16 @@
 #![allow(unsafe_code)]
 
 mod exec;
-mod ledger;
-mod linkage;
+mod handle;
+mod job;
+mod orphans;
 mod out_of_memory;
-mod program;
 pub(crate) mod protocol;
-mod segments;
 mod serve;
 mod setup;
 mod spawner;
-mod strays;
 mod streams;
+mod table;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -29,14 +28,15 @@ use nix::libc::{self, rlim_t};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::Pid;
 
-use crate::os::limits;
+pub(crate) use self::handle::KeeperHandle;
+use crate::os::{limits, this_process};
 
 /// Enough for some 2,000 ranks.
 const DESCRIPTOR_TABLE: rlim_t = 8192;
 
-/// The daemon's hold on its keeper.
+/// A keeper that has been forked.
 pub(crate) struct Keeper {
     pub pid: Pid,
     pub orders: OwnedFd,
@@ -46,7 +46,7 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    /// Call it before any thread starts. It also raises this process's limit on descriptors.
+    /// It refuses a process that has started a thread. It also raises the limit on descriptors.
     /// The keeper holds `held` open until it has cleaned up.
     pub(crate) fn fork(held: Option<OwnedFd>) -> io::Result<Self> {
         let inherited = limits::own_limits();
@@ -61,27 +61,20 @@ impl Keeper {
         let (orders, keepers_orders) = pair(SockType::Stream)?;
         let (reports, keepers_reports) = pair(SockType::SeqPacket)?;
 
-        debug_assert!(!crate::os::this_process::has_threads().unwrap_or(false));
-        // SAFETY: no thread of ours has started, so the child inherits no held lock of ours. A
-        // preloaded library may have one, but the C library keeps its allocator usable over `fork`.
-        match unsafe { fork() }? {
-            ForkResult::Child => {
-                drop((orders, reports));
-                let run = || serve::run(keepers_orders, keepers_reports, held, inherited);
-                let outcome = panic::catch_unwind(AssertUnwindSafe(run));
-                // SAFETY: `_exit` is always sound. It skips the parent's exit handlers and buffers.
-                unsafe { libc::_exit(i32::from(!matches!(outcome, Ok(Ok(()))))) }
-            }
-            ForkResult::Parent { child } => {
-                grow_descriptor_table(&orders, descriptor_limit.min(DESCRIPTOR_TABLE));
-                Ok(Self {
-                    pid: child,
-                    orders,
-                    reports,
-                    descriptor_limit,
-                })
-            }
-        }
+        let Some(pid) = this_process::fork()? else {
+            drop((orders, reports));
+            let run = || serve::run(keepers_orders, keepers_reports, held, inherited);
+            let outcome = panic::catch_unwind(AssertUnwindSafe(run));
+            // SAFETY: `_exit` is always sound. It skips the parent's exit handlers and buffers.
+            unsafe { libc::_exit(i32::from(!matches!(outcome, Ok(Ok(()))))) }
+        };
+        grow_descriptor_table(&orders, descriptor_limit.min(DESCRIPTOR_TABLE));
+        Ok(Self {
+            pid,
+            orders,
+            reports,
+            descriptor_limit,
+        })
     }
 }
 

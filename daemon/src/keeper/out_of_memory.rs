@@ -18,13 +18,10 @@ impl KillCounter {
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let mut files = memberships.lines().filter_map(file_of_cgroup);
         let file = files.find(|file| file.exists());
-        let mut counter = Self {
+        Self {
             file: file.unwrap_or_else(|| "/proc/vmstat".into()),
             baseline: None,
-        };
-        // The first job often comes at once, and then need not wait for a reading.
-        counter.baseline();
-        counter
+        }
     }
 
     /// The count as of a moment ago, for a job that is about to start.

@@ -2,21 +2,21 @@
 //!
 //! Orders are frames on a stream. Reports are datagrams, since some carry descriptors.
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+// nix would leak the descriptors of a message that was cut short.
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde::{Deserialize, Serialize};
 use state_machine::{
-    CleanupPath, Ending, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch, StartError,
+    CleanupPath, Ending, Environment, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch, StartError,
+    StartStep,
 };
-use tokio_util::codec::LengthDelimitedCodec;
 
 use crate::os::signals::Received;
 
@@ -25,14 +25,16 @@ const TEXT_LENGTH: usize = 2048;
 pub(crate) const REPORT_SIZE: usize = 4 * TEXT_LENGTH + 64;
 const MOST_DESCRIPTORS: usize = 4;
 
+pub(crate) type Images = BTreeMap<usize, Result<Image, StartError>>;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// The run's directory, to be removed at the end. It replaces an earlier one.
-    Own(Option<PathBuf>),
-    Spawn {
-        batch: Box<SpawnBatch>,
-        scratch: OsString,
-    },
+    Own(Option<OsString>),
+    /// A job, with its ranks and their mark. They can be signalled while their programs are sought.
+    Add(JobId, Vec<Rank>, OsString),
+    /// The images stand for the batch's programs, of which only those with ranks are there.
+    Spawn(Box<SpawnBatch>, Images),
     Signal(JobId, Vec<Rank>, Signal),
     /// Kill the job's ranks and these of its orphans, and start no more.
     Kill(JobId, Orphans),
@@ -54,9 +56,6 @@ pub(crate) enum Report {
         pid: u32,
         roles: Vec<Role>,
     },
-    Remark(JobId, String),
-    /// A program runs here, since its working directory is missing.
-    OtherDirectory(JobId, String),
     NotStarted(ProcId, StartError),
     Exited(ProcId, Ending),
     /// The keeper got it, so the ranks may have as well.
@@ -85,27 +84,31 @@ pub(crate) struct Delivery {
     pub descriptors: Option<Vec<OwnedFd>>,
 }
 
-pub(super) fn cut_to_fit(text: &str) -> String {
-    text.chars().take(TEXT_LENGTH).collect()
+/// A program in the form that `execve` takes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Image {
+    pub file: CString,
+    pub directory: CString,
+    pub arguments: Vec<CString>,
+    pub environment: Environment,
 }
 
-pub(crate) fn order_codec() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder()
-        .max_frame_length(u32::MAX as usize)
-        .new_codec()
+pub(crate) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Errno) -> StartError {
+    let subject = subject.as_ref().to_string_lossy();
+    StartError {
+        step,
+        subject: subject.chars().take(TEXT_LENGTH).collect(),
+        errno: errno as i32,
+    }
 }
 
 impl Report {
     /// It blocks while the daemon's queue is full.
-    pub(super) fn send(&self, socket: impl AsFd, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    pub(super) fn send(&self, socket: impl AsFd, descriptors: &[RawFd]) -> io::Result<()> {
         let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() {
-            control.push(SendAncillaryMessage::ScmRights(descriptors));
-        }
-        let parts = [IoSlice::new(&bytes)];
-        sendmsg(socket, &parts, &mut control, SendFlags::NOSIGNAL)?;
+        let rights = [ControlMessage::ScmRights(descriptors)];
+        let (socket, parts) = (socket.as_fd().as_raw_fd(), [IoSlice::new(&bytes)]);
+        sendmsg::<()>(socket, &parts, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
     }
 

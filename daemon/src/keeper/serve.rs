@@ -7,21 +7,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::BytesMut;
-
+use client::frame::Messages;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getppid};
-use rustix::buffer::spare_capacity;
+use nix::unistd::{Pid, getppid, read};
 use state_machine::{CleanupPath, JobId, Limits};
-use tokio_util::codec::Decoder;
 
-use super::protocol::{Order, Report, order_codec};
+use super::protocol::{Order, Report};
 use super::setup;
 use super::spawner::Spawners;
 use crate::os::signals::signals_for_ranks;
-use crate::session_directory::removal;
+use crate::session_directory::{self, removal, shared_memory};
 
 const READ_SIZE: usize = 32 * 1024;
 
@@ -56,22 +53,20 @@ pub(super) fn run(
 
 impl Server {
     fn serve(&mut self, orders: &OwnedFd) -> io::Result<()> {
-        let mut codec = order_codec();
-        let mut unread = BytesMut::new();
-        let mut piece = Vec::with_capacity(READ_SIZE);
+        let mut messages = Messages::up_to(u32::MAX as usize);
+        let mut piece = vec![0; READ_SIZE];
         let mut deadline = None;
         loop {
             if self.wait(Some(orders), deadline)? {
-                piece.clear();
-                match rustix::io::read(orders, spare_capacity(&mut piece))? {
+                match read(orders, &mut piece)? {
                     0 => return Ok(()),
-                    _ => unread.extend_from_slice(&piece),
+                    count => messages.buffer.extend_from_slice(&piece[..count]),
                 }
-                while let Some(frame) = codec.decode(&mut unread)? {
-                    self.obey(postcard::from_bytes(&frame).map_err(io::Error::other)?);
+                while let Some(order) = messages.decode()? {
+                    self.apply(order);
                 }
             }
-            deadline = self.spawners.ledger().settle();
+            deadline = self.spawners.table().update();
         }
     }
 
@@ -102,23 +97,25 @@ impl Server {
         Ok(ready(1))
     }
 
-    fn obey(&mut self, order: Order) {
+    fn apply(&mut self, order: Order) {
         match order {
-            Order::Own(directory) => self.directory = directory,
-            Order::Spawn { batch, scratch } => self.spawners.enqueue(*batch, scratch),
-            Order::Signal(job, ranks, signal) => self.spawners.ledger().signal(job, &ranks, signal),
-            Order::Kill(job, orphans) => self.spawners.ledger().kill(job, orphans),
-            Order::Clear(job, orphans) => self.spawners.ledger().clear(job, orphans),
-            Order::Keep(job) => self.spawners.ledger().keep(job),
+            Order::Own(directory) => self.directory = directory.map(PathBuf::from),
+            Order::Add(job, ranks, mark) => self.spawners.table().add(job, &ranks, mark),
+            Order::Spawn(batch, images) => self.spawners.enqueue(*batch, images),
+            Order::Signal(job, ranks, signal) => self.spawners.table().signal(job, &ranks, signal),
+            Order::Kill(job, orphans) => self.spawners.table().kill(job, orphans),
+            Order::Clear(job, orphans) => self.spawners.table().clear(job, orphans),
+            Order::Keep(job) => self.spawners.table().keep(job),
             Order::Register(job, paths) => self.registered.entry(job).or_default().extend(paths),
             Order::Unregister(job) => drop(self.registered.remove(&job)),
         }
     }
 
     fn leave_nothing(self) {
-        self.spawners.ledger().clear_all();
+        let kills_ranks = self.spawners.table().has_ranks();
+        self.spawners.table().clear_all();
         loop {
-            let deadline = self.spawners.ledger().settle();
+            let deadline = self.spawners.table().update();
             if deadline.is_none() || self.wait(None, deadline).is_err() {
                 break;
             }
@@ -126,8 +123,11 @@ impl Server {
         for paths in self.registered.values() {
             removal::remove_registered(paths);
         }
+        if kills_ranks {
+            shared_memory::remove_unused();
+        }
         if let Some(directory) = &self.directory {
-            removal::remove_run_directory(directory);
+            session_directory::remove(directory);
         }
         self.spawners.report(&Report::CleanedUp);
     }

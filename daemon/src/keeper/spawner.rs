@@ -4,11 +4,9 @@
 //! system, so the main thread never spawns. The threads live as long as the keeper, because the
 //! parent-death signal of a rank fires when the thread that started it ends.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::collections::{HashMap, VecDeque};
 use std::num::NonZero;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -17,18 +15,14 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::Pid;
-use state_machine::{
-    Limits, ProcId, Program, RankStart, SpawnBatch, StartError, StartStep, WorkingDirectory, probes,
-};
+use state_machine::{Limits, ProcId, RankStart, SpawnBatch, StartError, StartStep};
 
 use super::exec::{Executor, Launch};
-use super::ledger::Ledger;
-use super::linkage;
-use super::program::{Image, Located, name_of, start_error};
-use super::protocol::{Report, Role, cut_to_fit};
+use super::protocol::{Image, Images, Report, Role, start_error};
 use super::streams::Streams;
+use super::table::ProcessTable;
+use crate::lock;
 use crate::os::limits::Changes;
-use crate::{hardware, lock};
 
 /// More would grow the descriptor table, which every child copies, past its first 64 entries.
 const MOST_THREADS: usize = 6;
@@ -37,7 +31,7 @@ const RANKS_PER_THREAD: usize = 2;
 const THREAD_STACK: usize = 256 * 1024;
 
 pub(super) struct Spawners {
-    ledger: Mutex<Ledger>,
+    table: Mutex<ProcessTable>,
     queue: Mutex<Queue>,
     work_arrived: Condvar,
     reports: Arc<OwnedFd>,
@@ -56,24 +50,17 @@ struct Queue {
 
 struct Batch {
     order: SpawnBatch,
-    scratch: OsString,
-    programs: Vec<ProgramState>,
+    images: Images,
+    /// By program. Once a rank has failed so, the program's other ranks are not tried.
+    failures: Mutex<HashMap<usize, StartError>>,
     limits: Changes,
-    topology_file: OnceLock<Option<PathBuf>>,
-}
-
-#[derive(Default)]
-struct ProgramState {
-    image: OnceLock<Result<Image, StartError>>,
-    /// Once a rank has failed so, the program's other ranks are not tried.
-    failure: OnceLock<StartError>,
 }
 
 impl Spawners {
     pub fn start(reports: OwnedFd, inherited: Limits) -> Arc<Self> {
         let reports = Arc::new(reports);
         let spawners = Arc::new(Self {
-            ledger: Mutex::new(Ledger::new(Arc::clone(&reports))),
+            table: Mutex::new(ProcessTable::new(Arc::clone(&reports))),
             queue: Mutex::default(),
             work_arrived: Condvar::new(),
             reports,
@@ -85,8 +72,8 @@ impl Spawners {
         spawners
     }
 
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    pub fn table(&self) -> MutexGuard<'_, ProcessTable> {
+        lock(&self.table)
     }
 
     /// The daemon may be gone.
@@ -94,15 +81,13 @@ impl Spawners {
         let _ = report.send(&self.reports, &[]);
     }
 
-    pub fn enqueue(self: &Arc<Self>, order: SpawnBatch, scratch: OsString) {
+    pub fn enqueue(self: &Arc<Self>, order: SpawnBatch, images: Images) {
         let size = order.ranks.len();
-        self.ledger().add_job(&order);
         let batch = Arc::new(Batch {
-            programs: order.programs.iter().map(|_| Default::default()).collect(),
             limits: Changes::to(order.limits.as_ref().unwrap_or(&self.inherited)),
             order,
-            scratch,
-            topology_file: OnceLock::new(),
+            images,
+            failures: Mutex::default(),
         });
         if lock(&self.queue).threads == 0
             && let Err(error) = self.add_thread()
@@ -168,14 +153,14 @@ impl Spawners {
 
     fn start_rank(&self, executor: &mut Executor, batch: &Batch, rank: &RankStart) {
         let proc = batch.proc(rank);
-        let Some(pid) = self.ledger().begin_start(proc) else {
+        let Some(pid) = self.table().begin_start(proc) else {
             return self.refuse(proc, batch.not_created(rank, &Errno::ECANCELED.into()));
         };
         match self.spawn(executor, batch, rank, &pid) {
-            Ok(pid) => self.ledger().finish_start(proc, Some(pid)),
+            Ok(pid) => self.table().finish_start(proc, Some(pid)),
             Err(error) => {
                 if error.step != StartStep::Bind {
-                    let _ = batch.programs[rank.program].failure.set(error.clone());
+                    lock(&batch.failures).insert(rank.program, error.clone());
                 }
                 self.refuse(proc, error);
             }
@@ -184,7 +169,7 @@ impl Spawners {
 
     fn refuse(&self, proc: ProcId, error: StartError) {
         self.report(&Report::NotStarted(proc, error));
-        self.ledger().finish_start(proc, None);
+        self.table().finish_start(proc, None);
     }
 
     fn spawn(
@@ -194,14 +179,14 @@ impl Spawners {
         rank: &RankStart,
         pid: &AtomicI32,
     ) -> Result<Pid, StartError> {
-        let image = batch.image(rank, &self.reports)?;
+        let image = batch.image(rank)?;
         let streams = Streams::open(&batch.order, rank.takes_stdin)
             .map_err(|error| batch.not_created(rank, &error))?;
-        self.ledger()
+        self.table()
             .note_outputs(batch.order.job, streams.outputs());
         let stop_at = batch.order.stop_at;
         // The reaper would take the tracee's stop for itself.
-        let no_reaping = (stop_at == Some(state_machine::StopAt::Exec)).then(|| self.ledger());
+        let no_reaping = (stop_at == Some(state_machine::StopAt::Exec)).then(|| self.table());
         let launch = Launch {
             image,
             rank,
@@ -214,16 +199,18 @@ impl Spawners {
 
         let (proc, pid) = (batch.proc(rank), pid.load(Ordering::Relaxed));
         if let Err(error) = self.hand_over(proc, pid as u32, &streams.into_daemons_ends()) {
-            // It stays in the ledger until it is reaped, since it may have children by now.
-            self.ledger().kill_starting(proc);
+            // It stays in the table until it is reaped, since it may have children by now.
+            self.table().kill_starting(proc);
             self.report(&Report::NotStarted(proc, batch.not_created(rank, &error)));
         }
         Ok(Pid::from_raw(pid))
     }
 
     fn hand_over(&self, proc: ProcId, pid: u32, ends: &[(Role, OwnedFd)]) -> io::Result<()> {
-        let (roles, descriptors): (_, Vec<_>) =
-            ends.iter().map(|(role, end)| (*role, end.as_fd())).unzip();
+        let (roles, descriptors): (_, Vec<_>) = ends
+            .iter()
+            .map(|(role, end)| (*role, end.as_raw_fd()))
+            .unzip();
         let report = Report::Started { proc, pid, roles };
         // A user may have only as many descriptors in transit as one process may have open, and
         // nothing announces that there is room again.
@@ -247,41 +234,19 @@ impl Batch {
         }
     }
 
-    fn image(&self, rank: &RankStart, reports: &OwnedFd) -> Result<&Image, StartError> {
-        let state = &self.programs[rank.program];
-        if let Some(failure) = state.failure.get() {
+    fn image(&self, rank: &RankStart) -> Result<&Image, StartError> {
+        if let Some(failure) = lock(&self.failures).get(&rank.program) {
             return Err(failure.clone());
         }
-        let find = || self.find(&self.order.programs[rank.program], reports);
-        state.image.get_or_init(find).as_ref().map_err(Clone::clone)
-    }
-
-    fn find(&self, program: &Program, reports: &OwnedFd) -> Result<Image, StartError> {
-        let located = Located::find(program, &self.scratch)?;
-        if let WorkingDirectory::Inherited(wanted) = &program.directory
-            && *wanted != located.directory
-        {
-            let used = cut_to_fit(&located.directory.to_string_lossy());
-            let _ = Report::OtherDirectory(self.order.job, used).send(reports, &[]);
-        }
-        let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
-        let mut skipping = self.order.hardware.map(skip).unwrap_or_default();
-        if skipping.wants_topology
-            && self.order.ranks.len() > 1
-            && let Some(file) = (self.topology_file)
-                .get_or_init(|| hardware::write_whole_topology(Path::new(&self.scratch)))
-        {
-            skipping.give_topology(program, file.as_os_str());
-        }
-        for remark in skipping.remarks.iter().filter(|_| self.order.remarks) {
-            let _ = Report::Remark(self.order.job, cut_to_fit(remark)).send(reports, &[]);
-        }
-        located.image(skipping.variables)
+        self.images[&rank.program].as_ref().map_err(Clone::clone)
     }
 
     fn not_created(&self, rank: &RankStart, error: &io::Error) -> StartError {
-        let name = name_of(&self.order.programs[rank.program]);
+        let name = match &self.images[&rank.program] {
+            Ok(image) => image.arguments.first().cloned().unwrap_or_default(),
+            Err(not_found) => return not_found.clone(),
+        };
         let errno = Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO));
-        start_error(StartStep::Create, name, errno)
+        start_error(StartStep::Create, &*name.to_string_lossy(), errno)
     }
 }

@@ -7,17 +7,25 @@ use std::ptr;
 use nix::errno::Errno;
 use nix::libc::{self, rlimit};
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
 use state_machine::Limits;
+
+use super::processes::status_field;
 
 /// Linux has this many, numbered from 0.
 const RESOURCES: usize = 16;
 
-/// This process's. Call it before any thread starts: reading the umask changes it for a moment.
+/// This process's.
 pub fn own_limits() -> Limits {
-    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
-    umask(mask);
+    // Linux before 4.7 tells it only when it is changed. Meanwhile, new files are private.
+    let by_changing = || {
+        let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        umask(mask);
+        mask.bits()
+    };
+    let listed = status_field(Pid::this(), "Umask:", 8);
     Limits {
-        umask: mask.bits(),
+        umask: listed.map_or_else(by_changing, |mask| mask as u32),
         soft: (0..RESOURCES)
             .map(|resource| get(resource).rlim_cur)
             .collect(),

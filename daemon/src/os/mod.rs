@@ -2,6 +2,7 @@
 
 pub(crate) mod blocking;
 pub(crate) mod clock;
+pub(crate) mod fcntl;
 pub(crate) mod kill_on_exit;
 pub(crate) mod limits;
 pub(crate) mod processes;

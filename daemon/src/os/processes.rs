@@ -5,7 +5,6 @@ use std::ffi::{CStr, OsStr};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -87,10 +86,14 @@ pub(crate) fn holds_any(pid: Pid, files: &HashSet<FileId>) -> bool {
 
 /// Whether the process ignores `HUP`, as it does under nohup.
 pub(crate) fn ignores_hangup(pid: Pid) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    status_field(pid, "SigIgn:", 16).is_some_and(|mask| mask & 1 == 1)
+}
+
+pub(super) fn status_field(pid: Pid, label: &str, radix: u32) -> Option<u64> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    ignored.is_some_and(|mask| u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1))
+    let value = status.lines().find_map(|line| line.strip_prefix(label))?;
+    u64::from_str_radix(value.trim(), radix).ok()
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {
@@ -117,15 +120,6 @@ pub(crate) fn adopted_children() -> Vec<Pid> {
     let look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     children.retain(|pid| waitid(Id::Pid(*pid), look) != Err(Errno::ECHILD));
     children
-}
-
-pub(crate) fn files_open_in(groups: &HashSet<Pid>) -> HashSet<PathBuf> {
-    let is_member = |it: &Lineage| getpgid(Some(it.pid)).is_ok_and(|it| groups.contains(&it));
-    (all_processes().filter(is_member))
-        .flat_map(|it| fs::read_dir(format!("/proc/{}/fd", it.pid)))
-        .flatten()
-        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
-        .collect()
 }
 
 pub(crate) fn is_keeper(pid: Pid) -> bool {

@@ -3,12 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
-use rustix::io::Errno;
-use rustix::net::{SendFlags, Shutdown, send, shutdown};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
@@ -47,6 +47,11 @@ impl Socket {
         }
     }
 
+    /// It never blocks.
+    pub fn receive(&self, buffer: &mut [u8]) -> nix::Result<usize> {
+        recv(self.descriptor.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT)
+    }
+
     pub fn messages_sent(&self) -> u64 {
         self.messages_sent.get()
     }
@@ -63,7 +68,12 @@ impl Socket {
 
     /// The peer reads the end of the stream, and the backlog is dropped.
     pub fn hang_up(&self) {
-        let _ = shutdown(&self.descriptor, Shutdown::Both);
+        let _ = shutdown(self.descriptor.as_raw_fd(), Shutdown::Both);
+    }
+
+    pub async fn hang_up_when_written(self: Rc<Self>) {
+        self.backlog_at_most(0).await;
+        self.hang_up();
     }
 
     async fn flush(self: Rc<Self>) {
@@ -81,10 +91,10 @@ impl Socket {
     fn write_backlog(&self) -> bool {
         let mut backlog = self.backlog.borrow_mut();
         while let Some(bytes) = backlog.front_mut() {
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            let gone = match send(&self.descriptor, bytes, flags) {
+            let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+            let gone = match send(self.descriptor.as_raw_fd(), bytes, flags) {
                 Ok(written) => written,
-                Err(Errno::AGAIN) => return false,
+                Err(Errno::EAGAIN) => return false,
                 Err(_) => bytes.len(),
             };
             bytes.advance(gone);

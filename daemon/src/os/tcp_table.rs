@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use netlink_packet_core::{NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
@@ -11,8 +11,8 @@ use netlink_packet_sock_diag::constants::{
     AF_INET, AF_INET6, IPPROTO_TCP, TCP_ESTABLISHED, TCP_LISTEN,
 };
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags, Timer};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
 /// The table is read in pieces, and can miss a socket when others come and go meanwhile.
@@ -59,13 +59,19 @@ impl TcpTable {
 
     fn ask_diagnostics(&mut self, about: Ends) -> Option<Entry> {
         let socket = self.diagnostics.take().or_else(|| {
-            let (kind, protocol) = (SocketType::DGRAM, Some(netlink::SOCK_DIAG));
-            socket_with(AddressFamily::NETLINK, kind, SocketFlags::CLOEXEC, protocol).ok()
+            let (kind, protocol) = (SockType::Datagram, SockProtocol::NetlinkSockDiag);
+            socket(
+                AddressFamily::Netlink,
+                kind,
+                SockFlag::SOCK_CLOEXEC,
+                protocol,
+            )
+            .ok()
         })?;
-        send(&socket, &request(about), SendFlags::DONTWAIT).ok()?;
+        send(socket.as_raw_fd(), &request(about), MsgFlags::MSG_DONTWAIT).ok()?;
         // The kernel has answered by the time `send` returns.
         let mut answer = [0; 1024];
-        let (size, _) = recv(&socket, &mut answer, RecvFlags::DONTWAIT).ok()?;
+        let size = recv(socket.as_raw_fd(), &mut answer, MsgFlags::MSG_DONTWAIT).ok()?;
         // Only a socket with no answer outstanding is used again.
         self.diagnostics = Some(socket);
         match NetlinkMessage::deserialize(&answer[..size]).ok()?.payload {

@@ -19,7 +19,7 @@ pub(crate) fn room(most: usize) -> usize {
     (descriptors / 4).clamp(1, most as u64) as usize
 }
 
-/// The tasks that wait for a listener's strangers to introduce themselves.
+/// The tasks that wait for the first message of a listener's new connections.
 pub(crate) struct Unauthenticated {
     room: usize,
     waiting: VecDeque<AbortHandle>,
@@ -36,7 +36,7 @@ impl Unauthenticated {
     /// Beyond the room, the oldest is closed.
     pub async fn add(&mut self, greeting: AbortHandle) {
         self.waiting.push_back(greeting);
-        // A friend's first message is read before a flood can push its connection out.
+        // A real client's first message is read before a flood can push its connection out.
         yield_now().await;
         self.waiting.retain(|task| !task.is_finished());
         if self.waiting.len() > self.room {

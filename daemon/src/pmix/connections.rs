@@ -1,32 +1,31 @@
 //! The sockets of the PMIx and PMI-1 clients.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
+use nix::errno::Errno;
 use rustix::net::sockopt::set_tcp_quickack;
-use rustix::net::{RecvFlags, recv};
+use slab::Slab;
 use state_machine::{ConnectionId, LocalEvent, ProcId, Protocol};
 use tokio::task::{AbortHandle, spawn_local, yield_now};
 use tokio::time::timeout;
 
 use crate::events::LocalEvents;
-use crate::hardware::Original;
 use crate::os::socket::Socket;
 use crate::os::unauthenticated::{self, GREETING_DEADLINE, MOST_LOCAL};
 
-/// A client with this much left to read is not heard until it has caught up.
+/// A client with this much left to read is not read from until it has caught up.
 const PAUSING_BACKLOG: usize = 4 << 20;
 /// One that is this far behind when yet more is sent to it is dropped.
 const FATAL_BACKLOG: usize = 256 << 20;
 /// How long a client that is being closed has to read what it was sent.
-const LAST_WORD_LIMIT: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// An id is a serial number, which is never used again, above a key of the slab, which is.
+const KEY_BITS: u32 = 24;
 const READ_SIZE: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,26 +36,27 @@ pub(crate) enum Transport {
 }
 
 pub(crate) struct Connections {
-    news: LocalEvents,
-    open: RefCell<HashMap<ConnectionId, Connection>>,
+    events: LocalEvents,
+    open: RefCell<Slab<Connection>>,
     /// Those that dialled, and whose handshake the server has not answered.
-    strangers: RefCell<BTreeSet<ConnectionId>>,
-    most_strangers: usize,
+    unauthenticated: RefCell<BTreeSet<ConnectionId>>,
+    most_unauthenticated: usize,
     dialled: Cell<usize>,
-    last_id: Cell<u64>,
+    opened: Cell<u64>,
     buffer: RefCell<Vec<u8>>,
-    /// With the directory for its copies, until the first client speaks.
-    pub uncopied_topology: Cell<Option<(Original, PathBuf)>>,
+    /// Work that only jobs with a PMIx or PMI-1 client need.
+    pub before_first_message: Cell<Option<Box<dyn FnOnce()>>>,
 }
 
 struct Connection {
+    id: ConnectionId,
     socket: Rc<Socket>,
     transport: Transport,
     reader: AbortHandle,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Heard {
+enum Received {
     /// More may be waiting.
     Part,
     All,
@@ -65,16 +65,16 @@ enum Heard {
 }
 
 impl Connections {
-    pub fn new(news: LocalEvents) -> Rc<Self> {
+    pub fn new(events: LocalEvents) -> Rc<Self> {
         Rc::new(Self {
-            news,
+            events,
             open: RefCell::default(),
-            strangers: RefCell::default(),
-            most_strangers: unauthenticated::room(MOST_LOCAL),
+            unauthenticated: RefCell::default(),
+            most_unauthenticated: unauthenticated::room(MOST_LOCAL),
             dialled: Cell::new(0),
-            last_id: Cell::new(0),
-            buffer: RefCell::default(),
-            uncopied_topology: Cell::new(None),
+            opened: Cell::new(0),
+            buffer: vec![0; READ_SIZE].into(),
+            before_first_message: Cell::new(None),
         })
     }
 
@@ -87,24 +87,24 @@ impl Connections {
         self.add(socket, Transport::Inherited, Protocol::Pmi1(proc))
     }
 
-    /// A connection that this end made, and so no stranger's.
-    pub fn add_called(self: &Rc<Self>, socket: OwnedFd, protocol: Protocol) {
+    /// A connection that this end made, and so needs no handshake.
+    pub fn add_outgoing(self: &Rc<Self>, socket: OwnedFd, protocol: Protocol) {
         if self.add(socket, Transport::Tcp, protocol).is_some() {
             self.dialled.update(|count| count + 1);
         }
     }
 
-    pub async fn add_dialled(self: &Rc<Self>, socket: OwnedFd, transport: Transport) {
+    pub async fn add_accepted(self: &Rc<Self>, socket: OwnedFd, transport: Transport) {
         let Some(id) = self.add(socket, transport, Protocol::Pmix) else {
             return;
         };
         self.dialled.update(|count| count + 1);
-        self.strangers.borrow_mut().insert(id);
+        self.unauthenticated.borrow_mut().insert(id);
         self.catch_up(id);
-        let crowded = self.strangers.borrow().len() > self.most_strangers;
-        let oldest = self.strangers.borrow().first().copied();
+        let crowded = self.unauthenticated.borrow().len() > self.most_unauthenticated;
+        let oldest = self.unauthenticated.borrow().first().copied();
         if let Some(oldest) = oldest.filter(|_| crowded) {
-            self.drop_if_stranger(oldest).await;
+            self.drop_if_unauthenticated(oldest).await;
         }
     }
 
@@ -115,21 +115,23 @@ impl Connections {
         protocol: Protocol,
     ) -> Option<ConnectionId> {
         let socket = Socket::new(socket).ok()?;
-        self.last_id.update(|last| last + 1);
-        let id = ConnectionId(self.last_id.get());
-        let reading = Rc::clone(self).attend(id, Rc::clone(&socket), transport);
+        self.opened.update(|count| count + 1);
+        let key = self.open.borrow().vacant_key();
+        let id = ConnectionId((self.opened.get() << KEY_BITS) | key as u64);
+        let reading = Rc::clone(self).serve(id, Rc::clone(&socket), transport);
         let connection = Connection {
+            id,
             socket,
             transport,
             reader: spawn_local(reading).abort_handle(),
         };
-        self.open.borrow_mut().insert(id, connection);
-        self.news.send(LocalEvent::Accepted(id, protocol));
+        self.open.borrow_mut().insert(connection);
+        self.events.send(LocalEvent::Accepted(id, protocol));
         Some(id)
     }
 
     pub fn send(&self, id: ConnectionId, bytes: Bytes) {
-        self.strangers.borrow_mut().remove(&id);
+        self.unauthenticated.borrow_mut().remove(&id);
         match self.find(id) {
             Some((socket, _)) if socket.backlog() > FATAL_BACKLOG => self.lose(id),
             Some((socket, _)) => socket.send(bytes),
@@ -139,19 +141,19 @@ impl Connections {
 
     pub fn flush(&self, id: ConnectionId) {
         if let Some((socket, _)) = self.find(id) {
-            let news = self.news.clone();
+            let events = self.events.clone();
             spawn_local(async move {
                 socket.backlog_at_most(0).await;
-                news.send(LocalEvent::Flushed(id));
+                events.send(LocalEvent::Flushed(id));
             });
         }
     }
 
-    /// No news of the connection follows.
+    /// No event of the connection follows.
     pub fn close(&self, id: ConnectionId) {
         if let Some(socket) = self.remove(id).filter(|socket| socket.backlog() > 0) {
             spawn_local(async move {
-                let _ = timeout(LAST_WORD_LIMIT, socket.backlog_at_most(0)).await;
+                let _ = timeout(CLOSE_TIMEOUT, socket.backlog_at_most(0)).await;
                 socket.hang_up();
             });
         }
@@ -160,30 +162,30 @@ impl Connections {
     /// Passes on what has arrived, without waiting for the runtime to notice it.
     pub fn catch_up(&self, id: ConnectionId) {
         if let Some((socket, transport)) = self.find(id) {
-            self.hear(id, &socket);
+            self.receive(id, &socket);
             acknowledge(&socket, transport);
         }
     }
 
-    async fn attend(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
-        let listening = || self.listen_to(id, &socket, transport);
+    async fn serve(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
+        let receiving = || self.receive_all(id, &socket, transport);
         if transport != Transport::Inherited {
-            let _ = timeout(GREETING_DEADLINE, listening()).await;
-            self.drop_if_stranger(id).await;
+            let _ = timeout(GREETING_DEADLINE, receiving()).await;
+            self.drop_if_unauthenticated(id).await;
         }
-        listening().await;
+        receiving().await;
     }
 
-    async fn listen_to(&self, id: ConnectionId, socket: &Socket, transport: Transport) {
+    async fn receive_all(&self, id: ConnectionId, socket: &Socket, transport: Transport) {
         while let Ok(mut readiness) = socket.descriptor.readable().await {
             let messages_before = socket.messages_sent();
-            let heard = self.hear(id, socket);
-            match heard {
-                Heard::Part => {}
-                Heard::All | Heard::Nothing => readiness.clear_ready(),
-                Heard::End => break,
+            let received = self.receive(id, socket);
+            match received {
+                Received::Part => {}
+                Received::All | Received::Nothing => readiness.clear_ready(),
+                Received::End => break,
             }
-            if heard == Heard::Nothing {
+            if received == Received::Nothing {
                 continue;
             }
             // The state machine takes each piece before the next is read, so none pile up.
@@ -195,49 +197,42 @@ impl Connections {
         }
     }
 
-    fn hear(&self, id: ConnectionId, socket: &Socket) -> Heard {
+    fn receive(&self, id: ConnectionId, socket: &Socket) -> Received {
         let mut buffer = self.buffer.borrow_mut();
-        buffer.clear();
-        buffer.reserve_exact(READ_SIZE);
-        match recv(
-            &socket.descriptor,
-            spare_capacity(&mut buffer),
-            RecvFlags::DONTWAIT,
-        ) {
-            Err(Errno::AGAIN) => Heard::Nothing,
-            Ok((0, _)) | Err(_) => {
+        match socket.receive(&mut buffer) {
+            Err(Errno::EAGAIN) => Received::Nothing,
+            Ok(0) | Err(_) => {
                 self.lose(id);
-                Heard::End
+                Received::End
             }
-            Ok((count, _)) => {
-                if let Some((topology, directory)) = self.uncopied_topology.take() {
-                    let copies = Box::new(topology.copy_into(&directory));
-                    self.news.send(LocalEvent::TopologyCopied(copies));
+            Ok(count) => {
+                if let Some(prepare) = self.before_first_message.take() {
+                    prepare();
                 }
-                let bytes = Bytes::copy_from_slice(&buffer);
-                self.news.send(LocalEvent::Received(id, bytes));
+                let bytes = Bytes::copy_from_slice(&buffer[..count]);
+                self.events.send(LocalEvent::Received(id, bytes));
                 if count < READ_SIZE {
-                    Heard::All
+                    Received::All
                 } else {
-                    Heard::Part
+                    Received::Part
                 }
             }
         }
     }
 
     /// The server first gets its turn to answer what has arrived.
-    async fn drop_if_stranger(&self, id: ConnectionId) {
+    async fn drop_if_unauthenticated(&self, id: ConnectionId) {
         self.catch_up(id);
         yield_now().await;
-        if self.strangers.borrow().contains(&id) {
+        if self.unauthenticated.borrow().contains(&id) {
             self.lose(id);
         }
     }
 
     fn find(&self, id: ConnectionId) -> Option<(Rc<Socket>, Transport)> {
         let open = self.open.borrow();
-        open.get(&id)
-            .map(|it| (Rc::clone(&it.socket), it.transport))
+        let connection = open.get(key_of(id)).filter(|it| it.id == id)?;
+        Some((Rc::clone(&connection.socket), connection.transport))
     }
 
     fn lose(&self, id: ConnectionId) {
@@ -246,19 +241,24 @@ impl Connections {
             if socket.backlog() > 0 {
                 socket.hang_up();
             }
-            self.news.send(LocalEvent::Closed(id));
+            self.events.send(LocalEvent::Closed(id));
         }
     }
 
     fn remove(&self, id: ConnectionId) -> Option<Rc<Socket>> {
-        let connection = self.open.borrow_mut().remove(&id)?;
+        self.find(id)?;
+        let connection = self.open.borrow_mut().remove(key_of(id));
         connection.reader.abort();
-        self.strangers.borrow_mut().remove(&id);
+        self.unauthenticated.borrow_mut().remove(&id);
         if connection.transport != Transport::Inherited {
             self.dialled.update(|count| count - 1);
         }
         Some(connection.socket)
     }
+}
+
+fn key_of(id: ConnectionId) -> usize {
+    (id.0 % (1 << KEY_BITS)) as usize
 }
 
 /// libpmix leaves Nagle's algorithm on, so after a message that gets no answer its next one would

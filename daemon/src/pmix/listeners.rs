@@ -1,139 +1,118 @@
 //! Where PMIx clients dial in: a Unix socket, and loopback TCP for libpmix 4 and later.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::OwnedFd;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use nix::libc::{ECONNABORTED, EMFILE};
+use nix::sys::socket::{self, Backlog, setsockopt, sockopt};
 use nix::unistd::geteuid;
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
-use rustix::net::addr::SocketAddrArg;
-use rustix::net::sockopt::{set_tcp_nodelay, socket_peercred};
-use rustix::net::{
-    AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, acceptfrom_with, bind,
-    getsockname, socket_with,
-};
 use state_machine::Endpoints;
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connections::{Connections, Transport};
 use crate::os::readiness::watch;
 use crate::os::tcp_table::{Ends, TcpTable};
+use crate::session_directory::SessionDirectory;
 
-/// The kernel lowers it to the most that it allows.
-const BACKLOG: i32 = 65535;
 /// Nothing announces that the system has memory or descriptors again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-struct Listener {
-    socket: AsyncFd<OwnedFd>,
-    /// Only for TCP.
-    address: Option<SocketAddrV4>,
-    table: TcpTable,
-    connections: Rc<Connections>,
-}
-
-/// Those who call before the server is `ready` wait.
+/// Those who connect before the server is `ready` wait.
 pub(crate) fn listen(
-    directory: &Path,
+    directory: &SessionDirectory,
     connections: &Rc<Connections>,
     ready: &CancellationToken,
-) -> Result<Endpoints, String> {
-    let serve = |socket, address| {
-        let listener = Listener {
-            socket,
-            address,
-            table: TcpTable::default(),
-            connections: Rc::clone(connections),
-        };
-        spawn_local(listener.serve(ready.clone()));
+) -> io::Result<Endpoints> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    // Accepted sockets inherit it.
+    setsockopt(&listener, sockopt::TcpNoDelay, &true)?;
+    let (other, mut table) = (listener.local_addr()?, TcpTable::default());
+    let accept = move |listener: &TcpListener| {
+        let (socket, own) = listener.accept()?;
+        let is_own = table.user_of(Ends { own, other }) == Some(geteuid().as_raw());
+        Ok(is_own.then(|| (socket.into(), Transport::Tcp)))
     };
-    let (socket, address) =
-        listen_on_loopback().map_err(|error| format!("cannot listen on 127.0.0.1: {error}"))?;
-    serve(socket, Some(address));
+    spawn_local(serve(
+        listener,
+        accept,
+        Rc::clone(connections),
+        ready.clone(),
+    )?);
 
+    let (connections, ready, mut task) = (Rc::clone(connections), ready.clone(), None);
+    let mut bind = move |path: &Path| {
+        let listener = UnixListener::bind(path)?;
+        listener.set_nonblocking(true)?;
+        let serving = serve(
+            listener,
+            accept_unix,
+            Rc::clone(&connections),
+            ready.clone(),
+        )?;
+        task.replace(AbortOnDropHandle::new(spawn_local(serving)));
+        Ok(())
+    };
     // Clients that can use it can use TCP too, so a path that cannot hold a socket is no failure.
-    let path = directory.join("pmix");
-    let unix = (SocketAddrUnix::new(&path).map_err(io::Error::from))
-        .and_then(|address| listen_at(AddressFamily::UNIX, &address))
-        .map(|socket| serve(socket, None));
+    let path = directory.path.join("pmix");
+    let bound = bind(&path).map(|()| directory.keep(&path, bind));
     Ok(Endpoints {
-        directory: directory.into(),
-        tcp_port: address.port(),
-        unix_socket: unix.is_ok().then(|| path.into()),
+        directory: directory.path.clone().into(),
+        tcp_port: other.port(),
+        unix_socket: bound.is_ok().then(|| path.into()),
     })
 }
 
-fn listen_on_loopback() -> io::Result<(AsyncFd<OwnedFd>, SocketAddrV4)> {
-    let any_port = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0);
-    let socket = listen_at(AddressFamily::INET, &any_port)?;
-    // Accepted sockets inherit it.
-    set_tcp_nodelay(&socket, true)?;
-    let address = getsockname(&socket)?.try_into()?;
-    Ok((socket, address))
+/// `None` for another user's connection.
+type Accepted = io::Result<Option<(OwnedFd, Transport)>>;
+
+fn accept_unix(listener: &UnixListener) -> Accepted {
+    let (socket, _) = listener.accept()?;
+    let is_own = client::rendezvous::check_peer(&socket).is_ok();
+    Ok(is_own.then(|| (socket.into(), Transport::Unix)))
 }
 
-fn listen_at(family: AddressFamily, address: &impl SocketAddrArg) -> io::Result<AsyncFd<OwnedFd>> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = socket_with(family, SocketType::STREAM, flags, None)?;
-    bind(&socket, address)?;
-    rustix::net::listen(&socket, BACKLOG)?;
-    watch(socket, Interest::READABLE)
-}
-
-fn accept(listener: &OwnedFd) -> io::Result<(OwnedFd, Option<SocketAddrAny>)> {
-    Ok(acceptfrom_with(listener, SocketFlags::CLOEXEC)?)
-}
-
-impl Listener {
-    async fn serve(mut self, ready: CancellationToken) {
+fn serve<Listener: AsFd + AsRawFd + Into<OwnedFd>>(
+    listener: Listener,
+    mut accept: impl FnMut(&Listener) -> Accepted,
+    connections: Rc<Connections>,
+    ready: CancellationToken,
+) -> io::Result<impl Future<Output = ()>> {
+    socket::listen(&listener, Backlog::MAXALLOWABLE)?;
+    let listener = watch(listener, Interest::READABLE)?;
+    Ok(async move {
         ready.cancelled().await;
         // Given up for a moment to turn a client away, which would otherwise wait for ever.
         let mut spare = None;
         loop {
-            spare = spare.or_else(|| fcntl_dupfd_cloexec(&self.socket, 0).ok());
-            match self.socket.async_io(Interest::READABLE, accept).await {
-                Ok((socket, address)) => self.admit(socket, address).await,
-                Err(error) => match Errno::from_io_error(&error) {
-                    Some(Errno::CONNABORTED) => {}
-                    Some(Errno::MFILE) if spare.take().is_some() => self.reject().await,
+            spare = spare.or_else(|| listener.as_fd().try_clone_to_owned().ok());
+            match listener.async_io(Interest::READABLE, &mut accept).await {
+                Ok(Some((socket, transport))) => connections.add_accepted(socket, transport).await,
+                Ok(None) => tracing::debug!("refused a PMIx client that is not this user's"),
+                Err(error) => match error.raw_os_error() {
+                    Some(ECONNABORTED) => {}
+                    // `accept` fails for want of a descriptor even when nobody is waiting.
+                    Some(EMFILE) if spare.take().is_some() => {
+                        if let Ok(mut readiness) = listener.readable().await
+                            && let Ok(Ok(_)) = readiness.try_io(|it| accept(it.get_ref()))
+                        {
+                            tracing::warn!(
+                                "turned a PMIx client away: too many open files (see ulimit -Hn)"
+                            );
+                        }
+                    }
                     _ => sleep(PAUSE_AFTER_FAILURE).await,
                 },
             }
         }
-    }
-
-    /// `accept` fails for want of a descriptor even when nobody is waiting.
-    async fn reject(&self) {
-        if let Ok(mut readiness) = self.socket.readable().await
-            && let Ok(Ok(_)) = readiness.try_io(|socket| accept(socket.get_ref()))
-        {
-            tracing::warn!("turned a PMIx client away: too many open files (see ulimit -Hn)");
-        }
-    }
-
-    async fn admit(&mut self, socket: OwnedFd, peer: Option<SocketAddrAny>) {
-        let (transport, user) = match self.address {
-            Some(address) => {
-                let (peer, other) = (peer.and_then(|peer| peer.try_into().ok()), address.into());
-                let user = peer.and_then(|own| self.table.user_of(Ends { own, other }));
-                (Transport::Tcp, user)
-            }
-            None => {
-                let credentials = socket_peercred(&socket).ok();
-                (Transport::Unix, credentials.map(|it| it.uid.as_raw()))
-            }
-        };
-        if user == Some(geteuid().as_raw()) {
-            self.connections.add_dialled(socket, transport).await;
-        } else {
-            tracing::debug!(?user, "refused a PMIx client that is not this user's");
-        }
-    }
+    })
 }

@@ -3,255 +3,277 @@
 //! It carries out the state machine's `LocalEffect`s and sends it `LocalEvent`s. The processes
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
-mod groundwork;
+mod images;
 mod inspection;
-mod invitation;
 mod jobs;
-mod keeper_link;
 mod output;
-mod rendezvous;
 mod running;
 mod stdin;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::ffi::OsString;
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::process::parent_id;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
-
 use std::time::Duration;
 use std::{env, fs, process};
 
+use futures_util::future::join_all;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
-
-use state_machine::{Activity, Endpoints, Event, LocalEffect, LocalEvent, NodeInfo, Span, TaskId};
-use tokio::task::{AbortHandle, spawn_local};
+use state_machine::{
+    Activity, Endpoints, Event, JobId, LocalEffect, LocalEvent, NodeInfo, ParentAddress, Protocol,
+    Span,
+};
+use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::groundwork::Groundwork;
-use self::jobs::Jobs;
-use self::keeper_link::KeeperLink;
-pub(crate) use self::keeper_link::Leaving;
-pub use self::rendezvous::system_server;
-
+use self::jobs::LocalJob;
 use crate::events::LocalEvents;
-use crate::hardware::{self, Localities, Surveyor};
-use crate::keeper::Keeper;
+use crate::hardware::{self, Discovery, TopologyError};
+use crate::keeper::KeeperHandle;
 use crate::keeper::protocol::Order;
 use crate::os::blocking::BlockingTask;
-use crate::os::clock;
+use crate::os::{clock, processes};
 use crate::pmix::{self, Connections};
-use crate::session_directory::{
-    self,
-    stale::{self, Locked},
-};
-use crate::{Events, NodeSettings};
+use crate::session_directory::{self, SessionDirectory, stale};
+use crate::{Error, Events, NodeSettings, Startup};
 
 /// The most that `ReadFile` reads.
 const LARGEST_FILE: u64 = 16 << 20;
-/// How long a shutdown waits for the threads that write to the run's directory.
+/// How long a shutdown waits for the threads that write or remove files.
 const WRITERS_LIMIT: Duration = Duration::from_secs(2);
 /// In a crowded directory, the search for dead runs would take a cpu from ranks that are starting.
 const SEARCH_DELAY: Duration = Duration::from_secs(1);
+/// A watch would add much to a shorter run's exit.
+const WATCH_DELAY: Duration = Duration::from_secs(2);
 
-/// Without its parts it has sent `Broken`, and does nothing.
-pub(crate) struct Local(Option<Rc<Parts>>);
-
-/// What the tasks of this module share.
-struct Parts {
-    news: LocalEvents,
-    keeper: KeeperLink,
+pub(crate) struct LocalNode {
+    /// Without one, `Broken` has been sent.
+    pub directory: Option<SessionDirectory>,
+    /// The loopback port of the PMIx server. It is 0 if `Broken` has been sent.
+    pub pmix_port: Cell<u16>,
+    pub events: LocalEvents,
+    keeper: KeeperHandle,
     connections: Rc<Connections>,
-    directory: OnceCell<PathBuf>,
-    pmix_port: Cell<u16>,
+    discovery: OnceCell<Discovery>,
     /// Set once `Ready` has been sent.
     ready: CancellationToken,
-    doomed_parent: Cell<Option<u32>>,
-    localities: OnceCell<Localities>,
-    jobs: RefCell<Jobs>,
-    survey: Cell<Option<AbortHandle>>,
-    lock: OnceCell<Option<Locked>>,
-    /// It clears what dead runs left, and must not be cut short.
-    clearing: Cell<Option<BlockingTask<()>>>,
+    /// Set once nothing may be written to the session directory any more.
+    stopping: CancellationToken,
+    parent_to_end: Cell<Option<u32>>,
+    jobs: RefCell<HashMap<JobId, LocalJob>>,
+    /// Of all jobs together.
+    running_ranks: Cell<usize>,
+    /// They clear what dead runs left, and should not be cut short.
+    clearing: RefCell<Vec<BlockingTask<()>>>,
 }
 
-impl Local {
+impl LocalNode {
     /// Call it inside a `LocalSet`.
-    pub(crate) fn start(groundwork: Groundwork, settings: &NodeSettings, events: Events) -> Self {
-        let Groundwork { keeper, surveyor } = groundwork;
-        let news = LocalEvents(events);
-        match Parts::new(keeper, news.clone()) {
-            Ok(parts) => {
-                spawn_local(Rc::clone(&parts).follow_keeper());
-                if let Err(why) = parts.set_up(surveyor, settings) {
-                    news.send(LocalEvent::Broken(why));
-                }
-                Self(Some(parts))
-            }
-            Err(error) => {
-                let why = format!("cannot watch the keeper process: {error}");
-                news.send(LocalEvent::Broken(why));
-                Self(None)
-            }
-        }
-    }
-
-    /// The run's private directory. Without one, `Broken` has been sent.
-    pub(crate) fn directory(&self) -> Option<&Path> {
-        self.0.as_ref()?.directory.get().map(PathBuf::as_path)
-    }
-
-    /// The loopback port of the PMIx server. It is 0 if `Broken` has been sent.
-    pub(crate) fn pmix_port(&self) -> u16 {
-        self.0.as_ref().map_or(0, |parts| parts.pmix_port.get())
-    }
-
-    pub(crate) fn apply(&mut self, effect: LocalEffect) {
-        let Some(parts) = &self.0 else { return };
-        match effect {
-            LocalEffect::Prepare(job, preparation) => parts.prepare(job, preparation),
-            LocalEffect::Spawn(batch) => parts.spawn(batch),
-            LocalEffect::Signal(job, ranks, signal) => {
-                tracing::debug!(target: "odls", "signal {} to {} ranks of job {job}", signal.0, ranks.len());
-                parts.keeper.order(&Order::Signal(job, ranks, signal));
-            }
-            LocalEffect::Credit(job, bytes) => parts.credit(job, bytes),
-            LocalEffect::Input(job, feed, bytes) => parts.feed(job, feed, bytes),
-            LocalEffect::Kill(job, orphans) => parts.kill(job, orphans),
-            LocalEffect::Keep(job) => parts.keeper.order(&Order::Keep(job)),
-            LocalEffect::RegisterCleanup(job, paths) => parts.register(job, paths),
-            LocalEffect::Release(job, orphans) => parts.release(job, orphans),
-            LocalEffect::Send(connection, bytes) => parts.connections.send(connection, bytes),
-            LocalEffect::Close(connection) => parts.connections.close(connection),
-            LocalEffect::Flush(connection) => parts.connections.flush(connection),
-            LocalEffect::Dial(parent) => drop(spawn_local(Rc::clone(parts).accept(parent))),
-            LocalEffect::EndParent(pid) => parts.doomed_parent.set(Some(pid)),
-            LocalEffect::Inspect { task, pids, stacks } => {
-                inspect(parts.news.clone(), task, pids, stacks)
-            }
-            LocalEffect::ReadFile(task, path) => read_file(parts.news.clone(), task, path),
-        }
-    }
-
-    /// Afterwards no file of the run is left on this node, and no process but the keeper.
-    pub(crate) async fn shutdown(self) -> Option<Leaving> {
-        let parts = self.0?;
-        // What is written to the run's directory while it is being removed would stay.
-        parts.survey.take().iter().for_each(AbortHandle::abort);
-        parts.connections.uncopied_topology.take();
-        let writers = async {
-            parts.stop_all_staging().await;
-            if let Some(clearing) = parts.clearing.take() {
-                clearing.outcome().await;
-            }
-        };
-        let _ = timeout(WRITERS_LIMIT, writers).await;
-        let keeper = parts.keeper.dismiss().await;
-        if keeper.is_none() {
-            parts.clean_up_for_keeper();
-        }
-        if let Some(pid) = parts.doomed_parent.get().filter(|&pid| pid == parent_id()) {
-            // A parent that has gone meanwhile needs no signal.
-            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
-        }
-        keeper
-    }
-}
-
-impl Parts {
-    fn new(keeper: Keeper, news: LocalEvents) -> io::Result<Rc<Self>> {
-        Ok(Rc::new(Self {
-            connections: Connections::new(news.clone()),
-            keeper: KeeperLink::new(keeper)?,
-            news,
-            directory: OnceCell::new(),
+    pub fn start(
+        startup: Startup,
+        settings: &NodeSettings,
+        events: Events,
+    ) -> Result<Rc<Self>, Error> {
+        let events = LocalEvents(events);
+        let keeper =
+            KeeperHandle::new(startup.keeper).map_err(Error::system("watch the keeper process"))?;
+        let own = |directory: Option<&Path>| keeper.order(&Order::Own(directory.map(Into::into)));
+        let clear = stale::recorded();
+        let directory = SessionDirectory::create(settings.scratch_root.as_deref(), own);
+        let node = Rc::new(Self {
+            directory: directory.inspect_err(|error| events.broken(error)).ok(),
             pmix_port: Cell::new(0),
+            connections: Connections::new(events.clone()),
+            events,
+            keeper,
+            discovery: OnceCell::new(),
             ready: CancellationToken::new(),
-            doomed_parent: Cell::new(None),
-            localities: OnceCell::new(),
+            stopping: CancellationToken::new(),
+            parent_to_end: Cell::new(None),
             jobs: RefCell::default(),
-            survey: Cell::new(None),
-            lock: OnceCell::new(),
-            clearing: Cell::new(None),
-        }))
+            running_ranks: Cell::new(0),
+            clearing: Vec::from_iter(clear.map(BlockingTask::start)).into(),
+        });
+        spawn_local(Rc::clone(&node).serve_keeper());
+        let Some(directory) = &node.directory else {
+            return Ok(node);
+        };
+        directory.keep_files();
+        match pmix::listen(directory, &node.connections, &node.ready) {
+            Ok(endpoints) => {
+                node.pmix_port.set(endpoints.tcp_port);
+                let discover_gpus = settings.discover_gpus;
+                node.until_stopping(async move |node| {
+                    let announcing = node.announce(startup.discovery, discover_gpus, endpoints);
+                    announcing
+                        .await
+                        .inspect_err(|error| node.events.broken(error))
+                        .ok()?;
+                    node.search_for_dead_runs().await
+                });
+            }
+            Err(error) => node
+                .events
+                .broken(Error::system("listen on 127.0.0.1")(error)),
+        }
+        Ok(node)
     }
 
-    fn set_up(self: &Rc<Self>, surveyor: Surveyor, settings: &NodeSettings) -> Result<(), String> {
-        let own =
-            |directory: Option<&Path>| self.keeper.order(&Order::Own(directory.map(Into::into)));
-        let directory =
-            session_directory::make_run_directory(settings.scratch_root.as_deref(), own)?;
-        let directory = self.directory.get_or_init(|| directory);
-        self.lock.get_or_init(|| Locked::seal(directory));
-
-        let endpoints = pmix::listen(directory, &self.connections, &self.ready)?;
-        self.pmix_port.set(endpoints.tcp_port);
-
-        self.make_spare_directory(directory);
-
-        let began = clock::now();
-        let survey = surveyor.finish(settings.discover_gpus);
-        let parts = Rc::clone(self);
-        let task = spawn_local(async move {
-            match survey.await {
-                Ok(survey) => {
-                    let activity = Activity::Topology;
-                    let _ = parts.news.0.send(Event::Timed(Span { activity, began }));
-                    parts.announce(survey, endpoints);
-                    spawn_local(parts.clear_dead_runs());
-                }
-                Err(why) => parts.news.send(LocalEvent::Broken(why)),
+    fn until_stopping(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Self>) -> Option<()> + 'static) {
+        let node = Rc::clone(self);
+        spawn_local(async move {
+            tokio::select! {
+                biased;
+                () = node.stopping.cancelled() => {}
+                _ = task(&node) => {}
             }
         });
-        self.survey.set(Some(task.abort_handle()));
-        Ok(())
     }
 
-    async fn clear_dead_runs(self: Rc<Self>) -> Option<()> {
-        sleep(SEARCH_DELAY).await;
-        let root = self.directory.get()?.parent()?.to_owned();
-        let search = BlockingTask::try_start(move || stale::dead_runs(&root)).ok()?;
-        let dead = search.outcome().await;
-        if !dead.is_empty() && !self.keeper.is_dismissed() {
-            let clear = || dead.into_iter().for_each(Locked::clear);
-            self.clearing.set(BlockingTask::try_start(clear).ok());
-        }
-        Some(())
+    /// Restores the run's files whenever they are removed. Each job's start does that as well.
+    pub fn watch_directory(self: &Rc<Self>, at_once: bool) {
+        self.until_stopping(async move |node| {
+            if !at_once {
+                sleep(WATCH_DELAY).await;
+            }
+            node.directory.as_ref()?.watch().await;
+            Some(())
+        });
     }
 
-    fn announce(&self, survey: hardware::Survey, endpoints: Endpoints) {
-        self.localities.get_or_init(|| survey.localities);
-        let uncopied = (survey.original, endpoints.directory.clone().into());
-        self.connections.uncopied_topology.set(Some(uncopied));
-        self.news.send(LocalEvent::Ready(Box::new(NodeInfo {
-            hostname: survey.hostname,
+    async fn announce(
+        self: &Rc<Self>,
+        discovery: BlockingTask<Result<Discovery, TopologyError>>,
+        discover_gpus: bool,
+        endpoints: Endpoints,
+    ) -> Result<(), TopologyError> {
+        let (activity, began) = (Activity::Topology, clock::now());
+        let discovery = discovery.outcome().await?;
+        let discovery = self.discovery.get_or_init(|| discovery);
+        let topology = discovery.for_placement(discover_gpus)?.into();
+        let _ = self.events.0.send(Event::Timed(Span { activity, began }));
+        // On a node of many cores the copies take milliseconds, which most other programs can save.
+        let node = Rc::downgrade(self);
+        let copy = move || _ = node.upgrade().and_then(|node| node.copy_topology());
+        self.connections
+            .before_first_message
+            .set(Some(Box::new(copy)));
+        self.events.send(LocalEvent::Ready(Box::new(NodeInfo {
+            hostname: hardware::hostname(),
             pid: process::id(),
             uid: geteuid().as_raw(),
             environment: env::vars_os().collect(),
-            topology: survey.topology,
-            hardware: survey.hardware,
+            topology,
+            hardware: discovery.hardware,
             endpoints,
         })));
         self.ready.cancel();
+        Ok(())
     }
-}
 
-fn inspect(news: LocalEvents, task: TaskId, pids: Vec<u32>, stacks: bool) {
-    spawn_local(async move {
-        let inspections = inspection::inspect(pids, stacks).await;
-        news.send(LocalEvent::Inspected(task, inspections));
-    });
-}
+    fn copy_topology(&self) -> Option<()> {
+        let directory = self.writable_directory()?;
+        directory.restore().ok()?;
+        let copies = self.discovery.get()?.copy_into(&directory.path)?;
+        let files = copies
+            .mapped
+            .iter()
+            .map(|it| &it.file)
+            .chain(&copies.xml_file);
+        files.for_each(|file| directory.keep_file(file.as_ref()));
+        self.events.send(LocalEvent::TopologyCopied(copies.into()));
+        Some(())
+    }
 
-fn read_file(news: LocalEvents, task: TaskId, path: OsString) {
-    BlockingTask::start(move || {
-        let path = Path::new(&path);
-        let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
-        news.send(LocalEvent::FileRead(task, text));
-    });
+    /// What is written to it while it is being removed would stay.
+    fn writable_directory(&self) -> Option<&SessionDirectory> {
+        self.directory
+            .as_ref()
+            .filter(|_| !self.stopping.is_cancelled())
+    }
+
+    async fn search_for_dead_runs(&self) -> Option<()> {
+        sleep(SEARCH_DELAY).await;
+        let root = self.directory.as_ref()?.root().to_owned();
+        let search = BlockingTask::try_start(move || stale::search(&root)).ok()?;
+        let clearing = BlockingTask::try_start(search.outcome().await?).ok();
+        self.clearing.borrow_mut().extend(clearing);
+        Some(())
+    }
+
+    pub fn apply(self: &Rc<Self>, effect: LocalEffect) {
+        let events = self.events.clone();
+        match effect {
+            LocalEffect::Prepare(job, preparation) => self.prepare(job, preparation),
+            LocalEffect::Spawn(batch) => self.spawn(batch),
+            LocalEffect::Signal(job, ranks, signal) => {
+                tracing::debug!(target: "odls", "signal {} to {} ranks of job {job}", signal.0, ranks.len());
+                self.keeper.order(&Order::Signal(job, ranks, signal));
+            }
+            LocalEffect::Credit(job, bytes) => self.credit(job, bytes),
+            LocalEffect::Input(job, kind, bytes) => self.input(job, kind, bytes),
+            LocalEffect::Kill(job, orphans) => self.kill(job, orphans),
+            LocalEffect::Keep(job) => self.keeper.order(&Order::Keep(job)),
+            LocalEffect::RegisterCleanup(job, paths) => self.register(job, paths),
+            LocalEffect::Release(job, orphans) => self.release(job, orphans),
+            LocalEffect::Send(connection, bytes) => self.connections.send(connection, bytes),
+            LocalEffect::Close(connection) => self.connections.close(connection),
+            LocalEffect::Flush(connection) => self.connections.flush(connection),
+            LocalEffect::Dial(parent) => drop(spawn_local(Rc::clone(self).dial(parent))),
+            LocalEffect::EndParent(pid) => self.parent_to_end.set(Some(pid)),
+            LocalEffect::Inspect { task, pids, stacks } => drop(spawn_local(async move {
+                let inspections = inspection::inspect(pids, stacks).await;
+                events.send(LocalEvent::Inspected(task, inspections));
+            })),
+            LocalEffect::ReadFile(task, path) => drop(BlockingTask::start(move || {
+                let text = read_text(path.as_ref());
+                let text = text.map_err(|error| format!("{}: {error}", path.display()));
+                events.send(LocalEvent::FileRead(task, text));
+            })),
+        }
+    }
+
+    async fn dial(self: Rc<Self>, parent: ParentAddress) {
+        self.ready.cancelled().await;
+        match pmix::connect_to_parent(&parent).await {
+            Ok(socket) => self
+                .connections
+                .add_outgoing(socket, Protocol::Parent(parent)),
+            Err(error) => self.events.broken(error),
+        }
+    }
+
+    /// Kills what the keeper would have, had it lived.
+    fn kill_for_keeper(&self) {
+        if let Some(directory) = &self.directory {
+            processes::kill_survivors(
+                Some(self.keeper.pid),
+                &session_directory::mark(&directory.path),
+            );
+        }
+    }
+
+    /// Afterwards no file or process of the run is left on this node.
+    pub async fn shutdown(&self) {
+        self.stopping.cancel();
+        let writers = async {
+            self.stop_all_staging().await;
+            join_all(self.clearing.take().into_iter().map(BlockingTask::outcome)).await;
+        };
+        let _ = timeout(WRITERS_LIMIT, writers).await;
+        if !self.keeper.stop().await {
+            self.kill_for_keeper();
+            self.directory.iter().for_each(SessionDirectory::remove_all);
+        }
+        if let Some(pid) = self.parent_to_end.get().filter(|&pid| pid == parent_id()) {
+            // A parent that has gone meanwhile needs no signal.
+            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM);
+        }
+    }
 }
 
 fn read_text(path: &Path) -> io::Result<String> {

@@ -28,15 +28,15 @@ use crate::os::readiness::watch;
 const PIECE: usize = 256 * 1024;
 /// What a pipe holds at first. A smaller piece is copied out, so that it pins no large buffer.
 const FULL_PIPE: usize = 64 * 1024;
-/// The most that a pipe can be grown to hold. More after a sweep comes from a stray.
+/// The most that a pipe can be grown to hold. More after a sweep comes from an orphan.
 const LARGEST_PIPE: usize = 1024 * 1024;
 const MOST_SPARE_BUFFERS: usize = 16;
 
 static SPARE_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 /// What all the streams of a job share.
-pub(super) struct Gate {
-    news: LocalEvents,
+pub(super) struct JobOutput {
+    events: LocalEvents,
     credit: Cell<usize>,
     credited: Notify,
     turn: tokio::sync::Mutex<()>,
@@ -44,10 +44,10 @@ pub(super) struct Gate {
     closed: CancellationToken,
 }
 
-impl Gate {
-    pub fn new(news: LocalEvents) -> Rc<Self> {
+impl JobOutput {
+    pub fn new(events: LocalEvents) -> Rc<Self> {
         Rc::new(Self {
-            news,
+            events,
             credit: Cell::new(0),
             credited: Notify::new(),
             turn: tokio::sync::Mutex::new(()),
@@ -73,25 +73,25 @@ impl Gate {
 
     /// Reads a non-blocking pipe or terminal to its end.
     pub fn read(self: &Rc<Self>, proc: ProcId, channel: Channel, source: OwnedFd) {
-        let gate = Rc::clone(self);
+        let output = Rc::clone(self);
         spawn_local(async move {
             let stream = Stream {
-                gate: &gate,
+                output: &output,
                 proc,
                 channel,
                 grown: false,
             };
-            if let Some(Err(error)) = gate.closed.run_until_cancelled(stream.pump(source)).await {
+            if let Some(Err(error)) = output.closed.run_until_cancelled(stream.pump(source)).await {
                 let why = format!("cannot watch the output of rank {}: {error}", proc.rank);
-                gate.news.send(LocalEvent::Broken(why));
+                output.events.send(LocalEvent::Broken(why));
             }
-            gate.news.send(LocalEvent::OutputEnded(proc, channel));
+            output.events.send(LocalEvent::OutputEnded(proc, channel));
         });
     }
 }
 
 struct Stream<'a> {
-    gate: &'a Gate,
+    output: &'a JobOutput,
     proc: ProcId,
     channel: Channel,
     grown: bool,
@@ -110,7 +110,7 @@ enum Left {
 impl Stream<'_> {
     async fn pump(mut self, source: OwnedFd) -> io::Result<()> {
         let source = watch(source, Interest::READABLE)?;
-        let draining = &self.gate.draining;
+        let draining = &self.output.draining;
         while let Some(readiness) = draining.run_until_cancelled(source.readable()).await {
             let mut readiness = readiness?;
             match self.take_turn(source.get_ref()).await.1 {
@@ -135,29 +135,29 @@ impl Stream<'_> {
 
     /// Passes on one piece, and returns its size.
     async fn take_turn(&mut self, source: &OwnedFd) -> (usize, Left) {
-        let gate = self.gate;
+        let output = self.output;
         let mut first = [0];
         if let Err(left) = read_some(source, &mut first) {
             return (0, left);
         }
-        let _turn = gate.turn.lock().await;
-        while gate.credit.get() == 0 {
-            gate.credited.notified().await;
+        let _turn = output.turn.lock().await;
+        while output.credit.get() == 0 {
+            output.credited.notified().await;
         }
 
         let most = if self.grown { PIECE } else { FULL_PIPE };
         let mut buffer = Buffer::take(most);
         buffer.memory[0] = first[0];
-        let room = &mut buffer.memory[1..gate.credit.get().min(most)];
+        let room = &mut buffer.memory[1..output.credit.get().min(most)];
         let (count, left) = fill(source, room);
         let count = count + 1;
-        gate.credit.update(|credit| credit - count);
+        output.credit.update(|credit| credit - count);
         if count >= FULL_PIPE && !self.grown {
             self.grown = true;
             let _ = fcntl(source, FcntlArg::F_SETPIPE_SZ(PIECE as i32));
         }
-        let output = LocalEvent::Output(self.proc, self.channel, buffer.into_bytes(count));
-        gate.news.send(output);
+        let event = LocalEvent::Output(self.proc, self.channel, buffer.into_bytes(count));
+        output.events.send(event);
         (count, left)
     }
 }

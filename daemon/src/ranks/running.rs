@@ -10,17 +10,19 @@ use state_machine::{
     Channel, ConnectionId, Ending, JobId, LocalEvent, ProcId, Rank, Signal, SpawnBatch, StartError,
     StartStep,
 };
+use tokio::task::spawn_local;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Parts;
-use super::output::Gate;
+use super::output::JobOutput;
 use super::stdin::Stdin;
+use super::{LocalNode, images};
 use crate::keeper::protocol::{Delivery, Order, Report, Role};
+use crate::os::blocking::BlockingTask;
 use crate::os::kill_on_exit::KillOnExit;
 
 /// Descriptors that ranks may not take, so that the daemon can still link, stage and report.
 const RESERVED_DESCRIPTORS: usize = 8;
-/// Tripwires are set only while at most one descriptor in this many is in use.
+/// A `KillOnExit` is set only while at most one descriptor in this many is in use.
 const PLENTY: u64 = 8;
 
 pub(super) struct Ranks {
@@ -29,6 +31,8 @@ pub(super) struct Ranks {
     running: HashMap<Rank, Running>,
     stdin: Option<Stdin>,
     cleared: CancellationToken,
+    /// A rank has failed, and so may have left shared memory.
+    pub has_failed: bool,
 }
 
 #[derive(Default)]
@@ -36,7 +40,7 @@ struct Running {
     pmi1: Option<ConnectionId>,
     /// Dropping it stops the feed, which the rank's children might otherwise hold up.
     _stdin: Option<DropGuard>,
-    _tripwire: Option<KillOnExit>,
+    _kill_on_exit: Option<KillOnExit>,
 }
 
 impl Ranks {
@@ -55,7 +59,7 @@ impl Ranks {
     }
 
     /// Notes that the rank has started or never will, and returns its program's name.
-    fn settle(&mut self, rank: Rank) -> Option<Rc<str>> {
+    fn end_start(&mut self, rank: Rank) -> Option<Rc<str>> {
         if let Some(stdin) = &mut self.stdin {
             stdin.stop_awaiting(rank);
         }
@@ -63,10 +67,10 @@ impl Ranks {
     }
 }
 
-impl Parts {
-    pub(super) fn spawn(&self, batch: Box<SpawnBatch>) {
+impl LocalNode {
+    pub(super) fn spawn(self: &Rc<Self>, mut batch: Box<SpawnBatch>) {
         let mut jobs = self.jobs.borrow_mut();
-        let Some(job) = jobs.by_id.get_mut(&batch.job) else {
+        let Some(job) = jobs.get_mut(&batch.job) else {
             return;
         };
         let names: Vec<Rc<str>> = (batch.programs.iter())
@@ -80,41 +84,48 @@ impl Parts {
                 .map(|start| (start.rank, Rc::clone(&names[start.program])))
                 .collect(),
             running: HashMap::new(),
-            stdin: Stdin::start(batch.job, takers, self.news.clone()),
+            stdin: Stdin::start(batch.job, takers, self.events.clone()),
             cleared: CancellationToken::new(),
+            has_failed: false,
         });
-        let scratch = job.directory.clone().into();
-        self.keeper.order(&Order::Spawn { batch, scratch });
+        let ranks = batch.ranks.iter().map(|start| start.rank).collect();
+        self.keeper
+            .order(&Order::Add(batch.job, ranks, batch.mark.clone()));
+        let (directory, events) = (job.directory.clone(), self.events.clone());
+        let finding = BlockingTask::start(move || {
+            let images = images::find(&mut batch, &directory, &events);
+            Order::Spawn(batch, images)
+        });
+        let node = Rc::clone(self);
+        spawn_local(async move { node.keeper.order(&finding.outcome().await) });
     }
 
-    pub(super) async fn follow_keeper(self: Rc<Self>) {
-        self.keeper.follow(|delivery| self.hear(delivery)).await;
-        if self.keeper.is_dismissed() {
+    pub(super) async fn serve_keeper(self: Rc<Self>) {
+        self.keeper
+            .read_reports(|delivery| self.handle_report(delivery))
+            .await;
+        if self.keeper.is_stopping() {
             return;
         }
         self.kill_for_keeper();
         let pid = self.keeper.pid;
         let why = format!("rankrun's keeper process (pid {pid}), the ranks' parent, was killed");
-        self.news.send(LocalEvent::Broken(why));
-        let ids: Vec<_> = self.jobs.borrow().by_id.keys().copied().collect();
+        self.events.send(LocalEvent::Broken(why));
+        let ids: Vec<_> = self.jobs.borrow().keys().copied().collect();
         ids.into_iter().for_each(|id| self.cleared(id));
     }
 
-    fn hear(&self, delivery: Delivery) {
+    fn handle_report(&self, delivery: Delivery) {
         match delivery.report {
             Report::Started { proc, pid, roles } => {
                 match delivery.descriptors.filter(|it| self.has_room_after(it)) {
                     Some(ends) => self.started(proc, pid, roles.into_iter().zip(ends)),
-                    None => self.disown(proc),
+                    None => self.refuse(proc),
                 }
             }
-            Report::Remark(id, remark) => self.news.send(LocalEvent::Remark(id, remark)),
-            Report::OtherDirectory(id, used) => {
-                self.news.send(LocalEvent::OtherDirectory(id, used))
-            }
             Report::NotStarted(proc, error) => {
-                self.with_ranks(proc.job, |ranks, _| ranks.settle(proc.rank));
-                self.news.send(LocalEvent::NotStarted(proc, error));
+                self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
+                self.events.send(LocalEvent::NotStarted(proc, error));
             }
             Report::Exited(proc, ending) => self.exited(proc, ending),
             Report::Cleared {
@@ -122,20 +133,20 @@ impl Parts {
                 has_background,
             } => {
                 if has_background {
-                    self.news.send(LocalEvent::Background(job));
+                    self.events.send(LocalEvent::Background(job));
                 }
                 self.cleared(job);
             }
             Report::Signaled(received) if received.is_for_ranks() => {
-                self.news.send(LocalEvent::Signaled {
+                self.events.send(LocalEvent::Signaled {
                     signal: received.signal,
                     reached_ranks: true,
                 });
                 if received.signal == Signal::TERM {
-                    let news = self.news.clone();
-                    tokio::task::spawn_local(async move {
+                    let events = self.events.clone();
+                    spawn_local(async move {
                         received.sender_gone().await;
-                        news.send(LocalEvent::SchedulerGone);
+                        events.send(LocalEvent::SchedulerGone);
                     });
                 }
             }
@@ -143,69 +154,77 @@ impl Parts {
         }
     }
 
-    fn with_ranks<T>(&self, id: JobId, act: impl FnOnce(&mut Ranks, &Rc<Gate>) -> T) -> Option<T> {
+    fn with_ranks<T>(
+        &self,
+        id: JobId,
+        act: impl FnOnce(&mut Ranks, &Rc<JobOutput>) -> T,
+    ) -> Option<T> {
         let mut jobs = self.jobs.borrow_mut();
-        let job = jobs.by_id.get_mut(&id)?;
-        Some(act(job.ranks.as_mut()?, &job.gate))
+        let job = jobs.get_mut(&id)?;
+        Some(act(job.ranks.as_mut()?, &job.output))
     }
 
     /// Whether every rank can still connect. One that could not would fail without saying why.
     fn has_room_after(&self, newest: &[OwnedFd]) -> bool {
         // The kernel hands out the lowest free numbers, so all below these are in use.
         let in_use = newest.iter().map(|it| it.as_raw_fd() as usize + 1).max();
-        let ranks = self.jobs.borrow().running_ranks + 1;
+        let ranks = self.running_ranks.get() + 1;
         let to_connect = ranks.saturating_sub(self.connections.dialled());
         let needed = in_use.unwrap_or_default() + to_connect + RESERVED_DESCRIPTORS;
         needed as u64 <= self.keeper.descriptor_limit
     }
 
     /// Ends a rank for which the daemon has no descriptors.
-    fn disown(&self, proc: ProcId) {
+    fn refuse(&self, proc: ProcId) {
         let order = Order::Signal(proc.job, vec![proc.rank], Signal::KILL);
         self.keeper.order(&order);
-        let name = self.with_ranks(proc.job, |ranks, _| ranks.settle(proc.rank));
+        let name = self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
         let error = StartError {
             step: StartStep::Create,
             subject: name.flatten().as_deref().unwrap_or_default().into(),
             errno: Errno::EMFILE as i32,
         };
-        self.news.send(LocalEvent::NotStarted(proc, error));
+        self.events.send(LocalEvent::NotStarted(proc, error));
     }
 
     fn started(&self, proc: ProcId, pid: u32, ends: impl Iterator<Item = (Role, OwnedFd)>) {
-        let known = self.with_ranks(proc.job, |ranks, gate| {
-            self.news.send(LocalEvent::Started(proc, pid));
+        let known = self.with_ranks(proc.job, |ranks, output| {
+            self.events.send(LocalEvent::Started(proc, pid));
             let mut running = Running::default();
             let mut in_use = 0;
             for (role, end) in ends {
                 in_use = end.as_raw_fd() as u64;
                 match role {
-                    Role::Stdout => gate.read(proc, Channel::Stdout, end),
-                    Role::Stderr => gate.read(proc, Channel::Stderr, end),
+                    Role::Stdout => output.read(proc, Channel::Stdout, end),
+                    Role::Stderr => output.read(proc, Channel::Stderr, end),
                     Role::Stdin => running._stdin = ranks.stdin.as_ref().and_then(|it| it.add(end)),
                     Role::Pmi1 => running.pmi1 = self.connections.add_pmi1(proc, end),
                 }
             }
             if in_use <= self.keeper.descriptor_limit / PLENTY {
-                running._tripwire = KillOnExit::for_group(pid).ok();
+                running._kill_on_exit = KillOnExit::for_group(pid).ok();
             }
-            ranks.settle(proc.rank);
+            ranks.end_start(proc.rank);
             ranks.running.insert(proc.rank, running);
         });
-        self.jobs.borrow_mut().running_ranks += usize::from(known.is_some());
+        self.running_ranks
+            .update(|count| count + usize::from(known.is_some()));
     }
 
     fn exited(&self, proc: ProcId, ending: Ending) {
-        let running = self.with_ranks(proc.job, |ranks, _| ranks.running.remove(&proc.rank));
+        let running = self.with_ranks(proc.job, |ranks, _| {
+            ranks.has_failed |= ending != Ending::Exited(0);
+            ranks.running.remove(&proc.rank)
+        });
         let Some(running) = running.flatten() else {
             return;
         };
-        self.jobs.borrow_mut().running_ranks -= 1;
+        self.running_ranks.update(|count| count - 1);
         // A PMI-1 client exits right after it has sent its abort, which is the true cause.
         if let Some(connection) = running.pmi1 {
             self.connections.catch_up(connection);
         }
-        self.news.send(LocalEvent::Exited(proc, ending));
+        self.events.send(LocalEvent::Exited(proc, ending));
     }
 
     fn cleared(&self, id: JobId) {
@@ -213,6 +232,7 @@ impl Parts {
             ranks.cleared.cancel();
             ranks.running.drain().count()
         });
-        self.jobs.borrow_mut().running_ranks -= given_up.unwrap_or_default();
+        self.running_ranks
+            .update(|count| count - given_up.unwrap_or_default());
     }
 }

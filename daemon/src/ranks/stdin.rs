@@ -1,6 +1,6 @@
 //! Writes a job's input to the ranks that take it, as fast as the slowest of them reads.
 //!
-//! The client leaves the first piece in its own stdin until it hears that a rank has read it.
+//! The client leaves the first piece in its own stdin until it learns that a rank has read it.
 
 use std::collections::HashSet;
 use std::io::ErrorKind::WouldBlock;
@@ -37,13 +37,13 @@ struct Reader {
 
 impl Stdin {
     /// `None` if no rank takes it.
-    pub fn start(job: JobId, takers: HashSet<Rank>, news: LocalEvents) -> Option<Self> {
+    pub fn start(job: JobId, takers: HashSet<Rank>, events: LocalEvents) -> Option<Self> {
         if takers.is_empty() {
             return None;
         }
         let (pieces, feed) = unbounded_channel();
         let (joining, readers) = unbounded_channel();
-        spawn_local(distribute(job, readers, feed, news));
+        spawn_local(distribute(job, readers, feed, events));
         Some(Self {
             pieces,
             awaited: takers,
@@ -79,7 +79,7 @@ async fn distribute(
     job: JobId,
     mut joining: UnboundedReceiver<Reader>,
     mut feed: UnboundedReceiver<Bytes>,
-    news: LocalEvents,
+    events: LocalEvents,
 ) {
     let mut readers = Vec::new();
     while let Some(reader) = joining.recv().await {
@@ -88,7 +88,7 @@ async fn distribute(
     let mut next = feed.recv().await;
     if let Some(first) = next.take_if(|bytes| (1..=FIRST_PIECE).contains(&bytes.len())) {
         readers.iter().for_each(|reader| reader.resize(FIRST_PIECE));
-        readers = write(job, readers, &first, &news).await;
+        readers = write(job, readers, &first, &events).await;
         let unread = readers.iter().map(Reader::unread_in_the_end);
         let mut unread: FuturesUnordered<_> = unread.collect();
         let mut least = first.len();
@@ -97,7 +97,7 @@ async fn distribute(
                 biased;
                 Some(unread) = unread.next() => if unread < least {
                     least = unread;
-                    news.send(LocalEvent::StdinRead(job, first.len() - unread));
+                    events.send(LocalEvent::StdinRead(job, first.len() - unread));
                 },
                 next = feed.recv() => break next,
             }
@@ -105,15 +105,20 @@ async fn distribute(
         readers.iter().for_each(|reader| reader.resize(USUAL_PIPE));
     }
     while let Some(bytes) = next.filter(|bytes| !bytes.is_empty()) {
-        readers = write(job, readers, &bytes, &news).await;
+        readers = write(job, readers, &bytes, &events).await;
         next = feed.recv().await;
     }
 }
 
 /// Returns the readers that remain.
-async fn write(job: JobId, readers: Vec<Reader>, bytes: &[u8], news: &LocalEvents) -> Vec<Reader> {
+async fn write(
+    job: JobId,
+    readers: Vec<Reader>,
+    bytes: &[u8],
+    events: &LocalEvents,
+) -> Vec<Reader> {
     let remaining = join_all(readers.into_iter().map(|reader| reader.take(bytes))).await;
-    news.send(LocalEvent::InputWritten(job, InputKind::Stdin, bytes.len()));
+    events.send(LocalEvent::InputWritten(job, InputKind::Stdin, bytes.len()));
     remaining.into_iter().flatten().collect()
 }
 

@@ -1,4 +1,4 @@
-//! Removes scratch directories and registered paths.
+//! Removes session directories and registered paths.
 //!
 //! It never follows a link, enters another file system or removes what another user owns.
 
@@ -6,7 +6,7 @@ use std::ffi::{CString, OsStr};
 use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::dir::Dir;
@@ -18,6 +18,7 @@ use state_machine::{CleanupKind, CleanupPath};
 
 /// It bounds the stack.
 const DEEPEST_LEVEL: usize = 1024;
+/// The extension of a session directory whose removal has begun.
 const SPENT: &str = "spent";
 const UNFOLLOWED_DIRECTORY: OFlag = OFlag::O_DIRECTORY
     .union(OFlag::O_NOFOLLOW)
@@ -37,17 +38,23 @@ pub(crate) fn remove_tree(directory: &Path) {
 }
 
 /// It is renamed first, so that a later run can tell what is left if this process is killed.
-pub(crate) fn remove_run_directory(directory: &Path) {
+pub(crate) fn remove_session_directory(directory: &Path) {
     let spent = directory.with_extension(SPENT);
-    if fs::rename(directory, &spent).is_err() {
+    if !fs::symlink_metadata(directory).is_ok_and(|it| is_own(&it))
+        || fs::rename(directory, &spent).is_err()
+    {
         remove_tree(directory);
     }
     // Also if it was a keeper that renamed it.
     remove_tree(&spent);
 }
 
-pub(crate) fn is_spent(run_directory: &Path) -> bool {
-    run_directory.extension().is_some_and(|it| it == SPENT)
+pub(crate) fn is_own(file: &fs::Metadata) -> bool {
+    file.uid() == geteuid().as_raw()
+}
+
+pub(crate) fn is_spent(directory: &Path) -> bool {
+    directory.extension().is_some_and(|it| it == SPENT)
 }
 
 /// The paths must have been resolved.

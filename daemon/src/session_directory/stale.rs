@@ -1,72 +1,84 @@
 //! What a run leaves when its daemon and keeper are killed together, and how a later run clears it.
 //!
-//! A daemon locks its directory for life, and then puts a seal in it. A directory with a seal and
-//! without a lock is a dead run's. The seal names the kernel and the mount that knew of the lock,
-//! since on a shared file system others may not see it.
+//! The run's record tells of it. Where `/dev/shm` has lost that, the directory itself does: a daemon
+//! locks it for life, and then puts a marker in it. The marker names the kernel and the mount that
+//! knew of the lock, since on a shared file system others may not see it.
 
-use std::env;
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
+use client::session_directory::run_directories;
 use nix::libc;
 
-use super::{DIRECTORY_VARIABLE, mark, run_directories};
+use super::record::StaleRecord;
+use super::{DIRECTORY_VARIABLE, mark, removal, shared_memory};
 use crate::os::processes;
-use crate::session_directory::removal;
 
-/// A run's directory, and the lock on it.
-pub(crate) struct Locked {
-    path: PathBuf,
-    _lock: File,
+/// Locks a directory of this daemon's, if its file system has locks. systemd-tmpfiles spares it then.
+pub(super) fn lock(path: &Path) -> io::Result<File> {
+    let directory = open(path)?;
+    if directory.try_lock().is_ok() {
+        marker_name(&directory).map(|name| File::create(path.join(name)));
+    }
+    Ok(directory)
 }
 
-impl Locked {
-    /// If this fails, no other run will ever remove the directory.
-    pub fn seal(path: &Path) -> Option<Self> {
-        let directory = open(path)?;
-        directory.try_lock().ok()?;
-        File::create_new(path.join(seal_name(&directory)?)).ok()?;
-        Some(Self {
-            path: path.into(),
-            _lock: directory,
-        })
-    }
-
-    fn if_dead(path: PathBuf) -> Option<Self> {
-        let directory = open(&path)?;
-        // In this order, since a run that is just starting has no lock yet.
-        if !removal::is_spent(&path) {
-            fs::symlink_metadata(path.join(seal_name(&directory)?)).ok()?;
+/// What clears the dead runs that have a record, if there are any. Looking is quick.
+pub(crate) fn recorded() -> Option<impl FnOnce() + Send> {
+    let is_foreign = |record: &StaleRecord| {
+        !record
+            .entries
+            .iter()
+            .any(|it| is_ancestor(it.path.as_ref()))
+    };
+    let records: Vec<_> = StaleRecord::all().filter(is_foreign).collect();
+    (!records.is_empty()).then_some(move || {
+        for (directory, registered) in records.iter().filter_map(|it| it.entries.split_first()) {
+            processes::kill_survivors(None, &mark(directory.path.as_ref()));
+            removal::remove_registered(registered);
+            removal::remove_session_directory(directory.path.as_ref());
         }
-        directory.try_lock().ok()?;
-        Some(Self {
-            path,
-            _lock: directory,
-        })
-    }
-
-    /// Kills what the dead run's ranks left running, and removes its directory.
-    pub fn clear(self) {
-        processes::kill_survivors(None, &mark(&self.path));
-        removal::remove_run_directory(&self.path);
-    }
+        shared_memory::remove_unused();
+        records.iter().for_each(|it| removal::remove_tree(&it.path));
+    })
 }
 
-/// This user's dead runs under `root`, but for one from which this process descends.
-pub(crate) fn dead_runs(root: &Path) -> Vec<Locked> {
-    let ancestor = env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from);
-    let others = run_directories(root).filter(|path| Some(path) != ancestor.as_ref());
-    others.filter_map(Locked::if_dead).collect()
+/// The same for the dead runs under `root`. Looking may be slow.
+pub(crate) fn search(root: &Path) -> Option<impl FnOnce() + Send + use<>> {
+    let others = run_directories(root).filter(|path| !is_ancestor(path));
+    let dead: Vec<_> = others.filter_map(lock_if_dead).collect();
+    (!dead.is_empty()).then_some(move || {
+        for (path, _lock) in dead {
+            processes::kill_survivors(None, &mark(&path));
+            removal::remove_session_directory(&path);
+        }
+    })
 }
 
-fn open(directory: &Path) -> Option<File> {
+/// Clearing the run from which this process descends would kill it.
+fn is_ancestor(directory: &Path) -> bool {
+    env::var_os(DIRECTORY_VARIABLE).is_some_and(|it| it == directory)
+}
+
+fn lock_if_dead(path: PathBuf) -> Option<(PathBuf, File)> {
+    let directory = open(&path).ok()?;
+    // In this order, since a run that is just starting has no lock yet.
+    if !removal::is_spent(&path) {
+        fs::symlink_metadata(path.join(marker_name(&directory)?)).ok()?;
+    }
+    directory.try_lock().ok()?;
+    Some((path, directory))
+}
+
+fn open(directory: &Path) -> io::Result<File> {
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     let mut options = File::options();
-    options.read(true).custom_flags(flags).open(directory).ok()
+    options.read(true).custom_flags(flags).open(directory)
 }
 
-fn seal_name(directory: &File) -> Option<String> {
+fn marker_name(directory: &File) -> Option<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let device = directory.metadata().ok()?.dev();
     Some(format!("locked-{}-{device}", boot.trim()))

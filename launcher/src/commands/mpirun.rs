@@ -2,7 +2,7 @@
 
 use clap::Command;
 use client::{JobId, Request};
-use daemon::{Groundwork, Head};
+use daemon::{Head, Startup};
 
 use super::debugger::Debugger;
 use super::error::Error;
@@ -31,13 +31,13 @@ enum Action {
 
 pub(super) fn run(call: Invocation, command: Command) -> Result<u8, Error> {
     // The topology is discovered while the command line is read.
-    let setup = Groundwork::lay();
+    let startup = Startup::begin();
     let action = read(&call, command);
     if let Ok(Action::Launch(plans)) = action {
         let (job, run) = *plans;
-        return launch(setup?, job, run, &call.context);
+        return launch(startup?, job, run, &call.context);
     }
-    setup.into_iter().for_each(Groundwork::abandon);
+    startup.into_iter().for_each(Startup::abandon);
     match action? {
         Action::Done(status) => Ok(status),
         // It is read again as prun's, which refuses the options about daemons by name.
@@ -69,9 +69,9 @@ fn read(call: &Invocation, command: Command) -> Result<Action, Error> {
     Ok(Action::Launch(Box::new((job, run))))
 }
 
-fn launch(setup: Groundwork, job: JobPlan, run: RunPlan, context: &Context) -> Result<u8, Error> {
+fn launch(startup: Startup, job: JobPlan, run: RunPlan, context: &Context) -> Result<u8, Error> {
     let debugger = Debugger::find(context, &run.head.run.namespace(JobId::DAEMONS))?;
-    let head = Head::start(setup, run.head, run.settings)?;
+    let head = Head::start(startup, run.head, run.settings)?;
     let connection = head.connect();
     if !debugger.await_release(&head, connection.sender())? {
         head.stop()?;

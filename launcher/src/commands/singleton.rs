@@ -112,7 +112,7 @@ fn serve(
     job.spec.options.skip_probes = false;
     let grace = job.spec.options.linger + job.spec.options.failure_grace + SHUTDOWN_MARGIN;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
-    let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
+    let head = Head::start(daemon::Startup::begin()?, run.head, run.settings)?;
     let (connection, uri) = (head.connect(), head.pmix_uri(&namespace));
     let control = connection.sender();
     let adopt = Request::Singleton(Box::new(job.spec), who);

@@ -9,6 +9,7 @@ mod parameters;
 mod tests;
 mod ucx;
 
+use std::error::Error;
 use std::ffi::OsStr;
 
 use crate::{Environment, Hardware, Linkage, MpiLibrary, Program, Variables};
@@ -46,9 +47,15 @@ fn opening(program: &Program) -> String {
     format!("probes of {}:", name.unwrap_or_default())
 }
 
-pub fn skip(program: &Program, linkage: Result<Linkage, String>, hardware: Hardware) -> Skipping {
+pub fn skip(
+    program: &Program,
+    linkage: Result<Linkage, impl Error + 'static>,
+    hardware: Hardware,
+) -> Skipping {
     let opening = opening(program);
-    let decided = linkage.and_then(|linkage| decide(&linkage, &program.environment, hardware));
+    let decided = linkage
+        .map_err(Box::<dyn Error>::from)
+        .and_then(|linkage| Ok(decide(&linkage, &program.environment, hardware)?));
     let Decision {
         variables,
         kept,
@@ -89,7 +96,7 @@ fn decide(
     linkage: &Linkage,
     environment: &Environment,
     hardware: Hardware,
-) -> Result<Decision, String> {
+) -> Result<Decision, parameters::UnclearLine> {
     let mut decision = Decision::default();
     let mpi_uses_ucx = match &linkage.library {
         MpiLibrary::OpenMpi(library) => {
@@ -103,7 +110,7 @@ fn decide(
         }
     };
     if let Some(ucx) = &linkage.ucx {
-        ucx::hasten(ucx, mpi_uses_ucx, environment, hardware, &mut decision);
+        ucx::shorten_start(ucx, mpi_uses_ucx, environment, hardware, &mut decision);
     }
     Ok(decision)
 }

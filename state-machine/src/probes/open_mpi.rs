@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::parameters::{Parameters, Selection};
+use super::parameters::{Parameters, Selection, UnclearLine};
 use super::{Decision, HARDWARE_IS_PRESENT, set_among};
 use crate::OpenMpiSeries::{self, V4_1, V5_0};
 use crate::parameter_file::Audience;
@@ -70,7 +70,7 @@ pub fn exclude(
     environment: &Environment,
     hardware: Hardware,
     decision: &mut Decision,
-) -> Result<bool, String> {
+) -> Result<bool, UnclearLine> {
     let parameters = Parameters::read(library, environment)?;
     let objection = |stack: &Stack| {
         if hardware.fabric || stack.uses_all_hardware && hardware != Hardware::default() {
@@ -115,11 +115,11 @@ pub fn exclude(
             .push((name, format!("^{}", excluded.join(","))));
         true
     });
-    let remains = |(framework, component, _): &(&str, &str, _)| {
+    let is_left = |(framework, component, _): &(&str, &str, _)| {
         parameters.selection(framework).may_use(component)
             && !additions
                 .get(framework)
                 .is_some_and(|added| added.contains(component))
     };
-    Ok(parameters.naming(UCX.words).is_some() || UCX.components.iter().any(remains))
+    Ok(parameters.naming(UCX.words).is_some() || UCX.components.iter().any(is_left))
 }

@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use crate::parameter_file::{self, Audience, Entry};
 use crate::{Environment, OpenMpi};
 
+#[derive(Debug, thiserror::Error)]
+#[error("a parameter file has the unclear line {0:?}")]
+pub struct UnclearLine(String);
+
 pub struct Parameters(BTreeMap<String, Setting>);
 
 struct Setting {
@@ -33,7 +37,7 @@ impl Selection<'_> {
 }
 
 impl Parameters {
-    pub fn read(library: &OpenMpi, environment: &Environment) -> Result<Self, String> {
+    pub fn read(library: &OpenMpi, environment: &Environment) -> Result<Self, UnclearLine> {
         let mut parameters = Self(BTreeMap::new());
         for text in library.files.iter().rev() {
             parameters.read_file(text, true)?;
@@ -54,9 +58,9 @@ impl Parameters {
         Ok(parameters)
     }
 
-    fn read_file(&mut self, text: &str, is_replaceable: bool) -> Result<(), String> {
+    fn read_file(&mut self, text: &str, is_replaceable: bool) -> Result<(), UnclearLine> {
         for line in text.lines().map(str::trim) {
-            let unclear = || format!("a parameter file has the unclear line {line:?}");
+            let unclear = || UnclearLine(line.into());
             for entry in parameter_file::parse_line(line).map_err(|_| unclear())? {
                 let Entry::Parameter {
                     name,

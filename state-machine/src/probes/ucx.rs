@@ -4,7 +4,7 @@
 use super::{Decision, HARDWARE_IS_PRESENT, set_among};
 use crate::{Environment, Hardware, Ucx};
 
-pub fn hasten(
+pub fn shorten_start(
     ucx: &Ucx,
     mpi_uses_it: bool,
     environment: &Environment,

@@ -3,19 +3,20 @@
 //! A test checks the status, and that the report names the first cause and its host. The harness
 //! checks that nothing is left.
 
+mod cleaners;
 mod nodes;
 mod phases;
 mod ranks;
-mod remains;
 mod scale;
 mod sites;
+mod stale;
 mod streams;
 
 use crate::harness::{Mpi, Outcome, Script, sh};
 
 const HELPERS: &str = r#". "$TESTS/e2e/faults/helpers.sh""#;
 
-/// Prints "up", waits for the file `go` and prints "done". It keeps a stray all the while.
+/// Prints "up", waits for the file `go` and prints "done". It keeps an orphan all the while.
 const WAITER: &str = "#!/bin/bash
 setsid sleep 1000 &>/dev/null &
 echo up; until [[ -e go ]]; do sleep 0.05; done; echo done";

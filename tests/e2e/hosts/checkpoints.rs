@@ -35,7 +35,7 @@ fn all_save(outcome: &Outcome, signal: u8) -> &Outcome {
 
 const RUN: &str = "rankrun ./saver 3; echo status $? >&2";
 /// It clears what a daemon leaves when Slurm kills it together with its keeper.
-const NEXT_RUN: &str = "rankrun -H $(paste -sd, /run/cluster/hostfile) sleep 1.5";
+const NEXT_RUN: &str = "rankrun -H $(paste -sd, /run/cluster/hostfile) true";
 const ENDED: &str = "the scheduler ended the job with signal 15";
 
 #[test]

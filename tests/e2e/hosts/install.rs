@@ -105,3 +105,18 @@ fn srun_sends_it_too() {
         .ok()
         .lines(names(3));
 }
+
+#[test]
+fn what_nobody_has_used_for_a_month_leaves_the_cache() {
+    needs!(Testbed);
+    let script = r#"rankrun -H node1 true; cd home/.cache/rankrun; own=$(echo *)
+        touch -d '40 days ago' "$own" 0.1.0-{old,used} rankrun-secret-old notes
+        touch -d '2 days ago' .rankrun-old rankrun-secret-new; touch .rankrun-new
+        chmod +x 0.1.0-{old,used} notes; touch -a -d '20 days ago' 0.1.0-used
+        cluster exec node1 sh -c 'mount --bind "$0" "$0"; mount -o remount,bind,noatime "$0"' "$PWD"
+        rankrun -H node1 true
+        [[ $(find "$own" -amin -10) ]] || fail "its use was not recorded"
+        ls -A | grep -Fxv -e "$own""#;
+    let kept = ["0.1.0-used", "notes", ".rankrun-new", "rankrun-secret-new"];
+    on_nodes(1, script).set_up(LACKING).run().ok().lines(kept);
+}

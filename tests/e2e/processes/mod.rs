@@ -3,6 +3,7 @@
 //! The harness fails every test that leaves a process or a scratch file behind.
 
 mod background;
+mod bytes;
 mod endings;
 mod limits;
 mod sockets;

@@ -134,3 +134,20 @@ fn a_rank_that_is_stopped_on_exec_can_be_debugged_and_continued() {
         wait $launcher && [[ -e ran ]]"#;
     sh(script).run().ok().stdout_has("_start in section");
 }
+
+/// A write lease holds up every `open` of the file, as a hung file server would.
+#[test]
+fn a_program_that_cannot_be_read_yet_holds_up_no_other_job() {
+    let script = r#"cp /bin/true slow; prte --daemonize --no-ready-msg -H head:4
+        start perl -e '$SIG{IO} = sub { open my $note, ">", "asked" };
+            open my $file, "<", "slow"; fcntl $file, 1024, 1 or die $!;
+            open my $note, ">", "leased"; sleep 1 while 1'
+        holder=$!; await test -e leased
+        start prun -n 1 ./slow; first=$!; await test -e asked
+        start prun -n 1 ./slow; second=$!
+        is_listed() { (($(rankrun status | grep -c slow) >= 2)); }; await is_listed
+        prun -n 1 echo other
+        kill -INT $second; exits 130 wait $second
+        kill $holder; wait $first; pterm >/dev/null"#;
+    sh(script).timeout(40).run().ok().stdout("other\n");
+}

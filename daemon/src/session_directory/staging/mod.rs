@@ -10,7 +10,7 @@ mod unpack;
 
 use std::path::Path;
 
-pub use pack::{StagedFile, pack};
+pub use pack::{PackError, StagedFile, pack};
 pub(crate) use unpack::Unpacker;
 
 const ARCHIVE_ENTRY: u8 = b'A';

@@ -1,7 +1,6 @@
 //! Turns the launcher's files into a feed.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, PipeReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
@@ -11,7 +10,16 @@ use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
-use crate::Error;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PackError {
+    #[error("cannot stage {path}: {1}", path = .0.display())]
+    File(PathBuf, io::Error),
+    #[error("cannot stage {}: {} would get the same name", .0.display(), .1.display())]
+    SameName(PathBuf, PathBuf),
+    #[error("cannot stage files: {0}")]
+    Stream(#[from] io::Error),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StagedFile {
@@ -23,22 +31,21 @@ pub struct StagedFile {
 }
 
 /// The bytes of a job's staging feed. The files are read as the bytes are.
-pub fn pack(files: Vec<StagedFile>) -> Result<impl Read + Send + 'static, Error> {
+pub fn pack(files: Vec<StagedFile>) -> Result<impl Read + Send + 'static, PackError> {
     let files = name(files)?;
-    let failed = |error| Error(format!("cannot stage files: {error}"));
-    let (pipe, writer) = io::pipe().map_err(failed)?;
+    let (pipe, writer) = io::pipe()?;
     let packer = thread::Builder::new()
         .name("staging".into())
         .spawn(move || write_feed(&files, BufWriter::with_capacity(64 << 10, writer)));
     Ok(Packed {
         pipe,
-        packer: Some(packer.map_err(failed)?),
+        packer: Some(packer?),
     })
 }
 
 struct Packed {
     pipe: PipeReader,
-    packer: Option<JoinHandle<Result<(), Error>>>,
+    packer: Option<JoinHandle<Result<(), PackError>>>,
 }
 
 impl Read for Packed {
@@ -52,12 +59,12 @@ impl Read for Packed {
     }
 }
 
-fn failure(path: &Path, why: impl Display) -> Error {
-    Error(format!("cannot stage {}: {why}", path.display()))
+fn failure(path: &Path, error: io::Error) -> PackError {
+    PackError::File(path.into(), error)
 }
 
 /// Gives each file its path on the nodes, and refuses at once what cannot work.
-fn name(files: Vec<StagedFile>) -> Result<Vec<(StagedFile, PathBuf)>, Error> {
+fn name(files: Vec<StagedFile>) -> Result<Vec<(StagedFile, PathBuf)>, PackError> {
     let mut sources = HashMap::new();
     let mut named = Vec::new();
     for file in files {
@@ -72,20 +79,17 @@ fn name(files: Vec<StagedFile>) -> Result<Vec<(StagedFile, PathBuf)>, Error> {
         match sources.insert(target.clone(), source.clone()) {
             None => named.push((file, target)),
             Some(other) if other == source => {}
-            Some(other) => {
-                let why = format!("{} would get the same name", other.display());
-                return Err(failure(path, why));
-            }
+            Some(other) => return Err(PackError::SameName(file.path, other)),
         }
     }
     Ok(named)
 }
 
-fn write_feed(files: &[(StagedFile, PathBuf)], writer: impl Write) -> Result<(), Error> {
+fn write_feed(files: &[(StagedFile, PathBuf)], writer: impl Write) -> Result<(), PackError> {
     let mut feed = Builder::new(writer);
     for (file, target) in files {
         for entry in WalkDir::new(&file.path) {
-            let entry = entry.map_err(|error| failure(&file.path, error))?;
+            let entry = entry.map_err(|error| failure(&file.path, io::Error::other(error)))?;
             let source = entry.path();
             let is_named = entry.depth() == 0;
             // A link that the user named is followed. One within a directory stays a link.
@@ -99,7 +103,7 @@ fn write_feed(files: &[(StagedFile, PathBuf)], writer: impl Write) -> Result<(),
                 .map_err(|error| failure(source, error))?;
         }
     }
-    end(feed).map_err(|error| Error(format!("cannot stage files: {error}")))
+    Ok(end(feed)?)
 }
 
 fn append(

@@ -36,6 +36,7 @@ fn feed(root: &TempDir, names: &[&str]) -> Result<Vec<u8>, String> {
 
 fn stage(root: &TempDir, names: &[&str]) -> Result<(), String> {
     unpack_feed(&mut &feed(root, names)?[..], &root.path().join("job"))
+        .map_err(|error| error.to_string())
 }
 
 const TREE: &str = "mkdir -p env/bin env/empty; seq 100000 >env/bin/tool; chmod 750 env/bin/tool

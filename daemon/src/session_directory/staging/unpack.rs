@@ -6,29 +6,54 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc;
 
 use bytes::{Buf, Bytes};
-use state_machine::{Event, InputKind, JobId, LocalEvent};
+use state_machine::{InputKind, JobId, LocalEvent};
 use tar::{Archive, Entry};
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
-use crate::Events;
+use crate::events::LocalEvents;
 use crate::os::blocking::BlockingTask;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnpackError {
+    #[error("the staged files did not all arrive")]
+    CutShort,
+    #[error("cannot stage {0}")]
+    Failed(#[from] EntryError),
+}
+
+/// What went wrong with an entry, or with one in the archive that it is.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum EntryError {
+    #[error("{0}: {1}")]
+    In(String, Box<Self>),
+    #[error("it lies outside the job's directory")]
+    Outside,
+    #[error("it is no archive")]
+    NoArchive,
+    #[error("{}", root_cause(.0))]
+    Io(#[from] io::Error),
+    #[error("{}", root_cause(.0))]
+    Zip(#[from] zip::result::ZipError),
+}
+
+impl EntryError {
+    fn within(self, name: impl ToString) -> Self {
+        Self::In(name.to_string(), self.into())
+    }
+}
 
 /// Writes a job's staging feed into its directory, on a thread of its own.
 pub(crate) struct Unpacker {
     chunks: mpsc::Sender<Bytes>,
-    unpacking: BlockingTask<Result<(), String>>,
+    unpacking: BlockingTask<Result<(), UnpackError>>,
 }
 
 impl Unpacker {
     /// It sends `LocalEvent::InputWritten` itself.
-    pub fn start(job: JobId, directory: PathBuf, events: Events) -> io::Result<Self> {
+    pub fn start(job: JobId, directory: PathBuf, events: LocalEvents) -> io::Result<Self> {
         let (chunks, queue) = mpsc::channel();
         let taken = move |length| {
-            let _ = events.send(Event::Local(LocalEvent::InputWritten(
-                job,
-                InputKind::Staging,
-                length,
-            )));
+            events.send(LocalEvent::InputWritten(job, InputKind::Staging, length));
         };
         let unpacking = BlockingTask::try_start(move || {
             let mut feed = Chunks {
@@ -50,7 +75,7 @@ impl Unpacker {
     }
 
     /// Ends the feed, and waits until nothing more is written. A feed cut short is an error.
-    pub async fn finish(self) -> Result<(), String> {
+    pub async fn finish(self) -> Result<(), UnpackError> {
         drop(self.chunks);
         self.unpacking.outcome().await
     }
@@ -70,24 +95,21 @@ impl<Queue: Iterator<Item = Bytes>> Read for Chunks<Queue> {
     }
 }
 
-pub(super) fn unpack_feed(feed: &mut dyn Read, directory: &Path) -> Result<(), String> {
-    match unpack_tar(feed, directory, Origin::InputKind) {
-        Ok(true) => Ok(()),
-        Ok(false) => Err("the staged files did not all arrive".into()),
-        Err(why) => Err(format!("cannot stage {why}")),
-    }
+pub(super) fn unpack_feed(feed: &mut dyn Read, directory: &Path) -> Result<(), UnpackError> {
+    let is_whole = unpack_tar(feed, directory, Origin::Launcher)?;
+    is_whole.then_some(()).ok_or(UnpackError::CutShort)
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
-    InputKind,
+    Launcher,
     /// A user's archive, in which our own entry types mean nothing.
     User,
 }
 
 /// Returns whether it met the feed's end mark.
-fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result<bool, String> {
-    let unreadable = |error: io::Error| format!("its contents: {}", root_cause(&error));
+fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result<bool, EntryError> {
+    let unreadable = |error| EntryError::Io(error).within("its contents");
     let mut archive = Archive::new(stream);
     let mut directories = Vec::new();
     let mut is_whole = false;
@@ -95,11 +117,11 @@ fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result
         let mut entry = entry.map_err(unreadable)?;
         let kind = entry.header().entry_type();
         match (origin, kind.as_byte()) {
-            (Origin::InputKind, END_ENTRY) => is_whole = true,
-            (Origin::InputKind, ARCHIVE_ENTRY) => {
+            (Origin::Launcher, END_ENTRY) => is_whole = true,
+            (Origin::Launcher, ARCHIVE_ENTRY) => {
                 let name = entry.path().map_err(unreadable)?.into_owned();
                 unpack_archive(&mut entry, &name, directory)
-                    .map_err(|why| format!("{}: {why}", name.display()))?;
+                    .map_err(|why| why.within(name.display()))?;
             }
             _ if kind.is_dir() => directories.push(entry),
             _ => place(&mut entry, directory)?,
@@ -113,30 +135,34 @@ fn unpack_tar(stream: &mut dyn Read, directory: &Path, origin: Origin) -> Result
     Ok(is_whole)
 }
 
-fn place(entry: &mut Entry<impl Read>, directory: &Path) -> Result<(), String> {
+fn place(entry: &mut Entry<impl Read>, directory: &Path) -> Result<(), EntryError> {
     let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
     let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if !Path::new(&name).components().all(is_inside) {
-        return Err(format!("{name}: it lies outside the job's directory"));
+        return Err(EntryError::Outside.within(name));
     }
     // `unpack_in` refuses to write through a link that leads outside.
     let placed = entry.unpack_in(directory).map(drop);
-    placed.map_err(|error| format!("{name}: {}", root_cause(&error)))
+    placed.map_err(|error| EntryError::Io(error).within(name))
 }
 
-fn unpack_archive(contents: &mut dyn Read, name: &Path, directory: &Path) -> Result<(), String> {
+fn unpack_archive(
+    contents: &mut dyn Read,
+    name: &Path,
+    directory: &Path,
+) -> Result<(), EntryError> {
     let mut contents = BufReader::with_capacity(64 << 10, contents);
-    let mut stream: Box<dyn Read> = match Format::of(name).ok_or("it is no archive")? {
+    let mut stream: Box<dyn Read> = match Format::of(name).ok_or(EntryError::NoArchive)? {
         Format::Tar => Box::new(contents),
         Format::TarGzip => Box::new(flate2::bufread::MultiGzDecoder::new(contents)),
         Format::TarBzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(contents)),
         Format::TarXz => Box::new(lzma_rust2::XzReader::new(contents, true)),
-        Format::Zip => return unzip(&mut contents, directory).map_err(|why| root_cause(&why)),
+        Format::Zip => return Ok(unzip(&mut contents, directory)?),
     };
     unpack_tar(&mut stream, directory, Origin::User)?;
     // The checksum lies past the tar's last entry.
-    let rest = io::copy(&mut stream, &mut io::sink());
-    rest.map(drop).map_err(|error| root_cause(&error))
+    io::copy(&mut stream, &mut io::sink())?;
+    Ok(())
 }
 
 /// A zip's index is at its end, so it cannot be unpacked as it arrives.

@@ -76,7 +76,7 @@ fn check_all(plan: RunPlan, requests: &[placement::Request]) -> Result<Vec<HostC
     let at_once = plan.settings.start.concurrency;
     let deadline = plan.head.launch_deadline;
 
-    let head = Head::start(daemon::Groundwork::lay()?, plan.head, plan.settings)?;
+    let head = Head::start(daemon::Startup::begin()?, plan.head, plan.settings)?;
     let submit_lock = Mutex::default();
     let checks = parallel::map(&hosts, at_once, |(index, name)| {
         let job = probe::job(*index, deadline).map_err(cli::Error::from)?;

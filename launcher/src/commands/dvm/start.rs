@@ -53,7 +53,7 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     let (mut run, options) = plan(&arguments, &context)?;
     run.settings.system_server = arguments.system_server;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
-    let head = Head::start(daemon::Groundwork::lay()?, run.head, run.settings)?;
+    let head = Head::start(daemon::Startup::begin()?, run.head, run.settings)?;
     // A request counts only while its connection is open.
     let control = head.connect();
     let mut written = Vec::new();

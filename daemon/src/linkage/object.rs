@@ -2,14 +2,20 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use elf::ElfStream;
-use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, SHT_DYNAMIC};
+use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, EI_NIDENT, PN_XNUM, SHN_XINDEX, SHT_DYNAMIC};
 use elf::endian::NativeEndian;
-use elf::file::Class;
+use elf::file::{Class, FileHeader, parse_ident};
+
+/// A damaged file may give any size, and a failure to allocate it would abort the daemon.
+const LARGEST_SECTION: u64 = 64 << 20;
+const LARGEST_TABLE: u64 = 64 << 10;
+const LONGEST_STRING: u64 = 32 << 10;
 
 pub(super) struct Object {
     pub path: PathBuf,
@@ -28,7 +34,7 @@ impl Object {
     pub fn open(path: &Path) -> Option<Self> {
         // Opening a FIFO could wait for ever.
         let file = path.is_file().then(|| File::open(path).ok())??;
-        let mut elf = ElfStream::<NativeEndian, _>::open_stream(&file).ok()?;
+        let mut elf = parse(&file)?;
         let mut object = Self {
             path: path.into(),
             architecture: (elf.ehdr.class, elf.ehdr.e_machine),
@@ -44,6 +50,7 @@ impl Object {
         else {
             return Some(object);
         };
+        (dynamic.sh_size <= LARGEST_TABLE).then_some(())?;
         let strings = sections.get(dynamic.sh_link as usize)?.sh_offset;
         for entry in elf.dynamic().ok()?? {
             let tag = entry.d_tag;
@@ -98,18 +105,35 @@ impl Object {
     }
 
     pub fn section(&self, name: &str) -> Option<Vec<u8>> {
-        let mut elf =
-            ElfStream::<NativeEndian, _>::open_stream(File::open(&self.path).ok()?).ok()?;
+        let file = File::open(&self.path).ok()?;
+        let mut elf = parse(&file)?;
         let header = *elf.section_header_by_name(name).ok()??;
+        (header.sh_size <= LARGEST_SECTION).then_some(())?;
         Some(elf.section_data(&header).ok()?.0.to_vec())
     }
 
     /// Whether it calls a function that starts a thread, as its constructors then could.
     pub fn may_start_threads(&self) -> bool {
-        let launch_mode = ["pthread_create", "thrd_create", "_M_start_thread"];
+        let starters = ["pthread_create", "thrd_create", "_M_start_thread"];
         self.section(".dynstr")
-            .is_none_or(|symbols| launch_mode.iter().any(|name| has(&symbols, name)))
+            .is_none_or(|symbols| starters.iter().any(|name| has(&symbols, name)))
     }
+}
+
+/// Refuses a file for whose tables the parser would allocate without bound.
+fn parse(file: &File) -> Option<ElfStream<NativeEndian, &File>> {
+    let mut start = [0; 64];
+    file.read_exact_at(&mut start, 0).ok()?;
+    let (ident, tail) = start.split_at(EI_NIDENT);
+    let header = FileHeader::<NativeEndian>::parse_tail(parse_ident(ident).ok()?, tail).ok()?;
+    // These values say that the real count is elsewhere, and has more than 16 bits.
+    if header.e_phnum == PN_XNUM || (header.e_shnum == 0 && header.e_shoff != 0) {
+        return None;
+    }
+    let elf = ElfStream::open_stream(file).ok()?;
+    let names = elf.section_headers().get(usize::from(header.e_shstrndx));
+    let is_bounded = header.e_shnum == 0 || names?.sh_size <= LARGEST_SECTION;
+    (is_bounded && header.e_shstrndx != SHN_XINDEX).then_some(elf)
 }
 
 pub(super) fn has(bytes: &[u8], text: &str) -> bool {
@@ -119,5 +143,34 @@ pub(super) fn has(bytes: &[u8], text: &str) -> bool {
 /// A C++ library's table of strings runs to megabytes, so only the one is read.
 fn string_at(mut file: &File, offset: u64) -> Option<String> {
     file.seek(SeekFrom::Start(offset)).ok()?;
-    String::from_utf8(BufReader::with_capacity(256, file).split(0).next()?.ok()?).ok()
+    let reader = BufReader::with_capacity(256, file.take(LONGEST_STRING));
+    String::from_utf8(reader.split(0).next()?.ok()?).ok()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The file with some bytes changed near either end, where its tables are.
+    pub fn damaged(path: &str) -> impl Strategy<Value = Vec<u8>> + use<> {
+        let whole = fs::read(path).unwrap();
+        let places = prop_oneof![0..80_usize, whole.len() - 2048..whole.len()];
+        prop::collection::vec((places, any::<u8>()), 1..40).prop_map(move |changes| {
+            let mut bytes = whole.clone();
+            changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            bytes
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_program_causes_no_panic_however_large(bytes in damaged("/bin/true")) {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, bytes).unwrap();
+            file.as_file().set_len(1 << 40).unwrap();
+            Object::open(file.path()).map(|object| object.may_start_threads());
+        }
+    }
 }

@@ -3,41 +3,30 @@
 //! Only the keeper's own children are killed, since only their pids cannot be reused meanwhile.
 //! Their children then pass to the keeper, for the next sweep.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal::SIGKILL, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp};
-use state_machine::{JobId, Orphans, Rank};
+use state_machine::{JobId, Orphans};
 
-use crate::os::processes::{self, FileId};
+use super::job::JobProcesses;
+use crate::os::processes;
 
 /// Nothing announces the end of another process's `exec`.
 const SECOND_LOOK: Duration = Duration::from_millis(5);
 const LONGEST_EXEC: Duration = Duration::from_millis(250);
 
-/// What tells a job's strays from others.
-pub(super) struct Claim<'a> {
-    pub job: JobId,
-    pub sequence: u64,
-    pub mark: &'a OsStr,
-    pub groups: &'a HashMap<Pid, Rank>,
-    pub outputs: &'a HashSet<FileId>,
-    pub doomed: Orphans,
-    pub is_kept: bool,
-}
+type Jobs = BTreeMap<JobId, JobProcesses>;
 
-impl Claim<'_> {
-    fn dooms(&self, pid: Pid) -> bool {
-        match self.doomed {
-            _ if self.is_kept => false,
-            Orphans::None => false,
-            Orphans::HoldingOutput => {
-                processes::holds_any(pid, self.outputs) && !processes::ignores_hangup(pid)
-            }
-            Orphans::All => true,
+fn wants_killed(job: &JobProcesses, pid: Pid) -> bool {
+    match job.to_kill {
+        _ if job.is_kept => false,
+        None | Some(Orphans::None) => false,
+        Some(Orphans::HoldingOutput) => {
+            processes::holds_any(pid, &job.outputs) && !processes::ignores_hangup(pid)
         }
+        Some(Orphans::All) => true,
     }
 }
 
@@ -62,26 +51,30 @@ pub(super) struct Sweep {
 }
 
 #[derive(Default)]
-pub(super) struct Strays {
+pub(super) struct Owners {
     owners: HashMap<Pid, Owner>,
 }
 
-impl Strays {
+impl Owners {
     pub fn forget(&mut self, pid: Pid) {
         self.owners.remove(&pid);
     }
 
     /// Kills each orphan that all its possible owners want killed.
-    pub fn sweep(&mut self, strays: &[Pid], claims: &[Claim]) -> Sweep {
+    pub fn sweep(&mut self, orphans: &[Pid], jobs: &Jobs) -> Sweep {
         let mut sweep = Sweep::default();
         let now = Instant::now();
-        for &pid in strays {
-            let owner = self.owner(pid, claims);
-            let owners = claims.iter().filter(|claim| owner.may_be(claim));
-            let (killing, sparing): (Vec<_>, Vec<_>) = owners.partition(|claim| claim.dooms(pid));
-            let ids = |claims: &[&Claim]| Vec::from_iter(claims.iter().map(|claim| claim.job));
+        for &pid in orphans {
+            let owner = self.owner(pid, jobs);
+            let owners = jobs.iter().filter(|(id, job)| owner.may_be(**id, job));
+            let (killing, sparing): (Vec<_>, Vec<_>) =
+                owners.partition(|(_, job)| wants_killed(job, pid));
+            let ids =
+                |jobs: &[(&JobId, &JobProcesses)]| Vec::from_iter(jobs.iter().map(|(id, _)| **id));
             // One that holds a job's output is that job's.
-            let holds_output = killing.iter().any(|it| it.doomed == Orphans::HoldingOutput);
+            let holds_output = killing
+                .iter()
+                .any(|(_, job)| job.to_kill == Some(Orphans::HoldingOutput));
             // The keeper of a run inside a rank ends by itself, once it has cleaned up after that run.
             if !killing.is_empty() && processes::is_keeper(pid) {
                 sweep.dying.extend(ids(&killing));
@@ -102,40 +95,38 @@ impl Strays {
     }
 
     /// Takes every orphan that may be the job's to be so.
-    pub fn give_to(&mut self, job: JobId, strays: &[Pid], claims: &[Claim]) {
-        for &pid in strays {
-            let owner = self.owner(pid, claims);
-            if claims
-                .iter()
-                .any(|claim| claim.job == job && owner.may_be(claim))
-            {
+    pub fn give_to(&mut self, job: JobId, orphans: &[Pid], jobs: &Jobs) {
+        for &pid in orphans {
+            let owner = self.owner(pid, jobs);
+            if jobs.get(&job).is_some_and(|it| owner.may_be(job, it)) {
                 self.owners.insert(pid, Owner::Job(job));
             }
         }
     }
 
-    /// The process groups that the job's strays are in.
-    pub fn groups_of(&mut self, job: JobId, strays: &[Pid], claims: &[Claim]) -> HashSet<Pid> {
-        let owned = |pid: &&Pid| matches!(self.owner(**pid, claims), Owner::Job(it) if it == job);
+    /// The process groups that the job's orphans are in.
+    pub fn groups_of(&mut self, job: JobId, orphans: &[Pid], jobs: &Jobs) -> HashSet<Pid> {
+        let owned = |pid: &&Pid| matches!(self.owner(**pid, jobs), Owner::Job(it) if it == job);
         let group = |pid: &Pid| getpgid(Some(*pid)).ok();
-        strays.iter().filter(owned).filter_map(group).collect()
+        orphans.iter().filter(owned).filter_map(group).collect()
     }
 
-    fn owner(&mut self, pid: Pid, claims: &[Claim]) -> Owner {
+    fn owner(&mut self, pid: Pid, jobs: &Jobs) -> Owner {
         let known = self.owners.get(&pid).copied();
         if let Some(owner @ Owner::Job(_)) = known {
             return owner;
         }
         let environment = processes::Environment::of(pid);
         let group = getpgid(Some(pid)).ok();
-        let in_group =
-            |claim: &&Claim| group.is_some_and(|group| claim.groups.contains_key(&group));
-        let owner = (claims.iter().find(|claim| environment.has(claim.mark)))
-            .or_else(|| claims.iter().rev().find(in_group))
-            .map(|claim| Owner::Job(claim.job))
+        let mut in_group = jobs
+            .iter()
+            .filter(|(_, job)| group.is_some_and(|it| job.groups.contains_key(&it)));
+        let owner = (jobs.iter().find(|(_, job)| environment.has(&job.mark)))
+            .or_else(|| in_group.next_back())
+            .map(|(id, _)| Owner::Job(*id))
             .or(known)
             .unwrap_or_else(|| Owner::AnyUpTo {
-                sequence: claims.iter().map(|it| it.sequence).max().unwrap_or(0),
+                sequence: jobs.values().map(|it| it.sequence).max().unwrap_or(0),
                 blank_since: environment.is_empty().then(Instant::now),
             });
         self.owners.insert(pid, owner);
@@ -144,10 +135,10 @@ impl Strays {
 }
 
 impl Owner {
-    fn may_be(self, claim: &Claim) -> bool {
+    fn may_be(self, id: JobId, job: &JobProcesses) -> bool {
         match self {
-            Self::Job(job) => claim.job == job,
-            Self::AnyUpTo { sequence, .. } => claim.sequence <= sequence && !claim.is_kept,
+            Self::Job(owner) => owner == id,
+            Self::AnyUpTo { sequence, .. } => job.sequence <= sequence && !job.is_kept,
         }
     }
 
@@ -173,19 +164,21 @@ mod tests {
     use std::os::unix::process::CommandExt;
     use std::process::{Child, Command, Stdio};
 
+    use state_machine::Rank;
+
     use super::*;
 
     /// A `cat` that leads a process group, and ends when it is dropped.
-    struct Stray(Child);
+    struct Orphan(Child);
 
-    impl Stray {
+    impl Orphan {
         fn with(environment: &[(&str, &str)]) -> Self {
             let mut command = Command::new("/bin/cat");
             command.env_clear().envs(environment.iter().copied());
             command.stdin(Stdio::piped()).stdout(Stdio::piped());
-            let mut stray = Self(command.process_group(0).spawn().unwrap());
-            assert!(stray.is_alive());
-            stray
+            let mut orphan = Self(command.process_group(0).spawn().unwrap());
+            assert!(orphan.is_alive());
+            orphan
         }
 
         fn pid(&self) -> Pid {
@@ -198,55 +191,53 @@ mod tests {
         }
     }
 
-    impl Drop for Stray {
+    impl Drop for Orphan {
         fn drop(&mut self) {
             self.0.wait().unwrap();
         }
     }
 
-    fn claim<'a>(job: u32, groups: &'a HashMap<Pid, Rank>, clearing: bool) -> Claim<'a> {
-        Claim {
-            job: JobId(job),
-            sequence: job.into(),
-            mark: OsStr::new(["", "JOB=1", "JOB=12", "JOB=3"][job as usize]),
-            groups,
-            outputs: Box::leak(Box::default()),
-            doomed: if clearing {
-                Orphans::All
-            } else {
-                Orphans::None
-            },
-            is_kept: false,
-        }
+    /// A job whose ranks led these process groups.
+    fn job(id: u32, groups: &[Pid], clearing: bool) -> (JobId, JobProcesses) {
+        let job = JobProcesses {
+            sequence: id.into(),
+            mark: ["", "JOB=1", "JOB=12", "JOB=3"][id as usize].into(),
+            groups: groups.iter().map(|group| (*group, Rank(0))).collect(),
+            to_kill: clearing.then_some(Orphans::All),
+            ..JobProcesses::default()
+        };
+        (JobId(id), job)
     }
 
     #[test]
-    fn only_the_strays_of_the_job_that_ends_are_killed() {
-        let mut strays = ["1", "12", "none"].map(|job| Stray::with(&[("JOB", job)]));
-        let (groups, none) = (HashMap::from([(strays[2].pid(), Rank(0))]), HashMap::new());
-        let claims = [claim(1, &groups, true), claim(2, &none, false)];
-        Strays::default().sweep(&strays.each_ref().map(Stray::pid), &claims);
-        assert_eq!(strays.each_mut().map(Stray::is_alive), [false, true, false]);
+    fn only_the_orphans_of_the_job_that_ends_are_killed() {
+        let mut orphans = ["1", "12", "none"].map(|job| Orphan::with(&[("JOB", job)]));
+        let jobs = Jobs::from([job(1, &[orphans[2].pid()], true), job(2, &[], false)]);
+        Owners::default().sweep(&orphans.each_ref().map(Orphan::pid), &jobs);
+        assert_eq!(
+            orphans.each_mut().map(Orphan::is_alive),
+            [false, true, false]
+        );
     }
 
     #[test]
-    fn an_unknown_stray_lives_while_a_job_that_may_own_it_does() {
-        let mut stray = Stray::with(&[("JOB", "none")]);
-        let (mut strays, none) = (Strays::default(), HashMap::new());
-        let claims = [claim(1, &none, true), claim(2, &none, false)];
-        let sweep = strays.sweep(&[stray.pid()], &claims);
-        assert!(stray.is_alive() && !sweep.dying.contains(&JobId(1)));
+    fn an_unknown_orphan_lives_while_a_job_that_may_own_it_does() {
+        let mut orphan = Orphan::with(&[("JOB", "none")]);
+        let mut owners = Owners::default();
+        let jobs = Jobs::from([job(1, &[], true), job(2, &[], false)]);
+        let sweep = owners.sweep(&[orphan.pid()], &jobs);
+        assert!(orphan.is_alive() && !sweep.dying.contains(&JobId(1)));
 
-        let claims = [claim(2, &none, true), claim(3, &none, false)];
-        strays.sweep(&[stray.pid()], &claims);
-        assert!(!stray.is_alive());
+        let jobs = Jobs::from([job(2, &[], true), job(3, &[], false)]);
+        owners.sweep(&[orphan.pid()], &jobs);
+        assert!(!orphan.is_alive());
     }
 
     #[test]
-    fn a_stray_that_may_be_inside_exec_is_looked_at_again() {
-        let (stray, none) = (Stray::with(&[]), HashMap::new());
-        let claims = [claim(1, &none, true), claim(2, &none, false)];
-        let sweep = Strays::default().sweep(&[stray.pid()], &claims);
+    fn an_orphan_that_may_be_inside_exec_is_looked_at_again() {
+        let orphan = Orphan::with(&[]);
+        let jobs = Jobs::from([job(1, &[], true), job(2, &[], false)]);
+        let sweep = Owners::default().sweep(&[orphan.pid()], &jobs);
         assert!(sweep.dying.contains(&JobId(1)) && sweep.again_at.is_some());
     }
 }

@@ -7,7 +7,7 @@ use state_machine::{OpenMpi, OpenMpiSeries};
 
 use super::loader::{Loader, Mpi};
 use super::object::{self, Object};
-use super::{Located, text_of};
+use super::{Located, Unknown, text_of};
 
 /// Each names the files that are read in place of the user's and the site's.
 const FILE_LISTS: [&str; 2] = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files"];
@@ -22,23 +22,23 @@ const REDIRECTIONS: [&str; 6] = [
     "OPAL_DESTDIR",
 ];
 
-pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<OpenMpi, String> {
+pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<OpenMpi, Unknown> {
     let mut names = located
         .program
         .environment
         .iter()
         .filter_map(|(name, _)| name.to_str());
     if let Some(name) = names.find(|name| REDIRECTIONS.iter().any(|part| name.contains(part))) {
-        return Err(format!("{name} is set"));
+        return Err(Unknown::Variable(name.into()));
     }
-    let file = fs::canonicalize(&mpi.object.path).map_err(|error| error.to_string())?;
-    let series =
-        series(&file).ok_or_else(|| format!("{} is not of Open MPI 4.1 or 5.0", file.display()))?;
+    let file = fs::canonicalize(&mpi.object.path)
+        .map_err(|_| Unknown::Unreadable(mpi.object.path.clone()))?;
+    let series = series(&file).ok_or_else(|| Unknown::OtherSeries(file.clone()))?;
     let libraries = file.parent().unwrap_or(&file);
     let site = site_directory(libraries, located);
     // Every installation has this file, so its absence shows a wrong guess.
     let site_file = text_of(&site.join("openmpi-mca-params.conf"))?
-        .ok_or_else(|| format!("its site's parameters are not in {}", site.display()))?;
+        .ok_or_else(|| Unknown::NoSiteFile(site.clone()))?;
     let mut overrides = text_of(&site.join("openmpi-mca-params-override.conf"))?;
     let files = match FILE_LISTS
         .iter()
@@ -49,9 +49,9 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<
             Vec::new()
         }
         Some(list) => {
-            let named = |path| {
+            let named = |path: &str| {
                 text_of(&located.directory.join(path))?
-                    .ok_or_else(|| format!("the parameter file {path} is missing"))
+                    .ok_or_else(|| Unknown::NoParameterFile(path.into()))
             };
             list.to_string_lossy()
                 .split(',')
@@ -59,7 +59,7 @@ pub(super) fn describe(mpi: &Mpi, loader: &Loader, located: &Located) -> Result<
                 .collect::<Result<_, _>>()?
         }
         None => {
-            let home = located.path_in("HOME").ok_or("HOME is not set")?;
+            let home = located.path_in("HOME").ok_or(Unknown::NoHome)?;
             let own = text_of(&home.join(".openmpi/mca-params.conf"))?;
             own.into_iter().chain([site_file]).collect()
         }

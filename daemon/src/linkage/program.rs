@@ -9,35 +9,19 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use state_machine::{Environment, Program, StartError, StartStep, Variables, WorkingDirectory};
+use state_machine::{Program, StartError, StartStep, Variables, WorkingDirectory};
 
-use super::protocol::cut_to_fit;
+use crate::keeper::protocol::{Image, start_error};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// A program that has been found.
-pub(super) struct Located<'a> {
+pub(crate) struct Located<'a> {
     pub program: &'a Program,
     /// Where it will run.
     pub directory: PathBuf,
     /// It may be relative to that.
     pub file: PathBuf,
-}
-
-/// A program in the form that `execve` takes.
-pub(super) struct Image {
-    pub file: CString,
-    pub directory: CString,
-    pub arguments: Vec<CString>,
-    pub environment: Environment,
-}
-
-pub(super) fn start_error(step: StartStep, subject: impl AsRef<OsStr>, errno: Errno) -> StartError {
-    StartError {
-        step,
-        subject: cut_to_fit(&subject.as_ref().to_string_lossy()),
-        errno: errno as i32,
-    }
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Errno> {
@@ -77,7 +61,7 @@ impl<'a> Located<'a> {
     }
 }
 
-pub(super) fn name_of(program: &Program) -> &OsStr {
+fn name_of(program: &Program) -> &OsStr {
     program.argv.first().map_or(OsStr::new(""), |name| name)
 }
 

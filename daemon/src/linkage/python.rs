@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::object::Object;
-use super::{Located, text_of};
+use super::{Located, Unknown, text_of};
 
 /// The kernel reads no more of a script's first line.
 const LONGEST_FIRST_LINE: u64 = 256;
@@ -37,7 +37,6 @@ pub(super) fn interpreter_of(script: &Path, located: &Located) -> Option<PathBuf
         .or_else(|| words.next())?;
     located
         .command(name.as_ref())
-        .ok()
         .filter(|file| is_interpreter(file))
 }
 
@@ -49,9 +48,8 @@ pub(super) struct Mpi4py {
 }
 
 impl Mpi4py {
-    pub fn find(interpreter: &Path, located: &Located) -> Result<Self, String> {
-        let places =
-            places(interpreter, located).ok_or("its Python's packages cannot be located")?;
+    pub fn find(interpreter: &Path, located: &Located) -> Result<Self, Unknown> {
+        let places = places(interpreter, located).ok_or(Unknown::NoPackages)?;
         let copies = places
             .iter()
             .filter_map(|place| fs::canonicalize(place.join("mpi4py")).ok());
@@ -62,13 +60,13 @@ impl Mpi4py {
                 directory,
                 places,
             }),
-            Some(_) => Err("its Python has several copies of mpi4py".into()),
-            None => Err("its Python has no mpi4py".into()),
+            Some(_) => Err(Unknown::SeveralMpi4pys),
+            None => Err(Unknown::NoMpi4py),
         }
     }
 
     /// The interpreter, and the extension that it will open.
-    pub fn objects(&self) -> Result<Vec<Object>, String> {
+    pub fn objects(&self) -> Result<Vec<Object>, Unknown> {
         let entries = fs::read_dir(&self.directory)
             .into_iter()
             .flatten()
@@ -79,7 +77,7 @@ impl Mpi4py {
             .collect();
         // The wheels have one for each MPI, and choose as they are imported.
         let [extension] = &extensions[..] else {
-            return Err("its mpi4py is not tied to one MPI library".into());
+            return Err(Unknown::UntiedMpi4py);
         };
         let objects = [
             Object::open(&self.interpreter),
@@ -88,7 +86,7 @@ impl Mpi4py {
         objects
             .into_iter()
             .collect::<Option<_>>()
-            .ok_or_else(|| "its mpi4py cannot be read".into())
+            .ok_or(Unknown::UnreadableMpi4py)
     }
 
     /// Whether the script could import UCX's own bindings.

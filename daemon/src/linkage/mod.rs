@@ -1,10 +1,11 @@
-//! Finds a program's MPI library, and the files that configure it, without running the program.
+//! Finds a program, its MPI library and the files that configure that, without running it.
 //!
-//! Nothing is remembered from one job to the next. Each error says why the library cannot be told.
+//! Nothing is remembered from one job to the next. It all reads the user's files, and so may block.
 
 mod loader;
 mod object;
 mod open_mpi;
+mod program;
 mod python;
 
 use std::ffi::OsStr;
@@ -16,9 +17,45 @@ use state_machine::{Linkage, MpiLibrary, Ucx};
 
 use self::loader::{Closure, Loader};
 use self::object::Object;
-use super::program::{Located, search};
+pub(crate) use self::program::Located;
+use self::program::search;
 
 const LARGEST_FILE: u64 = 1 << 20;
+
+/// Why a program's MPI library, or how it is configured, cannot be told.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unknown {
+    #[error("it is a script, or not readable")]
+    Script,
+    #[error("it is linked to no MPI library that is known")]
+    NoMpi,
+    #[error("it is linked to several MPI libraries")]
+    SeveralMpis,
+    #[error("its library {0} cannot be located")]
+    MissingLibrary(String),
+    #[error("{} cannot be read", .0.display())]
+    Unreadable(PathBuf),
+    #[error("{0} is set")]
+    Variable(String),
+    #[error("HOME is not set")]
+    NoHome,
+    #[error("{} is not of Open MPI 4.1 or 5.0", .0.display())]
+    OtherSeries(PathBuf),
+    #[error("its site's parameters are not in {}", .0.display())]
+    NoSiteFile(PathBuf),
+    #[error("the parameter file {0} is missing")]
+    NoParameterFile(String),
+    #[error("its Python's packages cannot be located")]
+    NoPackages,
+    #[error("its Python has no mpi4py")]
+    NoMpi4py,
+    #[error("its Python has several copies of mpi4py")]
+    SeveralMpi4pys,
+    #[error("its mpi4py is not tied to one MPI library")]
+    UntiedMpi4py,
+    #[error("its mpi4py cannot be read")]
+    UnreadableMpi4py,
+}
 
 impl Located<'_> {
     fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -32,15 +69,13 @@ impl Located<'_> {
         self.variable(name).map(|path| self.directory.join(path))
     }
 
-    fn command(&self, name: &OsStr) -> Result<PathBuf, String> {
-        let found = search(self.program, name, &self.directory);
-        found
-            .map(|file| self.directory.join(file))
-            .map_err(|_| format!("{} is not found", name.display()))
+    fn command(&self, name: &OsStr) -> Option<PathBuf> {
+        let found = search(self.program, name, &self.directory).ok()?;
+        Some(self.directory.join(found))
     }
 }
 
-pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
+pub(crate) fn examine(located: &Located) -> Result<Linkage, Unknown> {
     let file = located.directory.join(&located.file);
     let loader = Loader::new(located);
     let mut package = None;
@@ -49,8 +84,7 @@ pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
         object => {
             let interpreter = match object {
                 Some(_) => file,
-                None => python::interpreter_of(&file, located)
-                    .ok_or("it is a script, or not readable")?,
+                None => python::interpreter_of(&file, located).ok_or(Unknown::Script)?,
             };
             loader.load(
                 package
@@ -61,8 +95,8 @@ pub(super) fn examine(located: &Located) -> Result<Linkage, String> {
     };
     let mpi = match &closure.mpi[..] {
         [mpi] => mpi,
-        [] => return Err("it is linked to no MPI library that is known".into()),
-        _ => return Err("it is linked to several MPI libraries".into()),
+        [] => return Err(Unknown::NoMpi),
+        _ => return Err(Unknown::SeveralMpis),
     };
     let library = match mpi.name.as_str() {
         loader::OPEN_MPI => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, located)?),
@@ -98,7 +132,7 @@ fn describe_ucx(
     closure: &Closure,
     package: Option<&python::Mpi4py>,
     located: &Located,
-) -> Result<Ucx, String> {
+) -> Result<Ucx, Unknown> {
     let beside = core.origin().map(|libraries| libraries.join("../etc"));
     let directories = [
         Some("/etc/ucx".into()),
@@ -134,7 +168,7 @@ fn describe_ucx(
 }
 
 /// `None` if there is no such file.
-fn text_of(path: &Path) -> Result<Option<String>, String> {
+fn text_of(path: &Path) -> Result<Option<String>, Unknown> {
     let bytes = match fs::metadata(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(None);
@@ -143,6 +177,6 @@ fn text_of(path: &Path) -> Result<Option<String>, String> {
         Ok(file) if file.is_file() && file.len() <= LARGEST_FILE => fs::read(path).ok(),
         _ => None,
     };
-    let bytes = bytes.ok_or_else(|| format!("{} cannot be read", path.display()))?;
+    let bytes = bytes.ok_or_else(|| Unknown::Unreadable(path.into()))?;
     Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
 }

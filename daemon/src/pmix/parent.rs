@@ -1,32 +1,25 @@
-//! Calls the tool or the singleton that started this run, and that listens for it.
+//! Connects to the tool or the singleton that started this run, and that listens for it.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
 
 use nix::unistd::{getegid, geteuid};
-use state_machine::{LocalEvent, ParentAddress, Protocol};
+use state_machine::ParentAddress;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::Parts;
 use crate::os::tcp_table::{Ends, TcpTable};
 
-impl Parts {
-    pub(super) async fn accept(self: Rc<Self>, parent: ParentAddress) {
-        self.ready.cancelled().await;
-        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, parent.port());
-        match call(address, &parent).await {
-            Ok(socket) => {
-                let protocol = Protocol::Parent(parent);
-                self.connections.add_called(socket, protocol);
-            }
-            Err(error) => self.news.send(LocalEvent::Broken(format!(
-                "cannot reach the process that started rankrun, at {address}: {error}"
-            ))),
-        }
-    }
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the process that started rankrun, at {0}: {1}")]
+pub(crate) struct Unreachable(SocketAddrV4, io::Error);
+
+pub(crate) async fn connect_to_parent(parent: &ParentAddress) -> Result<OwnedFd, Unreachable> {
+    let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, parent.port());
+    call(address, parent)
+        .await
+        .map_err(|error| Unreachable(address, error))
 }
 
 async fn call(address: SocketAddrV4, parent: &ParentAddress) -> io::Result<OwnedFd> {

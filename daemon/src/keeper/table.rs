@@ -1,6 +1,6 @@
 //! The keeper's record of its jobs and their ranks: signalling, reaping and clearing them.
 //!
-//! Children are reaped only here, under the ledger's lock. A pid in the ledger has not been reaped,
+//! Children are reaped only here, under the table's lock. A pid in the table has not been reaped,
 //! so it cannot have been reused.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -16,63 +16,25 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::signal::{Signal::SIGCHLD, kill};
 use nix::unistd::Pid;
-use state_machine::{Ending, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch};
+use state_machine::{Ending, JobId, Orphans, ProcId, Rank, Signal};
 
+use super::job::{Cleared, JobProcesses, State, unblockable};
+use super::orphans::{Owners, Sweep};
 use super::out_of_memory::KillCounter;
 use super::protocol::Report;
-use super::segments::Segment;
-use super::strays::{Claim, Strays, Sweep};
 use crate::os::processes::{self, FileId};
 
 /// How long killed processes may take to go. One that waits for a dead file server never does.
-const PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Ledger {
+pub(super) struct ProcessTable {
     reports: Arc<OwnedFd>,
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, JobProcesses>,
     running: HashMap<Pid, ProcId>,
     starting: Vec<Starting>,
-    strays: Strays,
+    owners: Owners,
     kill_counter: KillCounter,
     jobs_begun: u64,
-}
-
-struct Job {
-    /// Its place in the order of spawning.
-    sequence: u64,
-    mark: OsString,
-    /// The ranks that have not ended.
-    ranks: HashMap<Rank, State>,
-    /// The process groups of all its ranks, ended ones too.
-    groups: HashMap<Pid, Rank>,
-    /// The ranks that the keeper has sent `KILL`.
-    killed: HashSet<Rank>,
-    /// What its ranks were making when they were told to end.
-    segments: Vec<Segment>,
-    memory_kills_before: Option<u64>,
-    /// Its ranks' ends of their stdout and stderr.
-    outputs: HashSet<FileId>,
-    /// Once it is set, no rank is started any more.
-    doomed: Option<Orphans>,
-    /// Until when the killed are waited for.
-    give_up_at: Option<Instant>,
-    cleared: Cleared,
-    /// It has succeeded, and stays here only so that its orphans are not taken for another job's.
-    is_kept: bool,
-}
-
-/// Whether the daemon has the job's `Report::Cleared`.
-#[derive(Clone, Copy, PartialEq)]
-enum Cleared {
-    Unasked,
-    Awaited,
-    Sent,
-}
-
-enum State {
-    /// With the signals that it is owed.
-    Unstarted(Vec<Signal>),
-    Running(Pid),
 }
 
 /// A rank that a spawner is busy with. It may end before the spawner has reported its start.
@@ -83,44 +45,37 @@ struct Starting {
     ended: Option<ExitStatus>,
 }
 
-impl Ledger {
+impl ProcessTable {
     pub fn new(reports: Arc<OwnedFd>) -> Self {
         Self {
             reports,
             jobs: BTreeMap::new(),
             running: HashMap::new(),
             starting: Vec::new(),
-            strays: Strays::default(),
+            owners: Owners::default(),
             kill_counter: KillCounter::find(),
             jobs_begun: 0,
         }
     }
 
-    pub fn add_job(&mut self, batch: &SpawnBatch) {
+    pub fn add(&mut self, id: JobId, ranks: &[Rank], mark: OsString) {
         self.jobs_begun += 1;
         let unstarted = |rank| (rank, State::Unstarted(Vec::new()));
-        let job = Job {
+        let job = JobProcesses {
             sequence: self.jobs_begun,
-            mark: batch.mark.clone(),
-            ranks: batch.ranks.iter().map(|it| unstarted(it.rank)).collect(),
-            groups: HashMap::new(),
-            killed: HashSet::new(),
-            segments: Vec::new(),
+            mark,
+            ranks: ranks.iter().copied().map(unstarted).collect(),
             memory_kills_before: self.kill_counter.baseline(),
-            outputs: HashSet::new(),
-            doomed: None,
-            give_up_at: None,
-            cleared: Cleared::Unasked,
-            is_kept: false,
+            ..JobProcesses::default()
         };
-        self.jobs.insert(batch.job, job);
+        self.jobs.insert(id, job);
     }
 
     /// Where the kernel is to put the rank's pid, or `None` if the rank is no longer wanted.
     pub fn begin_start(&mut self, proc: ProcId) -> Option<Arc<AtomicI32>> {
         self.jobs
             .get(&proc.job)
-            .filter(|job| job.doomed.is_none())?;
+            .filter(|job| job.to_kill.is_none())?;
         let pid = Arc::new(AtomicI32::new(0));
         self.starting.push(Starting {
             proc,
@@ -157,7 +112,7 @@ impl Ledger {
             (None, _) => drop(job.ranks.remove(&proc.rank)),
         }
         if self.jobs[&proc.job].ranks.is_empty() {
-            // This is a spawner's thread, and only the main one settles.
+            // This is a spawner's thread, and only the main one updates the table.
             let _ = kill(Pid::this(), SIGCHLD);
         }
     }
@@ -172,9 +127,6 @@ impl Ledger {
 
     pub fn signal(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
         self.signal_ended(id, ranks, signal);
-        if let (Some(job), Signal::TERM | Signal::KILL) = (self.jobs.get_mut(&id), signal) {
-            job.note_segments(ranks);
-        }
         for &rank in ranks {
             if let Some(job) = self.jobs.get_mut(&id) {
                 job.signal(rank, signal);
@@ -185,7 +137,7 @@ impl Ledger {
         }
     }
 
-    /// The group of a rank that has ended is still its own only if one of its strays is in it.
+    /// The group of a rank that has ended is still its own only if one of its orphans is in it.
     fn signal_ended(&mut self, id: JobId, ranks: &[Rank], signal: Signal) {
         let Some(job) = self.jobs.get(&id) else {
             return;
@@ -195,7 +147,7 @@ impl Ledger {
         if ended.is_empty() {
             return;
         }
-        for group in (self.strays).groups_of(id, &self.orphans(), &claims(&self.jobs)) {
+        for group in (self.owners).groups_of(id, &self.orphans(), &self.jobs) {
             if job.groups.get(&group).is_some_and(|it| ended.contains(it)) {
                 processes::signal_group(group, unblockable(signal));
             }
@@ -204,8 +156,8 @@ impl Ledger {
 
     pub fn kill(&mut self, id: JobId, orphans: Orphans) {
         if let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.is_kept) {
-            job.doomed = job.doomed.max(Some(orphans));
-            job.give_up_at.get_or_insert(Instant::now() + PATIENCE);
+            job.to_kill = job.to_kill.max(Some(orphans));
+            job.give_up_at.get_or_insert(Instant::now() + EXIT_TIMEOUT);
             let ranks: Vec<_> = job.ranks.keys().copied().collect();
             self.signal(id, &ranks, Signal::KILL);
         }
@@ -223,9 +175,12 @@ impl Ledger {
     }
 
     pub fn keep(&mut self, id: JobId) {
-        self.strays
-            .give_to(id, &self.orphans(), &claims(&self.jobs));
+        self.owners.give_to(id, &self.orphans(), &self.jobs);
         self.jobs.entry(id).and_modify(|job| job.is_kept = true);
+    }
+
+    pub fn has_ranks(&self) -> bool {
+        self.jobs.values().any(|job| !job.ranks.is_empty())
     }
 
     pub fn clear_all(&mut self) {
@@ -233,18 +188,18 @@ impl Ledger {
         ids.into_iter().for_each(|id| self.clear(id, Orphans::All));
     }
 
-    /// Reaps, kills the strays that are due, and reports the jobs of which nothing is left. While
+    /// Reaps, kills the orphans that are due, and reports the jobs of which nothing is left. While
     /// a job is being cleared, it returns the time by which it must be called again.
-    pub fn settle(&mut self) -> Option<Instant> {
+    pub fn update(&mut self) -> Option<Instant> {
         let childless = self.reap();
-        let is_over = |job: &Job| job.ranks.is_empty() || job.doomed.is_some();
+        let is_over = |job: &JobProcesses| job.ranks.is_empty() || job.to_kill.is_some();
         if !self.jobs.values().any(is_over) {
             return None;
         }
         let sweep = if childless {
             Sweep::default()
         } else {
-            self.strays.sweep(&self.orphans(), &claims(&self.jobs))
+            self.owners.sweep(&self.orphans(), &self.jobs)
         };
         let now = Instant::now();
         self.jobs.retain(|id, job| {
@@ -257,7 +212,6 @@ impl Ledger {
             }
             let is_due = is_gone || (is_quiet && job.cleared == Cleared::Awaited);
             if is_due && replace(&mut job.cleared, Cleared::Sent) != Cleared::Sent {
-                job.segments.drain(..).for_each(Segment::remove);
                 let _ = Report::Cleared {
                     job: *id,
                     has_background,
@@ -295,7 +249,7 @@ impl Ledger {
             } else if let Some(starting) = self.starting.iter_mut().find(|it| it.is(pid)) {
                 starting.ended = Some(status);
             } else {
-                self.strays.forget(pid);
+                self.owners.forget(pid);
             }
         }
     }
@@ -317,51 +271,6 @@ impl Ledger {
             None => Ending::Exited(status.code().unwrap_or_default() as u8),
         };
         let _ = Report::Exited(proc, ending).send(&self.reports, &[]);
-    }
-}
-
-fn claims(jobs: &BTreeMap<JobId, Job>) -> Vec<Claim<'_>> {
-    let claims = jobs.iter().map(|(id, job)| Claim {
-        job: *id,
-        sequence: job.sequence,
-        mark: &job.mark,
-        groups: &job.groups,
-        outputs: &job.outputs,
-        doomed: job.doomed.unwrap_or(Orphans::None),
-        is_kept: job.is_kept,
-    });
-    claims.collect()
-}
-
-impl Job {
-    fn note_segments(&mut self, ranks: &[Rank]) {
-        let groups = ranks.iter().filter_map(|rank| match self.ranks.get(rank)? {
-            State::Running(pid) => Some(*pid),
-            State::Unstarted(_) => None,
-        });
-        let groups = HashSet::from_iter(groups);
-        if !groups.is_empty() {
-            self.segments.extend(Segment::held_by(&groups));
-        }
-    }
-
-    fn signal(&mut self, rank: Rank, signal: Signal) {
-        if signal == Signal::KILL {
-            self.killed.insert(rank);
-        }
-        match self.ranks.get_mut(&rank) {
-            Some(State::Unstarted(owed)) => owed.push(signal),
-            Some(State::Running(pid)) => processes::signal_with_group(*pid, unblockable(signal)),
-            None => {}
-        }
-    }
-}
-
-/// A rank that ignored a request to stop would spin while its peers are stopped.
-fn unblockable(signal: Signal) -> Signal {
-    match signal.0 {
-        libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => Signal(libc::SIGSTOP),
-        _ => signal,
     }
 }
 

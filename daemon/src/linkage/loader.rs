@@ -1,4 +1,4 @@
-//! Follows a program's libraries in the order and by the rules of glibc's dynamic loader.
+//! Finds a program's libraries in the order and by the rules of glibc's dynamic loader.
 
 use std::cell::OnceCell;
 use std::collections::{HashSet, VecDeque};
@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::Located;
 use super::object::Object;
+use super::{Located, Unknown};
 
 pub(super) const OPEN_MPI: &str = "libmpi.so.40";
 const MPICH: [&str; 2] = ["libmpi.so.12", "libmpich.so.12"];
@@ -28,7 +28,7 @@ pub(super) struct Loader<'a> {
 
 #[derive(Default)]
 pub(super) struct Closure {
-    /// What these need in turn is not followed.
+    /// What these need in turn is left out.
     pub mpi: Vec<Mpi>,
     /// The program comes first.
     pub others: Vec<Object>,
@@ -50,7 +50,7 @@ impl<'a> Loader<'a> {
     }
 
     /// `roots` is the program, and the modules that it will open.
-    pub fn load(&self, mut roots: Vec<Object>) -> Result<Closure, String> {
+    pub fn load(&self, mut roots: Vec<Object>) -> Result<Closure, Unknown> {
         let program = &mut roots[0];
         let preloaded = self
             .located
@@ -74,7 +74,7 @@ impl<'a> Loader<'a> {
                     continue;
                 }
                 let mut object = (self.find(name, &dependent, &inherited))
-                    .ok_or_else(|| format!("its library {name} cannot be located"))?;
+                    .ok_or_else(|| Unknown::MissingLibrary(name.clone()))?;
                 let inherited =
                     [dependent.directories(&dependent.rpath), inherited.clone()].concat();
                 let name = name.rsplit('/').next().unwrap_or(name).to_owned();
@@ -174,4 +174,17 @@ fn cached<'a>(cache: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a Path> 
         .take(number(20).unwrap_or(0));
     let named = entries.filter(move |entry| string(entry + 4) == Some(name.as_bytes()));
     named.filter_map(move |entry| Some(Path::new(OsStr::from_bytes(string(entry + 8)?))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::object::tests::damaged;
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_damaged_cache_causes_no_panic(cache in damaged("/etc/ld.so.cache")) {
+            cached(&cache, "libc.so.6").for_each(drop);
+        }
+    }
 }

@@ -1,0 +1,46 @@
+//! Turns a job's programs into what the keeper executes. It reads users' files, and so may block.
+
+use std::cell::LazyCell;
+use std::mem;
+use std::path::Path;
+
+use state_machine::{LocalEvent, Program, SpawnBatch, WorkingDirectory, probes};
+
+use crate::events::LocalEvents;
+use crate::hardware;
+use crate::keeper::protocol::Images;
+use crate::linkage::{self, Located};
+
+/// Takes the programs out of the batch, and finds those that have ranks on this node.
+pub(super) fn find(batch: &mut SpawnBatch, directory: &Path, events: &LocalEvents) -> Images {
+    let programs = mem::take(&mut batch.programs);
+    let topology_file = LazyCell::new(|| hardware::write_whole_topology(directory));
+    let image_of = |program: &Program| {
+        let located = Located::find(program, directory.as_os_str())?;
+        if let WorkingDirectory::Inherited(wanted) = &program.directory
+            && *wanted != located.directory
+        {
+            let used = located.directory.to_string_lossy().into();
+            events.send(LocalEvent::OtherDirectory(batch.job, used));
+        }
+        let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
+        let mut skipping = batch.hardware.map(skip).unwrap_or_default();
+        if skipping.wants_topology
+            && batch.ranks.len() > 1
+            && let Some(file) = &*topology_file
+        {
+            skipping.give_topology(program, file.as_os_str());
+        }
+        for remark in skipping.remarks.into_iter().filter(|_| batch.remarks) {
+            events.send(LocalEvent::Remark(batch.job, remark));
+        }
+        located.image(skipping.variables)
+    };
+    let mut images = Images::new();
+    for index in batch.ranks.iter().map(|rank| rank.program) {
+        images
+            .entry(index)
+            .or_insert_with(|| image_of(&programs[index]));
+    }
+    images
+}
