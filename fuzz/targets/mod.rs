@@ -21,6 +21,7 @@ pub const TARGETS: &[Target] = &[
     target("pmix-handshake", wire::pmix_handshake, wire::pmix_handshakes),
     target("pmix", wire::pmix, wire::pmix_conversations),
     target("pmi1", wire::pmi1, || texts(wire::PMI1_CONVERSATIONS)),
+    target("pmi2", wire::pmi2, || texts(wire::PMI2_CONVERSATIONS)),
     target("announcement", wire::announcement, || texts(wire::ANNOUNCEMENTS)),
     target("frame", wire::frame, wire::frames),
     target("host-list", typed::host_list, || texts(typed::HOST_LISTS)),

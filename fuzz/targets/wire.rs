@@ -22,6 +22,18 @@ pub const PMI1_CONVERSATIONS: &[&str] = &[
      info_key_1=map_by\ninfo_val_1=core:PE=2\nendcmd\n",
 ];
 
+/// A command to a line, without its length. What follows a leading space is sent as it is.
+pub const PMI2_CONVERSATIONS: &[&str] = &[
+    "cmd=fullinit;pmirank=0;threaded=FALSE;\ncmd=job-getid;thrid=1;\ncmd=kvs-put;key=a;value=b;;c;\n\
+     cmd=kvs-fence;\ncmd=kvs-get;jobid=;srcid=-1;key=a;\ncmd=info-getjobattr;key=universeSize;\n\
+     cmd=ring;ring-count=1;ring-left=x;ring-right=x;\n     13cmd=finalize;",
+    "cmd=info-getnodeattr;key=a;wait=TRUE;\ncmd=info-putnodeattr;key=a;value=b;\n\
+     cmd=info-getnodeattr;key=localRanks;wait=FALSE;\ncmd=name-publish;name=s;port=p;\n\
+     cmd=name-lookup;name=s;\ncmd=name-unpublish;name=s;\ncmd=abort;isworld=FALSE;msg=why;",
+    "cmd=spawn;ncmds=2;preputcount=1;ppkey0=k;ppval0=v;subcmd=child;maxprocs=1;argc=1;argv0=x;\
+     infokeycount=1;infokey0=host;infoval0=a:4;subcmd=child;maxprocs=1;argc=0;",
+];
+
 pub const ANNOUNCEMENTS: &[&str] =
     &["motd rankrun-daemon-at AQAKAAABoB8AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\r"];
 
@@ -108,13 +120,27 @@ pub fn pmix_conversations() -> Vec<Vec<u8>> {
     lines.map(conversation).collect()
 }
 
-pub fn pmi1(input: &[u8]) {
+/// Both ranks send each command on their PMI socket.
+fn converse(commands: impl Iterator<Item = Vec<u8>>) {
     let mut cluster = Cluster::start(None);
     cluster.on_each_rank(|proc| LocalEvent::Accepted(CONNECTION, Protocol::Pmi1(proc)));
-    for line in input.split_inclusive(|&byte| byte == b'\n') {
-        cluster.send(|_| line.into());
+    for command in commands {
+        cluster.send(|_| command.clone());
     }
     cluster.must_finish();
+}
+
+pub fn pmi1(input: &[u8]) {
+    converse(input.split_inclusive(|&byte| byte == b'\n').map(Vec::from));
+}
+
+pub fn pmi2(input: &[u8]) {
+    let init = b"cmd=init pmi_version=2 pmi_subversion=0\n".to_vec();
+    let commands = input.split(|&byte| byte == b'\n').map(|line| match line {
+        [b' ', raw @ ..] => raw.into(),
+        _ => [format!("{:6}", line.len()).as_bytes(), line].concat(),
+    });
+    converse([init].into_iter().chain(commands));
 }
 
 pub fn announcement(input: &[u8]) {

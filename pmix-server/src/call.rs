@@ -19,7 +19,7 @@ pub enum Output {
     Send(ConnectionId, Bytes),
     /// Close the socket once what was sent has been written.
     Close(ConnectionId),
-    /// The rank began to speak PMIx or PMI-1. It may do so again after finalizing.
+    /// The rank began to speak PMIx or PMI. It may do so again after finalizing.
     Initialized(ProcId),
     Finalized(ProcId),
     /// Files that the job's MPI library may make, to be removed when the job has ended.
@@ -143,6 +143,8 @@ pub struct Collective {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum CollectiveKind {
     Fence,
+    /// A PMI 1.2 barrier with a tag other than 0, which only that tag matches.
+    TaggedBarrier(i32),
     Connect,
     Disconnect,
     ConstructGroup(String),

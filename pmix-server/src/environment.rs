@@ -19,7 +19,10 @@ impl Server {
             ("PMIX_NAMESPACE", (&job.layout.namespace).into()),
             // A client takes the newest of these that it knows, and with it the encoding.
             ("PMIX_SERVER_URI41", (&uri).into()),
-            ("PMIX_SERVER_URI3", uri.into()),
+            ("PMIX_SERVER_URI3", (&uri).into()),
+            ("PMIX_SERVER_URI21", (&uri).into()),
+            // libpmix 2.0 is refused by name. Finding no server, it would run each rank alone.
+            ("PMIX_SERVER_URI2", uri.into()),
             ("PMIX_VERSION", SERVER_VERSION.into()),
             ("PMIX_GDS_MODULE", "hash".into()),
             ("PMIX_SECURITY_MODE", "native".into()),
@@ -40,7 +43,9 @@ impl Server {
         if let Some(path) = &endpoints.unix_socket {
             let mut uri = OsString::from(format!("{}:{}:", site.namespace, site.node));
             uri.push(path);
-            variables.push(("PMIX_SERVER_URI2USOCK", uri));
+            variables.push(("PMIX_SERVER_URI2USOCK", uri.clone()));
+            // So is libpmix 1.
+            variables.push(("PMIX_SERVER_URI", uri));
         }
         if pmi1 {
             // MPICH 5 otherwise stops when it sees the variables of both protocols.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::server::Peer;
 use crate::{ConnectionId, LocalJob, Output, ProcId, Rank, Server, SharedLayout, StopAt};
-use crate::{pmi1, pmix};
+use crate::{pmi, pmix};
 
 /// What an external client says of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,8 +75,8 @@ impl Server {
                 self.admit_guest(id, proc, pending)
             }
             Some(Peer::AwaitingAdmission(PendingExternal::Pmi1)) => {
-                self.set_peer(id, Peer::Pmi1(pmi1::Client::new(proc)));
-                self.update_connected(proc, |rank| rank.speaks_pmi1 = true);
+                self.set_peer(id, Peer::Pmi(pmi::Client::new(proc)));
+                self.update_connected(proc, |rank| rank.speaks_pmi = true);
             }
             _ => {}
         }

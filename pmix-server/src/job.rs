@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::modex::{Committed, Pair};
-use crate::pmi1::KeySpace;
+use crate::pmi::{AttributeWait, KeySpace};
 use crate::pmix::View;
 use crate::wire::{Dialect, Info, Name};
 use crate::{LocalJob, NodeLayout, Rank, SharedLayout, StopAt};
@@ -25,6 +25,7 @@ pub struct ServerJob {
     /// Open MPI destructs a group at once and asks later.
     pub group_info: BTreeMap<(u64, Rank), Vec<Info>>,
     pub key_space: KeySpace,
+    pub attribute_waits: Vec<AttributeWait>,
     /// Job information, packed when first asked for.
     pub packed: BTreeMap<(Dialect, View), Bytes>,
     /// Whether any rank on this node has initialized.
@@ -35,9 +36,11 @@ pub struct ServerJob {
 pub struct LocalRank {
     /// Between initialization and finalization, on a socket that is open.
     pub speaks_pmix: bool,
-    pub speaks_pmi1: bool,
+    pub speaks_pmi: bool,
     /// Present once the rank has committed, or gone past the point where it would have.
     pub committed: Option<Committed>,
+    /// Its PMI socket has closed, and cannot open again.
+    pub has_left_pmi: bool,
     pub put_bytes: usize,
     /// No debugger holds it any longer.
     pub released: bool,
@@ -54,6 +57,7 @@ impl ServerJob {
             remote: BTreeMap::new(),
             group_info: BTreeMap::new(),
             key_space: KeySpace::default(),
+            attribute_waits: Vec::new(),
             packed: BTreeMap::new(),
             has_initialized: false,
         }
@@ -97,7 +101,7 @@ impl ServerJob {
 
 impl LocalRank {
     pub fn is_connected(&self) -> bool {
-        self.speaks_pmix || self.speaks_pmi1
+        self.speaks_pmix || self.speaks_pmi
     }
 }
 

@@ -1,4 +1,4 @@
-//! The PMIx and PMI-1 server of rankrun, without I/O and without a clock.
+//! The PMIx and PMI server of rankrun, without I/O and without a clock.
 //!
 //! A node has one [`Server`]. Feed it what clients send, and drain [`Server::poll`] after each
 //! input. Whatever it cannot answer at once becomes an [`Output::Call`], so that all waiting and
@@ -13,7 +13,7 @@ mod layout;
 mod limits;
 mod modex;
 mod mpich_files;
-mod pmi1;
+mod pmi;
 mod pmix;
 mod rendezvous;
 mod server;

@@ -13,7 +13,7 @@ use crate::server::Continuation;
 use crate::wire::Info;
 use crate::{
     Collective, DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits,
-    pmi1, pmix,
+    pmi, pmix,
 };
 
 pub type Pair = (Bytes, Value);
@@ -145,8 +145,11 @@ impl Server {
                 {
                     modex.group_info.push((proc, group.info.clone()));
                 }
-                Continuation::Pmi1(pmi1::Continuation::Barrier { whole_job, .. }) => {
+                Continuation::Pmi(_, pmi::Continuation::Barrier { whole_job, .. }) => {
                     barriers.insert((proc.job, *whole_job));
+                }
+                Continuation::Pmi(_, pmi::Continuation::Ring) => {
+                    barriers.insert((proc.job, true));
                 }
                 _ => {}
             }

@@ -3,6 +3,10 @@
 use crate::job::ServerJob;
 use crate::{CleanupKind, CleanupPath, NodeLayout};
 
+/// After 5.0, MPICH also hashes how often the rank has initialized, which it tells nobody. That is
+/// more than once only for a session that starts after the last one ended.
+const INITIALIZATIONS: u32 = 8;
+
 /// The files that the job's ranks would make on this node. They are named by a hash of the
 /// namespace and by the node's number.
 pub fn of(job: &ServerJob) -> Vec<CleanupPath> {
@@ -20,8 +24,13 @@ pub fn of(job: &ServerJob) -> Vec<CleanupPath> {
         .count(),
     ];
     numbers.dedup();
-    let world = fnv1a(job.layout.namespace.as_bytes());
-    let files = numbers.into_iter().flat_map(|number| {
+    let namespace = &job.layout.namespace;
+    let counted = (1..=INITIALIZATIONS).map(|count| format!("{namespace}-{count}"));
+    let worlds = counted
+        .chain([namespace.clone()])
+        .map(|name| fnv1a(name.as_bytes()));
+    let names = worlds.flat_map(|world| numbers.iter().map(move |number| (world, number)));
+    let files = names.flat_map(|(world, number)| {
         ["shm", "vci"].map(|purpose| CleanupPath {
             path: format!("/dev/shm/mpich_{purpose}_{world:x}_{number}").into(),
             kind: CleanupKind::File,

@@ -11,7 +11,7 @@ use crate::wire::Info;
 use crate::{
     Answer, Call, ConnectionId, ExternalClient, ExternalKind, JobId, LocalJob, Output,
     ParentAddress, ProcId, RequestId, ServerConfig, SharedLayout, Status, TopologyCopies, limits,
-    pmi1, pmix,
+    pmi, pmix,
 };
 
 /// What a connection speaks.
@@ -56,7 +56,7 @@ pub enum Peer {
     AwaitingAdmission(PendingExternal),
     ParentTool(pmix::ParentTool),
     Pmix(Box<pmix::Client>),
-    Pmi1(pmi1::Client),
+    Pmi(pmi::Client),
 }
 
 pub struct Pending {
@@ -68,7 +68,7 @@ pub struct Pending {
 /// What to do with a call's answer.
 pub enum Continuation {
     Pmix(pmix::Caller, pmix::Continuation),
-    Pmi1(pmi1::Continuation),
+    Pmi(pmi::ReplyTo, pmi::Continuation),
 }
 
 impl Server {
@@ -97,7 +97,7 @@ impl Server {
             Protocol::Parent(ParentAddress::Tool { .. }) => {
                 Peer::ParentTool(pmix::ParentTool::Greeted)
             }
-            Protocol::Pmi1(proc) => Peer::Pmi1(pmi1::Client::new(proc)),
+            Protocol::Pmi1(proc) => Peer::Pmi(pmi::Client::new(proc)),
         };
         self.connections.insert(
             id,
@@ -134,7 +134,7 @@ impl Server {
         };
         connection.inbox.extend_from_slice(bytes);
         match connection.peer {
-            Peer::Pmi1(_) => while self.serve_line(id).is_some() {},
+            Peer::Pmi(_) => while self.serve_command(id).is_some() {},
             Peer::ParentTool(_) => while self.serve_parent_tool(id).is_some() {},
             _ => while self.serve_message(id).is_some() {},
         }
@@ -156,10 +156,12 @@ impl Server {
                     rank.speaks_pmix = false;
                 }
             }
-            Peer::Pmi1(client) => {
+            Peer::Pmi(client) => {
                 if let Some(rank) = self.local_rank(client.proc) {
-                    rank.speaks_pmi1 = false;
+                    rank.speaks_pmi = false;
+                    rank.has_left_pmi = true;
                 }
+                self.answer_attribute_waits(client.proc.job);
             }
             Peer::ParentTool(_) => self.outputs.push_back(Output::ParentToolGone),
             _ => {}
@@ -228,9 +230,7 @@ impl Server {
             Continuation::Pmix(caller, continuation) => {
                 self.resume_pmix(caller, continuation, answer)
             }
-            Continuation::Pmi1(continuation) => {
-                self.resume_pmi1(pending.connection, continuation, answer)
-            }
+            Continuation::Pmi(to, continuation) => self.resume_pmi(to, continuation, answer),
         }
     }
 
@@ -325,7 +325,7 @@ impl Peer {
             | Self::AwaitingAdmission(_)
             | Self::ParentTool(_) => None,
             Self::Pmix(client) => Some(client.proc),
-            Self::Pmi1(client) => Some(client.proc),
+            Self::Pmi(client) => Some(client.proc),
         }
     }
 }

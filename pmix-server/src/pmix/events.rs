@@ -160,7 +160,7 @@ impl Server {
                 rank.released = true;
             }
         }
-        self.answer_released_pmi1();
+        self.answer_released_pmi();
     }
 
     fn announce_step(&mut self, code: Code, job: JobId, to: &[Member]) {

@@ -14,6 +14,8 @@ use crate::{ConnectionId, ExternalClient, ExternalKind, ProcId, Rank, Server, ex
 pub const UNTAGGED_BUFFERS: u8 = 1;
 /// A namespace is padded to this length.
 pub const NAME_BYTES: usize = 256;
+/// Older libraries have other encodings, and their handshake does not name one.
+const OLDEST_SERVED: [u32; 3] = [2, 1, 0];
 
 /// What a caller says that it is.
 #[derive(Clone, Copy)]
@@ -71,6 +73,7 @@ struct Library {
 
 /// Why a client's libpmix cannot be served. Each variant begins with its version.
 enum UnsupportedLibrary {
+    TooOld(String),
     Encoding(String, String),
     TaggedBuffers(String),
 }
@@ -78,6 +81,11 @@ enum UnsupportedLibrary {
 impl fmt::Display for UnsupportedLibrary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::TooOld(version) => write!(
+                f,
+                "its libpmix {version:?} is too old; rankrun serves 2.1 and later, \
+                 as in Open MPI from 3.1 on"
+            ),
             Self::Encoding(version, encoding) => write!(
                 f,
                 "its libpmix {version:?} chose the encoding {encoding:?}, which is not served; \
@@ -101,6 +109,11 @@ fn name(hello: &mut Reader) -> wire::Result<Name> {
         namespace: string(hello)?,
         rank: u32::from_be_bytes(hello.array()?),
     })
+}
+
+fn version_numbers(version: &str) -> [u32; 3] {
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    std::array::from_fn(|_| numbers.next().and_then(Result::ok).unwrap_or(0))
 }
 
 impl Hello {
@@ -141,9 +154,11 @@ impl Hello {
             rank: u32::from_ne_bytes(hello.array()?),
         };
         let version = string(hello)?;
-        let credential = usize::from_ne_bytes(hello.array()?);
-        hello.take(credential)?;
-        let _security = hello.c_string()?;
+        if version_numbers(&version) >= OLDEST_SERVED {
+            let credential = usize::from_ne_bytes(hello.array()?);
+            hello.take(credential)?;
+            let _security = hello.c_string()?;
+        }
         let library = Library::parse(version, hello)?;
         Ok(Self::Rank(Framing::Host, name, library))
     }
@@ -151,8 +166,10 @@ impl Hello {
 
 impl Library {
     fn parse(version: String, hello: &mut Reader) -> wire::Result<Self> {
-        let encoding = string(hello)?;
-        let [buffers] = hello.array()?;
+        let (encoding, [buffers]) = match version_numbers(&version) {
+            numbers if numbers < OLDEST_SERVED => Default::default(),
+            _ => (string(hello)?, hello.array()?),
+        };
         Ok(Self {
             version,
             encoding,
@@ -161,7 +178,10 @@ impl Library {
     }
 
     fn format(&self, framing: Framing) -> Result<WireFormat, UnsupportedLibrary> {
-        let version = self.version.clone();
+        let (version, numbers) = (self.version.clone(), version_numbers(&self.version));
+        if numbers < OLDEST_SERVED {
+            return Err(UnsupportedLibrary::TooOld(version));
+        }
         let dialect = match &*self.encoding {
             // An external client takes the newest that it knows. The later ones only add types.
             "v41" | "v51" | "v61" => Dialect::V41,
@@ -171,12 +191,10 @@ impl Library {
         if self.buffers != UNTAGGED_BUFFERS {
             return Err(UnsupportedLibrary::TaggedBuffers(version));
         }
-        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-        let version = std::array::from_fn(|_| numbers.next().and_then(Result::ok).unwrap_or(0));
         Ok(WireFormat {
             framing,
             dialect,
-            version,
+            version: numbers,
         })
     }
 }

@@ -79,6 +79,10 @@ impl ServerJob {
     }
 
     pub(super) fn node_fact(&self, node: &NodeLayout) -> Fact {
+        ("pmix.node.arr", array(self.node_facts(node)))
+    }
+
+    fn node_facts(&self, node: &NodeLayout) -> Vec<Fact> {
         let mut facts = vec![
             ("pmix.nodeid", uint32(node.id)),
             ("pmix.hname", Value::text(&node.name)),
@@ -105,7 +109,7 @@ impl ServerJob {
         {
             facts.push(("pmix.ndosub", Value::yes()));
         }
-        ("pmix.node.arr", array(facts))
+        facts
     }
 
     fn app_facts(&self) -> impl Iterator<Item = Fact> {
@@ -173,6 +177,10 @@ impl Server {
                 .pairs(&self.job_facts(job));
             if view == View::Own {
                 writer.pairs(&self.own_job_facts(job));
+            }
+            // Before 3.1.5, libpmix does not look into a node's array.
+            if let Some(here) = job.here().filter(|_| dialect == Dialect::V3) {
+                writer.pairs(&job.node_facts(here));
             }
             writer.each(self.listed_ranks(job, detail), |writer, (rank, facts)| {
                 writer.one().text("pmix.pblob").kind(Kind::BYTES);

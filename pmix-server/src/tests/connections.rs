@@ -41,6 +41,33 @@ fn a_rank_with_an_unknown_encoding_is_reported() {
 }
 
 #[test]
+fn a_libpmix_older_than_2_1_is_refused_by_its_version() {
+    let over_unix_socket = format!("{NAMESPACE}\0\0\0\0\x001.2.5\0credential\0");
+    let over_tcp = format!("native\0\0\0\0\0\0{NAMESPACE}\0\0\0\0\x002.0.3\0");
+    for (body, version) in [(over_unix_socket, "1.2.5"), (over_tcp, "2.0.3")] {
+        let hello = Framing::Host.frame(u32::MAX, body.as_bytes());
+        let outputs = connect_with(&mut one_node(), &hello);
+        let reason = format!("libpmix {version:?} is too old");
+        assert!(matches!(&outputs[0], Output::Refused(_, why) if why.contains(&reason)));
+    }
+}
+
+#[test]
+fn the_shared_memory_of_mpich_5_and_of_later_ones_is_registered_for_removal() {
+    let outputs = connect_with(&mut one_node(), &hello(NAMESPACE, 0, "v41"));
+    let [_, Output::RegisterCleanup(JOB, files), ..] = &outputs[..] else {
+        panic!("{outputs:?}")
+    };
+    // The hashes of `run@1` and `run@1-1`.
+    for path in [
+        "/dev/shm/mpich_shm_4fb6b09d_0",
+        "/dev/shm/mpich_vci_548272f3_0",
+    ] {
+        assert!(files.iter().any(|file| file.path == path), "{path}");
+    }
+}
+
+#[test]
 fn a_scheduler_is_told_that_it_is_not_supported() {
     let outputs = connect_with(
         &mut one_node(),

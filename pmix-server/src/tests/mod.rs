@@ -1,10 +1,10 @@
 //! What real clients cannot show: limits, garbage, scale, and exactly which data travels.
-//! `tests/e2e/pmix.rs` runs the real ones.
+//! `tests/e2e/pmix/` runs the real ones.
 
 mod codec;
 mod connections;
 mod data;
-mod pmi1;
+mod pmi;
 
 use std::sync::Arc;
 

@@ -10,6 +10,8 @@ use super::{Need, PROJECT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mpi {
+    /// 3.1, with the PMIx 2 of its tarball. It is not in `ALL`, since it has tests of its own.
+    OpenMpi3,
     /// Debian's 4.1, on libpmix 4.2.
     OpenMpi4,
     /// 4.1.6 with the PMIx 3.2 of its tarball.
@@ -29,7 +31,7 @@ impl Mpi {
     pub fn is_open_mpi(self) -> bool {
         matches!(
             self,
-            Self::OpenMpi4 | Self::OpenMpi4Bundled | Self::OpenMpi5
+            Self::OpenMpi3 | Self::OpenMpi4 | Self::OpenMpi4Bundled | Self::OpenMpi5
         )
     }
 }
@@ -82,6 +84,7 @@ impl Library for Mpi {
     fn prefix(self) -> Option<PathBuf> {
         match self {
             Self::OpenMpi4 | Self::Mpich4 => None,
+            Self::OpenMpi3 => Some(installed_prefix("openmpi3")),
             Self::OpenMpi4Bundled => Some(installed_prefix("openmpi4-bundled")),
             Self::OpenMpi5 => Some(installed_prefix("openmpi5")),
             Self::Mpich5 => Some(installed_prefix("mpich5")),
@@ -123,6 +126,22 @@ impl Library for Pmix {
             (_, None) => pkg_config(&["--libs", "pmix"]),
         });
         flags
+    }
+}
+
+/// Slurm's PMI-2 client library.
+#[derive(Clone, Copy, Debug)]
+pub struct Pmi2;
+
+impl Library for Pmi2 {
+    const ALL: &[Self] = &[Self];
+
+    fn prefix(self) -> Option<PathBuf> {
+        None
+    }
+
+    fn flags(self) -> Vec<String> {
+        vec!["-lpmi2".into()]
     }
 }
 

@@ -1,4 +1,4 @@
-//! A job's PMI-1 keys: those its ranks put, and those the launcher supplies.
+//! A job's PMI keys: those its ranks put, and those the launcher supplies.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
@@ -14,18 +14,17 @@ pub struct KeySpace {
     values: HashMap<Bytes, Bytes>,
     /// Put here since the last barrier of the whole job.
     unshared: BTreeSet<Bytes>,
+    /// PMI-2's node attributes, which never leave the node.
+    pub node_attributes: HashMap<Bytes, Bytes>,
     dead: BTreeSet<Rank>,
     mapping: OnceLock<Option<String>>,
 }
 
 impl KeySpace {
     /// Whether the key is new.
-    pub fn put(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let key = Bytes::copy_from_slice(key);
+    pub fn put(&mut self, key: Bytes, value: Bytes) -> bool {
         self.unshared.insert(key.clone());
-        self.values
-            .insert(key, Bytes::copy_from_slice(value))
-            .is_none()
+        self.values.insert(key, value).is_none()
     }
 
     pub fn get(&self, layout: &Layout, key: &[u8]) -> Option<Bytes> {

@@ -1,9 +1,13 @@
-//! The `name=value` fields of a PMI-1 command.
+//! The `name=value` fields of a command.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-/// Clients do not quote spaces, but put these fields last.
+use bytes::Bytes;
+
+use super::request::Request;
+
+/// PMI-1 clients do not quote spaces, but put these fields last.
 const TO_END_OF_LINE: [&[u8]; 3] = [b"value", b"message", b"port"];
 
 #[derive(Default)]
@@ -31,9 +35,9 @@ impl<'a> Fields<'a> {
         fields
     }
 
-    /// One field to a line, as in a spawn.
-    pub fn of_lines(lines: &[&'a [u8]]) -> Self {
-        Self(lines.iter().filter_map(|line| split(line)).collect())
+    /// From fields that are already apart.
+    pub fn of_list(fields: &[&'a [u8]]) -> Self {
+        Self(fields.iter().filter_map(|field| split(field)).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&'a [u8]> {
@@ -46,5 +50,27 @@ impl<'a> Fields<'a> {
 
     pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
         self.string(name)?.parse().ok()
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<Bytes> {
+        self.get(name).map(Bytes::copy_from_slice)
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        Some(self.get(name)?.eq_ignore_ascii_case(b"true"))
+    }
+
+    pub fn key_and_value(&self) -> Option<(Bytes, Bytes)> {
+        Some((self.bytes("key")?, self.bytes("value").unwrap_or_default()))
+    }
+
+    /// MPICH sends `exitcode` and `message` in both versions, and Slurm's library the others.
+    pub fn abort(&self) -> Request {
+        let message = self.string("message").or_else(|| self.string("msg"));
+        Request::Abort {
+            code: self.number("exitcode").unwrap_or(1),
+            message: message.unwrap_or_default(),
+            whole_job: self.flag("isworld").unwrap_or(true),
+        }
     }
 }

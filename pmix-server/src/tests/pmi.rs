@@ -107,7 +107,10 @@ fn a_spawn_of_two_programs_is_one_call() {
     let spawn = Spawn {
         apps: vec![first, second],
         is_mpi: true,
-        preput: vec![("PORT".into(), "tag#0".into())],
+        preput: vec![
+            ("PORT".into(), "tag#0".into()),
+            ("PMI_spawner_jobid".into(), NAMESPACE.into()),
+        ],
         ..Spawn::default()
     };
     assert_eq!(server.only_call().1, Call::Spawn(Box::new(spawn)));
@@ -117,6 +120,103 @@ fn a_spawn_of_two_programs_is_one_call() {
 fn an_endless_line_is_refused() {
     let mut server = attached(0, &layout(JOB, Some(0..1)), 0);
     server.receive(socket(0), &vec![b'x'; limits::PMI1_COMMAND_BYTES + 1]);
+    assert!(matches!(
+        server.drain()[..],
+        [Output::Refused(..), Output::Close(_)]
+    ));
+}
+
+#[test]
+fn a_client_is_answered_in_its_own_version() {
+    for version in [
+        "1 pmi_subversion=1",
+        "1 pmi_subversion=2",
+        "2 pmi_subversion=0",
+    ] {
+        let mut server = attached(0, &layout(JOB, Some(0..1)), 0);
+        server.receive(
+            socket(0),
+            format!("cmd=init pmi_version={version}\n").as_bytes(),
+        );
+        let expected = format!("cmd=response_to_init pmi_version={version} rc=0\n");
+        assert_eq!(sent(&mut server), [expected]);
+    }
+}
+
+#[test]
+fn barriers_of_the_same_ranks_match_only_by_tag() {
+    let mut server = attached(0, &layout(JOB, Some(0..2)), 0);
+    let [plain, zero, five, listed, six] =
+        ["", "WORLD:0", "WORLD:5", "1,0:5", "WORLD:6"].map(|group| {
+            let field = if group.is_empty() { "" } else { " group=" };
+            server.receive(
+                socket(0),
+                format!("cmd=barrier_in{field}{group}\n").as_bytes(),
+            );
+            server.only_call().1
+        });
+    assert_eq!((&plain, &five), (&zero, &listed));
+    assert!(five != six && five != plain);
+}
+
+fn sent(server: &mut Server) -> Vec<String> {
+    let replies = server
+        .drain()
+        .into_iter()
+        .filter_map(|output| match output {
+            Output::Send(_, reply) => Some(String::from_utf8_lossy(&reply).into_owned()),
+            _ => None,
+        });
+    replies.collect()
+}
+
+fn framed(body: &str) -> String {
+    format!("{:6}{body}", body.len())
+}
+
+/// Two ranks on one node that have chosen PMI-2.
+fn speaking_pmi2() -> Server {
+    let mut server = attached(0, &layout(JOB, Some(0..2)), 0);
+    server.accept(socket(1), Protocol::Pmi1(proc(1)));
+    for rank in 0..2 {
+        server.receive(socket(rank), b"cmd=init pmi_version=2 pmi_subversion=0\n");
+    }
+    server.drain();
+    server
+}
+
+#[test]
+fn a_pmi2_reply_goes_to_the_thread_that_asked() {
+    let mut server = speaking_pmi2();
+    let commands = [
+        "cmd=info-getnodeattr;thrid=a;key=k;wait=TRUE;",
+        "cmd=info-putnodeattr;thrid=b;key=k;value=;;x=1;;;",
+    ];
+    for byte in commands.map(framed).concat().bytes() {
+        server.receive(socket(0), &[byte]);
+    }
+    let replies = [
+        "cmd=info-getnodeattr-response;thrid=a;found=TRUE;value=;;x=1;;;rc=0;",
+        "cmd=info-putnodeattr-response;thrid=b;rc=0;",
+    ];
+    assert_eq!(sent(&mut server), replies.map(framed));
+}
+
+#[test]
+fn a_wait_for_a_node_attribute_fails_when_no_neighbour_is_left() {
+    let mut server = speaking_pmi2();
+    let wait = framed("cmd=info-getnodeattr;key=k;wait=TRUE;");
+    server.receive(socket(0), wait.as_bytes());
+    assert!(server.drain().is_empty());
+    server.closed(socket(1));
+    let reply = framed("cmd=info-getnodeattr-response;rc=-1;errmsg=MemberGone;");
+    assert_eq!(sent(&mut server), [reply]);
+}
+
+#[test]
+fn a_pmi2_command_without_a_length_is_refused() {
+    let mut server = speaking_pmi2();
+    server.receive(socket(0), b"12cmd=finalize;");
     assert!(matches!(
         server.drain()[..],
         [Output::Refused(..), Output::Close(_)]

@@ -2,7 +2,9 @@
 //!
 //! The checks are in the C programs, whose ranks each print `passed`.
 
-use crate::harness::{Library, Need, Outcome, Pmix, Script, Testbed, sh};
+mod pmi;
+
+use crate::harness::{Library, Mpi, Need, Outcome, Pmix, Script, Testbed, sh};
 
 const DATA: &str = "pmix_data";
 const SERVICES: &str = "pmix_services";
@@ -169,4 +171,18 @@ fn a_parent_connects_to_its_children_and_hears_of_their_end() {
                 .lines(["passed"; 3]);
         }
     }
+}
+
+#[test]
+fn open_mpi_3_on_libpmix_2_knows_which_ranks_share_a_node() {
+    needs!(Mpi::OpenMpi3);
+    needs!(Testbed);
+    let line = |(rank, here)| format!("rank {rank} of 4, sum 10, {here} on this node");
+    sh(format!("{ONE_NODE} ./hello; {TWO_NODES} ./hello"))
+        .program(Mpi::OpenMpi3, "hello")
+        .nodes(2)
+        .run()
+        .ok()
+        .lines((0..4).flat_map(|rank| [(rank, 4), (rank, 2)]).map(line))
+        .stderr("");
 }
