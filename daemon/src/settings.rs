@@ -41,6 +41,8 @@ pub struct StartSettings {
     pub launch_agent: Option<String>,
     /// For a trace: look each host up beside its login, which hides its own lookup's time.
     pub time_lookups: bool,
+    /// Borrow ssh's socket during a login, to turn off delayed acknowledgements.
+    pub ssh_quick_ack: bool,
 }
 
 impl Default for StartSettings {
@@ -53,6 +55,7 @@ impl Default for StartSettings {
             prefix: None,
             launch_agent: None,
             time_lookups: false,
+            ssh_quick_ack: true,
         }
     }
 }

@@ -101,7 +101,8 @@ async fn log_in(
     if source == Source::Installed {
         daemon.report(LaunchEvent::Launched(display(&words)));
     }
-    let quick_ack = commands.is_ssh().then(|| quick_ack::enable(process.id()));
+    let borrows_socket = commands.is_ssh() && daemon.context.config.settings.start.ssh_quick_ack;
+    let quick_ack = borrows_socket.then(|| quick_ack::enable(process.id()));
     let (mut stdin, mut stdout, stderr) = streams;
     let starting = async {
         let announced = async {
