@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 
 use crate::hardware::TopologyError;
+use crate::tree::JoinError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -18,8 +19,8 @@ pub enum Error {
     NoSessionDirectory,
     #[error(transparent)]
     Topology(#[from] TopologyError),
-    #[error("{0}")]
-    Join(Arc<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Join(#[from] Arc<JoinError>),
     #[error("the daemon got {0}")]
     Signaled(Signal),
     /// With the state machine's reason.

@@ -168,17 +168,18 @@ async fn member(startup: Startup, args: Vec<OsString>) -> Ended {
     let mut signalled =
         Box::pin(ending_signal(events.clone()).map_err(Error::system("catch signals"))?);
     spawn_local(cache::maintain());
-    let (tree, welcome) = tokio::select! {
-        joined = Tree::join(args, events.clone()) => joined.map_err(|why| Error::Join(Box::<dyn std::error::Error + Send + Sync>::from(why).into()))?,
+    let tree = tokio::select! {
+        joined = Tree::join(args, events.clone()) => joined.map_err(std::sync::Arc::new)?,
         why = &mut signalled => return Err(why),
     };
-    crate::show_subsystems(&welcome.settings.subsystems, &hardware::hostname());
-    let local = LocalNode::start(startup, &welcome.settings.node, events.clone())?;
+    let (node, config) = tree.identity();
+    crate::show_subsystems(&config.settings.subsystems, &hardware::hostname());
+    let local = LocalNode::start(startup, &config.settings.node, events.clone())?;
     local.watch_directory(false);
     let local_events = local.events.clone();
     spawn_local(async move { local_events.broken(signalled.await) });
     let reactor = Reactor {
-        machine: Machine::member(welcome.run, welcome.node),
+        machine: Machine::member(config.run.clone(), node),
         local,
         tree,
         clients: Clients::new(Connector::new(events)),

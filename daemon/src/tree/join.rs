@@ -18,7 +18,7 @@ use super::link::{
     Dialer, Handshake, Keepalive, LinkError, Listener, PrivateKey, Secret, Transport,
 };
 use super::start::JoinRequest;
-use super::{Joined, Tree, spawn};
+use super::{Tree, spawn};
 use crate::os::readiness::watch;
 use crate::{DAEMON_FLAG, Events};
 
@@ -47,13 +47,7 @@ pub enum JoinError {
 
 impl Tree {
     /// Takes the words that follow the daemon's flag.
-    pub async fn join(words: Vec<OsString>, events: Events) -> Result<(Self, Joined), String> {
-        Self::try_join(words, events)
-            .await
-            .map_err(|error| error.to_string())
-    }
-
-    async fn try_join(words: Vec<OsString>, events: Events) -> Result<(Self, Joined), JoinError> {
+    pub async fn join(words: Vec<OsString>, events: Events) -> Result<Self, JoinError> {
         let (arguments, secret_file) = DaemonArguments::parse(&words).ok_or(JoinError::Usage)?;
         let (key, run_key) = (PrivateKey::random(), arguments.run_key);
         let public = key.public();
@@ -90,11 +84,6 @@ impl Tree {
         let line = format!("daemon {node} joined under daemon {parent}, with pid {pid}\n");
         let _ = io::stderr().write_all(line.as_bytes());
 
-        let joined = Joined {
-            run: adoption.config.run.clone(),
-            node: adoption.child,
-            settings: adoption.config.settings.clone(),
-        };
         let mut tree = Self::new(Context::new(adoption.child, adoption.config, events));
         let links = tree.links.clone();
         links.add_parent(adoption.parent, link);
@@ -104,7 +93,7 @@ impl Tree {
                 links.add_parent(adoption.parent, link);
             }
         }));
-        Ok((tree, joined))
+        Ok(tree)
     }
 }
 

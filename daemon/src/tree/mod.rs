@@ -14,7 +14,7 @@ mod start;
 use std::rc::Rc;
 use std::time::Duration;
 
-use state_machine::{HeadConfig, NodeId, Run, TreeEffect};
+use state_machine::{HeadConfig, NodeId, TreeEffect};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Events, Settings};
@@ -23,6 +23,7 @@ use links::Links;
 use start::Starter;
 
 pub use arguments::{Announcement, check_build};
+pub use join::JoinError;
 
 /// How long a shutdown waits for other daemons to take their last frames and exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,13 +33,6 @@ type Task = AbortOnDropHandle<()>;
 
 fn spawn(work: impl Future<Output = ()> + 'static) -> Task {
     AbortOnDropHandle::new(tokio::task::spawn_local(work))
-}
-
-/// What a daemon learns from the first one that adopts it.
-pub struct Joined {
-    pub run: Run,
-    pub node: NodeId,
-    pub settings: Settings,
 }
 
 pub struct Tree {
@@ -69,6 +63,11 @@ impl Tree {
             context,
             _adoptions: None,
         }
+    }
+
+    /// Which daemon this is, and of which run.
+    pub fn identity(&self) -> (NodeId, &RunConfig) {
+        (self.context.node, &self.context.config)
     }
 
     pub fn apply(&mut self, effect: TreeEffect) {

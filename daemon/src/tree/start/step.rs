@@ -33,6 +33,7 @@ enum Stage {
 }
 
 struct Step<'a> {
+    context: &'a Context,
     commands: &'a Commands,
     source: Source,
     tasks: Vec<(&'a PendingDaemon, Cell<Stage>)>,
@@ -43,59 +44,60 @@ struct Step<'a> {
 }
 
 pub async fn run(context: Rc<Context>, commands: Commands, daemons: Vec<PendingDaemon>) {
-    let first = Step::new(&commands, Source::Installed, daemons.iter());
+    let step = |source, daemons| Step::new(&context, &commands, source, daemons);
+    let first = step(Source::Installed, daemons.iter().collect());
     let second = async {
         drop(first.starting.subscribe().wait_for(|&left| left == 0).await);
-        let missing = first
-            .tasks
-            .iter()
-            .filter_map(|(daemon, stage)| match stage.get() {
-                Stage::Missing(source) if !daemon.abandoned.is_cancelled() => {
-                    Some((*daemon, source))
-                }
-                _ => None,
-            });
+        let tasks = first.tasks.iter();
+        let missing = tasks.filter_map(|(daemon, stage)| match stage.get() {
+            Stage::Missing(source) if !daemon.abandoned.is_cancelled() => Some((*daemon, source)),
+            _ => None,
+        });
         let (daemons, sources): (Vec<_>, Vec<_>) = missing.unzip();
         if let Some(&source) = sources.first() {
-            Step::new(&commands, source, daemons.into_iter())
-                .run(&context)
-                .await;
+            step(source, daemons).run().await;
         }
     };
     if !daemons.is_empty() {
-        tokio::join!(first.run(&context), second);
+        tokio::join!(first.run(), second);
     }
 }
 
 impl<'a> Step<'a> {
     fn new(
+        context: &'a Context,
         commands: &'a Commands,
         source: Source,
-        daemons: impl Iterator<Item = &'a PendingDaemon>,
+        daemons: Vec<&'a PendingDaemon>,
     ) -> Self {
+        let hosts = daemons.iter().map(|daemon| daemon.host.name.as_str());
         let starting = |daemon| (daemon, Cell::new(Stage::Starting));
-        let tasks: Vec<(&PendingDaemon, _)> = daemons.map(starting).collect();
-        let hosts = tasks.iter().map(|(daemon, _)| daemon.host.name.as_str());
         Self {
+            context,
             commands,
             source,
             by_host: hosts.zip(0..).collect(),
             by_label: RefCell::default(),
-            starting: watch::Sender::new(tasks.len()),
-            tasks,
+            starting: watch::Sender::new(daemons.len()),
+            tasks: daemons.into_iter().map(starting).collect(),
         }
     }
 
-    async fn run(&self, context: &Context) {
-        let event = match self.run_srun(context).await {
+    async fn run(&self) {
+        let event = match self.run_srun().await {
             Ok(ending) => LaunchEvent::Ended(ending),
             Err(why) => LaunchEvent::NotRun(why.to_string()),
         };
         (0..self.tasks.len()).for_each(|task| self.finish_task(task, event.clone()));
     }
 
-    async fn run_srun(&self, context: &Context) -> Result<Ending, StartError> {
-        if context.closing.is_cancelled() {
+    fn daemons_at(&self, wanted: Stage) -> impl Iterator<Item = &PendingDaemon> {
+        let tasks = self.tasks.iter();
+        tasks.filter_map(move |(daemon, stage)| (stage.get() == wanted).then_some(*daemon))
+    }
+
+    async fn run_srun(&self) -> Result<Ending, StartError> {
+        if self.context.closing.is_cancelled() {
             return Err(StartError::Closing);
         }
         let names = self.tasks.iter().map(|(daemon, _)| &*daemon.host.name);
@@ -112,7 +114,7 @@ impl<'a> Step<'a> {
                 daemon.report(LaunchEvent::Launched(shown.clone()));
             }
         }
-        let (reading, unwanted) = (self.read(streams), self.unwanted(context));
+        let (reading, unwanted) = (self.read(streams), self.unwanted());
         // srun forks a second srun, which outlives it briefly and holds the streams until then.
         let ended = |ending| self.report_if_killed(ending);
         Ok(process
@@ -123,8 +125,8 @@ impl<'a> Step<'a> {
     /// Slurm cancels the step of an srun that was killed, and the nodes would seem to be at fault.
     fn report_if_killed(&self, ending: Ending) {
         if let Ending::Signaled { signal, .. } = ending {
-            let running = (self.tasks.iter()).filter(|(_, stage)| stage.get() == Stage::Announced);
-            running.for_each(|(daemon, _)| daemon.report(LaunchEvent::StepKilled(signal)));
+            let running = self.daemons_at(Stage::Announced);
+            running.for_each(|daemon| daemon.report(LaunchEvent::StepKilled(signal)));
         }
     }
 
@@ -135,7 +137,7 @@ impl<'a> Step<'a> {
     }
 
     /// Completes when srun serves nobody, or has had its time to end by itself.
-    async fn unwanted(&self, context: &Context) {
+    async fn unwanted(&self) {
         let abandoned = self.tasks.iter();
         let abandoned = abandoned.map(|(daemon, _)| daemon.abandoned.cancelled());
         let unused = async {
@@ -144,13 +146,9 @@ impl<'a> Step<'a> {
             tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
         };
         let closed = async {
-            context.closing.cancelled().await;
-            let will_end = |(daemon, stage): &(&PendingDaemon, Cell<Stage>)| match stage.get() {
-                Stage::Starting => false,
-                Stage::Announced => !daemon.abandoned.is_cancelled(),
-                Stage::Missing(_) | Stage::Ended => true,
-            };
-            if self.tasks.iter().all(will_end) {
+            self.context.closing.cancelled().await;
+            let mut running = self.daemons_at(Stage::Announced);
+            if *self.starting.borrow() == 0 && running.all(|it| !it.abandoned.is_cancelled()) {
                 tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
             }
         };
@@ -164,8 +162,7 @@ impl<'a> Step<'a> {
         // Only the step's first node says it, and it may follow the end of the daemons' links.
         if line.contains("*** STEP ") && line.contains(" CANCELLED AT ") {
             for (daemon, _) in &self.tasks {
-                daemon
-                    .context
+                self.context
                     .report_launch(daemon.node, LaunchEvent::StepCancelled);
             }
         }
@@ -220,8 +217,7 @@ impl<'a> Step<'a> {
         if matches!(stage.get(), Stage::Starting | Stage::Announced) {
             self.advance(stage, Stage::Ended);
             daemon.report(event);
-            daemon
-                .context
+            self.context
                 .report_launch(daemon.node, LaunchEvent::TaskEnded);
         }
     }
@@ -240,9 +236,7 @@ impl<'a> Step<'a> {
         } else if *self.starting.borrow() == 0 {
             self.tasks[0].0.log(line);
         } else {
-            let tasks = self.tasks.iter();
-            let starting = tasks.filter(|(_, stage)| stage.get() == Stage::Starting);
-            starting.for_each(|(daemon, _)| daemon.log(line));
+            self.daemons_at(Stage::Starting).for_each(|it| it.log(line));
         }
     }
 
