@@ -65,6 +65,19 @@ pub enum Error {
         .0.display()
     )]
     UnnumberedRetry(PathBuf),
+    #[error("{}: {}", .0.display(), .1)]
+    Journal(PathBuf, Box<dyn std::error::Error + Send + Sync>),
+    #[error(
+        "{} holds a batch's files but no journal, so nothing says which results are good\n  try: run its retry.txt, or name another directory",
+        .0.display()
+    )]
+    NoJournal(PathBuf),
+    #[error("--array needs a command\n  try: rankrun dvm batch --array 1-10 -- -n 2 ./program")]
+    NoArrayCommand,
+    #[error(
+        "an array is resumed only as an array with the same command, and a file only as a file\n  try: name another directory"
+    )]
+    OtherArray,
 }
 
 impl Error {

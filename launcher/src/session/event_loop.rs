@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use client::Sender;
 use client::{
@@ -44,6 +44,7 @@ pub struct EventLoop<'a> {
     finished: Option<u8>,
     /// The status of our own first failure, for a job that ended well.
     own_failure: Option<u8>,
+    outcome: Outcome,
 }
 
 impl<'a> EventLoop<'a> {
@@ -84,6 +85,7 @@ impl<'a> EventLoop<'a> {
             suspending: None,
             finished: None,
             own_failure: None,
+            outcome: Outcome::submitted_now(),
         })
     }
 
@@ -110,6 +112,7 @@ impl<'a> EventLoop<'a> {
         Outcome {
             status,
             why: self.reporter.first_failure,
+            ..self.outcome
         }
     }
 
@@ -118,6 +121,7 @@ impl<'a> EventLoop<'a> {
             Event::Notice(_) | Event::HeadLost if self.finished.is_some() => {}
             Event::Notice(notice) => self.on_notice(&notice),
             Event::HeadLost => {
+                self.outcome.is_head_lost = true;
                 let report = cause::head_lost(&self.options.run_name);
                 self.reporter
                     .report_failure(Verbosity::Quiet, &report, &mut self.output);
@@ -139,6 +143,7 @@ impl<'a> EventLoop<'a> {
             self.output.write_message(Channel::Stderr, lines);
         }
         self.output.note(notice);
+        self.outcome.note(notice, SystemTime::now());
         if let Err(cause) = self.reporter.report(notice, &mut self.output) {
             self.fail(cause);
         }
@@ -208,6 +213,7 @@ impl<'a> EventLoop<'a> {
 
     fn finish(&mut self, status: u8) {
         self.finished = Some(status);
+        self.outcome.ended = SystemTime::now();
         if let Some(Err(error)) = self.recorder.take().map(Recorder::finish) {
             let why = error.to_string();
             self.fail(Cause::Client { why, status: 1 });

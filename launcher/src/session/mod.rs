@@ -6,6 +6,7 @@
 mod event_loop;
 mod input;
 mod options;
+mod outcome;
 mod reporter;
 mod shutdown;
 pub mod signals;
@@ -21,6 +22,7 @@ use client::{Cause, Notice, Request};
 use client::{CloseOnDrop, Connection};
 
 pub use options::{Destination, SessionOptions, Verbosity};
+pub use outcome::Outcome;
 
 use crate::output::Written;
 use crate::report::Report;
@@ -29,12 +31,6 @@ use signals::Caught;
 
 /// Why a session could not begin.
 pub type SetUpError = Box<dyn std::error::Error>;
-
-pub struct Outcome {
-    pub status: u8,
-    /// The first line of the report, if the job failed.
-    pub why: Option<String>,
-}
 
 enum Event {
     Notice(Notice),

@@ -12,7 +12,7 @@ fn a_batch_keeps_each_jobs_output_and_sums_up_failures() {
     .file("jobs", jobs)
     .run();
     outcome
-        .stdout("jobs.output\njobs.output.2\n2.out\n4.err\n6.err\nretry.txt\n")
+        .stdout("jobs.output\njobs.output.2\n2.out\n4.err\n6.err\njournal.jsonl\nretry.txt\n")
         .stderr_has("rankrun: 2 of 4 jobs failed in ")
         .stderr_has("\n  line 4 (status 3): rank 0 on head (pid ")
         .stderr_has("\n  line 6 (status 127): rank 0 on head never started");
@@ -67,4 +67,35 @@ fn a_batch_shows_progress_and_ctrl_c_leaves_a_file_of_what_remains() {
     .run()
     .ok()
     .stdout_has("did not run");
+}
+
+#[test]
+fn jobs_from_a_pipe_start_as_they_arrive_and_a_bad_one_fails_alone() {
+    in_dvm(
+        r#"{ echo touch first; await test -e first; printf 'echo a > b\r\necho \\\n last'; } |
+            exits 1 rankrun dvm batch -o out -
+        cat out/3.out; grep -v '^#' out/retry.txt
+        sed 's/ > / /' out/retry.txt | rankrun dvm batch -q -o again -; cat again/2.out"#,
+    )
+    .run()
+    .ok()
+    .stdout("last\necho a > b\na b\n")
+    .stderr_has("line 2 (status 1): '>' needs a shell");
+}
+
+#[test]
+fn an_array_gives_each_job_its_index_also_when_it_is_retried_or_resumed() {
+    in_dvm(
+        r#"job=$'echo $RANKRUN_ARRAY_INDEX | tee -a runs\n test $RANKRUN_ARRAY_INDEX != 4 -o -e ok'
+        exits 1 rankrun dvm batch --array 0-4:2 -- sh -c "$job"
+        touch ok; rankrun dvm batch -q batch.output/retry.txt
+        rankrun dvm batch -q -o batch.output --resume --array 0-4:2,7
+        sort runs | xargs; grep . batch.output/*.out | xargs
+        exits 1 rankrun dvm batch --array 1-2"#,
+    )
+    .run()
+    .ok()
+    .stdout("0 2 4 4 7\nbatch.output/0.out:0 batch.output/2.out:2 batch.output/4.out:4 batch.output/7.out:7\n")
+    .stderr_has("index 4 (status 1)")
+    .stderr_has("--array needs a command");
 }

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod batch;
+mod journal;
 mod retry;
 
 use crate::harness::{Library, Mpi, Script, Testbed, sh};

@@ -36,7 +36,7 @@ fn the_advised_command_runs_the_same_jobs_into_the_same_files() {
     .run()
     .ok()
     .stdout(
-        "2.out 3.err 3.out 6.err 6.out retry.txt\n2.out 3.err 3.out 6.out retry.txt\n2.out 3.out 6.out\n\
+        "2.out 3.err 3.out 6.err 6.out journal.jsonl retry.txt\n2.out 3.err 3.out 6.out journal.jsonl retry.txt\n2.out 3.out 6.out journal.jsonl\n\
         2 good size=2 A=1\n2 second size=2 A=1\n2 third size=2 A=1\n2\nout\n",
     );
 }
@@ -56,7 +56,7 @@ fn the_advice_names_the_dvm_and_survives_any_path_and_option() {
     )
     .run()
     .ok()
-    .stdout("1.out\n");
+    .stdout("1.out\njournal.jsonl\n");
 }
 
 #[test]
@@ -68,11 +68,11 @@ fn later_options_add_to_the_first_and_another_directory_leaves_the_first_alone()
         exits 1 batch -o second first/retry.txt -- -n 2 -x A=1
         [[ $(cat first/*) == "$before" ]]
         touch a.ok; batch -o first first/retry.txt -- -n 1
-        cat first/*; ls second | xargs"#,
+        cat first/*.out; ls second | xargs"#,
     )
     .run()
     .ok()
-    .stdout("a size=1 A=1\n2.err 2.out retry.txt\n");
+    .stdout("a size=1 A=1\n2.err 2.out journal.jsonl retry.txt\n");
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_batch_that_is_killed_leaves_a_true_file_and_is_not_retried_while_it_runs() 
     )
     .run()
     .ok()
-    .stdout("good size=1 A=\nlate\n1.out 2.out\n")
+    .stdout("good size=1 A=\nlate\n1.out 2.out journal.jsonl\n")
     .stderr_has("another batch is still running in /");
 }
 
@@ -102,4 +102,17 @@ fn a_retry_file_of_plain_lines_runs_but_replaces_no_result() {
     .ok()
     .stdout("good\na size=1 A=1\n")
     .stderr_has("out/retry.txt lacks its jobs' first line numbers");
+}
+
+#[test]
+fn a_retry_file_from_before_the_journal_runs() {
+    with_jobs(
+        r##"mkdir out; echo good >out/1.out; touch b.ok
+        printf '%s\n' '#rankrun retry' "#rankrun directory $PWD" '#rankrun options -x A%3D1' \
+            '#rankrun line 1' './job a' '#rankrun line 3' './job b' '#rankrun done 1' >out/retry.txt
+        batch out/retry.txt; echo 'echo again' | exits 1 batch -o out --resume -; cat out/*.out"##,
+    )
+    .run()
+    .ok()
+    .stdout("good\nb size=1 A=1\n");
 }

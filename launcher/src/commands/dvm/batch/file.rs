@@ -25,40 +25,64 @@ pub enum Syntax {
 }
 
 /// A comment, or a job's text, which may go on over several lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line<'a> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
     /// Of its first line in this file, from 1.
     pub position: usize,
     /// Names its output. A retry keeps the position that the job first had.
     pub number: usize,
-    pub text: &'a str,
+    pub text: String,
 }
 
 /// Leaves out blank lines.
-pub fn lines(text: &str) -> Vec<Line<'_>> {
-    let (mut found, mut begun, mut end) = (Vec::new(), None, 0);
-    let mut scanner = Scanner::default();
-    for (position, line) in (1..).zip(text.split_inclusive('\n')) {
-        let start = end;
-        end += line.len();
-        if begun.is_none() && line.trim().is_empty() {
-            continue;
-        }
-        let (position, start) = *begun.get_or_insert((position, start));
-        if scanner.continued(line).is_none() || end == text.len() {
-            let text = text[start..end].trim();
-            found.push(Line {
-                position,
-                number: position,
-                text,
-            });
-            (begun, scanner) = (None, Scanner::default());
-        }
-    }
+pub fn lines(text: &str) -> Vec<Line> {
+    let mut joiner = Joiner::default();
+    let mut found = Vec::from_iter(text.lines().filter_map(|line| joiner.push(line)));
+    found.extend(joiner.finish());
     found
 }
 
-impl Line<'_> {
+/// Joins the lines that end in a backslash to those that follow.
+#[derive(Default)]
+pub struct Joiner {
+    position: usize,
+    begun: Option<Line>,
+    scanner: Scanner,
+}
+
+impl Joiner {
+    /// Takes a line without its end, and returns the job or comment that it completes.
+    pub fn push(&mut self, text: &str) -> Option<Line> {
+        self.position += 1;
+        if self.begun.is_none() && text.trim().is_empty() {
+            return None;
+        }
+        let line = self.begun.get_or_insert(Line {
+            position: self.position,
+            number: self.position,
+            text: String::new(),
+        });
+        line.text.extend([text, "\n"]);
+        match self.scanner.continued(text) {
+            Some(_) => None,
+            None => self.finish(),
+        }
+    }
+
+    pub fn finish(&mut self) -> Option<Line> {
+        self.scanner = Scanner::default();
+        let line = self.begun.take()?;
+        let text = line.text.trim().to_owned();
+        Some(Line { text, ..line })
+    }
+
+    /// The bytes of the job that is not complete yet.
+    pub fn held(&self) -> usize {
+        self.begun.as_ref().map_or(0, |line| line.text.len())
+    }
+}
+
+impl Line {
     pub fn is_comment(&self) -> bool {
         self.text.starts_with('#')
     }

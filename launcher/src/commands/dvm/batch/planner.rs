@@ -10,6 +10,8 @@ use clap::Command;
 use client::{JobSpec, Stdin};
 use placement::Mapping;
 
+use super::array;
+use super::common::Common;
 use super::file::{Line, Syntax};
 use crate::cli::arguments::JobArguments;
 use crate::cli::{self, Context, Grammar, JobPlan, Parameters, Parsed};
@@ -36,8 +38,7 @@ pub enum PlanError {
 pub struct Planner<'a> {
     grammar: Grammar<JobArguments>,
     context: &'a Context,
-    /// The words that precede every line's.
-    defaults: &'a [OsString],
+    common: &'a Common,
     run_name: &'a str,
     /// The words before the program, and the plan of a line that had them.
     known: VecDeque<(Vec<OsString>, Arc<Plan>)>,
@@ -53,6 +54,8 @@ pub struct Job {
     plan: Arc<Plan>,
     /// In place of the plan's.
     argv: Option<Vec<OsString>>,
+    /// In its array.
+    index: Option<usize>,
 }
 
 impl Job {
@@ -65,23 +68,29 @@ impl Job {
         if let Some(argv) = self.argv {
             spec.apps[0].argv = argv;
         }
+        if let Some(index) = self.index {
+            for app in &mut spec.apps {
+                (app.exports).push((array::VARIABLE.into(), index.to_string().into()));
+            }
+        }
         (spec, Arc::clone(&self.plan.session))
     }
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(context: &'a Context, defaults: &'a [OsString], run_name: &'a str) -> Self {
+    pub fn new(context: &'a Context, common: &'a Common, run_name: &'a str) -> Self {
         Self {
             grammar: Grammar::with_programs(Command::new("job")),
             context,
-            defaults,
+            common,
             run_name,
             known: VecDeque::new(),
         }
     }
 
     pub fn plan(&mut self, line: &Line) -> Result<Job, PlanError> {
-        let words = line.words()?;
+        let words = self.common.words(line)?;
+        let index = self.common.array.as_ref().map(|_| line.number);
         let reusable = |(options, plan): &(Vec<OsString>, Arc<Plan>)| {
             let argv = words
                 .strip_prefix(&options[..])
@@ -89,6 +98,7 @@ impl<'a> Planner<'a> {
             Some(Job {
                 plan: Arc::clone(plan),
                 argv: Some(argv.to_vec()),
+                index,
             })
         };
         if let Some(job) = self.known.iter().find_map(reusable) {
@@ -108,11 +118,15 @@ impl<'a> Planner<'a> {
             self.known.truncate(REMEMBERED - 1);
             self.known.push_front((options.to_vec(), Arc::clone(&plan)));
         }
-        Ok(Job { plan, argv: None })
+        Ok(Job {
+            plan,
+            argv: None,
+            index,
+        })
     }
 
     fn plan_afresh(&mut self, words: &[OsString]) -> Result<JobPlan, PlanError> {
-        let words = self.defaults.iter().chain(words).cloned();
+        let words = self.common.options.iter().chain(words).cloned();
         let Parsed::Command(line) = self.grammar.parse(words, self.context)? else {
             return Err(PlanError::Help);
         };

@@ -1,27 +1,18 @@
 //! `retry.txt`: a batch file of the jobs that have not succeeded, with all that a rerun needs.
 //!
 //! After the first line, comments that begin with `#rankrun` give the working directory, the common
-//! options and each job's first line number. Their words are quoted, and percent-encoded.
+//! options, an array's command and each job's first line number. Their words are quoted, and
+//! percent-encoded.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
-
-use super::file::{self, Line};
+use super::common::{self, Common};
+use super::file::Line;
 
 pub const FILE_NAME: &str = "retry.txt";
-const FIRST_LINE: &str = "#rankrun retry";
-const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
-
-/// What all jobs of a batch have in common.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Common {
-    pub directory: PathBuf,
-    pub options: Vec<OsString>,
-}
+pub const FIRST_LINE: &str = "#rankrun retry";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -37,8 +28,7 @@ pub enum Fault {
 
 /// The jobs of any batch file, and what they have in common if it is a retry file.
 /// An error comes with its position.
-pub fn parse(text: &str) -> Result<(Vec<Line<'_>>, Option<Common>), (usize, Fault)> {
-    let mut lines = file::lines(text);
+pub fn parse(mut lines: Vec<Line>) -> Result<(Vec<Line>, Option<Common>), (usize, Fault)> {
     let is_retry = lines.iter().any(|line| line.text == FIRST_LINE);
     lines.retain(|line| !line.is_comment() || is_retry && line.text.starts_with("#rankrun "));
     if !is_retry {
@@ -49,9 +39,10 @@ pub fn parse(text: &str) -> Result<(Vec<Line<'_>>, Option<Common>), (usize, Faul
     let Some((mut directory, options)) = directory.zip(header(2, "#rankrun options")) else {
         return Err((lines[0].position + 1, Fault::NoHeader));
     };
+    let array = header(3, "#rankrun array");
     let (mut jobs, mut next) = (Vec::new(), None);
     let (mut seen, mut done) = (BTreeSet::new(), BTreeSet::new());
-    for &line in &lines[3..] {
+    for line in lines.into_iter().skip(3 + usize::from(array.is_some())) {
         let argument = |name| line.text.strip_prefix(name)?.trim().parse::<usize>().ok();
         if let Some(number) = argument("#rankrun line ") {
             next = Some(number);
@@ -69,20 +60,32 @@ pub fn parse(text: &str) -> Result<(Vec<Line<'_>>, Option<Common>), (usize, Faul
     }
     jobs.retain(|job| !done.contains(&job.number));
     let directory = directory.remove(0).into();
-    Ok((jobs, Some(Common { directory, options })))
+    Ok((
+        jobs,
+        Some(Common {
+            directory,
+            options,
+            array,
+        }),
+    ))
 }
 
-pub fn text<'a>(common: &Common, jobs: impl Iterator<Item = &'a Line<'a>>) -> String {
-    let directory = encode(common.directory.as_os_str());
-    let options = String::from_iter(common.options.iter().map(|word| encode(word)));
+pub fn text<'a>(common: &Common, jobs: impl Iterator<Item = &'a Line>) -> String {
+    let all = |words: &[OsString]| String::from_iter(words.iter().map(|word| encode(word)));
+    let (directory, options) = (encode(common.directory.as_os_str()), all(&common.options));
     let mut text =
         format!("{FIRST_LINE}\n#rankrun directory{directory}\n#rankrun options{options}\n");
-    for job in jobs {
-        // A last backslash must not take in the next line.
-        let blank = if job.text.ends_with('\\') { "\n" } else { "" };
-        text += &format!("#rankrun line {}\n{}\n{blank}", job.number, job.text);
+    if let Some(command) = &common.array {
+        text += &format!("#rankrun array{}\n", all(command));
     }
+    text.extend(jobs.map(entry));
     text
+}
+
+pub fn entry(job: &Line) -> String {
+    // A last backslash must not take in the next line.
+    let blank = if job.text.ends_with('\\') { "\n" } else { "" };
+    format!("#rankrun line {}\n{}\n{blank}", job.number, job.text)
 }
 
 /// Appended as a job succeeds, so that the file is true even if the batch is killed.
@@ -91,13 +94,12 @@ pub fn done(job: &Line) -> String {
 }
 
 fn encode(word: &OsStr) -> String {
-    let encoded = percent_encode(word.as_bytes(), ENCODED).to_string();
-    format!(" {}", shell_word(encoded.as_ref()))
+    format!(" {}", shell_word(&common::encode(word)))
 }
 
 fn decode(text: &str) -> Option<Vec<OsString>> {
-    let decode = |word: &String| OsString::from_vec(percent_decode_str(word).collect());
-    Some(shlex::split(text)?.iter().map(decode).collect())
+    let words = shlex::split(text)?;
+    Some(words.iter().map(|word| common::decode(word)).collect())
 }
 
 /// The command that runs a retry file, for pasting into a shell.
@@ -129,16 +131,25 @@ fn escape(&byte: &u8) -> String {
 mod tests {
     use proptest::prelude::*;
 
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::super::file;
     use super::*;
+
+    fn parse(text: &str) -> Result<(Vec<Line>, Option<Common>), (usize, Fault)> {
+        super::parse(file::lines(text))
+    }
 
     proptest! {
         #[test]
         fn jobs_numbers_and_any_words_are_read_back(
             batch in r#"([ab '"\\\n#]|#rankrun line 1){0,40}"#,
             words in prop::collection::vec(prop::collection::vec(1..=255u8, 0..6), 1..4),
+            is_array: bool,
         ) {
             let mut options = Vec::from_iter(words.into_iter().map(OsString::from_vec));
-            let common = Common { directory: options.remove(0).into(), options };
+            let array = is_array.then(|| options.clone());
+            let common = Common { directory: options.remove(0).into(), options, array };
             let (jobs, _) = parse(&batch).unwrap();
             let written = text(&common, jobs.iter());
             let (again, found) = parse(&written).unwrap();

@@ -4,24 +4,27 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 
-use client::Connection;
-use client::Request;
+use client::{Connection, JobSpec, Request};
 
-use super::planner::Job;
+use super::file::Line;
 use crate::session::signals::Caught;
-use crate::session::{self, Outcome};
+use crate::session::{self, Outcome, SessionOptions};
 
 pub enum Event {
     /// The head has the job that was sent last.
     Accepted,
-    Ended(usize, Outcome),
+    Ended(usize, Box<Outcome>),
     Signal(Caught),
+    /// Stdin has brought another job.
+    Line(Line),
+    InputEnded(io::Result<()>),
 }
 
 pub struct Assignment {
     /// Of the line.
-    pub index: usize,
-    pub job: Job,
+    pub number: usize,
+    pub spec: JobSpec,
+    pub options: Arc<SessionOptions>,
     pub connection: Connection,
     pub files: [PathBuf; 2],
 }
@@ -62,7 +65,7 @@ impl Workers {
 
 fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
     let tell = |event| drop(events.send(event));
-    let (spec, options) = assignment.job.into_parts();
+    let (spec, options) = (assignment.spec, assignment.options);
     let submit = Request::Submit(Box::new(spec));
     let mut accepted = Some(Event::Accepted);
     let accept = || accepted.take().into_iter().for_each(tell);
@@ -70,9 +73,6 @@ fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
     let outcome = session::run_redirected(connection, submit, &options, files, accept);
     // A session that could not begin has not said it.
     accepted.into_iter().for_each(tell);
-    let outcome = outcome.unwrap_or_else(|error| Outcome {
-        status: 1,
-        why: Some(error.to_string()),
-    });
-    tell(Event::Ended(assignment.index, outcome));
+    let outcome = outcome.unwrap_or_else(|error| Outcome::refused(&error));
+    tell(Event::Ended(assignment.number, Box::new(outcome)));
 }

@@ -1,0 +1,61 @@
+//! What a client has learnt of its job by the end.
+
+use std::fmt::Display;
+use std::time::SystemTime;
+
+use client::{Cause, Notice};
+
+pub struct Outcome {
+    pub status: u8,
+    /// The first line of the report, if the job failed.
+    pub why: Option<String>,
+    /// The first that the head gave.
+    pub cause: Option<Cause>,
+    pub is_head_lost: bool,
+    pub submitted: SystemTime,
+    /// When it left the queue, if it did.
+    pub launched: Option<SystemTime>,
+    pub ended: SystemTime,
+    /// Without those of the jobs that it spawned.
+    pub hosts: Vec<String>,
+}
+
+impl Outcome {
+    pub fn submitted_now() -> Self {
+        let now = SystemTime::now();
+        Self {
+            status: 0,
+            why: None,
+            cause: None,
+            is_head_lost: false,
+            submitted: now,
+            launched: None,
+            ended: now,
+            hosts: Vec::new(),
+        }
+    }
+
+    /// Of a job that could not even be submitted.
+    pub fn refused(why: &dyn Display) -> Self {
+        let why = why.to_string();
+        Self {
+            status: 1,
+            why: why.lines().next().map(Into::into),
+            cause: Some(Cause::Refused(why)),
+            ..Self::submitted_now()
+        }
+    }
+
+    pub(super) fn note(&mut self, notice: &Notice, now: SystemTime) {
+        match notice {
+            Notice::Mapped { hosts, .. } if self.launched.is_none() => {
+                self.launched = Some(now);
+                self.hosts = hosts.iter().map(|host| host.name.clone()).collect();
+            }
+            Notice::Failed { cause, .. } if self.cause.is_none() => {
+                self.cause = Some(cause.clone());
+            }
+            _ => {}
+        }
+    }
+}
