@@ -184,6 +184,16 @@ impl ProcessTable {
     }
 
     pub fn clear_all(&mut self) {
+        // A rank whose program has not come would be waited for in vain.
+        for (&job, processes) in &mut self.jobs {
+            let is_starting = |rank| {
+                self.starting
+                    .iter()
+                    .any(|it| it.proc == ProcId { job, rank })
+            };
+            (processes.ranks)
+                .retain(|&rank, state| matches!(state, State::Running(_)) || is_starting(rank));
+        }
         let ids: Vec<_> = self.jobs.keys().copied().collect();
         ids.into_iter().for_each(|id| self.clear(id, Orphans::All));
     }

@@ -29,8 +29,8 @@ fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Errno> {
 }
 
 impl<'a> Located<'a> {
-    pub fn find(program: &'a Program, scratch: &OsStr) -> Result<Self, StartError> {
-        let directory = working_directory(program, scratch)?;
+    pub fn find(program: &'a Program, job_directory: &OsStr) -> Result<Self, StartError> {
+        let directory = working_directory(program, job_directory)?;
         let file = search(program, name_of(program), &directory);
         Ok(Self {
             file: file.map_err(not_executed(program))?,
@@ -69,11 +69,11 @@ fn not_executed(program: &Program) -> impl Fn(Errno) -> StartError {
     |errno| start_error(StartStep::Execute, name_of(program), errno)
 }
 
-fn working_directory(program: &Program, scratch: &OsStr) -> Result<PathBuf, StartError> {
+fn working_directory(program: &Program, job_directory: &OsStr) -> Result<PathBuf, StartError> {
     // The final dot makes a file fail as "not a directory".
     let enterable = |path: &OsStr| access(&Path::new(path).join("."), AccessFlags::X_OK);
     match &program.directory {
-        WorkingDirectory::Scratch => Ok(scratch.into()),
+        WorkingDirectory::Scratch => Ok(job_directory.into()),
         WorkingDirectory::Required(path) => enterable(path)
             .map(|()| path.into())
             .map_err(|errno| start_error(StartStep::EnterDirectory, path, errno)),

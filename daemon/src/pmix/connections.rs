@@ -38,10 +38,10 @@ pub(crate) enum Transport {
 pub(crate) struct Connections {
     events: LocalEvents,
     open: RefCell<Slab<Connection>>,
-    /// Those that dialled, and whose handshake the server has not answered.
+    /// Those that a listener accepted, and whose handshake the server has not answered.
     unauthenticated: RefCell<BTreeSet<ConnectionId>>,
     most_unauthenticated: usize,
-    dialled: Cell<usize>,
+    pmix_clients: Cell<usize>,
     opened: Cell<u64>,
     buffer: RefCell<Vec<u8>>,
     /// Work that only jobs with a PMIx or PMI-1 client need.
@@ -71,16 +71,16 @@ impl Connections {
             open: RefCell::default(),
             unauthenticated: RefCell::default(),
             most_unauthenticated: unauthenticated::room(MOST_LOCAL),
-            dialled: Cell::new(0),
+            pmix_clients: Cell::new(0),
             opened: Cell::new(0),
             buffer: vec![0; READ_SIZE].into(),
             before_first_message: Cell::new(None),
         })
     }
 
-    /// How many of the open connections came through a listener.
-    pub fn dialled(&self) -> usize {
-        self.dialled.get()
+    /// How many of the open connections are not inherited PMI-1 sockets.
+    pub fn pmix_clients(&self) -> usize {
+        self.pmix_clients.get()
     }
 
     pub fn add_pmi1(self: &Rc<Self>, proc: ProcId, socket: OwnedFd) -> Option<ConnectionId> {
@@ -90,7 +90,7 @@ impl Connections {
     /// A connection that this end made, and so needs no handshake.
     pub fn add_outgoing(self: &Rc<Self>, socket: OwnedFd, protocol: Protocol) {
         if self.add(socket, Transport::Tcp, protocol).is_some() {
-            self.dialled.update(|count| count + 1);
+            self.pmix_clients.update(|count| count + 1);
         }
     }
 
@@ -98,7 +98,7 @@ impl Connections {
         let Some(id) = self.add(socket, transport, Protocol::Pmix) else {
             return;
         };
-        self.dialled.update(|count| count + 1);
+        self.pmix_clients.update(|count| count + 1);
         self.unauthenticated.borrow_mut().insert(id);
         self.catch_up(id);
         let crowded = self.unauthenticated.borrow().len() > self.most_unauthenticated;
@@ -251,7 +251,7 @@ impl Connections {
         connection.reader.abort();
         self.unauthenticated.borrow_mut().remove(&id);
         if connection.transport != Transport::Inherited {
-            self.dialled.update(|count| count - 1);
+            self.pmix_clients.update(|count| count - 1);
         }
         Some(connection.socket)
     }

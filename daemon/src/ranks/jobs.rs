@@ -8,7 +8,7 @@ use std::{io, mem};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use state_machine::{CleanupPath, InputKind, JobId, LocalEvent, Orphans, Preparation, Prepared};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::spawn_local;
 
 use super::LocalNode;
 use super::output::JobOutput;
@@ -35,28 +35,9 @@ pub(super) struct LocalJob {
     pub output: Rc<JobOutput>,
     /// From `Spawn` on.
     pub ranks: Option<Ranks>,
-    staging: Staging,
+    staging: Option<Unpacker>,
     releasing: bool,
     _cores: Cores,
-}
-
-#[derive(Default)]
-enum Staging {
-    #[default]
-    None,
-    /// With the answer that is due when the files are there.
-    Feeding(Unpacker, Prepared),
-    Finishing(JoinHandle<()>),
-}
-
-impl Staging {
-    async fn stop(self) {
-        match self {
-            Self::None => {}
-            Self::Feeding(unpacker, _) => drop(unpacker.finish().await),
-            Self::Finishing(task) => drop(task.await),
-        }
-    }
 }
 
 impl LocalNode {
@@ -84,12 +65,12 @@ impl LocalNode {
             bindings: bindings.into_iter().map(|it| it.map(located)).collect(),
             port,
         };
+        let events = self.events.clone();
         let staging = if wish.staging {
-            let unpacker = Unpacker::start(id, directory.clone(), self.events.clone());
-            Staging::Feeding(unpacker.map_err(PrepareError::Thread)?, prepared)
+            Some(Unpacker::start(id, prepared, events).map_err(PrepareError::Thread)?)
         } else {
-            self.events.send(LocalEvent::Prepared(id, Ok(prepared)));
-            Staging::None
+            events.send(LocalEvent::Prepared(id, Ok(prepared)));
+            None
         };
         let job = LocalJob {
             directory,
@@ -110,46 +91,19 @@ impl LocalNode {
     }
 
     pub(super) fn input(&self, id: JobId, kind: InputKind, bytes: Bytes) {
-        let mut jobs = self.jobs.borrow_mut();
         let size = bytes.len();
-        let taken = jobs.get_mut(&id).is_some_and(|job| match kind {
+        let taken = self.jobs.borrow().get(&id).is_some_and(|job| match kind {
             InputKind::Stdin => job.ranks.as_ref().is_some_and(|it| it.feed(bytes)),
-            InputKind::Staging => self.stage(id, job, bytes),
+            InputKind::Staging => job.staging.as_ref().is_some_and(|it| it.feed(bytes)),
         });
         if !taken && size > 0 {
             self.events.send(LocalEvent::InputWritten(id, kind, size));
         }
     }
 
-    /// False if nothing takes the bytes.
-    fn stage(&self, id: JobId, job: &mut LocalJob, bytes: Bytes) -> bool {
-        match mem::take(&mut job.staging) {
-            Staging::Feeding(unpacker, prepared) if bytes.is_empty() => {
-                let events = self.events.clone();
-                job.staging = Staging::Finishing(spawn_local(async move {
-                    let result = unpacker
-                        .finish()
-                        .await
-                        .map(|()| prepared)
-                        .map_err(|error| error.to_string());
-                    events.send(LocalEvent::Prepared(id, result));
-                }));
-            }
-            Staging::Feeding(unpacker, prepared) => {
-                unpacker.feed(bytes);
-                job.staging = Staging::Feeding(unpacker, prepared);
-            }
-            other => {
-                job.staging = other;
-                return false;
-            }
-        }
-        true
-    }
-
     pub(super) async fn stop_all_staging(&self) {
         let stopping: Vec<_> = (self.jobs.borrow_mut().values_mut())
-            .map(|job| mem::take(&mut job.staging).stop())
+            .filter_map(|job| Some(job.staging.take()?.stop()))
             .collect();
         join_all(stopping).await;
     }
@@ -170,7 +124,7 @@ impl LocalNode {
 
     pub(super) fn release(self: &Rc<Self>, id: JobId, orphans: Orphans) {
         let mut jobs = self.jobs.borrow_mut();
-        let (mut staging, mut cleared) = (Staging::None, None);
+        let (mut staging, mut cleared) = (None, None);
         if let Some(job) = jobs.get_mut(&id) {
             if mem::replace(&mut job.releasing, true) {
                 return;
@@ -179,7 +133,7 @@ impl LocalNode {
             if job.ranks.as_ref().is_some_and(|it| !it.is_cleared()) {
                 self.keeper.order(&Order::Clear(id, orphans));
             }
-            staging = mem::take(&mut job.staging);
+            staging = job.staging.take();
             cleared = job.ranks.as_ref().map(Ranks::cleared);
         }
         let node = Rc::clone(self);
@@ -187,7 +141,9 @@ impl LocalNode {
             if let Some(cleared) = cleared {
                 cleared.await;
             }
-            staging.stop().await;
+            if let Some(staging) = staging {
+                staging.stop().await;
+            }
             let job = node.jobs.borrow_mut().remove(&id);
             let has_failed = job.and_then(|it| it.ranks).is_some_and(|it| it.has_failed);
             if let Some(directory) = &node.directory

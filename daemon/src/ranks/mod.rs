@@ -82,7 +82,7 @@ impl LocalNode {
         let keeper =
             KeeperHandle::new(startup.keeper).map_err(Error::system("watch the keeper process"))?;
         let own = |directory: Option<&Path>| keeper.order(&Order::Own(directory.map(Into::into)));
-        let clear = stale::recorded();
+        let clear = stale::clear_recorded();
         let directory = SessionDirectory::create(settings.scratch_root.as_deref(), own);
         let node = Rc::new(Self {
             directory: directory.inspect_err(|error| events.broken(error)).ok(),

@@ -169,7 +169,7 @@ impl LocalNode {
         // The kernel hands out the lowest free numbers, so all below these are in use.
         let in_use = newest.iter().map(|it| it.as_raw_fd() as usize + 1).max();
         let ranks = self.running_ranks.get() + 1;
-        let to_connect = ranks.saturating_sub(self.connections.dialled());
+        let to_connect = ranks.saturating_sub(self.connections.pmix_clients());
         let needed = in_use.unwrap_or_default() + to_connect + RESERVED_DESCRIPTORS;
         needed as u64 <= self.keeper.descriptor_limit
     }

@@ -25,8 +25,9 @@ pub(super) fn lock(path: &Path) -> io::Result<File> {
     Ok(directory)
 }
 
-/// What clears the dead runs that have a record, if there are any. Looking is quick.
-pub(crate) fn recorded() -> Option<impl FnOnce() + Send> {
+/// Removes the shared memory of the dead runs that have a record, which is quick. If there are any,
+/// it returns the rest of the work.
+pub(crate) fn clear_recorded() -> Option<impl FnOnce() + Send> {
     let is_foreign = |record: &StaleRecord| {
         !record
             .entries
@@ -34,10 +35,13 @@ pub(crate) fn recorded() -> Option<impl FnOnce() + Send> {
             .any(|it| is_ancestor(it.path.as_ref()))
     };
     let records: Vec<_> = StaleRecord::all().filter(is_foreign).collect();
+    // At once, since this run's ranks may come to use the same names.
+    for (_, registered) in records.iter().filter_map(|it| it.entries.split_first()) {
+        removal::remove_registered(registered);
+    }
     (!records.is_empty()).then_some(move || {
-        for (directory, registered) in records.iter().filter_map(|it| it.entries.split_first()) {
+        for directory in records.iter().filter_map(|it| it.entries.first()) {
             processes::kill_survivors(None, &mark(directory.path.as_ref()));
-            removal::remove_registered(registered);
             removal::remove_session_directory(directory.path.as_ref());
         }
         shared_memory::remove_unused();
@@ -45,7 +49,7 @@ pub(crate) fn recorded() -> Option<impl FnOnce() + Send> {
     })
 }
 
-/// The same for the dead runs under `root`. Looking may be slow.
+/// The work of clearing the dead runs under `root`, if there are any. Looking may be slow.
 pub(crate) fn search(root: &Path) -> Option<impl FnOnce() + Send + use<>> {
     let others = run_directories(root).filter(|path| !is_ancestor(path));
     let dead: Vec<_> = others.filter_map(lock_if_dead).collect();

@@ -2,11 +2,11 @@
 
 use std::error::Error;
 use std::io::{self, BufReader, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 use std::sync::mpsc;
 
 use bytes::{Buf, Bytes};
-use state_machine::{InputKind, JobId, LocalEvent};
+use state_machine::{InputKind, JobId, LocalEvent, Prepared};
 use tar::{Archive, Entry};
 
 use super::{ARCHIVE_ENTRY, END_ENTRY, Format};
@@ -45,39 +45,50 @@ impl EntryError {
 /// Writes a job's staging feed into its directory, on a thread of its own.
 pub(crate) struct Unpacker {
     chunks: mpsc::Sender<Bytes>,
-    unpacking: BlockingTask<Result<(), UnpackError>>,
+    unpacking: BlockingTask<()>,
 }
 
 impl Unpacker {
-    /// It sends `LocalEvent::InputWritten` itself.
-    pub fn start(job: JobId, directory: PathBuf, events: LocalEvents) -> io::Result<Self> {
-        let (chunks, queue) = mpsc::channel();
-        let taken = move |length| {
-            events.send(LocalEvent::InputWritten(job, InputKind::Staging, length));
-        };
+    /// It sends `InputWritten` itself, and `Prepared` once an empty chunk has ended the feed.
+    pub fn start(job: JobId, prepared: Prepared, events: LocalEvents) -> io::Result<Self> {
+        let (chunks, queue) = mpsc::channel::<Bytes>();
         let unpacking = BlockingTask::try_start(move || {
+            let mut has_ended = false;
+            let queue = queue.into_iter().take_while(|chunk| {
+                has_ended = chunk.is_empty();
+                !has_ended
+            });
+            let written = |chunk: &Bytes| {
+                events.send(LocalEvent::InputWritten(
+                    job,
+                    InputKind::Staging,
+                    chunk.len(),
+                ))
+            };
             let mut feed = Chunks {
-                queue: queue.into_iter().inspect(|c: &Bytes| taken(c.len())),
+                queue: queue.inspect(written),
                 current: Bytes::new(),
             };
-            let outcome = unpack_feed(&mut feed, &directory);
+            let outcome = unpack_feed(&mut feed, prepared.directory.as_ref());
             // The sender needs its credit back to reach the end of the feed.
             feed.queue.for_each(drop);
-            outcome
+            if has_ended {
+                let outcome = outcome.map(|()| prepared).map_err(|it| it.to_string());
+                events.send(LocalEvent::Prepared(job, outcome));
+            }
         })?;
         Ok(Self { chunks, unpacking })
     }
 
-    pub fn feed(&self, bytes: Bytes) {
-        if !bytes.is_empty() {
-            let _ = self.chunks.send(bytes);
-        }
+    /// False if the feed has ended.
+    pub fn feed(&self, bytes: Bytes) -> bool {
+        self.chunks.send(bytes).is_ok()
     }
 
-    /// Ends the feed, and waits until nothing more is written. A feed cut short is an error.
-    pub async fn finish(self) -> Result<(), UnpackError> {
+    /// Waits until nothing more is written.
+    pub async fn stop(self) {
         drop(self.chunks);
-        self.unpacking.outcome().await
+        self.unpacking.outcome().await;
     }
 }
 
