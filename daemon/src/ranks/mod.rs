@@ -134,7 +134,7 @@ impl LocalNode {
         });
     }
 
-    /// Restores the run's files whenever they are removed. Each job's start does that as well.
+    /// Restores the run's files whenever they are removed. A job's start does not wait for it.
     pub fn watch_directory(self: &Rc<Self>, at_once: bool) {
         self.until_stopping(async move |node| {
             if !at_once {

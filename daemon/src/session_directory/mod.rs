@@ -103,7 +103,9 @@ impl SessionDirectory {
     }
 
     pub fn add_job(&self, id: JobId) -> Result<PathBuf, MakeError> {
-        self.restore()?;
+        if !self.is_in_place() {
+            self.restore()?;
+        }
         let mut spares = self.spares.borrow_mut();
         let spare = std::iter::from_fn(|| spares.pop()).find(|spare| spare.is_dir());
         let path = (spare.clone()).unwrap_or_else(|| self.path.join(id.to_string()));

@@ -92,7 +92,7 @@ impl SessionDirectory {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    fn is_in_place(&self) -> bool {
+    pub(super) fn is_in_place(&self) -> bool {
         let identity = |it: io::Result<fs::Metadata>| it.map(|it| (it.dev(), it.ino())).ok();
         let found = identity(fs::symlink_metadata(&self.path));
         found.is_some() && found == identity(self.lock.borrow().metadata())
