@@ -1,6 +1,6 @@
 //! The daemon's connection to the keeper.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -27,6 +27,7 @@ pub(crate) struct KeeperHandle {
     pub pid: Pid,
     pub descriptor_limit: u64,
     orders: Rc<Socket>,
+    queued: RefCell<Vec<u8>>,
     reports: AsyncFd<OwnedFd>,
     stopping: Cell<bool>,
     has_cleaned_up: Cell<bool>,
@@ -40,6 +41,7 @@ impl KeeperHandle {
             pid: keeper.pid,
             descriptor_limit: keeper.descriptor_limit,
             orders: Socket::new(keeper.orders)?,
+            queued: RefCell::default(),
             reports: watch(keeper.reports, Interest::READABLE)?,
             stopping: Cell::new(false),
             has_cleaned_up: Cell::new(false),
@@ -48,8 +50,14 @@ impl KeeperHandle {
     }
 
     pub fn order(&self, order: &Order) {
+        self.queue(order);
+        self.orders.send(self.queued.take().into());
+    }
+
+    /// It goes out with the next order, and so does not wake the keeper by itself.
+    pub fn queue(&self, order: &Order) {
         match client::frame::encode(order) {
-            Ok(frame) => self.orders.send(frame),
+            Ok(frame) => self.queued.borrow_mut().extend_from_slice(&frame),
             // Nothing could be relied on after a lost order. The keeper ends, and that is reported.
             Err(_) => self.orders.hang_up(),
         }

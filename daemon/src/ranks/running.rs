@@ -90,7 +90,7 @@ impl LocalNode {
         });
         let ranks = batch.ranks.iter().map(|start| start.rank).collect();
         self.keeper
-            .order(&Order::Add(batch.job, ranks, batch.mark.clone()));
+            .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
         let finding = BlockingTask::start(move || {
             let images = images::find(&mut batch, &directory, &events);
