@@ -88,8 +88,26 @@ fn unquoted(value: &str) -> &str {
     inside('"').or_else(|| inside('\'')).unwrap_or(value)
 }
 
+/// Words as a shell would split them, and also at the no-break spaces of pasted text. `None` if a
+/// quote is not closed.
+pub fn split_words(line: &str) -> Option<Vec<String>> {
+    let (mut quote, mut is_escaped) = (None, false);
+    let plain = line.chars().map(|character| {
+        match (quote, character) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (None | Some('"'), '\\') => is_escaped = true,
+            (None, '"' | '\'') => quote = Some(character),
+            (None, _) if character.is_whitespace() && !character.is_ascii() => return ' ',
+            _ if quote == Some(character) => quote = None,
+            _ => {}
+        }
+        character
+    });
+    shlex::split(&String::from_iter(plain))
+}
+
 fn options(line: &str) -> Result<Vec<Entry>, Error> {
-    let mut words = shlex::split(line)
+    let mut words = split_words(line)
         .ok_or(Error::OpenQuote)?
         .into_iter()
         .peekable();

@@ -38,6 +38,12 @@ const RUNTIME_OWN: &[&str] = &[
     "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE", STARTED_BY_SCHEDULER,
 ];
 
+/// Sites set these so that a library finds srun or Flux, and under another launcher it would abort.
+#[rustfmt::skip]
+const FOR_OTHER_LAUNCHER: &[&str] = &[
+    "I_MPI_PMI_LIBRARY", "I_MPI_PMI", "OMPI_MCA_pmix", "FLUX_PMI_LIBRARY_PATH",
+];
+
 /// A tool sets these for the launcher that it starts.
 const TOOL_OWN: &[&str] = &["PMIX_LAUNCHER_*", "PMIX_KEEPALIVE_PIPE"];
 
@@ -67,7 +73,7 @@ pub fn is_slurm_task_own(name: &OsStr) -> bool {
 }
 
 pub fn is_runtime_own(name: &OsStr) -> bool {
-    is_among(name, RUNTIME_OWN)
+    is_among(name, RUNTIME_OWN) || is_among(name, FOR_OTHER_LAUNCHER)
 }
 
 pub fn is_tool_own(name: &OsStr) -> bool {

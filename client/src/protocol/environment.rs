@@ -96,8 +96,13 @@ impl VariableEdit {
         Some(match (self, old) {
             (Self::Unset, _) => return None,
             (Self::SetIfAbsent(_), Some(old)) => old.into(),
-            (Self::Prepend(text, separator), Some(old)) => join(text, *separator, old),
-            (Self::Append(text, separator), Some(old)) => join(old, *separator, text),
+            // An empty entry of a search path would stand for the working directory.
+            (Self::Prepend(text, separator), Some(old)) if !old.is_empty() => {
+                join(text, *separator, old)
+            }
+            (Self::Append(text, separator), Some(old)) if !old.is_empty() => {
+                join(old, *separator, text)
+            }
             (
                 Self::Set(text)
                 | Self::SetIfAbsent(text)

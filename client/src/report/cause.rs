@@ -186,6 +186,13 @@ fn advice(failure: &RankFailure) -> Option<String> {
 fn start_advice(error: &StartError, host: &str) -> Option<String> {
     let subject = &error.subject;
     Some(match (error.step, Errno::from_raw(error.errno)) {
+        (StartStep::Execute, Errno::ENOENT) if is_assignment(subject) => {
+            format!("-x {subject}; only a shell takes a word before the program for a variable")
+        }
+        (StartStep::Execute, Errno::ENOENT) if subject == "help" => "--help".into(),
+        (StartStep::Execute, Errno::EACCES) if subject.ends_with(".py") => {
+            format!("python3 {subject} as the program, or give it a #! line and chmod +x")
+        }
         (StartStep::Execute, Errno::ENOENT) if subject.contains('/') => format!(
             "check that the file, and any interpreter it names, exists on {host}; --preload-binary sends it there"
         ),
@@ -207,6 +214,11 @@ fn start_advice(error: &StartError, host: &str) -> Option<String> {
             format!("run fewer ranks on {host}, or raise its limits (ulimit -n, ulimit -u)")
         }
     })
+}
+
+fn is_assignment(word: &str) -> bool {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '_';
+    (word.split_once('=')).is_some_and(|(name, _)| !name.is_empty() && name.chars().all(is_plain))
 }
 
 fn signal_advice(Signal(number): Signal, host: &str) -> Option<String> {

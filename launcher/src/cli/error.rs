@@ -1,4 +1,4 @@
-//! BadValue a command line was refused.
+//! Why a command line was refused.
 
 use std::fmt::Display;
 use std::io;
@@ -14,6 +14,14 @@ pub enum Error {
     UnknownOption {
         typed: String,
         similar: Option<String>,
+    },
+    #[error(
+        "'{typed}' has {character}, as text from a web page or a PDF often does\n  try: {plain}"
+    )]
+    Pasted {
+        typed: String,
+        character: &'static str,
+        plain: String,
     },
     #[error("{option} needs {values} after it")]
     MissingValue { option: String, values: String },

@@ -1,14 +1,18 @@
 //! Words to typed arguments, with the programs of an appfile or a Hydra config file read in.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Command, FromArgMatches};
 
-use super::arguments::{ParameterArguments, ProgramArguments};
+use client::Dialect;
+
+use super::arguments::{EditArguments, ParameterArguments, ProgramArguments};
+use super::dialect::{self, Choice, Typed};
 use super::words::{Part, Split, Tables, without_dashes};
-use super::{Context, Error, values};
+use super::{Context, Error, Parameters, default_files, foreign, values};
 
 /// The parser of a command whose options, besides each program's own, are a `T`.
 pub struct Grammar<T> {
@@ -27,17 +31,32 @@ pub struct CommandLine<T> {
     pub options: T,
     /// What holds for each program that does not say otherwise.
     pub shared: ProgramArguments,
+    pub shared_edits: EditArguments,
     /// Never empty.
     pub programs: Vec<Program>,
     /// The names of the options that it has, without their dashes.
     pub typed: Vec<String>,
+    /// One for each option that has no effect.
+    pub warnings: BTreeSet<String>,
+    asked_dialect: Option<Dialect>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Program {
     pub arguments: ProgramArguments,
+    pub edits: EditArguments,
     /// Never empty.
     pub argv: Vec<OsString>,
+}
+
+// All options that a program may have for itself.
+#[derive(Args)]
+#[group(skip)]
+struct Own {
+    #[command(flatten)]
+    arguments: ProgramArguments,
+    #[command(flatten)]
+    edits: EditArguments,
 }
 
 impl<T> CommandLine<T> {
@@ -45,6 +64,18 @@ impl<T> CommandLine<T> {
     pub(super) fn parts(&self) -> impl DoubleEndedIterator<Item = &ProgramArguments> + Clone {
         let own = self.programs.iter().map(|program| &program.arguments);
         std::iter::once(&self.shared).chain(own)
+    }
+
+    fn dialect(&self, context: &Context) -> Result<Dialect, Error> {
+        let typed = Typed {
+            dialect: self.asked_dialect,
+            options: &self.typed,
+            argv: &self.programs[0].argv,
+        };
+        // Its errors come again, unless they are from a `-tune` file that turns out to be Intel's.
+        let parameters = Parameters::gather(&self.parameters(), context)
+            .or_else(|_| Parameters::gather(&[], context))?;
+        Ok(Choice::new(&typed, &parameters, context)?.dialect)
     }
 
     pub fn parameters(&self) -> Vec<&ParameterArguments> {
@@ -56,7 +87,7 @@ impl<T: Args> Grammar<T> {
     /// For a command that runs programs, to be read by [`Self::parse`]. `command` brings its name
     /// and description.
     pub fn with_programs(command: Command) -> Self {
-        Self::new(command, ProgramArguments::augment_args(Command::new("")))
+        Self::new(command, Own::augment_args(Command::new("")))
     }
 
     /// For a command that takes only options, to be read by [`Self::parse_options`].
@@ -80,21 +111,63 @@ impl<T: Args> Grammar<T> {
         self.tables.joined()
     }
 
+    /// A few options, and the files of default options, depend on the dialect, which in turn
+    /// depends on the command line. Where that matters, the line is read twice.
     pub fn parse(
         &mut self,
         words: impl IntoIterator<Item = OsString>,
         context: &Context,
     ) -> Result<Parsed<CommandLine<T>>, Error> {
-        self.parse_with(words, |grammar, parts| grammar.command_line(parts, context))
+        let words = Vec::from_iter(words);
+        let parsed = self.parse_as(Dialect::OpenMpi, &words, &[], context)?;
+        let Parsed::Command(line) = &parsed else {
+            return Ok(parsed);
+        };
+        let files = Dialect::ALL.map(|it| (it, default_files::find(it, &line.typed, context)));
+        let matters = files.iter().any(|(_, files)| !files.is_empty())
+            || line.typed.iter().any(|it| foreign::depends_on_dialect(it));
+        if !matters {
+            return Ok(parsed);
+        }
+        let chosen = line.dialect(context)?;
+        match files.iter().find(|(dialect, _)| *dialect == chosen) {
+            Some((Dialect::OpenMpi, _)) | None => Ok(parsed),
+            Some((_, files)) => self.parse_as(chosen, &words, files, context),
+        }
+    }
+
+    fn parse_as(
+        &mut self,
+        dialect: Dialect,
+        words: &[OsString],
+        default_files: &[PathBuf],
+        context: &Context,
+    ) -> Result<Parsed<CommandLine<T>>, Error> {
+        self.parse_with(dialect, words.iter().cloned(), |grammar, parts| {
+            let mut found = Found::new(dialect);
+            for path in default_files {
+                grammar.read_lines("file of default options", path, context, &mut found)?;
+                if let Some(program) = found.programs.first() {
+                    let why = "a file of default options names no program; use -configfile";
+                    return Err(Error::value(path.display(), program.argv[0].display(), why));
+                }
+            }
+            // They must not change the dialect that they were read for.
+            found.typed.clear();
+            grammar.command_line(parts, found, context)
+        })
     }
 
     pub fn parse_options(
         &mut self,
         words: impl IntoIterator<Item = OsString>,
     ) -> Result<Parsed<T>, Error> {
-        self.parse_with(words, |grammar, parts| {
+        self.parse_with(Dialect::OpenMpi, words, |grammar, mut parts| {
             if let Some(word) = parts.iter().find_map(|part| part.argv.first()) {
                 return Err(Error::Unexpected(word.display().to_string()));
+            }
+            if let Some((what, why)) = parts.iter_mut().find_map(|part| part.ignored.pop()) {
+                return Err(Error::Unsupported { what, why });
             }
             let words = parts.into_iter().flat_map(|part| part.whole).collect();
             typed(&mut grammar.tables.whole, words)
@@ -103,10 +176,11 @@ impl<T: Args> Grammar<T> {
 
     fn parse_with<U>(
         &mut self,
+        dialect: Dialect,
         words: impl IntoIterator<Item = OsString>,
         read: impl FnOnce(&mut Self, Vec<Part>) -> Result<U, Error>,
     ) -> Result<Parsed<U>, Error> {
-        match self.tables.split(words)? {
+        match self.tables.split(words, dialect)? {
             Split::Parts(parts) => read(self, parts).map(Parsed::Command),
             Split::Help { all } => Ok(Parsed::Help(self.tables.help(all))),
             Split::Version => Ok(Parsed::Version),
@@ -116,9 +190,9 @@ impl<T: Args> Grammar<T> {
     fn command_line(
         &mut self,
         mut parts: Vec<Part>,
+        mut found: Found,
         context: &Context,
     ) -> Result<CommandLine<T>, Error> {
-        let mut found = Found::default();
         let typed_words: Vec<_> = parts
             .iter_mut()
             .flat_map(|part| part.whole.drain(..))
@@ -126,27 +200,32 @@ impl<T: Args> Grammar<T> {
         for part in parts {
             self.add_part(part, &mut found)?;
         }
-        let mut shared: ProgramArguments = typed(&mut self.tables.program, found.shared.clone())?;
-        if let Some(path) = &shared.app {
+        let mut shared: Own = typed(&mut self.tables.program, found.shared.clone())?;
+        if let Some(path) = &shared.arguments.app {
             if let Some(program) = found.programs.first() {
                 return Err(beside_appfile(program));
             }
             self.read_appfile(path, context, &mut found)?;
             shared = typed(&mut self.tables.program, found.shared)?;
-        } else if let Some(first) = found.programs.first() {
-            (shared.exports.export).extend_from_slice(&first.arguments.exports.export);
+        } else if let Some(first) = found.programs.first_mut() {
+            (shared.arguments.exports.export).extend_from_slice(&first.arguments.exports.export);
+            shared.edits.take_from_first(&mut first.edits);
         }
         if found.programs.is_empty() {
             return Err(Error::NoProgram);
         }
         // The command line comes last, and so overrides the file.
         found.whole.extend(typed_words);
-        let options = typed(&mut self.tables.whole, found.whole)?;
+        let asked =
+            |word: &OsString| dialect::parse(word.to_str()?.strip_prefix("--dialect=")?).ok();
         Ok(CommandLine {
-            options,
-            shared,
+            asked_dialect: found.whole.iter().rev().find_map(asked),
+            options: typed(&mut self.tables.whole, found.whole)?,
+            shared: shared.arguments,
+            shared_edits: shared.edits,
             programs: found.programs,
             typed: found.typed,
+            warnings: found.warnings,
         })
     }
 
@@ -155,6 +234,9 @@ impl<T: Args> Grammar<T> {
         found
             .typed
             .extend(part.typed.iter().map(|it| without_dashes(it).to_owned()));
+        let warning = |(option, why)| format!("{option} has no effect in rankrun: {why}");
+        found.warnings.extend(part.ignored.into_iter().map(warning));
+        found.shared.extend(part.shared);
         if part.argv.is_empty() {
             if !found.programs.is_empty() {
                 let option = part.typed.pop().unwrap_or_default();
@@ -163,8 +245,10 @@ impl<T: Args> Grammar<T> {
             found.shared.extend(part.own);
             return Ok(());
         }
+        let Own { arguments, edits } = typed(&mut self.tables.program, part.own)?;
         let program = Program {
-            arguments: typed(&mut self.tables.program, part.own)?,
+            arguments,
+            edits,
             argv: part.argv,
         };
         if program.arguments.app.is_some() {
@@ -180,12 +264,8 @@ impl<T: Args> Grammar<T> {
         context: &Context,
         found: &mut Found,
     ) -> Result<(), Error> {
-        let text = context.named_file("appfile", path)?;
         let typed_words = std::mem::take(&mut found.shared);
-        for (number, line) in (1..).zip(text.lines()) {
-            self.add_line(line, found)
-                .map_err(|error| error.at(path, number))?;
-        }
+        self.read_lines("appfile", path, context, found)?;
         found.shared.extend(typed_words);
         if found.programs.is_empty() {
             return Err(Error::value("--app", path.display(), "it names no program"));
@@ -193,9 +273,23 @@ impl<T: Args> Grammar<T> {
         Ok(())
     }
 
+    fn read_lines(
+        &mut self,
+        kind: &'static str,
+        path: &Path,
+        context: &Context,
+        found: &mut Found,
+    ) -> Result<(), Error> {
+        let text = context.named_file(kind, path)?;
+        (1..).zip(text.lines()).try_for_each(|(number, line)| {
+            (self.add_line(line, found)).map_err(|error| error.at(path, number))
+        })
+    }
+
     fn add_line(&mut self, line: &str, found: &mut Found) -> Result<(), Error> {
         let words = values::words(line).map_err(|why| Error::Syntax(why.0))?;
-        let Split::Parts(parts) = self.tables.split(words.into_iter().map(OsString::from))? else {
+        let words = words.into_iter().map(OsString::from);
+        let Split::Parts(parts) = self.tables.split(words, found.dialect)? else {
             return Err(Error::Syntax("help and version cannot be asked for here"));
         };
         for mut part in parts {
@@ -216,13 +310,28 @@ impl<T: Args> Grammar<T> {
     }
 }
 
-#[derive(Default)]
 struct Found {
+    dialect: Dialect,
     whole: Vec<OsString>,
     shared: Vec<OsString>,
     programs: Vec<Program>,
     typed: Vec<String>,
+    warnings: BTreeSet<String>,
 }
+
+impl Found {
+    fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            whole: Vec::new(),
+            shared: Vec::new(),
+            programs: Vec::new(),
+            typed: Vec::new(),
+            warnings: BTreeSet::new(),
+        }
+    }
+}
+
 fn configure(table: Command) -> Command {
     table
         .no_binary_name(true)

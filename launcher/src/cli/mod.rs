@@ -9,15 +9,17 @@
 
 pub mod arguments;
 mod context;
+mod default_files;
 pub mod dialect;
 mod error;
+mod foreign;
 mod grammar;
 mod help;
 mod parameters;
 mod plan;
+mod spelling;
 #[cfg(test)]
 mod tests;
-mod unsupported;
 mod values;
 mod words;
 
@@ -25,4 +27,4 @@ pub use context::Context;
 pub use error::Error;
 pub use grammar::{CommandLine, Grammar, Parsed, Program};
 pub use parameters::Parameters;
-pub use plan::{JobPlan, RunKind, RunPlan, plan_hosts, plan_job, plan_run};
+pub use plan::{JobPlan, RunKind, RunPlan, add_prefix, plan_hosts, plan_job, plan_run};

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal as Named;
 
 use crate::session::Destination;
 
-/// BadValue a value is bad.
+/// Why a value is bad.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadValue(pub &'static str);
@@ -57,8 +57,8 @@ pub fn positive(text: &str) -> Result<u32, BadValue> {
 
 pub fn switch(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
-        "t" | "true" | "y" | "yes" | "on" | "enabled" => Ok(true),
-        "f" | "false" | "n" | "no" | "off" | "disabled" => Ok(false),
+        "t" | "true" | "y" | "yes" | "on" | "enable" | "enabled" => Ok(true),
+        "f" | "false" | "n" | "no" | "off" | "disable" | "disabled" => Ok(false),
         other => match other.parse::<i64>() {
             Ok(number) => Ok(number != 0),
             Err(_) => Err(BadValue("expected 1, 0, true or false")),
@@ -136,6 +136,11 @@ pub fn signal(text: &str) -> Result<Signal, BadValue> {
     }
 }
 
+pub fn umask(text: &str) -> Result<u32, BadValue> {
+    let mask = u32::from_str_radix(text, 8).ok();
+    (mask.filter(|mask| *mask <= 0o777)).ok_or(BadValue("expected an octal mask such as 022"))
+}
+
 pub fn destination(text: &str) -> Result<Destination, BadValue> {
     match text {
         "" => Err(BadValue("expected -, + or a file")),
@@ -158,7 +163,7 @@ pub fn ports(text: &str) -> Result<Vec<RangeInclusive<u16>>, BadValue> {
 
 /// Words as a shell would split them.
 pub fn words(text: &str) -> Result<Vec<String>, BadValue> {
-    shlex::split(text).ok_or(BadValue(
+    state_machine::parameter_file::split_words(text).ok_or(BadValue(
         "a quote is not closed, or the line ends in a backslash",
     ))
 }

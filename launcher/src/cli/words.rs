@@ -2,12 +2,16 @@
 //! dash, and options that end at the program. It knows options only from clap's own table.
 
 use std::ffi::{OsStr, OsString};
+use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::error::ContextKind;
 use clap::{Arg, Command};
 
-use super::{Error, unsupported};
+use client::Dialect;
+
+use super::foreign::{self, Foreign, Treatment};
+use super::{Error, spelling};
 
 /// The options of a command, in two tables.
 pub struct Tables {
@@ -24,9 +28,13 @@ pub struct Tables {
 pub struct Part {
     pub whole: Vec<OsString>,
     pub own: Vec<OsString>,
+    /// Options of a program that hold for every program.
+    pub shared: Vec<OsString>,
     pub argv: Vec<OsString>,
     /// The names of its options, as typed.
     pub typed: Vec<String>,
+    /// Its options that have no effect, each with the reason.
+    pub ignored: Vec<(String, &'static str)>,
 }
 
 pub enum Split {
@@ -45,8 +53,12 @@ struct Named<'a> {
 
 impl Tables {
     /// Parts without any word are left out: scripts that join programs in a loop end with a `:`.
-    pub fn split(&self, words: impl IntoIterator<Item = OsString>) -> Result<Split, Error> {
-        let mut words = words.into_iter();
+    pub fn split(
+        &self,
+        words: impl IntoIterator<Item = OsString>,
+        dialect: Dialect,
+    ) -> Result<Split, Error> {
+        let mut words = words.into_iter().peekable();
         let mut parts = Vec::new();
         let mut part = Part::default();
         let mut in_program = false;
@@ -66,8 +78,9 @@ impl Tables {
                 b"-V" | b"-version" | b"--version" | b"-info" | b"--info" => {
                     return Ok(Split::Version);
                 }
-                [b'-', _, ..] => self.take_option(&word, &mut words, &mut part)?,
+                [b'-', _, ..] => self.take_option(&word, &mut words, dialect, &mut part)?,
                 _ => {
+                    spelling::check_program(&word.to_string_lossy())?;
                     in_program = true;
                     part.argv.push(word);
                 }
@@ -81,13 +94,77 @@ impl Tables {
     fn take_option(
         &self,
         word: &OsStr,
+        words: &mut Peekable<impl Iterator<Item = OsString>>,
+        dialect: Dialect,
+        part: &mut Part,
+    ) -> Result<(), Error> {
+        let (typed, attached) = split_at_equals(word);
+        let typed = typed.to_string_lossy().into_owned();
+        let name = without_dashes(&typed);
+        let next = attached.or(words.peek().map(OsString::as_os_str));
+        let next = next.unwrap_or_default().to_string_lossy();
+        let long = self.find_long(word);
+        let foreign = foreign::overriding(name, &next, dialect)
+            .or_else(|| foreign::find(name).filter(|_| long.is_none()));
+        if let Some(foreign) = foreign {
+            let value = (attached.map(OsStr::to_owned))
+                .or_else(|| foreign.value.and_then(|_| words.next()));
+            self.take_foreign(foreign, &typed, value, part)?;
+        } else {
+            let named =
+                (long.or_else(|| self.find_short(word))).ok_or_else(|| self.unknown(&typed))?;
+            Self::take_named(&named, &typed, words, part)?;
+        }
+        part.typed.push(typed);
+        Ok(())
+    }
+
+    fn take_foreign(
+        &self,
+        foreign: &Foreign,
+        typed: &str,
+        value: Option<OsString>,
+        part: &mut Part,
+    ) -> Result<(), Error> {
+        let what = typed.to_owned();
+        let meaning = match (foreign.treatment, foreign.value, &value) {
+            (Treatment::Refused(why), ..) => return Err(Error::Unsupported { what, why }),
+            (_, Some(name), None) => {
+                let values = name.to_owned();
+                return Err(Error::MissingValue {
+                    option: what,
+                    values,
+                });
+            }
+            (_, None, Some(value)) => {
+                return Err(Error::value(typed, value.display(), "it takes none"));
+            }
+            (Treatment::Harmless, ..) => return Ok(()),
+            (Treatment::Ignored(why), ..) => {
+                let value = value.map(|value| format!(" {}", value.display()));
+                part.ignored.push((what + &value.unwrap_or_default(), why));
+                return Ok(());
+            }
+            (Treatment::Means(words) | Treatment::MeansForAll(words), ..) => words,
+        };
+        let named = (self.find_long(meaning[0].as_ref())).ok_or_else(|| self.unknown(typed))?;
+        let mut words = meaning[1..].iter().map(OsString::from).chain(value);
+        let own_before = part.own.len();
+        Self::take_named(&named, typed, &mut words, part)?;
+        if matches!(foreign.treatment, Treatment::MeansForAll(_)) {
+            part.shared.extend(part.own.drain(own_before..));
+        }
+        Ok(())
+    }
+
+    fn take_named(
+        named: &Named,
+        typed: &str,
         words: &mut impl Iterator<Item = OsString>,
         part: &mut Part,
     ) -> Result<(), Error> {
-        let typed = split_at_equals(word).0.to_string_lossy().into_owned();
-        let named = self.find(word).ok_or_else(|| self.unknown(&typed))?;
-        let values = values_of(&named, words).ok_or_else(|| Error::MissingValue {
-            option: typed.clone(),
+        let values = values_of(named, words).ok_or_else(|| Error::MissingValue {
+            option: typed.to_owned(),
             values: value_names(named.option).join(" and "),
         })?;
         let spelled = if named.is_own {
@@ -95,7 +172,7 @@ impl Tables {
         } else {
             &mut part.whole
         };
-        let mut name = OsString::from(spelling(named.option));
+        let mut name = OsString::from(spelled_for_clap(named.option));
         // Joined by `=`, a value cannot be taken for an option.
         if let [value] = values.as_slice() {
             name.extend([OsStr::new("="), value]);
@@ -104,21 +181,19 @@ impl Tables {
             spelled.push(name);
             spelled.extend(values);
         }
-        part.typed.push(typed);
         Ok(())
     }
 
-    fn find<'a>(&'a self, word: &'a OsStr) -> Option<Named<'a>> {
+    fn find_long<'a>(&'a self, word: &'a OsStr) -> Option<Named<'a>> {
         let (name, attached) = split_at_equals(word);
-        let long = name.to_str().map(without_dashes).and_then(|name| {
+        name.to_str().map(without_dashes).and_then(|name| {
             self.first(attached, |option| {
                 option.get_long() == Some(name)
                     || option
                         .get_all_aliases()
                         .is_some_and(|all| all.contains(&name))
             })
-        });
-        long.or_else(|| self.find_short(word))
+        })
     }
 
     /// `-n`, and also `-n4`, `-n=4` and `-xNAME`. A lower-case letter after the first makes a
@@ -155,7 +230,7 @@ impl Tables {
 
     fn unknown(&self, typed: &str) -> Error {
         let name = without_dashes(typed);
-        unsupported::refusal(name, typed).unwrap_or_else(|| Error::UnknownOption {
+        spelling::pasted(typed).unwrap_or_else(|| Error::UnknownOption {
             typed: typed.to_owned(),
             similar: (self
                 .joined()
@@ -171,7 +246,7 @@ pub fn without_dashes(name: &str) -> &str {
     name.strip_prefix('-').unwrap_or(name)
 }
 
-fn spelling(option: &Arg) -> String {
+fn spelled_for_clap(option: &Arg) -> String {
     match (option.get_long(), option.get_short()) {
         (Some(long), _) => format!("--{long}"),
         (None, short) => format!("-{}", short.unwrap_or_default()),

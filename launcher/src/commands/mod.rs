@@ -42,6 +42,15 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> u8 {
 }
 
 fn dispatch(mut call: Invocation) -> Result<u8, Error> {
+    if call.name == "rankrun" && call.words.first().is_some_and(|word| word == "help") {
+        // `help dvm start` is `dvm start --help`, and `help all` is `--help all`.
+        call.words.remove(0);
+        let has_subcommand = SUBCOMMANDS
+            .iter()
+            .any(|(name, ..)| call.words.first().is_some_and(|word| word == name));
+        let at = if has_subcommand { call.words.len() } else { 0 };
+        call.words.insert(at, "--help".into());
+    }
     let first = call.words.first().filter(|_| call.name == "rankrun");
     let named = first.and_then(|word| SUBCOMMANDS.iter().find(|(name, ..)| word == name));
     if let Some((_, run, _)) = named {

@@ -47,6 +47,7 @@ pub fn plan(
         tracing::debug!(target: "rmaps", count = request.count, policy = ?request.policy, "placing {}", app.argv[0].display());
         app.placement = request;
     }
+    cli::add_prefix(&line.options.run, &mut job, context);
     run.settings.start.time_lookups = job.session.trace.file.is_some();
     job.session.run_name.clone_from(&run.head.run.name);
     Ok((job, run))

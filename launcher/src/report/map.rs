@@ -15,6 +15,8 @@ pub enum Format {
     Table,
     Json,
     Xml,
+    /// A line for each host, as Intel's `-print-rank-map` has it.
+    ByHost,
 }
 
 /// One rank's place. Its fields are those of the JSON form.
@@ -103,7 +105,20 @@ pub fn render(rows: &[Row], format: Format) -> String {
         Format::Table => map_table(rows),
         Format::Json => json("ranks", rows),
         Format::Xml => map_xml(rows),
+        Format::ByHost => map_by_host(rows),
     }
+}
+
+fn map_by_host(rows: &[Row]) -> String {
+    let mut by_host = Vec::from_iter(rows);
+    by_host.sort_by_key(|row| &row.host);
+    let mut hosts = Vec::from_iter(by_host.chunk_by(|one, other| one.host == other.host));
+    hosts.sort_by_key(|rows| rows[0].rank);
+    let line = |rows: &[&Row]| {
+        let ranks = Vec::from_iter(rows.iter().map(|row| row.rank.to_string()));
+        format!("({}:{})\n", rows[0].host, ranks.join(","))
+    };
+    hosts.into_iter().map(line).collect::<String>() + "\n"
 }
 
 fn json(name: &str, items: &[impl Serialize]) -> String {
@@ -181,7 +196,7 @@ pub fn process_table(rows: &[Row], programs: &[String]) -> String {
 
 pub fn allocation(hosts: &[Host], format: Format) -> String {
     match format {
-        Format::Table => {
+        Format::Table | Format::ByHost => {
             let cells = hosts.iter().map(|host| {
                 let slots = host.slots.map_or("one a core".into(), |it| it.to_string());
                 [host.name.clone(), slots, cell(host.max_slots)]

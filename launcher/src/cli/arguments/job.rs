@@ -32,6 +32,9 @@ pub struct JobArguments {
     /// Set the MPI library's first error handler
     #[arg(long, value_name = "NAME")]
     pub initial_errhandler: Option<String>,
+    /// Ask Open MPI for these kinds of memory, as in mpi,cuda
+    #[arg(long, value_name = "KINDS")]
+    pub memory_alloc_kinds: Option<String>,
     /// Have Open MPI 5 show its transports in MPI_Init
     #[arg(long)]
     pub display_comm: bool,
@@ -59,6 +62,12 @@ pub struct JobArguments {
     /// Put these words before every program
     #[arg(long, value_name = "COMMAND", help_heading = "Programs")]
     pub exec_agent: Option<String>,
+    /// Run some ranks under a tool, as in 'valgrind -q:0,2-3;strace:1'
+    #[arg(long, value_name = "TOOL:RANKS", help_heading = "Programs")]
+    pub gtool: Vec<String>,
+    /// Read such tools from a file, one a line
+    #[arg(long, value_name = "FILE", help_heading = "Programs")]
+    pub gtoolfile: Option<PathBuf>,
     /// Accepted, and not needed
     #[arg(long, help_heading = "Programs")]
     pub allow_run_as_root: bool,

@@ -3,6 +3,7 @@
 //! A command flattens the groups that it takes into a struct of its own, as [`Mpirun`] does.
 
 mod dvm;
+mod edits;
 mod job;
 mod output;
 mod plain;
@@ -10,6 +11,7 @@ mod program;
 mod run;
 
 pub use dvm::{ChoiceArguments, Prte, Prun};
+pub use edits::EditArguments;
 pub use job::{JobArguments, LimitArguments};
 pub use output::{OutputArguments, ReportArguments};
 pub use plain::{PLAIN_OPTIONS, PlainArguments};

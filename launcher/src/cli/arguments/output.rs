@@ -68,8 +68,11 @@ pub struct ReportArguments {
     #[arg(long, value_name = "LIST")]
     pub display: Vec<String>,
     /// As --display map
-    #[arg(long, aliases = ["display-devel-map", "print-rank-map"])]
+    #[arg(long, alias = "display-devel-map")]
     pub display_map: bool,
+    /// Show each host's ranks, as in (a:0,1)
+    #[arg(long)]
+    pub print_rank_map: bool,
     /// As --display allocation
     #[arg(long, alias = "display-devel-allocation")]
     pub display_allocation: bool,

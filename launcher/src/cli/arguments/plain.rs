@@ -4,7 +4,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use client::JobOptions;
 
-use crate::cli::values::{BadValue, duration, pmi, positive_duration, stdout, switch};
+use crate::cli::values::{BadValue, duration, pmi, positive_duration, stdout, switch, umask};
 
 #[derive(Debug)]
 pub struct PlainOption {
@@ -27,6 +27,13 @@ pub static PLAIN_OPTIONS: &[PlainOption] = &[
         heading: ENVIRONMENT,
         help: "Leave ranks their node's umask and ulimits, in place of this shell's",
         set: |job, text| switch(text).map(|on| drop(job.limits.take_if(|_| on))),
+    },
+    PlainOption {
+        name: "umask",
+        value: Some("OCTAL"),
+        heading: ENVIRONMENT,
+        help: "Give ranks this umask",
+        set: |job, text| umask(text).map(|mask| job.limits.get_or_insert_default().umask = mask),
     },
     PlainOption {
         name: "torch",

@@ -35,13 +35,22 @@ pub struct RunArguments {
     /// Run this in place of ssh or srun
     #[arg(long, visible_alias = "bootstrap-exec", value_name = "COMMAND")]
     pub launcher_exec: Option<String>,
+    /// Give ssh or srun these words too
+    #[arg(long, value_name = "WORDS")]
+    pub bootstrap_exec_args: Option<String>,
+    /// Have ssh forward X11 to the ranks
+    #[arg(long, overrides_with = "disable_x")]
+    pub enable_x: bool,
+    /// Have it forward none, which is the default
+    #[arg(long)]
+    pub disable_x: bool,
     /// Run this in place of the daemon's program
     #[arg(long, value_name = "COMMAND")]
     pub launch_agent: Option<String>,
-    /// Look for rankrun in DIR/bin on other hosts
+    /// Put DIR/bin and DIR/lib first on the ranks' paths, and look for rankrun there
     #[arg(long, value_name = "DIR")]
     pub prefix: Option<String>,
-    /// Ignore --prefix
+    /// Ignore --prefix, and the one that a full path to mpirun implies
     #[arg(long)]
     pub noprefix: bool,
     /// Fail if a daemon has not reported after this long [default: 60]

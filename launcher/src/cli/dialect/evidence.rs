@@ -23,22 +23,46 @@ const NAMES: [(Dialects, &[&str]); 4] = [
 ];
 
 /// Options as typed, without their dashes. In a mixture the earlier row holds: a script with any
-/// of Hydra's options counts on running any number of ranks.
+/// of Hydra's options counts on running any number of ranks. Left out are those that Open MPI shares
+/// with another, and those that rankrun offers to everybody.
 #[rustfmt::skip]
-const OPTIONS: [(Dialects, &[&str]); 3] = [
-    (INTEL, &["perhost", "rr", "grr"]),
+const OPTIONS: [(Dialects, &[&str]); 4] = [
+    (INTEL, &[
+        "bootstrap-exec-args", "branch-count", "check", "check-mpi", "check_mpi", "cleanup", "cpu-bind",
+        "envexcl", "gdb-args", "genvexcl", "ghost", "gpath", "grr", "gtool", "gtoolfile", "gwdir",
+        "hosts-group", "idb", "ilp64", "noconf", "ordered-output", "perhost", "pmi-aggregate",
+        "pmi-connect", "pmi-noaggregate", "prefork", "prepend-timestamp", "print-rank-map", "prot", "r",
+        "rr", "rsh", "silent-abort", "trace", "trace-collectives", "trace-imbalance", "trace-pt2pt",
+        "trace_imbalance", "use-app-topology", "v6",
+    ]),
+    (&[Hydra], &[
+        "disable-hostname-propagation", "enable-hostname-propagation", "g", "hybrid-hosts", "order-nodes",
+        "output-from", "pmi-port", "rankmap", "skip-launch-node", "topolib",
+    ]),
     (HYDRA_OR_INTEL, &[
-        "f", "hosts", "hostlist", "ppn", "l", "prepend-rank", "prepend-pattern", "outfile-pattern",
-        "errfile-pattern", "env", "envlist", "envall", "envnone", "genv", "genvlist", "genvall",
-        "genvnone", "configfile", "usize", "bootstrap", "bootstrap-exec", "disable-auto-cleanup",
+        "binding", "bootstrap", "bootstrap-exec", "configfile", "dac", "demux", "disable-auto-cleanup",
+        "disable-x", "enable-auto-cleanup", "enable-x", "env", "envall", "envlist", "envnone", "errfile",
+        "errfile-pattern", "f", "genv", "genvall", "genvlist", "genvnone", "hostlist", "hosts", "l",
+        "localhost", "machine", "machinelist", "machines", "membind", "outfile", "outfile-pattern", "ppn",
+        "prepend-pattern", "prepend-rank", "print-all-exitcodes", "profile", "rmk", "usize",
     ]),
     (OPEN_MPI, &[
-        "H", "N", "c", "x", "mca", "gmca", "omca", "prtemca", "pmixmca", "tune", "am", "app",
-        "allow-run-as-root", "oversubscribe", "nooversubscribe", "use-hwthread-cpus", "npernode",
-        "pernode", "npersocket", "rank-by", "rankfile", "rf", "cpu-set", "cpu-list", "nolocal",
-        "default-hostfile", "add-host", "add-hostfile", "tag-output", "timestamp-output", "output",
-        "output-filename", "output-directory", "display", "display-map", "display-allocation",
-        "report-bindings", "runtime-options", "with-ft", "prefix",
+        "add-host", "add-hostfile", "allow-run-as-root", "am", "amca", "app", "arch", "bind-to-core",
+        "bind-to-socket", "bindto", "bycore", "bynode", "byslot", "c", "cartofile", "cf", "continuous",
+        "cpu-list", "cpu-set", "cpus-per-proc", "cpus-per-rank", "d", "debug-daemons-file", "debug-devel",
+        "debugger", "default-hostfile", "disable-recovery", "display", "display-allocation", "display-comm",
+        "display-comm-finalize", "display-devel-allocation", "display-devel-map", "display-diffable-map",
+        "display-map", "display-topo", "do-not-resolve", "enable-instant-on-support", "file",
+        "fwd-environment", "fwd-mpirun-port", "gmca", "gomca", "gpu-support", "H", "hetero-nodes",
+        "initial-errhandler", "leave-session-attached", "mapby", "max-vm-size", "mca",
+        "merge-stderr-to-stdout", "N", "no-aggregate-help", "no-app-prefix", "nooversubscribe", "noprefix",
+        "novm", "npernode", "npersocket", "omca", "output", "output-directory", "output-filename",
+        "oversubscribe", "p", "parsable", "parseable", "pernode", "personality", "pmix-prefix", "pmixmca",
+        "ppr", "prefix", "prtemca", "pset", "rank-by", "rankby", "rankfile", "report-child-jobs-separately",
+        "report-events", "report-pid", "report-state-on-timeout", "rf", "rtos", "runtime-options",
+        "set-cwd-to-session-dir", "set-env", "show-progress", "soft", "spawn-timeout", "stream-buffering",
+        "tag-output", "timestamp-output", "uniform-nodes", "use-hwthread-cpus", "use-regexp", "wd",
+        "with-ft", "x", "xml",
     ]),
 ];
 

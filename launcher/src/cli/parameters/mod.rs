@@ -1,6 +1,8 @@
 //! MCA parameters. Each is one that rankrun acts on, one of another runtime that draws a warning,
 //! or one of the ranks' libraries that is exported to them.
 
+mod files;
+mod foreign;
 mod names;
 mod sources;
 
@@ -8,11 +10,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 
+pub(super) use foreign::LAUNCHER_VARIABLES;
 pub(super) use names::{Parameter, SUBSYSTEMS};
 pub(super) use sources::is_meant_for_this_run;
 
 use state_machine::parameter_file::Audience;
 
+use self::foreign::Effect;
 use super::{Error, values};
 
 #[derive(Clone, Debug, Default)]
@@ -39,17 +43,63 @@ fn is_runtime(audience: Audience, name: &str) -> bool {
 }
 
 impl Parameters {
-    fn set(&mut self, audience: Audience, name: &str, value: &OsStr, origin: String) {
-        let parameter = Parameter::named(name).filter(|_| audience != Audience::Pmix);
-        if let Some(parameter) = parameter.filter(|parameter| has_effect(*parameter, value)) {
-            let value = value.to_string_lossy().trim().to_owned();
-            self.runtime.insert(parameter, Setting { value, origin });
-        } else if !is_runtime(audience, name) {
+    fn set(
+        &mut self,
+        audience: Audience,
+        name: &str,
+        value: &OsStr,
+        origin: String,
+    ) -> Result<(), Error> {
+        let text = value.to_string_lossy();
+        let effect = Parameter::named(name)
+            .filter(|parameter| has_effect(*parameter, value))
+            .map(Effect::Sets)
+            .or_else(|| foreign::effect_of_parameter(name))
+            .filter(|_| audience != Audience::Pmix);
+        let is_for_ranks = match effect {
+            Some(Effect::Sets(parameter)) => {
+                audience == Audience::Any && parameter.is_also_for_ranks()
+            }
+            Some(_) => false,
+            None => !is_runtime(audience, name) && !names::selects_other_launcher(name, &text),
+        };
+        if is_for_ranks {
             let variable = format!("{}{name}", audience.prefix());
             self.exports.insert(variable.into(), value.to_owned());
-        } else if !names::is_dialect(name) {
-            self.ignored.insert(name.to_owned(), origin);
         }
+        match effect {
+            Some(effect) => self.apply(effect, name, text.trim(), origin),
+            None if is_runtime(audience, name) && !names::is_dialect(name) => {
+                self.apply(Effect::Ignored(foreign::ALWAYS), name, &text, origin)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn apply(
+        &mut self,
+        effect: Effect,
+        name: &str,
+        text: &str,
+        origin: String,
+    ) -> Result<(), Error> {
+        let is_on = !text.is_empty() && foreign::is_not_off(text);
+        let (parameter, value) = match effect {
+            Effect::Sets(parameter) => (parameter, Some(text.to_owned())),
+            Effect::SetsIfOn(parameter, value) => (parameter, is_on.then(|| value.to_owned())),
+            Effect::Converts(parameter, convert) => {
+                (parameter, convert(text).filter(|_| !text.is_empty()))
+            }
+            Effect::Ignored(matters) => {
+                self.ignored
+                    .extend(matters(text).then(|| (name.to_owned(), origin)));
+                return Ok(());
+            }
+            Effect::Refused(why) if is_on => return Err(Error::Unsupported { what: origin, why }),
+            Effect::Refused(_) => return Ok(()),
+        };
+        (self.runtime).extend(value.map(|value| (parameter, Setting { value, origin })));
+        Ok(())
     }
 
     /// One for each parameter that has no effect, and for each bad line of a site's file.

@@ -1,6 +1,7 @@
 //! Which parameters are the runtime's, and their names in Open MPI 4.1 and 5.0.
 
 use crate::cli::arguments::PLAIN_OPTIONS;
+use crate::cli::values;
 
 macro_rules! parameters {
     ($($parameter:ident: $($name:literal)|+,)*) => {
@@ -29,7 +30,7 @@ parameters! {
     Launchers: "plm",
     Schedulers: "ras",
     Launcher: "rankrun_launcher",
-    SshAgent: "plm_ssh_agent" | "plm_rsh_agent" | "prte_rsh_agent",
+    SshAgent: "plm_ssh_agent" | "plm_rsh_agent" | "prte_rsh_agent" | "prte_ssh_agent",
     SshArguments: "plm_ssh_args" | "plm_rsh_args",
     SrunArguments: "plm_slurm_args",
     NoTreeSpawn: "plm_ssh_no_tree_spawn" | "plm_rsh_no_tree_spawn",
@@ -43,24 +44,27 @@ parameters! {
     NodeTimeout: "rankrun_node_timeout",
     ScratchRoot: "prte_tmpdir_base",
     DebugDaemons: "prte_debug_daemons" | "prte_leave_session_attached",
-    IncludeInterfaces: "prte_if_include" | "oob_tcp_if_include",
-    ExcludeInterfaces: "prte_if_exclude" | "oob_tcp_if_exclude",
+    IncludeInterfaces: "prte_if_include" | "oob_tcp_if_include" | "oob_tcp_include",
+    ExcludeInterfaces: "prte_if_exclude" | "oob_tcp_if_exclude" | "oob_tcp_exclude",
     Ports: "oob_tcp_dynamic_ipv4_ports" | "oob_tcp_static_ipv4_ports"
         | "prte_dynamic_ipv4_ports" | "prte_static_ipv4_ports",
     // Hosts
     DefaultHostfile: "prte_default_hostfile",
     DefaultHosts: "prte_default_dash_host",
     DefaultSlots: "prte_set_default_slots",
+    MostHosts: "prte_max_vm_size",
+    AllocationRequired: "prte_allocation_required",
     KeepDottedNames: "prte_keep_fqdn_hostnames",
     // Placement
-    MapBy: "rmaps_default_mapping_policy" | "rmaps_base_mapping_policy" | "mapby",
-    RankBy: "rmaps_default_ranking_policy" | "rmaps_base_ranking_policy" | "rankby",
-    BindTo: "hwloc_default_binding_policy" | "hwloc_base_binding_policy" | "bindto",
+    MapBy: "rmaps_default_mapping_policy" | "rmaps_base_mapping_policy" | "rmaps_base_schedule_policy"
+        | "mapby" | "map_by",
+    RankBy: "rmaps_default_ranking_policy" | "rmaps_base_ranking_policy" | "rankby" | "rank_by",
+    BindTo: "hwloc_default_binding_policy" | "hwloc_base_binding_policy" | "bindto" | "bind_to",
     Oversubscribe: "rmaps_base_oversubscribe",
     NoOversubscribe: "rmaps_base_no_oversubscribe",
     NoLocal: "rmaps_base_no_schedule_local",
     HwThreads: "hwloc_base_use_hwthreads_as_cpus" | "hwloc_use_hwthreads_as_cpus",
-    CpuList: "hwloc_default_cpu_list" | "hwloc_base_cpu_list" | "hwloc_base_cpu_set",
+    CpuList: "hwloc_default_cpu_list" | "hwloc_base_cpu_list" | "hwloc_base_cpu_set" | "hwloc_base_slot_list",
     Rankfile: "rmaps_rank_file_path" | "prte_rankfile",
     GpusPerProc: "rankrun_gpus_per_proc",
     // Environment
@@ -69,20 +73,43 @@ parameters! {
     ExportListDelimiter: "mca_base_env_list_delimiter",
     ExportOnly: "rankrun_export_only",
     ExecAgent: "prte_fork_agent" | "odls_base_exec_agent",
+    ForwardEnvironment: "prte_fwd_environment",
+    Gtool: "rankrun_gtool",
+    // Files of parameters
+    Files: "mca_base_param_files" | "mca_param_files",
+    RuntimeFiles: "prte_param_files",
+    TuneFiles: "mca_base_envar_file_prefix",
+    AggregateFiles: "mca_base_param_file_prefix",
+    TunePath: "mca_base_param_file_path",
+    FirstTunePath: "mca_base_param_file_path_force",
     // Limits and failures
     Timeout: "rankrun_timeout",
     KillTimeout: "odls_base_sigkill_timeout",
-    AbortOnNonzero: "prte_abort_on_non_zero_status" | "state_base_error_nonzero_exit",
+    AbortOnNonzero: "prte_abort_on_non_zero_status" | "state_base_error_nonzero_exit"
+        | "state_base_error_non_zero_exit",
     ExitWithoutFinalize: "prte_allowed_exit_without_sync",
-    Recovery: "prte_enable_recovery" | "state_base_recoverable",
+    Recovery: "prte_enable_recovery" | "state_base_recoverable" | "state_base_continuous"
+        | "state_base_notify_errors",
+    RuntimeOptions: "rtos" | "runtime_options",
+    ForwardSignals: "ess_base_forward_signals" | "ess_hnp_forward_signals",
     ChildrenSeparately: "prte_report_child_jobs_separately",
     // Output and reports
-    TagOutput: "prte_tag_output",
-    TimestampOutput: "prte_timestamp_output",
+    TagOutput: "prte_tag_output" | "iof_tag_output",
+    TimestampOutput: "prte_timestamp_output" | "iof_timestamp_output",
+    XmlOutput: "prte_xml_output" | "iof_xml_output",
+    MergeStderr: "iof_base_redirect_app_stderr_to_stdout",
+    PrependPattern: "rankrun_prepend_pattern",
+    Output: "output",
+    Display: "display",
+    DisplayAllocation: "prte_display_alloc" | "prte_display_devel_alloc" | "ras_base_display_alloc"
+        | "ras_base_display_devel_alloc",
+    DisplayTopology: "rmaps_base_display_topo_with_map",
+    DoNotLaunch: "prte_do_not_launch",
+    Verbose: "rankrun_verbose",
     AggregateHelp: "prte_base_help_aggregate",
     Quiet: "prte_execute_quiet",
     ReportBindings: "hwloc_base_report_bindings",
-    DisplayMap: "rmaps_base_display_map",
+    DisplayMap: "rmaps_base_display_map" | "rmaps_base_display_devel_map",
     TraceFile: "rankrun_trace_file",
     StateVerbose: "state_base_verbose" | "prte_state_base_verbose",
     LaunchVerbose: "plm_base_verbose",
@@ -104,7 +131,7 @@ pub const SUBSYSTEMS: [(Parameter, &str); 5] = [
 /// The first words of the names that belong to a runtime, and not to the MPI library.
 const RUNTIME_FRAMEWORKS: &[&str] = &[
     "errmgr", "ess", "filem", "grpcomm", "iof", "odls", "oob", "orte", "plm", "prte", "rankrun",
-    "ras", "regx", "rmaps", "rml", "routed", "rtc", "schizo", "state",
+    "ras", "regx", "rmaps", "rml", "routed", "rtc", "schizo", "snapc", "sstore", "state",
 ];
 
 impl Parameter {
@@ -114,6 +141,15 @@ impl Parameter {
             .iter()
             .find(|it| it.name.split('-').eq(name.split('_')))?;
         Some(Self::Plain(option.name))
+    }
+
+    /// The MPI library reads the same files, for the parameters that are its own.
+    pub fn is_also_for_ranks(self) -> bool {
+        use Parameter::{AggregateFiles, Files, FirstTunePath, TuneFiles, TunePath};
+        matches!(
+            self,
+            Files | TuneFiles | AggregateFiles | TunePath | FirstTunePath
+        )
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -129,7 +165,13 @@ fn framework(name: &str) -> &str {
 }
 
 pub fn is_runtime(name: &str) -> bool {
-    RUNTIME_FRAMEWORKS.contains(&framework(name))
+    RUNTIME_FRAMEWORKS.contains(&framework(name)) || name.starts_with("pmix_server_")
+}
+
+/// Sites set `pmix` for srun or Flux. Open MPI 4 would then look for that launcher, and not for us.
+pub fn selects_other_launcher(name: &str, value: &str) -> bool {
+    let is_other = |component: &str| ["s1", "s2", "cray", "flux", "isolated"].contains(&component);
+    name == "pmix" && !value.starts_with('^') && values::items(value).any(is_other)
 }
 
 /// Open MPI's own programs pass these to the runtime that they start, to choose its dialect.

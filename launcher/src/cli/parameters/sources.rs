@@ -1,30 +1,16 @@
-//! Where parameters come from, weakest first: the site's files, the user's, the environment,
-//! tune files, and the command line.
+//! Where parameters come from, weakest first: other launchers' variables, the site's files, the
+//! user's, the environment, tune files, the command line, and the site's overrides.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
 
-use state_machine::parameter_file::{self, Audience, Entry};
+use state_machine::parameter_file::Audience;
 
+use super::foreign::{Effect, VARIABLES};
 use super::names::{self, Parameter};
 use super::{Parameters, is_runtime};
 use crate::cli::arguments::ParameterArguments;
 use crate::cli::{Context, Error};
-
-/// Each file's name in a site's directory, and its path in a home directory.
-const FILES: [(Audience, &str, &str); 2] = [
-    (
-        Audience::Runtime,
-        "prte-mca-params.conf",
-        ".prte/mca-params.conf",
-    ),
-    (
-        Audience::Any,
-        "openmpi-mca-params.conf",
-        ".openmpi/mca-params.conf",
-    ),
-];
 
 /// Open MPI 5's `mpirun` sets these for the launcher that it executes.
 const FOR_THE_LAUNCHER: [&str; 3] = [
@@ -36,85 +22,41 @@ const FOR_THE_LAUNCHER: [&str; 3] = [
 impl Parameters {
     /// `given` holds each program's options. Where they differ, the first is the job's.
     pub fn gather(given: &[&ParameterArguments], context: &Context) -> Result<Self, Error> {
+        // These two sources may say which files the others are.
+        let mut direct = Self::default();
+        direct.read_environment(context)?;
+        direct.read_all_options(given)?;
+
         let mut parameters = Self::default();
-        parameters.read_site_files(context);
-        parameters.read_user_files(context)?;
-        parameters.read_environment(context);
-        for path in given.iter().flat_map(|given| &given.tune) {
-            let text = context.named_file("tune file", path)?;
-            parameters.read_file(path, &text, Audience::Any)?;
-        }
-        for given in given.iter().rev() {
-            parameters.read_options(given)?;
-        }
+        parameters.read_launcher_variables(context)?;
+        parameters.read_standing_files(&direct, context)?;
+        parameters.read_environment(context)?;
+        parameters.read_tune_files(given, &direct, context)?;
+        parameters.read_all_options(given)?;
+        parameters.read_overrides(context);
         Ok(parameters)
     }
 
-    /// A user cannot mend these files, so a bad line in one only draws a warning.
-    fn read_site_files(&mut self, context: &Context) {
-        let read = |directory: PathBuf| {
-            let files = FILES.iter().filter_map(|(audience, name, _)| {
-                let path = directory.join(name);
-                Some((context.text(&path).ok()?, path, *audience))
-            });
-            Some(files.collect::<Vec<_>>()).filter(|files| !files.is_empty())
-        };
-        for (text, path, audience) in site_directories(context).find_map(read).unwrap_or_default() {
-            for (number, line) in (1..).zip(text.lines()) {
-                if let Err(error) = self.read_line(&path, number, line, audience) {
-                    self.complaints.push(error.to_string());
-                }
+    fn read_all_options(&mut self, given: &[&ParameterArguments]) -> Result<(), Error> {
+        (given.iter().rev()).try_for_each(|given| self.read_options(given))
+    }
+
+    fn read_launcher_variables(&mut self, context: &Context) -> Result<(), Error> {
+        for (names, effect) in VARIABLES {
+            // The outer run has warned already.
+            if matches!(effect, Effect::Ignored(_)) && context.is_nested() {
+                continue;
             }
-        }
-        // Each MPI library reads its own site's file, and this may be another's.
-        self.exports.clear();
-    }
-
-    fn read_user_files(&mut self, context: &Context) -> Result<(), Error> {
-        let Some(home) = context.variable_os("HOME") else {
-            return Ok(());
-        };
-        for (audience, _, path) in FILES {
-            let path = Path::new(home).join(path);
-            if let Ok(text) = context.text(&path) {
-                self.read_file(&path, &text, audience)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn read_file(&mut self, path: &Path, text: &str, audience: Audience) -> Result<(), Error> {
-        (1..)
-            .zip(text.lines())
-            .try_for_each(|(number, line)| self.read_line(path, number, line, audience))
-    }
-
-    fn read_line(
-        &mut self,
-        path: &Path,
-        number: usize,
-        line: &str,
-        usual: Audience,
-    ) -> Result<(), Error> {
-        let located = |error: Error| error.at(path, number);
-        for entry in parameter_file::parse_line(line).map_err(|error| located(error.into()))? {
-            match entry {
-                Entry::Export(export) => self.export_requests.push(export.into()),
-                Entry::Parameter {
-                    audience,
-                    name,
-                    value,
-                } => {
-                    check_name(&name).map_err(located)?;
-                    let origin = format!("{}, line {number}: {name}", path.display());
-                    self.set(audience.unwrap_or(usual), &name, value.as_ref(), origin);
+            for &name in *names {
+                if let Some(text) = context.variable(name) {
+                    self.apply(*effect, name, text, name.to_owned())?;
                 }
             }
         }
         Ok(())
     }
 
-    fn read_environment(&mut self, context: &Context) {
+    fn read_environment(&mut self, context: &Context) -> Result<(), Error> {
         let is_nested = context.is_nested();
         for (variable, value) in &context.environment {
             let Some((audience, name)) = variable.to_str().and_then(parameter_in_variable) else {
@@ -123,9 +65,10 @@ impl Parameters {
             // The outer run has warned already, or set the variable itself.
             let is_ignored = Parameter::named(&name).is_none() && is_runtime(audience, &name);
             if is_meant_for_this_run(variable, is_nested) && !(is_nested && is_ignored) {
-                self.set(audience, &name, value, variable.display().to_string());
+                self.set(audience, &name, value, variable.display().to_string())?;
             }
         }
+        Ok(())
     }
 
     pub(in crate::cli) fn read_options(&mut self, given: &ParameterArguments) -> Result<(), Error> {
@@ -145,7 +88,7 @@ impl Parameters {
                         format_args!("{option} {name} '{earlier}'"),
                     ));
                 }
-                self.set(audience, name, value.as_ref(), format!("{option} {name}"));
+                self.set(audience, name, value.as_ref(), format!("{option} {name}"))?;
             }
         }
         Ok(())
@@ -175,31 +118,11 @@ fn parameter_in_variable(variable: &str) -> Option<(Audience, String)> {
         })
 }
 
-fn check_name(name: &str) -> Result<(), Error> {
+pub fn check_name(name: &str) -> Result<(), Error> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     if name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.bytes().all(is_plain) {
         return Ok(());
     }
     let why = "expected letters, digits and underscores";
     Err(Error::value("a parameter's name", name, why))
-}
-
-/// Where the Open MPI in use may keep its files, likeliest first.
-fn site_directories(context: &Context) -> impl Iterator<Item = PathBuf> {
-    let variable = |name| context.variable_os(name).map(PathBuf::from);
-    let beside = |directory: PathBuf| match directory.parent()? {
-        prefix if prefix == Path::new("/usr") => Some(PathBuf::from("/etc/openmpi")),
-        prefix => Some(prefix.join("etc")),
-    };
-    let named = [
-        variable("OPAL_SYSCONFDIR"),
-        variable("OPAL_PREFIX").map(|prefix| prefix.join("etc")),
-        variable("OMPI_LIBDIR_LOC").and_then(beside),
-    ];
-    let installed = context
-        .search_path()
-        .filter(|directory| (context.is_file)(&directory.join("ompi_info")))
-        .take(1)
-        .filter_map(beside);
-    named.into_iter().flatten().chain(installed)
 }

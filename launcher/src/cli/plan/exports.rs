@@ -115,7 +115,7 @@ fn set(name: &OsStr, value: &OsStr, variables: &mut ByName) -> Result<(), Error>
     Ok(())
 }
 
-fn check_name(name: &OsStr) -> Result<(), Error> {
+pub fn check_name(name: &OsStr) -> Result<(), Error> {
     if name.is_empty() {
         return Err(Error::Syntax("a variable to export has no name"));
     }
@@ -138,6 +138,10 @@ fn library_options(job: &JobArguments) -> impl Iterator<Item = (OsString, OsStri
         (
             "OMPI_MCA_mpi_initial_errhandler",
             job.initial_errhandler.as_deref(),
+        ),
+        (
+            "OMPI_MCA_mpi_memory_alloc_kinds",
+            job.memory_alloc_kinds.as_deref(),
         ),
         ("OMPI_MCA_ompi_display_comm", display_comm),
         (

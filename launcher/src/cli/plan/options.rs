@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use client::{Forward, JobOptions, OnFailure, StopAt};
 
+use super::gtool;
 use crate::cli::arguments::{JobArguments, LimitArguments, PLAIN_OPTIONS};
 use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
@@ -34,12 +35,12 @@ pub fn job_options<T>(
             || parameters.is_on(Parameter::ChildrenSeparately)?,
         repeat_messages: job.output.no_aggregate_help
             || parameters.is_off(Parameter::AggregateHelp)?,
-        timeout: timeout(limits, parameters, context)?,
+        timeout: timeout(limits, parameters)?,
         stack_traces: limits.get_stack_traces,
         grace: pause.unwrap_or(usual.grace),
         failure_grace: pause.unwrap_or(usual.failure_grace),
         universe: universe(job, context)?,
-        exec_agent: exec_agent(job, parameters)?,
+        exec_agent: exec_agent(job, parameters, context)?,
         limits: Some(context.limits.clone()),
         stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))
             .or(job.reports.stop_in_init.then_some(StopAt::Init)),
@@ -72,7 +73,10 @@ fn forward<T>(
         true
     } else {
         job.genvlist.is_empty()
-            && !(is_restricted || job.export_only || parameters.is_on(Parameter::ExportOnly)?)
+            && !(is_restricted
+                || job.export_only
+                || parameters.is_on(Parameter::ExportOnly)?
+                || parameters.is_off(Parameter::ForwardEnvironment)?)
     };
     Ok(if all { Forward::All } else { Forward::Exports })
 }
@@ -95,20 +99,9 @@ fn on_failure(limits: &LimitArguments, parameters: &Parameters) -> Result<OnFail
     })
 }
 
-/// 0 is no limit, and so is Hydra's -1.
-fn timeout(
-    limits: &LimitArguments,
-    parameters: &Parameters,
-    context: &Context,
-) -> Result<Option<Duration>, Error> {
-    const VARIABLE: &str = "MPIEXEC_TIMEOUT";
-    let given = parameters.unless(limits.timeout, Parameter::Timeout, duration)?;
-    let timeout = match (given, context.variable(VARIABLE)) {
-        (None, Some(text)) if text != "-1" => {
-            Some(duration(text).map_err(|why| Error::value(VARIABLE, text, why))?)
-        }
-        _ => given,
-    };
+/// 0 is no limit.
+fn timeout(limits: &LimitArguments, parameters: &Parameters) -> Result<Option<Duration>, Error> {
+    let timeout = parameters.unless(limits.timeout, Parameter::Timeout, duration)?;
     Ok(timeout.filter(|timeout| !timeout.is_zero()))
 }
 
@@ -122,10 +115,22 @@ fn universe(job: &JobArguments, context: &Context) -> Result<Option<u32>, Error>
     values::universe(text).map_err(|why| Error::value(origin, text, why))
 }
 
-fn exec_agent(job: &JobArguments, parameters: &Parameters) -> Result<Vec<OsString>, Error> {
+fn exec_agent(
+    job: &JobArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<Vec<OsString>, Error> {
     let words = match &job.exec_agent {
         Some(text) => values::words(text).map_err(|why| Error::value("--exec-agent", text, why))?,
         None => (parameters.parse(Parameter::ExecAgent, values::words)?).unwrap_or_default(),
     };
-    Ok(words.into_iter().map(OsString::from).collect())
+    let mut tools = job.gtool.clone();
+    if let Some(path) = &job.gtoolfile {
+        tools.push(context.named_file("gtool file", path)?);
+    }
+    let tools = match tools.join("\n").as_str() {
+        "" => (parameters.parse(Parameter::Gtool, gtool::agent)?).unwrap_or_default(),
+        text => gtool::agent(text).map_err(|why| Error::value("-gtool", text, why))?,
+    };
+    Ok(words.into_iter().chain(tools).map(OsString::from).collect())
 }

@@ -10,7 +10,7 @@ use state_machine::{HeadConfig, LaunchMode, OwnDaemon, Run};
 
 use super::hosts;
 use crate::cli::arguments::{Launcher, RunArguments};
-use crate::cli::parameters::{Parameter, SUBSYSTEMS};
+use crate::cli::parameters::{LAUNCHER_VARIABLES, Parameter, SUBSYSTEMS};
 use crate::cli::values::BadValue;
 use crate::cli::values::{self, positive, positive_duration};
 use crate::cli::{Context, Error, Parameters};
@@ -41,10 +41,19 @@ pub fn plan_run(
     parameters: &Parameters,
     context: &Context,
 ) -> Result<RunPlan, Error> {
+    let given = &RunArguments {
+        max_vm_size: parameters.unless(given.max_vm_size, Parameter::MostHosts, most_hosts)?,
+        ..given.clone()
+    };
     let (hosts, allocation) = hosts::pool(given, requests, parameters, context)?;
+    if allocation.is_none() && parameters.is_on(Parameter::AllocationRequired)? {
+        parameters.parse(Parameter::AllocationRequired, |_| {
+            Err::<(), _>("no scheduler's allocation was found")
+        })?;
+    }
     let scheduler = allocation.as_ref().map(|allocation| allocation.scheduler);
     let launcher = launcher(given, scheduler, parameters, context)?;
-    let links = links(given, parameters, context)?;
+    let links = links(given, parameters)?;
     let persistent = kind == RunKind::Persistent;
     let command = if persistent { "prte" } else { "prterun" };
     let launch_timeout = parameters.unless(
@@ -88,6 +97,15 @@ pub fn plan_run(
             system_server: false,
         },
     })
+}
+
+/// Open MPI takes -1 for all.
+fn most_hosts(text: &str) -> Result<u32, BadValue> {
+    if text == "-1" {
+        Ok(u32::MAX)
+    } else {
+        positive(text)
+    }
 }
 
 impl Parameters {
@@ -171,10 +189,10 @@ fn launcher(
         return Ok(chosen.or(allowed.first().copied()).unwrap_or(Launcher::Ssh));
     }
     // Slurm sets these too, and they must not bring srun back where its allocation is ignored.
-    let hydras = ["HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP"]
+    let hydras = LAUNCHER_VARIABLES
         .iter()
-        .find_map(|variable| named(context.variable(variable)?).ok())
-        .filter(|launcher| *launcher != Launcher::Slurm);
+        .filter_map(|variable| named(context.variable(variable)?).ok())
+        .find(|launcher| *launcher != Launcher::Slurm);
     Ok(hydras.unwrap_or(native))
 }
 
@@ -227,7 +245,7 @@ fn start(
     Ok(StartSettings {
         mechanism,
         agents: agents(launcher, given, parameters, context)?,
-        agent_arguments: agent_arguments(launcher, parameters, context)?,
+        agent_arguments: agent_arguments(launcher, given, parameters, context)?,
         concurrency: concurrency.map_or(usual.concurrency, |count| count as usize),
         prefix: given.prefix.clone().filter(|_| !given.noprefix),
         launch_agent: launch_agent.map(str::to_owned),
@@ -258,7 +276,11 @@ fn agents(
     {
         return Ok(agents);
     }
-    for variable in ["HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC"] {
+    for variable in [
+        "HYDRA_LAUNCHER_EXEC",
+        "HYDRA_BOOTSTRAP_EXEC",
+        "I_MPI_HYDRA_BOOTSTRAP_EXEC",
+    ] {
         if let Some(text) = context.variable(variable) {
             return one(variable, text);
         }
@@ -286,10 +308,10 @@ fn alternatives(text: &str) -> Result<Vec<Vec<String>>, BadValue> {
 
 fn agent_arguments(
     launcher: Launcher,
+    given: &RunArguments,
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Vec<String>, Error> {
-    const VARIABLE: &str = "HYDRA_LAUNCHER_EXTRA_ARGS";
     let own = match launcher {
         Launcher::Ssh | Launcher::Rsh | Launcher::Sge => {
             parameters.parse(Parameter::SshArguments, values::words)?
@@ -298,28 +320,42 @@ fn agent_arguments(
         Launcher::Lsf => None,
         Launcher::Fork | Launcher::Manual => Some(Vec::new()),
     };
-    let (None, Some(text)) = (&own, context.variable(VARIABLE)) else {
-        return Ok(own.unwrap_or_default());
+    let mut words = match (&given.bootstrap_exec_args, own) {
+        (Some(text), _) => {
+            values::words(text).map_err(|why| Error::value("-bootstrap-exec-args", text, why))?
+        }
+        (None, Some(own)) => own,
+        (None, None) => arguments_in_variables(launcher, context)?,
     };
-    let mut words = values::words(text).map_err(|why| Error::value(VARIABLE, text, why))?;
-    // Slurm 23.11 and later put this there in every allocation, for srun.
-    words.retain(|word| launcher == Launcher::Slurm || word != "--external-launcher");
+    words.extend((given.enable_x && launcher == Launcher::Ssh).then(|| "-X".to_owned()));
     Ok(words)
 }
 
-fn links(
-    given: &RunArguments,
-    parameters: &Parameters,
-    context: &Context,
-) -> Result<LinkSettings, Error> {
+fn arguments_in_variables(launcher: Launcher, context: &Context) -> Result<Vec<String>, Error> {
+    // Slurm 23.11 and later put this in both variables in every allocation, for srun.
+    const OF_SLURM: &str = "--external-launcher";
+    let variables = [
+        "HYDRA_LAUNCHER_EXTRA_ARGS",
+        "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+    ];
+    let set = variables
+        .into_iter()
+        .filter_map(|name| Some((name, context.variable(name)?)));
+    let Some((variable, text)) = set.min_by_key(|(_, text)| *text == OF_SLURM) else {
+        return Ok(Vec::new());
+    };
+    let mut words = values::words(text).map_err(|why| Error::value(variable, text, why))?;
+    words.retain(|word| launcher == Launcher::Slurm || word != OF_SLURM);
+    Ok(words)
+}
+
+fn links(given: &RunArguments, parameters: &Parameters) -> Result<LinkSettings, Error> {
     let list = |text: Option<&str>| {
         values::items(text.unwrap_or_default())
             .map(str::to_owned)
             .collect()
     };
-    let include = (given.iface.as_deref())
-        .or(parameters.text(Parameter::IncludeInterfaces))
-        .or(context.variable("HYDRA_IFACE"));
+    let include = (given.iface.as_deref()).or(parameters.text(Parameter::IncludeInterfaces));
     let timeout = parameters.unless(
         given.node_timeout,
         Parameter::NodeTimeout,

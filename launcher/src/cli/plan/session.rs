@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use client::Signal;
+
 use super::lists::{Displays, keyword};
 use crate::cli::arguments::{JobArguments, OutputArguments};
 use crate::cli::parameters::Parameter;
@@ -16,7 +18,7 @@ pub fn reports(
     parameters: &Parameters,
 ) -> Result<SessionOptions, Error> {
     let given = &job.reports;
-    let verbosity = if given.verbose {
+    let verbosity = if given.verbose || !given.quiet && parameters.is_on(Parameter::Verbose)? {
         Verbosity::Verbose
     } else if given.quiet || parameters.is_on(Parameter::Quiet)? {
         Verbosity::Quiet
@@ -29,7 +31,7 @@ pub fn reports(
         display_allocation: displays.allocation,
         report_bindings: displays.bindings,
         proctable: given.output_proctable.clone(),
-        forward_signals: job.limits.forward_signals.clone(),
+        forward_signals: forward_signals(job, parameters)?,
         trace: trace::Options {
             state_lines: parameters.shows_states()?,
             file: (given.trace_file.clone())
@@ -37,6 +39,15 @@ pub fn reports(
         },
         ..SessionOptions::default()
     })
+}
+
+fn forward_signals(job: &JobArguments, parameters: &Parameters) -> Result<Vec<Signal>, Error> {
+    let given = Some(job.limits.forward_signals.clone()).filter(|signals| !signals.is_empty());
+    let list = |text: &str| {
+        let names = values::items(text).filter(|name| *name != "none");
+        names.map(values::signal).collect()
+    };
+    Ok((parameters.unless(given, Parameter::ForwardSignals, list)?).unwrap_or_default())
 }
 
 impl Parameters {
@@ -54,14 +65,15 @@ pub fn output(
     let is_tagged = given.tag_output || parameters.is_on(Parameter::TagOutput)?;
     let by_rank = || "[%r] ".parse().expect("it is a pattern");
     let pattern = (given.prepend_pattern.clone()).or(given.prepend_rank.then(by_rank));
+    let pattern = parameters.unless(pattern, Parameter::PrependPattern, str::parse)?;
     let mut asked = Asked {
         output: OutputOptions {
             tag: pattern.map(Tag::Hydra).or(is_tagged.then_some(Tag::Job)),
             timestamp: given.timestamp_output || parameters.is_on(Parameter::TimestampOutput)?,
-            xml: given.xml,
+            xml: given.xml || parameters.is_on(Parameter::XmlOutput)?,
             ..OutputOptions::default()
         },
-        merge_stderr: given.merge_stderr_to_stdout,
+        merge_stderr: given.merge_stderr_to_stdout || parameters.is_on(Parameter::MergeStderr)?,
         layouts: Vec::new(),
         copy: true,
     };
@@ -124,6 +136,13 @@ impl Asked {
         layout: fn(PathBuf) -> Layout,
     ) -> Result<(), Error> {
         let path = self.without_qualifiers(text);
+        if path.to_ascii_lowercase().ends_with(":pattern") {
+            return Err(Error::value(
+                option,
+                text,
+                "use -outfile-pattern for a pattern",
+            ));
+        }
         if path.is_empty() {
             return Err(Error::value(option, text, "it names no file"));
         }

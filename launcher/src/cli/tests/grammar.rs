@@ -163,3 +163,56 @@ fn a_command_without_programs_takes_only_options() {
         Err(Error::Unexpected(_))
     ));
 }
+
+#[test]
+fn a_pasted_dash_or_space_is_named() {
+    for (line, plain) in [
+        ("–np 4 a", "try: -np"),
+        ("−n 4 a", "try: -n"),
+        ("a : —host b c", "try: -host"),
+        ("--map‑by core a", "try: --map-by"),
+        ("-np\u{a0}4 a", "try: -np 4"),
+    ] {
+        assert!(refusal(line).ends_with(plain), "{}", refusal(line));
+    }
+    assert_eq!(plan("a –x : -- –b").argv(), ["a –x", "–b"]);
+}
+
+#[test]
+fn an_option_of_two_launchers_has_the_meaning_that_fits() {
+    assert_eq!(plan("-s all a").whole(), plan("--stdin all a").whole());
+    assert_eq!(
+        plan("-s ./exists").whole(),
+        plan("--preload-binary ./exists").whole()
+    );
+    let world = world().file("t", "btl = self").file("t.dat", b"\0\x01");
+    assert_eq!(world.plan("-tune t a").exports(0), ["OMPI_MCA_btl=self"]);
+    for line in ["-perhost 1 -tune t.dat a", "-tune t.dat --dialect intel a"] {
+        assert_eq!(world.plan(line).exports(0), ["I_MPI_TUNING_BIN=t.dat"]);
+    }
+}
+
+#[test]
+fn files_of_default_options_hold_in_their_own_dialect() {
+    let world = world()
+        .file("/home/.mpiexec.conf", "# mine\n-genv A 1 -n 3")
+        .file("/home/.mpiexec.hydra.conf", "-genv B 1");
+    let intels = world.plan("--dialect intel a : -n 2 b");
+    assert_eq!(intels.exports(0), ["A=1"]);
+    assert_eq!(intels.counts(), [Some(3), Some(2)]);
+    assert_eq!(world.plan("-ppn 1 a").exports(0), ["B=1"]);
+    for line in ["a", "-noconf a"] {
+        assert_eq!(world.plan(line).exports(0), [""; 0], "{line}");
+    }
+}
+
+#[test]
+fn no_break_spaces_separate_words_in_files_unless_quoted() {
+    let world = world()
+        .file("apps", "-n\u{a0}2\u{202f}a 'b\u{a0}c'\u{a0}#\u{a0}it's")
+        .file("tune", "--mca\u{a0}btl\u{a0}self\npml\u{a0}=\u{a0}ob1");
+    let plan = world.plan("--tune tune --app apps");
+    assert_eq!(plan.job.spec.apps[0].argv, ["a", "b\u{a0}c"]);
+    assert_eq!(plan.counts(), [Some(2)]);
+    assert_eq!(plan.exports(0), ["OMPI_MCA_btl=self", "OMPI_MCA_pml=ob1"]);
+}

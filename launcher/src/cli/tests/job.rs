@@ -222,3 +222,66 @@ fn a_program_is_still_found_when_the_job_runs_beside_staged_files() {
     }
     assert!(world.refusal("-s absent").contains("never started"));
 }
+
+#[test]
+fn variables_are_edited_for_the_programs_that_ask() {
+    use client::VariableEdit::{Append, Prepend, Unset};
+    let world = world().with("AB", "1").with("AC", "1").with("D", "1");
+    let plan = world
+        .plan("--unset-env 'A*' --prepend-env P /p -envexcl D a : -x AB=2 --append-env 'Q[;]' q b");
+    let edits = |app: usize| plan.job.spec.apps[app].edits.clone();
+    let prepended = ("P".into(), Prepend("/p".into(), b':'));
+    let unset = |name: &str| (name.into(), Unset);
+    assert_eq!(
+        edits(0),
+        [unset("AB"), unset("AC"), unset("D"), prepended.clone()]
+    );
+    assert_eq!(
+        edits(1),
+        [
+            unset("AC"),
+            prepended,
+            ("Q".into(), Append("q".into(), b';'))
+        ]
+    );
+    assert!(refusal("--append-env 'Q[;;]' q a").contains("one separator"));
+}
+
+#[test]
+fn intels_global_options_yield_to_a_programs_own() {
+    let same = plan("-wdir /a : a : -wdir /b b");
+    let plan = plan("a : -gwdir /a -wdir /b b");
+    let directories =
+        |plan: &Plan| Vec::from_iter(plan.job.spec.apps.iter().map(|app| app.directory.clone()));
+    assert_eq!(directories(&plan), directories(&same));
+}
+
+#[test]
+fn a_full_path_is_a_prefix_only_inside_an_open_mpi() {
+    for (command, line, prefix) in [
+        ("/opt/mpi/bin/mpirun", "a", Some("/opt/mpi")),
+        ("/opt/mpi/bin/mpirun", "--prefix p a", Some("/work/p")),
+        ("/opt/mpi/bin/mpirun", "--noprefix a", None),
+        ("/opt/mpi/bin/mpirun", "-ppn 1 a", None),
+        ("/opt/links/bin/mpirun", "a", None),
+        ("mpi/bin/mpirun", "a", None),
+    ] {
+        let world = World {
+            command: Some(command),
+            ..world()
+        };
+        let edits = [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")].map(|(name, directory)| {
+            let text = format!("{}/{directory}", prefix?);
+            Some((
+                name.into(),
+                client::VariableEdit::Prepend(text.into(), b':'),
+            ))
+        });
+        let expected = Vec::from_iter(edits.into_iter().flatten());
+        assert_eq!(
+            world.plan(line).job.spec.apps[0].edits,
+            expected,
+            "{command} {line}"
+        );
+    }
+}

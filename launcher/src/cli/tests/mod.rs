@@ -21,11 +21,14 @@ use crate::commands::mpirun;
 struct World {
     environment: BTreeMap<OsString, OsString>,
     files: BTreeMap<PathBuf, Vec<u8>>,
+    command: Option<&'static str>,
 }
 
 struct Plan {
     job: JobPlan,
     run: RunPlan,
+    /// The options that the command acts on itself.
+    others: String,
 }
 
 fn world() -> World {
@@ -66,7 +69,7 @@ impl World {
             local: LocalNames::new("head".into(), || &[]),
             pid: 77,
             nonce: 1,
-            command: "mpirun".into(),
+            command: self.command.unwrap_or("mpirun").into(),
             is_called_rankrun: false,
             read_link: |_| None,
             dialect_of_library: |_| None,
@@ -90,7 +93,8 @@ impl World {
         };
         let parameters = Parameters::gather(&line.parameters(), &context)?;
         let (job, run) = mpirun::plan(&line, &parameters, &context)?;
-        Ok(Some(Plan { job, run }))
+        let others = format!("{:?}", (&line.options.dvm, &line.options.run.report_pid));
+        Ok(Some(Plan { job, run, others }))
     }
 
     #[track_caller]
@@ -152,7 +156,9 @@ impl Plan {
                 &job.spec.apps,
                 &job.spec.options,
                 &job.session,
-                job.is_dry_run,
+                (job.is_dry_run, job.display_topology, job.display_cpus),
+                &job.spec.add_hosts,
+                &self.others,
                 run
             )
         )

@@ -197,3 +197,83 @@ fn an_outer_runs_variables_are_neither_wishes_nor_passed_on() {
     );
     assert_eq!(plan.job.warnings, [""; 0]);
 }
+
+#[test]
+fn named_parameter_files_replace_the_usual_ones_and_the_first_holds() {
+    let world = world()
+        .file(USER, "pml = ucx")
+        .file("f", "orte_default_hostfile = hosts\nrankrun_grace = 1")
+        .file("g", "rankrun_grace = 2")
+        .file("hosts", "a slots=2");
+    let named = world
+        .clone()
+        .with("OMPI_MCA_mca_base_param_files", "missing,f,g");
+    for plan in [
+        named.plan("a"),
+        world.plan("--mca mca_base_param_files missing,f,g a"),
+    ] {
+        assert_eq!(plan.hosts(), ["a:2"]);
+        assert_eq!(plan.job.spec.options.grace, Duration::from_secs(1));
+        assert_eq!(
+            plan.exports(0),
+            ["OMPI_MCA_mca_base_param_files=missing,f,g"]
+        );
+        assert_eq!(plan.job.warnings, [""; 0]);
+    }
+    let warnings = world.plan("--mca mca_param_files missing a").job.warnings;
+    assert_eq!(
+        warnings,
+        ["--mca mca_param_files names no file that can be read: missing"]
+    );
+}
+
+#[test]
+fn tune_files_are_searched_for_and_the_sites_overrides_beat_options() {
+    let grace = |world: &World, line| world.plan(line).job.spec.options.grace.as_secs();
+    let world = world()
+        .with("OPAL_PREFIX", "/mpi")
+        .file("/sets/t", "rankrun_grace = 1");
+    assert_eq!(
+        grace(&world, "--mca mca_base_param_file_path /none:/sets -am t a"),
+        1
+    );
+    let world = world.file(
+        "/mpi/etc/openmpi-mca-params-override.conf",
+        "rankrun_grace = 2",
+    );
+    assert_eq!(grace(&world, "--mca rankrun_grace 3 a"), 2);
+}
+
+#[test]
+fn what_schedulers_and_modules_set_changes_nothing_and_draws_no_warning() {
+    let everywhere = [
+        ("HYDRA_BOOTSTRAP", "slurm"),
+        ("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher"),
+        ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
+        (
+            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+            "--external-launcher",
+        ),
+        ("OMPI_MCA_plm_slurm_args", "--external-launcher"),
+        ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
+        ("OMPI_MCA_pmix", "s2"),
+        ("I_MPI_ROOT", "/opt/intel/mpi"),
+        ("I_MPI_PMI_LIBRARY", "/usr/lib64/libpmi2.so"),
+        ("I_MPI_HYDRA_TOPOLIB", "ipl"),
+        ("I_MPI_HYDRA_BRANCH_COUNT", "-1"),
+        ("MPIR_CVAR_CH3_PORT_RANGE", "0:0"),
+        ("HYDRA_FULL_ERROR", "1"),
+    ];
+    let site = (everywhere.iter()).fold(world(), |world, (name, value)| world.with(name, value));
+    for line in ["a", "-ppn 1 a", "-perhost 1 a"] {
+        assert_eq!(site.plan(line).whole(), plan(line).whole(), "{line}");
+        assert_eq!(site.plan(line).job.warnings, [""; 0], "{line}");
+    }
+    // The user's own are not hidden by them.
+    let own = site
+        .with("I_MPI_HYDRA_BOOTSTRAP", "rsh")
+        .with("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "-l me");
+    let start = own.plan("a").run.settings.start;
+    assert_eq!(start.agents, [["rsh"]]);
+    assert_eq!(start.agent_arguments, ["-l", "me"]);
+}

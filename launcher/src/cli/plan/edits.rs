@@ -1,0 +1,103 @@
+//! Changes to variables that each node makes, since only it knows their old values.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use client::{AppSpec, Dialect, VariableEdit};
+
+use super::JobPlan;
+use super::exports::check_name;
+use crate::cli::arguments::{EditArguments, RunArguments};
+use crate::cli::{CommandLine, Context, Error};
+
+pub fn add<T>(line: &CommandLine<T>, apps: &mut [AppSpec], context: &Context) -> Result<(), Error> {
+    for (program, app) in line.programs.iter().zip(apps) {
+        // A value that an option gives beats what is unset for all programs.
+        let inherited = |name: &OsStr| context.environment.get(name);
+        let is_given = |name: &OsStr| {
+            (app.exports.iter()).any(|(it, value)| it == name && Some(value) != inherited(name))
+        };
+        let mut names = unset(&line.shared_edits, app, context)?;
+        names.retain(|name| !is_given(name));
+        names.extend(unset(&program.edits, app, context)?);
+        (app.edits).extend(names.into_iter().map(|name| (name, VariableEdit::Unset)));
+        for given in [&line.shared_edits, &program.edits] {
+            extend(&given.prepend_env, VariableEdit::Prepend, app)?;
+            extend(&given.append_env, VariableEdit::Append, app)?;
+        }
+    }
+    Ok(())
+}
+
+fn unset(
+    given: &EditArguments,
+    app: &AppSpec,
+    context: &Context,
+) -> Result<BTreeSet<OsString>, Error> {
+    let known = (context.environment.keys()).chain(app.exports.iter().map(|(name, _)| name));
+    let mut names = BTreeSet::new();
+    for name in given.unset_env.iter().chain(&given.envexcl) {
+        check_name(name)?;
+        match name.as_bytes().strip_suffix(b"*") {
+            Some(prefix) => {
+                let matching = (known.clone()).filter(|it| it.as_bytes().starts_with(prefix));
+                names.extend(matching.cloned());
+            }
+            None => drop(names.insert(name.clone())),
+        }
+    }
+    Ok(names)
+}
+
+fn extend(
+    words: &[OsString],
+    edit: fn(OsString, u8) -> VariableEdit,
+    app: &mut AppSpec,
+) -> Result<(), Error> {
+    for [typed, text] in words.as_chunks().0 {
+        let (name, separator) = match typed.as_bytes() {
+            [name @ .., b'[', separator, b']'] => (OsStr::from_bytes(name), *separator),
+            other if other.contains(&b'[') => {
+                let why = "expected one separator, as in PATH[:]";
+                return Err(Error::value("a variable's name", typed.display(), why));
+            }
+            _ => (&**typed, b':'),
+        };
+        check_name(name)?;
+        app.edits.push((name.into(), edit(text.clone(), separator)));
+    }
+    Ok(())
+}
+
+/// Puts the programs and libraries of `--prefix` first on the ranks' paths.
+pub fn add_prefix(given: &RunArguments, job: &mut JobPlan, context: &Context) {
+    let implied = || implied_prefix(context).filter(|_| job.dialect.dialect == Dialect::OpenMpi);
+    let named = given.prefix.as_ref().filter(|prefix| !prefix.is_empty());
+    let prefix = named
+        .map(|prefix| context.absolute(prefix))
+        .or_else(implied);
+    let Some(prefix) = prefix.filter(|_| !given.noprefix) else {
+        return;
+    };
+    for app in &mut job.spec.apps {
+        for (name, directory) in [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")] {
+            let edit = VariableEdit::Prepend(prefix.join(directory).into(), b':');
+            app.edits.push((name.into(), edit));
+        }
+    }
+}
+
+/// Open MPI takes `/opt/mpi/bin/mpirun` for `--prefix /opt/mpi`. Any directory but that of an
+/// Open MPI of its own would put unrelated libraries before the user's.
+fn implied_prefix(context: &Context) -> Option<PathBuf> {
+    let directory = context.command.parent()?;
+    let prefix = directory.parent()?;
+    let is_implied = !context.is_called_rankrun
+        && directory.is_absolute()
+        && directory.ends_with("bin")
+        && !["/", "/usr"].map(Path::new).contains(&prefix)
+        && (context.is_file)(&directory.join("ompi_info"));
+    is_implied.then(|| prefix.into())
+}
