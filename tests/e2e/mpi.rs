@@ -3,7 +3,7 @@
 use crate::harness::{Library, Mpi, Outcome, Script, Testbed, sh};
 
 /// What `hello` prints, given how many ranks share each rank's node.
-fn greetings(neighbours: &[usize]) -> impl Iterator<Item = String> {
+pub fn greetings(neighbours: &[usize]) -> impl Iterator<Item = String> {
     let size = neighbours.len();
     let sum = size * (size + 1) / 2;
     let ranks = neighbours.iter().enumerate();

@@ -182,3 +182,14 @@ pub fn find(name: &str) -> Option<&'static Foreign> {
 pub fn depends_on_dialect(name: &str) -> bool {
     named(name).any(|option| matches!(option.condition, Some(Condition::Dialect(_))))
 }
+
+/// Each name that works, with the option that it stands for.
+pub fn synonyms() -> impl Iterator<Item = (&'static str, &'static str)> {
+    OPTIONS.iter().flat_map(|option| {
+        let meaning = match option.treatment {
+            Means(words) | MeansForAll(words) => Some(words[0]),
+            _ => None,
+        };
+        (option.names.iter()).filter_map(move |name| Some((*name, meaning?)))
+    })
+}

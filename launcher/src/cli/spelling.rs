@@ -1,6 +1,7 @@
 //! What to say about a word that was meant as an option, and is none.
 
 use super::Error;
+use super::words::without_dashes;
 
 /// What word processors and web pages make of `-` and `--`.
 fn is_typographic_dash(character: char) -> bool {
@@ -14,7 +15,7 @@ fn is_odd_space(character: char) -> bool {
     character.is_whitespace() && !character.is_ascii()
 }
 
-pub fn pasted(typed: &str) -> Option<Error> {
+fn pasted(typed: &str) -> Option<Error> {
     let character = if typed.contains(is_typographic_dash) {
         "a dash that is not the keyboard's '-'"
     } else if typed.contains(is_odd_space) {
@@ -34,4 +35,26 @@ pub fn pasted(typed: &str) -> Option<Error> {
 pub fn check_program(word: &str) -> Result<(), Error> {
     let is_option = word.starts_with(is_typographic_dash) || word.starts_with(is_odd_space);
     pasted(word).filter(|_| is_option).map_or(Ok(()), Err)
+}
+
+pub fn unknown(typed: &str, known: &[&str]) -> Error {
+    pasted(typed).unwrap_or_else(|| Error::UnknownOption {
+        typed: typed.to_owned(),
+        similar: closest(without_dashes(typed), known).map(|name| format!("--{name}")),
+    })
+}
+
+/// A name within one slip for every four letters, or else the only one that `name` begins.
+fn closest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    const MOST_SLIPS: usize = 2;
+    let name = name.to_ascii_lowercase().replace('_', "-");
+    let allowed = (name.len() / 4).min(MOST_SLIPS);
+    let near = (known
+        .iter()
+        .map(|it| (strsim::osa_distance(&name, it), *it)))
+    .filter(|(slips, _)| *slips <= allowed)
+    .min();
+    let mut longer = known.iter().filter(|it| it.starts_with(&name));
+    let only = (longer.next()).filter(|_| allowed > 0 && longer.next().is_none());
+    near.map(|(_, name)| name).or(only.copied())
 }

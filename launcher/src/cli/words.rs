@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
 
-use clap::error::ContextKind;
 use clap::{Arg, Command};
 
 use client::Dialect;
@@ -229,15 +228,15 @@ impl Tables {
     }
 
     fn unknown(&self, typed: &str) -> Error {
-        let name = without_dashes(typed);
-        spelling::pasted(typed).unwrap_or_else(|| Error::UnknownOption {
-            typed: typed.to_owned(),
-            similar: (self
-                .joined()
-                .try_get_matches_from(["", &format!("--{name}")])
-                .err())
-            .and_then(|error| Some(error.get(ContextKind::SuggestedArg)?.to_string())),
-        })
+        let options = (self.program.get_arguments()).chain(self.whole.get_arguments());
+        let own = options.flat_map(|option| {
+            (option.get_long().into_iter()).chain(option.get_all_aliases().unwrap_or_default())
+        });
+        let mut known = Vec::from_iter(own.chain(["help", "version"]));
+        for (name, meaning) in foreign::synonyms() {
+            known.extend(self.find_long(meaning.as_ref()).map(|_| name));
+        }
+        spelling::unknown(typed, &known)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Options, parameters and the binary's names have their effect on a real run.
 
 mod dialects;
+mod other_launchers;
 
 use crate::harness::{Testbed, rankrun, sh};
 

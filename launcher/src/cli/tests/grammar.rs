@@ -93,6 +93,15 @@ fn words_that_are_not_utf8_reach_the_program_unchanged() {
 fn a_mistyped_option_gets_a_suggestion() {
     assert!(refusal("--oversubscirbe a").contains("did you mean --oversubscribe?"));
     assert!(refusal("-tag-ouptut a").contains("did you mean --tag-output?"));
+    assert!(refusal("--map_by core a").contains("did you mean --map-by?"));
+    assert!(refusal("--oversub a").contains("did you mean --oversubscribe?"));
+    assert!(refusal("-gwdri /d a").contains("did you mean --gwdir?"));
+    for far in ["-er", "-nodes", "--gpus-list", "--job-name"] {
+        assert!(
+            !refusal(&format!("{far} a")).contains("did you mean"),
+            "{far}"
+        );
+    }
     assert!(refusal("-nothing a").contains("unknown option -nothing"));
 }
 
