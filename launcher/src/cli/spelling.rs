@@ -44,11 +44,14 @@ pub fn unknown(typed: &str, known: &[&str]) -> Error {
     })
 }
 
-/// A name within one slip for every four letters, or else the only one that `name` begins.
+/// A name within a slip or two, or else the only one that `name` begins.
 fn closest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    const MOST_SLIPS: usize = 2;
     let name = name.to_ascii_lowercase().replace('_', "-");
-    let allowed = (name.len() / 4).min(MOST_SLIPS);
+    let allowed = match name.len() {
+        ..4 => 0,
+        4..10 => 1,
+        10.. => 2,
+    };
     let near = (known
         .iter()
         .map(|it| (strsim::osa_distance(&name, it), *it)))
