@@ -163,7 +163,7 @@ impl FromStr for CpuSet {
 }
 
 /// Cpus as a user lists them: logical indexes, in the user's order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CpuList(Vec<RangeInclusive<u16>>);
 
 impl CpuList {

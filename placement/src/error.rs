@@ -1,6 +1,6 @@
 //! Why a job cannot be placed, and what to try.
 
-use crate::{MAX_RANKS, MAX_RANKS_PER_NODE, Object};
+use crate::{CpuSet, MAX_RANKS, MAX_RANKS_PER_NODE, Object};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MapError {
@@ -89,6 +89,16 @@ pub enum MapError {
         within: String,
         count: usize,
     },
+    #[error(
+        "the binding leaves a rank on {host} no cpu: it names [{cpus}], and ranks may use {usable}"
+    )]
+    CpusUnusable {
+        host: String,
+        cpus: CpuSet,
+        usable: CpuSet,
+    },
+    #[error("host {host} lacks the GPUs that the binding names: it has {count}, counted from 0")]
+    NoSuchGpu { host: String, count: usize },
     #[error("the cpus that the rankfile gives rank {rank} on {host} are bound to another job")]
     CpusHeld { rank: u32, host: String },
     #[error("rankfile {file} has no line for rank {rank}")]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuList, Object, Rankfile};
+use crate::{CpuList, Object, Objects, Pinning, Rankfile, Topology};
 
 /// How one program is mapped, ranked and bound. The default asks for nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,15 @@ pub struct Policy {
     pub cpu_list: Option<CpuList>,
     pub rank_by: Option<RankBy>,
     pub bind_to: Option<BindTo>,
+    /// Replaces whatever binding the rest implies.
+    pub pinning: Option<Pinning>,
+    /// `OMP_NUM_THREADS`. A binding that nobody asked for makes room for them.
+    pub threads: Option<u32>,
     pub default_slots: Option<DefaultSlots>,
+    /// Without a mapping, ranks go round the hosts as in Hydra. A host with no count takes so many a turn.
+    pub turn: Option<DefaultSlots>,
+    /// `:INHERIT` and `:NOINHERIT`: whether spawned jobs are mapped, ranked and bound alike.
+    pub inherit: Option<bool>,
     /// `--gpus-per-proc`; 0 leaves GPUs alone.
     pub gpus_per_rank: u16,
     /// `:file=F`. The caller reads that file: into `rankfile`, or for `seq` into the request's hosts.
@@ -46,7 +54,7 @@ pub enum Mapping {
         object: Option<Object>,
     },
     /// Hydra's `-ppn`: this many ranks to each host in turn, round and round, whatever its slots.
-    PerHost(u32),
+    PerHost(DefaultSlots),
     /// `seq`: one rank for each line of the hostfile.
     Sequential,
     Rankfile,
@@ -78,6 +86,10 @@ pub struct BindTo {
     pub count: u32,
     pub overload_allowed: bool,
     pub if_supported: bool,
+    /// `:LIMIT=n`: the most ranks on one object.
+    pub limit: Option<u32>,
+    /// `:REPORT`, which is for the caller to act on.
+    pub report: bool,
 }
 
 impl BindTo {
@@ -86,6 +98,8 @@ impl BindTo {
         count: 1,
         overload_allowed: false,
         if_supported: false,
+        limit: None,
+        report: false,
     };
 
     pub const fn to(object: Object) -> Self {
@@ -94,6 +108,31 @@ impl BindTo {
             ..Self::NONE
         }
     }
+
+    /// What it means in Hydra, if Hydra has these words.
+    pub fn in_hydra(self) -> Option<Pinning> {
+        let Self { object, count, .. } = self;
+        let plain = Self {
+            object,
+            count,
+            ..Self::NONE
+        };
+        let pinning = object.map_or(Pinning::Unbound, |_| Objects { object, count }.into());
+        (self == plain).then_some(pinning)
+    }
+}
+
+impl MapBy {
+    /// What it means in Hydra, if Hydra has these words.
+    pub fn in_hydra(&self) -> Option<Objects> {
+        let object = self.0.named_object()?;
+        let plain = Policy {
+            mapping: Some(Mapping::Object(object)),
+            ..Policy::default()
+        };
+        let object = Some(object);
+        (self.0 == plain).then_some(Objects { object, count: 1 })
+    }
 }
 
 /// The slots of a host named without a count.
@@ -101,6 +140,15 @@ impl BindTo {
 pub enum DefaultSlots {
     Count(u32),
     Each(Object),
+}
+
+impl DefaultSlots {
+    pub(crate) fn on(self, topology: &Topology) -> u32 {
+        match self {
+            Self::Count(count) => count,
+            Self::Each(object) => topology.objects(object).len().max(1) as u32,
+        }
+    }
 }
 
 impl Policy {
@@ -122,7 +170,11 @@ impl Policy {
             cpu_list: self.cpu_list.or_else(|| defaults.cpu_list.clone()),
             rank_by: self.rank_by.or(defaults.rank_by),
             bind_to: self.bind_to.or(defaults.bind_to),
+            pinning: self.pinning.or_else(|| defaults.pinning.clone()),
+            threads: self.threads.or(defaults.threads),
             default_slots: self.default_slots.or(defaults.default_slots),
+            turn: self.turn.or(defaults.turn),
+            inherit: self.inherit.or(defaults.inherit),
             gpus_per_rank: if self.gpus_per_rank > 0 {
                 self.gpus_per_rank
             } else {
@@ -144,6 +196,11 @@ impl Policy {
             && self.gpus_per_rank == 0
     }
 
+    /// Whether the hosts must look for their GPUs.
+    pub fn needs_gpus(&self) -> bool {
+        self.gpus_per_rank > 0 || matches!(self.pinning, Some(Pinning::Gpus { .. }))
+    }
+
     pub(crate) fn named_object(&self) -> Option<Object> {
         match self.mapping? {
             Mapping::Object(object) => Some(object),
@@ -154,14 +211,29 @@ impl Policy {
 
     /// What a job spawned by this one inherits.
     pub fn for_child(&self) -> Self {
-        let ignores_slots = matches!(self.mapping, Some(Mapping::PerHost(_)));
-        Self {
+        let per_host = self.mapping.filter(|it| matches!(it, Mapping::PerHost(_)));
+        let child = Self {
             spawned: true,
-            oversubscribe: self.oversubscribe.or(ignores_slots.then_some(true)),
+            mapping: per_host,
+            oversubscribe: self.oversubscribe.or(per_host.map(|_| true)),
             hwthreads: self.hwthreads,
             default_slots: self.default_slots,
+            turn: self.turn,
             bind_to: self.bind_to.filter(|bind| bind.object.is_none()),
+            pinning: self.pinning.clone(),
+            threads: self.threads,
             ..Self::default()
+        };
+        if self.inherit != Some(true) {
+            return child;
         }
+        // A rankfile and the lines of `seq` describe one job.
+        let is_general = |it: &Mapping| !matches!(it, Mapping::Rankfile | Mapping::Sequential);
+        child.or(&Self {
+            mapping: self.mapping.filter(is_general),
+            file: None,
+            rankfile: None,
+            ..self.clone()
+        })
     }
 }

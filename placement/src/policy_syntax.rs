@@ -27,6 +27,34 @@ pub enum WordError {
     Contradiction(String),
     #[error("{0:?} takes no value")]
     Value(String),
+    #[error("{0:?} is not supported; {1}")]
+    Unsupported(String, &'static str),
+}
+
+/// The value of `--map-by` or `--bind-to`.
+#[derive(Clone, Debug)]
+pub enum Words<O, H> {
+    /// Hydra may have them too, with a meaning of its own.
+    OpenMpi(O),
+    Hydra(H),
+}
+
+impl<O, H> FromStr for Words<O, H>
+where
+    O: FromStr<Err = WordError>,
+    H: FromStr<Err = WordError>,
+{
+    type Err = WordError;
+
+    fn from_str(text: &str) -> Result<Self, WordError> {
+        let lacks_first = |error: &WordError| matches!(error, WordError::Unknown { word, .. } if text.starts_with(word));
+        match (text.parse(), text.parse()) {
+            (Ok(words), _) => Ok(Self::OpenMpi(words)),
+            (_, Ok(words)) => Ok(Self::Hydra(words)),
+            (Err(ours), Err(hydras)) if lacks_first(&ours) && !lacks_first(&hydras) => Err(hydras),
+            (Err(error), _) => Err(error),
+        }
+    }
 }
 
 const OBJECTS: [(&str, Object); 7] = [
@@ -39,7 +67,15 @@ const OBJECTS: [(&str, Object); 7] = [
     ("package", Object::Package),
 ];
 
-const SYNONYMS: [(&str, &str); 11] = [
+const SYNONYMS: &[(&str, &str)] = &[
+    ("l1dcache", "l1cache"),
+    ("l1icache", "l1cache"),
+    ("l1ucache", "l1cache"),
+    ("l2dcache", "l2cache"),
+    ("l2ucache", "l2cache"),
+    ("l3dcache", "l3cache"),
+    ("l3ucache", "l3cache"),
+    ("numanode", "numa"),
     ("socket", "package"),
     ("sockets", "package"),
     ("skt", "package"),
@@ -54,7 +90,11 @@ const SYNONYMS: [(&str, &str); 11] = [
 ];
 
 /// The meaning of `word` among `choices`.
-fn choose<T: Copy>(word: &str, what: &'static str, choices: &[(&str, T)]) -> Result<T, WordError> {
+pub(crate) fn choose<T: Copy>(
+    word: &str,
+    what: &'static str,
+    choices: &[(&str, T)],
+) -> Result<T, WordError> {
     let typed = word.trim().to_ascii_lowercase();
     let exactly = |name: &str| choices.iter().find(|choice| choice.0 == name);
     let synonym = || exactly(SYNONYMS.iter().find(|synonym| synonym.0 == typed)?.1);
@@ -75,7 +115,7 @@ fn choose<T: Copy>(word: &str, what: &'static str, choices: &[(&str, T)]) -> Res
 }
 
 /// `words`, and every object as `wrap` makes it.
-fn with_objects<T: Copy>(
+pub(crate) fn with_objects<T: Copy>(
     words: &[(&'static str, T)],
     wrap: impl Fn(Object) -> T,
 ) -> Vec<(&'static str, T)> {
@@ -83,7 +123,7 @@ fn with_objects<T: Copy>(
     words.iter().copied().chain(objects).collect()
 }
 
-fn count(word: &str, what: &'static str) -> Result<u32, WordError> {
+pub(crate) fn count(word: &str, what: &'static str) -> Result<u32, WordError> {
     let count = word
         .trim()
         .parse()
@@ -114,6 +154,8 @@ fn settle<T: PartialEq>(setting: &mut Option<T>, value: T, word: &str) -> Result
     Ok(())
 }
 
+const OWN_GPUS: &str = "each rank gets GPUs of its own, in the order of their indexes";
+
 impl FromStr for MapBy {
     type Err = WordError;
 
@@ -126,6 +168,14 @@ impl FromStr for MapBy {
                 "core, node or ppr:2:package",
             ));
         };
+        if let Some(at) = text.to_ascii_lowercase().find(":device=")
+            && first.eq_ignore_ascii_case("ppr")
+        {
+            return match text[..at].trim().eq_ignore_ascii_case("ppr:1") {
+                true => text[at..].parse(),
+                false => Err(WordError::Unsupported(text.to_owned(), OWN_GPUS)),
+            };
+        }
         if !text.trim_start().starts_with(':') && !first.contains('=') {
             words.next();
             policy.mapping = Some(mapping(first, &mut words, text)?);
@@ -174,10 +224,15 @@ enum Qualifier {
     NoLocal,
     Oversubscribe(bool),
     HwThreads(bool),
+    Inherit(bool),
+    Device,
+    Devices,
+    /// Other ways to give out devices.
+    DeviceOrder,
 }
 
 fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
-    const QUALIFIERS: [(&str, Qualifier); 10] = [
+    const QUALIFIERS: &[(&str, Qualifier)] = &[
         ("pe", Qualifier::Width),
         ("pe-list", Qualifier::List),
         ("file", Qualifier::File),
@@ -188,11 +243,18 @@ fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
         ("nooversubscribe", Qualifier::Oversubscribe(false)),
         ("hwtcpus", Qualifier::HwThreads(true)),
         ("corecpus", Qualifier::HwThreads(false)),
+        ("inherit", Qualifier::Inherit(true)),
+        ("noinherit", Qualifier::Inherit(false)),
+        ("device", Qualifier::Device),
+        ("ndev", Qualifier::Devices),
+        ("interleave", Qualifier::DeviceOrder),
+        ("shared", Qualifier::DeviceOrder),
     ];
     let (key, value) = word.split_once('=').unwrap_or((word, ""));
     let value = value.trim();
     let incomplete = |example| Err(WordError::Incomplete(word.to_owned(), example));
-    match (choose(key, "a qualifier of a mapping", &QUALIFIERS)?, value) {
+    let unsupported = |instead| Err(WordError::Unsupported(word.to_owned(), instead));
+    match (choose(key, "a qualifier of a mapping", QUALIFIERS)?, value) {
         (Qualifier::Width, "") => return incomplete("PE=4"),
         (Qualifier::List, "") => return incomplete("pe-list=0-3,8"),
         (Qualifier::File, "") => return incomplete("file=ranks.txt"),
@@ -204,6 +266,13 @@ fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
         (Qualifier::NoLocal, "") => policy.no_local = true,
         (Qualifier::Oversubscribe(yes), "") => settle(&mut policy.oversubscribe, yes, word)?,
         (Qualifier::HwThreads(yes), "") => settle(&mut policy.hwthreads, yes, word)?,
+        (Qualifier::Inherit(yes), "") => settle(&mut policy.inherit, yes, word)?,
+        (Qualifier::Device, _) if value.eq_ignore_ascii_case("gpu") => {
+            policy.gpus_per_rank = policy.gpus_per_rank.max(1);
+        }
+        (Qualifier::Device, _) => return unsupported("ranks are mapped only by device=gpu"),
+        (Qualifier::Devices, _) => policy.gpus_per_rank = count(value, "NDEV")? as u16,
+        (Qualifier::DeviceOrder, _) => return unsupported(OWN_GPUS),
         _ => return Err(WordError::Value(key.to_owned())),
     }
     Ok(())
@@ -263,26 +332,50 @@ impl FromStr for BindTo {
         }
         let mut overload = None;
         for word in words {
-            let choices = [
-                ("overload-allowed", Some(true)),
-                ("no-overload", Some(false)),
-                ("if-supported", None),
-            ];
             if is_list && word.eq_ignore_ascii_case("ordered") {
                 bind.object = Some(Object::Core);
             } else if bind.object.is_some()
                 && word.starts_with(|letter: char| letter.is_ascii_digit())
             {
                 bind.count = count(word, "a binding's width")?;
-            } else if let Some(allowed) = choose(word, "a qualifier of a binding", &choices)? {
-                settle(&mut overload, allowed, word)?;
             } else {
-                bind.if_supported = true;
+                qualify_binding(&mut bind, &mut overload, word)?;
             }
         }
         bind.overload_allowed = overload == Some(true);
         Ok(bind)
     }
+}
+
+#[derive(Clone, Copy)]
+enum BindQualifier {
+    Overload(bool),
+    IfSupported,
+    Limit,
+    Report,
+}
+
+fn qualify_binding(
+    bind: &mut BindTo,
+    overload: &mut Option<bool>,
+    word: &str,
+) -> Result<(), WordError> {
+    let choices = [
+        ("overload-allowed", BindQualifier::Overload(true)),
+        ("no-overload", BindQualifier::Overload(false)),
+        ("if-supported", BindQualifier::IfSupported),
+        ("limit", BindQualifier::Limit),
+        ("report", BindQualifier::Report),
+    ];
+    let (key, value) = word.split_once('=').unwrap_or((word, ""));
+    match (choose(key, "a qualifier of a binding", &choices)?, value) {
+        (BindQualifier::Limit, _) => settle(&mut bind.limit, count(value, "LIMIT")?, word)?,
+        (BindQualifier::Overload(allowed), "") => settle(overload, allowed, word)?,
+        (BindQualifier::IfSupported, "") => bind.if_supported = true,
+        (BindQualifier::Report, "") => bind.report = true,
+        _ => return Err(WordError::Value(key.to_owned())),
+    }
+    Ok(())
 }
 
 impl FromStr for DefaultSlots {

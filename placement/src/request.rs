@@ -55,10 +55,7 @@ impl Node {
 
     /// The slots that the user or the scheduler gave, else `default`.
     pub fn slots_or(&self, default: DefaultSlots) -> u32 {
-        let slots = self.host.slots.unwrap_or_else(|| match default {
-            DefaultSlots::Count(count) => count,
-            DefaultSlots::Each(object) => self.topology.objects(object).len().max(1) as u32,
-        });
+        let slots = self.host.slots.unwrap_or(default.on(&self.topology));
         slots.min(self.host.max_slots.unwrap_or(u32::MAX))
     }
 }
@@ -70,6 +67,8 @@ pub struct Share {
     pub ranks: Vec<Placed>,
     /// Nobody asked for these cores, so others of the same node would do.
     pub movable: bool,
+    /// Its bindings only divide the node among its own ranks, and keep no other job off.
+    pub shares_cpus: bool,
     /// The node has more ranks than slots or cores, so they should yield when idle.
     pub oversubscribed: bool,
     /// The job did not fit the affinity mask, and was placed on the unmasked topology.
@@ -101,4 +100,17 @@ pub struct Map {
     pub universe: u32,
     /// Each node that got ranks, by its index, in the order of their first ranks.
     pub shares: Vec<(usize, Share)>,
+    /// The first rank that the user's binding leaves fewer cpus than threads.
+    pub too_few_cpus: Option<TooFewCpus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error(
+    "rank {rank} is bound to {cpus} cpu(s), but OMP_NUM_THREADS is {threads}\n  \
+     try: --map-by slot:PE={threads}, -bind-to core:{threads}, or no binding"
+)]
+pub struct TooFewCpus {
+    pub rank: u32,
+    pub cpus: u32,
+    pub threads: u32,
 }

@@ -174,6 +174,26 @@ impl Topology {
         self
     }
 
+    /// What is left of it with only these cpus. As in hwloc, neighbours are in the order of their first cpus.
+    pub(crate) fn restricted(&self, cpus: &CpuSet) -> Self {
+        let levels = Object::ALL.map(|object| {
+            let objects = self.objects(object).iter().map(|it| it.intersection(cpus));
+            let mut objects = Vec::from_iter(objects.filter(|it| !it.is_empty()));
+            if object >= Object::Core {
+                objects.sort_by_cached_key(|it| {
+                    let core = &self.objects(Object::Core)[self.owner(Object::Core, it)];
+                    let around = [Object::Package, Object::Numa, Object::L3Cache];
+                    (
+                        around.map(|level| self.owner(level, it)),
+                        core.intersection(cpus).first(),
+                    )
+                });
+            }
+            (object, objects)
+        });
+        Self::new(levels, self.gpus.clone())
+    }
+
     pub fn unmasked(&self) -> Option<&Arc<Self>> {
         self.unmasked.as_ref()
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use crate::{CpuSet, Share};
+use crate::{CpuSet, Placed, Share};
 
 /// Slots, cores and GPUs held on one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl Usage {
     pub fn take(&mut self, share: &Share) {
         for rank in &share.ranks {
             self.slots += 1;
-            if let Some(cpus) = &rank.cpus {
+            if let Some(cpus) = held(share, rank) {
                 *self.bindings.entry(cpus.clone()).or_default() += 1;
             }
             for &gpu in &rank.gpus {
@@ -30,9 +30,9 @@ impl Usage {
     pub fn give_back(&mut self, share: &Share) {
         for rank in &share.ranks {
             self.slots = self.slots.saturating_sub(1);
-            rank.cpus
-                .iter()
-                .for_each(|cpus| release(&mut self.bindings, cpus));
+            if let Some(cpus) = held(share, rank) {
+                release(&mut self.bindings, cpus);
+            }
             rank.gpus
                 .iter()
                 .for_each(|gpu| release(&mut self.gpus, gpu));
@@ -51,6 +51,10 @@ impl Usage {
     pub(crate) fn holds_gpu(&self, gpu: u16) -> bool {
         self.gpus.contains_key(&gpu)
     }
+}
+
+fn held<'a>(share: &Share, rank: &'a Placed) -> Option<&'a CpuSet> {
+    rank.cpus.as_ref().filter(|_| !share.shares_cpus)
 }
 
 fn release<K: Eq + Hash>(holders: &mut HashMap<K, u32>, key: &K) {

@@ -13,7 +13,6 @@ fn alone(mpi: Mpi, before: &str, arguments: &str) -> Script {
     let run = format!("./singleton {arguments} 2> >(cat >&2) | cat; status=${{PIPESTATUS[0]}}");
     sh(format!("{before}\n{run}; rm -rf /tmp/ompi.*; exit $status"))
         .program(mpi, "singleton")
-        .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
         .env("OMPI_MCA_btl", "self,sm,tcp")
         // MPICH's UCX warns on stdout of requests that a disconnect leaves.
         .env("UCX_LOG_LEVEL", "error")

@@ -108,6 +108,9 @@ fn serve(
     if let Some(program) = program_of(who.pid) {
         job.spec.apps[0].argv = vec![program];
     }
+    // It had no command line on which to allow more children than slots.
+    let policy = &mut job.spec.apps[0].placement.policy;
+    policy.oversubscribe.get_or_insert(true);
     // The singleton has chosen its transport, and its children must be able to choose the same.
     job.spec.options.skip_probes = false;
     let grace = job.spec.options.linger + job.spec.options.failure_grace + SHUTDOWN_MARGIN;

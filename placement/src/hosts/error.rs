@@ -1,7 +1,7 @@
 //! Why a host list, hostfile, rankfile or allocation cannot be read.
 
 use super::ranges::MAX_NAME;
-use crate::{MAX_HOSTS, MAX_RANKS};
+use crate::{MAX_HOSTS, MAX_RANKS, WordError};
 
 const RANKFILE_EXAMPLE: &str = "a line looks like: rank 0=n1 slot=0-3";
 
@@ -47,6 +47,8 @@ pub enum SyntaxError {
     RepeatedKey(String),
     #[error("{0:?} follows the host, but is not a setting like slots=4")]
     NoSetting(String),
+    #[error("bad binding: {0}")]
+    Binding(#[from] WordError),
     #[error("{0} has no number of slots")]
     NoSlots(String),
     #[error("cannot read {0:?}; {RANKFILE_EXAMPLE}")]

@@ -35,8 +35,8 @@ impl Target {
 pub(crate) struct Selected {
     /// Each host once.
     pub targets: Vec<Target>,
-    /// Each mention of a host, with its own count or else 1.
-    pub lines: Vec<(Target, u32)>,
+    /// Each mention of a host, with its own count if it has one.
+    pub lines: Vec<(Target, Option<u32>)>,
 }
 
 /// Finds the hosts of a pool by name.
@@ -126,7 +126,7 @@ impl<'a> HostIndex<'a> {
             let mut selected = hostfile.unwrap_or_else(|| {
                 let targets = Vec::from_iter((0..self.names.len()).map(Target::whole));
                 Selected {
-                    lines: targets.iter().map(|&target| (target, 1)).collect(),
+                    lines: targets.iter().map(|&target| (target, None)).collect(),
                     targets,
                 }
             });
@@ -246,7 +246,7 @@ impl<'a> HostIndex<'a> {
         };
         let lines = mentions
             .iter()
-            .map(|&(node, slots, _)| Ok((target(node)?, slots.count().unwrap_or(1))));
+            .map(|&(node, slots, _)| Ok((target(node)?, slots.count())));
         Ok(Selected {
             lines: lines.collect::<Result<_, _>>()?,
             targets: order.into_iter().map(target).collect::<Result<_, _>>()?,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Host, LocalNames};
+use crate::{Host, LocalNames, Pinning};
 
 /// The hosts that a program asks for. The default has no wish, and takes all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub(crate) struct Entry {
     pub max_slots: Option<u32>,
     pub user: Option<String>,
     pub port: Option<u16>,
+    /// Hydra's `binding=`.
+    pub pinning: Option<Pinning>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -81,6 +83,7 @@ impl Entry {
             max_slots: None,
             user: None,
             port: None,
+            pinning: None,
         }
     }
 
@@ -89,6 +92,7 @@ impl Entry {
         self.max_slots = self.max_slots.or(other.max_slots);
         self.user = self.user.take().or_else(|| other.user.clone());
         self.port = self.port.or(other.port);
+        self.pinning = self.pinning.take().or_else(|| other.pinning.clone());
     }
 }
 
@@ -127,14 +131,45 @@ impl HostSelection {
 
     /// Gives the hosts the meaning of Hydra's `-hosts` and `-f`: a bare name takes one rank a turn,
     /// and ranks go round the list as often as needed.
-    pub fn hydra(mut self) -> Self {
-        self.hydra = true;
+    pub fn hydra(self) -> Self {
+        self.in_turns(Slots::Mention).without_repeats()
+    }
+
+    /// The same for Intel's, where a bare name takes a rank for each of its slots.
+    pub fn intel(self) -> Self {
+        let is_file = self.shared;
+        match self.in_turns(Slots::All) {
+            hosts if is_file => hosts.without_repeats(),
+            hosts => hosts,
+        }
+    }
+
+    fn in_turns(mut self, of_bare_name: Slots) -> Self {
+        self.hydra = !self.is_empty();
         for (_, entry) in &mut self.entries {
-            if entry.slots == Slots::Line {
-                entry.slots = Slots::Mention;
+            if matches!(entry.slots, Slots::Line | Slots::Mention) {
+                entry.slots = of_bare_name;
             }
         }
         self
+    }
+
+    /// A host that is named several times in a row has one turn.
+    fn without_repeats(mut self) -> Self {
+        self.entries.dedup_by(|(which, entry), (earlier, sum)| {
+            let is_repeat = which == earlier && matches!(which, Which::Named(_));
+            if is_repeat {
+                sum.merge(entry);
+            }
+            is_repeat
+        });
+        self
+    }
+
+    /// The hosts that have a `binding=` of their own.
+    pub(crate) fn pinnings(&self) -> impl Iterator<Item = (&Which, &Pinning)> {
+        let files = self.hostfile.iter().flat_map(|file| &file.entries);
+        (files.chain(&self.entries)).filter_map(|(which, it)| Some((which, it.pinning.as_ref()?)))
     }
 
     /// Rewrites every alias of this host to its one name, so that slots add up.
@@ -190,6 +225,7 @@ impl HostSelection {
                     max_slots,
                     user,
                     port,
+                    ..
                 },
             )| Host {
                 name: name.to_owned(),

@@ -74,8 +74,17 @@ struct Reader {
 
 impl Reader {
     fn add_line(&mut self, line: &str, line_number: usize) -> Result<(), SyntaxError> {
-        let (hosts, rest) = split_line(line);
         let mut entry = Entry::new(Slots::Line);
+        let mut line = line.to_owned();
+        // Its value has colons and commas of its own.
+        if let Some((before, rest)) = line.split_once("binding=")
+            && before.ends_with([' ', '\t', ':'])
+        {
+            let (value, after) = rest.split_once([' ', '\t']).unwrap_or((rest, ""));
+            entry.pinning = Some(value.parse()?);
+            line = format!("{} {after}", before.trim_end_matches(':'));
+        }
+        let (hosts, rest) = split_line(&line);
         rest.iter().try_for_each(|word| set(&mut entry, word))?;
         if hosts.is_empty() {
             return Err(SyntaxError::NoHost("the line"));
@@ -198,7 +207,7 @@ fn set(entry: &mut Entry, word: &str) -> Result<(), SyntaxError> {
         _ => {
             return Err(SyntaxError::Expected(
                 key.into(),
-                "a setting; the choices are slots, max_slots, port, user",
+                "a setting; the choices are slots, max_slots, port, user, binding",
             ));
         }
     };

@@ -3,7 +3,7 @@
 //! A bound rank uses up `width` units (cores, as a rule) even if it is bound to something wider. So an
 //! object takes as many ranks as it has units.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::rules::{Binding, Distribution, Extent, Rules};
@@ -55,6 +55,20 @@ impl<'a> Cpus<'a> {
         let owner = |unit: &CpuSet| level.map_or(0, |level| topology.owner(level, unit));
         units.sort_by_key(|unit| owner(unit));
         let whole = units.len() == topology.objects(rules.unit).len();
+        let usable = if whole {
+            topology.cpus().clone()
+        } else {
+            units.iter().copied().collect()
+        };
+        let limit = rules.policy.bind_to.and_then(|bind| bind.limit);
+        if let (Some(limit), Extent::Object(object)) = (limit, binding.extent) {
+            let mut counts = HashMap::new();
+            units.retain(|unit| {
+                let count = counts.entry(topology.owner(object, unit)).or_insert(0);
+                *count += 1;
+                *count <= limit.saturating_mul(rules.width)
+            });
+        }
         let mut cpus = Self {
             topology,
             binding,
@@ -65,11 +79,7 @@ impl<'a> Cpus<'a> {
                 Distribution::Pattern(count) if rules.object.is_some() => Some(count as usize),
                 _ => None,
             },
-            usable: if whole {
-                topology.cpus().clone()
-            } else {
-                units.iter().copied().collect()
-            },
+            usable,
             taken: taken.union(held),
             turn: (0, 0),
             units,

@@ -9,7 +9,7 @@ use super::limits::{Pass, Slots, limit, names, passes, shortage};
 use super::rules::{Distribution, Rules};
 use super::target::{Capacity, TargetNode};
 use crate::hosts::{Selected, Target};
-use crate::{MAX_RANKS, MapError, Rankfile};
+use crate::{DefaultSlots, MAX_RANKS, MapError, Pinning, Rankfile};
 
 /// Where the previous program stopped, so that the next on the same hosts goes on from there.
 #[derive(Clone, Copy, Default)]
@@ -78,14 +78,13 @@ impl<'a, 'b> Distributor<'a, 'b> {
     }
 
     fn default_count(&mut self) -> Result<u64, MapError> {
-        let Selected { targets, lines } = self.selected;
+        let lines = &self.selected.lines;
         let count = match self.rules.distribution {
             Distribution::Rankfile(rankfile) => {
                 rankfile.size().saturating_sub(self.mapper.size).into()
             }
             Distribution::Lines => lines.len().saturating_sub(self.bookmark.position) as u64,
-            Distribution::RoundRobin(Some(each)) => u64::from(each) * targets.len() as u64,
-            Distribution::RoundRobin(None) => lines.iter().map(|&(_, each)| u64::from(each)).sum(),
+            Distribution::RoundRobin(each) => self.round(each),
             Distribution::Pattern(_) => self.total(|room| room.pattern)?,
             Distribution::Fill | Distribution::OneEach | Distribution::Span => {
                 if self.total(|room| room.asked)? == 0 {
@@ -259,17 +258,70 @@ impl<'a, 'b> Distributor<'a, 'b> {
         };
     }
 
-    fn round_robin(&mut self, each: Option<u32>) -> Result<(), MapError> {
-        let Selected { targets, lines } = self.selected;
-        if each.is_none() && lines.iter().all(|&(_, each)| each == 0) {
+    /// The turns in one round of the hosts.
+    fn turns(&self) -> usize {
+        match self.rules.repeats_hosts {
+            true => self.selected.lines.len(),
+            false => self.selected.targets.len(),
+        }
+    }
+
+    /// Whose turn it is at `position`, and for how many ranks.
+    fn turn_at(&self, position: usize, each: Option<DefaultSlots>) -> (Target, u32) {
+        let (target, written) = match self.rules.repeats_hosts {
+            true => self.selected.lines[position % self.turns()],
+            false => (self.selected.targets[position % self.turns()], None),
+        };
+        let node = &self.mapper.nodes[target.node];
+        let policy = self.rules.policy;
+        let default = match (
+            policy.turn.unwrap_or(self.rules.default_slots),
+            &policy.pinning,
+        ) {
+            // Cores that Intel's lists leave out take no rank.
+            (DefaultSlots::Each(object), Some(Pinning::Domains(domains))) => {
+                let (objects, cpus) = (node.topology.objects(object), domains.cpus(&node.topology));
+                let left = objects.iter().filter(|object| object.intersects(&cpus));
+                DefaultSlots::Count(left.count().max(1) as u32)
+            }
+            (default, _) => default,
+        };
+        let ranks = each.map(|each| each.on(&node.topology)).or(written);
+        (target, ranks.unwrap_or_else(|| node.slots_or(default)))
+    }
+
+    /// The ranks in one round of the hosts.
+    fn round(&self, each: Option<DefaultSlots>) -> u64 {
+        let turns = (0..self.turns()).map(|position| self.turn_at(position, each));
+        turns.map(|(_, ranks)| u64::from(ranks)).sum()
+    }
+
+    /// A spawned job goes on along the hosts from where the ranks that already run would have left off.
+    fn pass_running_ranks(&mut self, each: Option<DefaultSlots>) {
+        let nodes = self
+            .selected
+            .targets
+            .iter()
+            .map(|it| &self.mapper.nodes[it.node]);
+        let running: u64 = nodes.map(|node| u64::from(node.used.slots())).sum();
+        let mut left = running % self.round(each);
+        let mut position = 0;
+        while let Some(rest) = left.checked_sub(self.turn_at(position, each).1.into()) {
+            (left, position) = (rest, position + 1);
+        }
+        self.move_bookmark(position, left as u32, false);
+    }
+
+    fn round_robin(&mut self, each: Option<DefaultSlots>) -> Result<(), MapError> {
+        if (0..self.turns()).all(|position| self.turn_at(position, each).1 == 0) {
             return Err(MapError::NoHosts);
+        }
+        if self.rules.policy.spawned && self.mapper.size == 0 {
+            self.pass_running_ranks(each);
         }
         while self.left > 0 {
             let Bookmark { position, had, .. } = self.bookmark;
-            let (target, each) = match each {
-                Some(each) => (targets[position % targets.len()], each),
-                None => lines[position % lines.len()],
-            };
+            let (target, each) = self.turn_at(position, each);
             let share = each.saturating_sub(had);
             let (host, ranks) = (self.host(target)?, share.min(self.left));
             if ranks > 0 {

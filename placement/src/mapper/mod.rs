@@ -7,6 +7,7 @@ mod gpus;
 mod limits;
 mod program;
 mod ranking;
+mod rebind;
 mod rules;
 mod target;
 mod wanted;
@@ -14,9 +15,10 @@ mod wanted;
 pub use wanted::wanted;
 
 use crate::hosts::{HostIndex, Selected};
-use crate::{CpuSet, Map, MapError, Node, Object, Placed, Request, Share};
+use crate::{CpuSet, Map, MapError, Node, Object, Pinning, Placed, Request, Share};
 use distribute::{Bookmark, Distributor};
 use program::{Program, least_size, programs};
+use rebind::Part;
 use rules::Rules;
 
 /// Places the programs of one job on `nodes`, beside the jobs that already run there.
@@ -88,8 +90,12 @@ impl OtherJobs {
 
 /// What the job has on one node so far.
 #[derive(Clone, Default)]
-struct NodeUsage {
+struct NodeUsage<'a> {
     ranks: Vec<Placed>,
+    /// Which of them each program has.
+    parts: Vec<Part<'a>>,
+    /// The hostfile's `binding=` for this node.
+    pinning: Option<&'a Pinning>,
     /// The cpus that are used up.
     taken: CpuSet,
     gpus: Vec<u16>,
@@ -109,7 +115,7 @@ struct Mapper<'a> {
     host_index: HostIndex<'a>,
     others: OtherJobs,
     /// One for each node.
-    usages: Vec<NodeUsage>,
+    usages: Vec<NodeUsage<'a>>,
     /// The nodes that have ranks, in the order of their first.
     order: Vec<usize>,
     /// The ranks placed so far.
@@ -164,10 +170,10 @@ impl<'a> Mapper<'a> {
             )?);
             previous = Some(program);
         }
-        Ok(self.finish(sizes))
+        self.finish(sizes)
     }
 
-    fn select(&mut self, program: Program, rules: &Rules) -> Result<Selected, MapError> {
+    fn select(&mut self, program: Program<'a>, rules: &Rules) -> Result<Selected, MapError> {
         let is_lost = |node: usize| self.nodes[node].host.max_slots == Some(0);
         let is_barred =
             |node: usize| is_lost(node) || (program.policy.no_local && self.nodes[node].is_local);
@@ -184,6 +190,11 @@ impl<'a> Mapper<'a> {
         for target in &selected.targets {
             self.usages[target.node].slots =
                 Some(self.nodes[target.node].slots_or(rules.default_slots));
+        }
+        for (which, pinning) in program.hosts.pinnings() {
+            if let Ok(node) = self.host_index.find(which) {
+                self.usages[node].pinning = Some(pinning);
+            }
         }
         Ok(selected)
     }
@@ -219,6 +230,9 @@ impl<'a> Mapper<'a> {
             usage.is_required |= rules.must_bind() || !host.pinned.is_empty();
             usage.counts_hwthreads |= rules.unit == Object::HwThread;
             usage.ranks.reserve(host.ranks as usize);
+            let first = usage.ranks.len();
+            let ranks = first..first + host.ranks as usize;
+            usage.parts.push(Part::new(ranks, rules, usage.pinning));
             assignments.push(host.bind(rules, small_job, usage)?);
         }
         for (host, index) in ranking::order(rules.ranking, &assignments, &distributed) {
@@ -238,40 +252,56 @@ impl<'a> Mapper<'a> {
         Ok(count)
     }
 
-    fn finish(mut self, sizes: Vec<u32>) -> Map {
-        let universe = self
-            .usages
-            .iter()
-            .filter_map(|usage| usage.slots)
-            .fold(0, u32::saturating_add);
-        let shares = self.order.iter().map(|&index| {
-            let (node, usage) = (&self.nodes[index], &mut self.usages[index]);
-            let mut ranks = std::mem::take(&mut usage.ranks);
-            // Ranks that stayed bound would be stuck with whichever unbound ones land on their cores.
-            if usage.is_crowded && !usage.is_required {
-                ranks.iter_mut().for_each(|rank| rank.cpus = None);
-            }
-            let unit = if usage.counts_hwthreads {
-                Object::HwThread
-            } else {
-                Object::Core
-            };
-            let cpus = node.topology.objects(unit).len().max(1) as u32;
-            let share = Share {
-                movable: !usage.is_fixed
-                    && !usage.is_crowded
-                    && ranks.iter().all(|rank| rank.cpus.is_some()),
-                oversubscribed: ranks.len() as u32 + node.used.slots()
-                    > cpus.min(usage.slots.unwrap_or(0)),
-                unmasked: false,
-                ranks,
-            };
-            (index, share)
-        });
-        Map {
+    fn finish(mut self, sizes: Vec<u32>) -> Result<Map, MapError> {
+        let slots = self.usages.iter().filter_map(|usage| usage.slots);
+        let mut map = Map {
             sizes,
-            universe,
-            shares: shares.collect(),
+            universe: slots.fold(0, u32::saturating_add),
+            shares: Vec::with_capacity(self.order.len()),
+            too_few_cpus: None,
+        };
+        for &index in &self.order {
+            let (node, usage) = (&self.nodes[index], &mut self.usages[index]);
+            let share = usage.finish(node, self.others)?;
+            let asked = usage.parts.iter().filter(|part| part.is_asked);
+            let mut short = asked.filter_map(|it| it.too_few_cpus(&node.topology, &share.ranks));
+            map.too_few_cpus = map.too_few_cpus.or_else(|| short.next());
+            map.shares.push((index, share));
         }
+        Ok(map)
+    }
+}
+
+impl NodeUsage<'_> {
+    fn finish(&mut self, node: &Node, others: OtherJobs) -> Result<Share, MapError> {
+        let mut ranks = std::mem::take(&mut self.ranks);
+        // Ranks that stayed bound would be stuck with whichever unbound ones land on their cores.
+        if self.is_crowded && !self.is_required {
+            ranks.iter_mut().for_each(|rank| rank.cpus = None);
+        }
+        let held = match others {
+            OtherJobs::Respected => node.used.cpus(),
+            OtherJobs::OnlySlots | OtherJobs::Gone => CpuSet::default(),
+        };
+        rebind::pin(node, &held, &self.parts, &mut ranks)?;
+        let is_widened =
+            rebind::make_room_for_threads(&node.topology, &held, &self.parts, &mut ranks);
+        let unit = if self.counts_hwthreads {
+            Object::HwThread
+        } else {
+            Object::Core
+        };
+        let cpus = node.topology.objects(unit).len().max(1) as u32;
+        let mut pinnings = self.parts.iter().map(|part| part.pinning);
+        Ok(Share {
+            movable: !(self.is_fixed || self.is_crowded || is_widened)
+                && pinnings.clone().all(|pinning| pinning.is_none())
+                && ranks.iter().all(|rank| rank.cpus.is_some()),
+            shares_cpus: pinnings.all(|pinning| pinning.is_some_and(Pinning::is_default)),
+            oversubscribed: ranks.len() as u32 + node.used.slots()
+                > cpus.min(self.slots.unwrap_or(0)),
+            unmasked: false,
+            ranks,
+        })
     }
 }

@@ -21,6 +21,8 @@ pub struct Rules<'a> {
     pub ignores_slots: bool,
     /// The selection's slot counts are this program's own.
     pub own_slots: bool,
+    /// Each mention of a host is a turn, and not only its first.
+    pub repeats_hosts: bool,
 }
 
 /// How ranks are shared out among hosts.
@@ -35,7 +37,7 @@ pub enum Distribution<'a> {
     /// This many on each object, or on each host.
     Pattern(u32),
     /// Round the hosts: this many a turn, or as many as each line says.
-    RoundRobin(Option<u32>),
+    RoundRobin(Option<DefaultSlots>),
     /// One rank to each line, once through.
     Lines,
     Rankfile(&'a Rankfile),
@@ -89,6 +91,7 @@ impl<'a> Rules<'a> {
             oversubscribe: policy.oversubscribe == Some(true),
             ignores_slots: hydra && policy.oversubscribe.is_none(),
             own_slots: hosts.adds_up(),
+            repeats_hosts: hosts.is_hydra() || distribution == Distribution::RoundRobin(None),
         };
         rules.object = rules.object();
         if rules.distribution == Distribution::Fill && policy.span && rules.object.is_some() {
@@ -196,11 +199,11 @@ fn distribution<'a>(
         return Ok(Distribution::Rankfile(rankfile));
     }
     Ok(match policy.mapping {
-        None if hosts.is_hydra() => Distribution::RoundRobin(None),
+        None if hosts.is_hydra() || policy.turn.is_some() => Distribution::RoundRobin(None),
         None | Some(Mapping::Slot | Mapping::Object(_)) => Distribution::Fill,
         Some(Mapping::Node) => Distribution::OneEach,
         Some(Mapping::PerResource { count, .. }) => Distribution::Pattern(count.max(1)),
-        Some(Mapping::PerHost(count)) => Distribution::RoundRobin(Some(count.max(1))),
+        Some(Mapping::PerHost(each)) => Distribution::RoundRobin(Some(each)),
         Some(Mapping::Sequential) => Distribution::Lines,
         Some(Mapping::Rankfile) => return Err(MapError::NoRankfile),
     })

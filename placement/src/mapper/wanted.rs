@@ -3,7 +3,7 @@
 use super::program::{Program, least_size, programs};
 use super::rules::{Distribution, Rules};
 use crate::hosts::{HostIndex, Target};
-use crate::{Host, MAX_RANKS_PER_NODE, MapError, Request};
+use crate::{DefaultSlots, Host, MAX_RANKS_PER_NODE, MapError, Request};
 
 /// The indexes of the `hosts` that the job may get ranks on, or whose slots only a daemon can tell.
 /// [`map`](super::map) gives no rank to any other, provided that the job is spawned or the hosts idle.
@@ -34,7 +34,7 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
         if program.hosts.wants_empty_hosts() {
             wanted.fill(true);
         } else if let ([_], Some(count)) = (requests, program.count) {
-            targets.truncate(enough(count, &rules, &targets, hosts).unwrap_or(usize::MAX));
+            targets.truncate(enough(count, program, &rules, &targets, hosts).unwrap_or(usize::MAX));
         }
         targets.iter().for_each(|target| wanted[target.node] = true);
     }
@@ -42,7 +42,13 @@ pub fn wanted(requests: &[Request], hosts: &[Host]) -> Result<Vec<usize>, MapErr
 }
 
 /// How many of the first `targets` are sure to take `count` ranks, whatever their hardware.
-fn enough(count: u32, rules: &Rules, targets: &[Target], hosts: &[Host]) -> Option<usize> {
+fn enough(
+    count: u32,
+    program: Program,
+    rules: &Rules,
+    targets: &[Target],
+    hosts: &[Host],
+) -> Option<usize> {
     let policy = rules.policy;
     let universe_is_known = targets
         .iter()
@@ -59,7 +65,8 @@ fn enough(count: u32, rules: &Rules, targets: &[Target], hosts: &[Host]) -> Opti
         Distribution::Fill if !rules.overflows() => u32::MAX,
         Distribution::Fill | Distribution::OneEach | Distribution::Span => 1,
         Distribution::Pattern(each) if rules.object.is_none() => each,
-        Distribution::RoundRobin(Some(each)) => each,
+        Distribution::RoundRobin(Some(DefaultSlots::Count(each))) => each,
+        Distribution::RoundRobin(None) if program.hosts.is_empty() => u32::MAX,
         _ => return None,
     };
     let mut left = count;

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod hosts;
+mod pinning;
 mod properties;
 mod recorded;
 mod rules;

@@ -26,7 +26,7 @@ fn program() -> impl Strategy<Value = String> {
             "|||--byslot|--bynode|--map-by package|--map-by numa:span|--map-by hwthread|-N 2|--npersocket 2|-ppn 2|--map-by seq",
         ),
         one_of(
-            "|||--bind-to none|--bind-to core|--bind-to numa|--bind-to core:2|--bind-to core:overload-allowed",
+            "|||--bind-to none|--bind-to core|--bind-to numa|--bind-to core:2|--bind-to core:overload-allowed|--threads 2",
         ),
         one_of("||--rank-by node|--rank-by span|--rank-by core"),
         one_of(

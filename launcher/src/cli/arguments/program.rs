@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use placement::{BindTo, CpuList, MapBy, RankBy};
+use placement::{BindTo, CpuList, MapBy, Objects, Pinning, RankBy, Words};
 
 use crate::cli::values::{count, positive};
 
@@ -45,8 +45,11 @@ pub struct HostArguments {
     #[arg(short = 'H', long, value_name = "LIST")]
     pub host: Vec<String>,
     /// Use the hosts in this file
-    #[arg(long, visible_alias = "machinefile", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub hostfile: Vec<PathBuf>,
+    /// As --hostfile; for Intel MPI, a line is one rank
+    #[arg(long, value_name = "FILE")]
+    pub machinefile: Vec<PathBuf>,
     /// As --host, and ranks wrap round when the slots run out
     #[arg(long = "hosts", visible_alias = "hostlist", value_name = "LIST")]
     pub hydra_hosts: Vec<String>,
@@ -61,13 +64,16 @@ pub struct HostArguments {
 pub struct PlacementArguments {
     /// Deal ranks by slot, node, numa, ppr:N:node...
     #[arg(long, alias = "mapby", value_name = "POLICY")]
-    pub map_by: Option<MapBy>,
+    pub map_by: Option<Words<MapBy, Objects>>,
     /// Number ranks by slot, node, fill or span
     #[arg(long, alias = "rankby", value_name = "POLICY")]
     pub rank_by: Option<RankBy>,
     /// Bind ranks to a core, numa, package... or none
     #[arg(long, aliases = ["bindto", "binding"], value_name = "OBJECT")]
-    pub bind_to: Option<BindTo>,
+    pub bind_to: Option<Words<BindTo, Pinning>>,
+    /// Bind ranks to N cpus each, or as in list:0-3:4-7
+    #[arg(long, value_name = "CPUS", value_parser = Pinning::of_cpu_bind)]
+    pub cpu_bind: Option<Pinning>,
     /// Put this many ranks on each node
     #[arg(short = 'N', long, alias = "N", value_name = "N", value_parser = positive)]
     pub npernode: Option<u32>,
@@ -81,8 +87,11 @@ pub struct PlacementArguments {
     #[arg(long, value_name = "N:OBJECT")]
     pub ppr: Option<String>,
     /// Deal this many ranks to each host in turn, whatever its slots
-    #[arg(long, visible_alias = "perhost", value_name = "N", value_parser = positive)]
+    #[arg(long, visible_aliases = ["perhost", "grr"], value_name = "N", value_parser = positive)]
     pub ppn: Option<u32>,
+    /// As -ppn 1
+    #[arg(long)]
+    pub rr: bool,
     /// Allow more ranks than slots
     #[arg(long)]
     pub oversubscribe: bool,

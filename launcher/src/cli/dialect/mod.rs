@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use client::Dialect;
 
-pub use self::defaults::{Defaults, HostDefaults};
+pub use self::defaults::{Binding, Defaults, HostDefaults};
 use self::evidence::Dialects;
 use super::parameters::Parameter;
 use super::values::BadValue;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use placement::{Allocation, Host, HostSelection, MapError, Request, Scheduler};
 
 use crate::cli::arguments::{HostArguments, RunArguments};
+use crate::cli::dialect::HostDefaults;
 use crate::cli::parameters::Parameter;
 use crate::cli::values::BadValue;
 use crate::cli::{Context, Error, Parameters, values};
@@ -14,7 +15,7 @@ pub const HYDRA_HOSTFILE: &str = "HYDRA_HOST_FILE";
 /// The hosts of a command that runs no program, as a request for [`plan_run`](super::plan_run).
 pub fn plan_hosts(arguments: &HostArguments, context: &Context) -> Result<Request, Error> {
     let mut request = Request {
-        hosts: Named::read(arguments, context)?.or(&Named::default()),
+        hosts: Named::read(arguments, HostDefaults::default(), context)?.or(&Named::default()),
         ..Request::default()
     };
     request.normalize(&context.local);
@@ -29,17 +30,28 @@ pub struct Named {
 }
 
 impl Named {
-    pub fn read(arguments: &HostArguments, context: &Context) -> Result<Self, Error> {
-        let mut named = Self {
-            listed: listed(&arguments.host, "--host")?,
-            in_files: in_files(&arguments.hostfile, context)?,
+    pub fn read(
+        arguments: &HostArguments,
+        defaults: HostDefaults,
+        context: &Context,
+    ) -> Result<Self, Error> {
+        let in_turns = match defaults.whole_hosts {
+            true => HostSelection::intel,
+            false => HostSelection::hydra,
         };
-        if !arguments.hydra_hosts.is_empty() {
-            (named.listed).extend(listed(&arguments.hydra_hosts, "-hosts")?.hydra());
-        }
-        if !arguments.hydra_hostfile.is_empty() {
-            (named.in_files).extend(in_files(&arguments.hydra_hostfile, context)?.hydra());
-        }
+        // These options are common to all launchers, and mean what the dialect says.
+        let common = |hosts, in_turns: fn(_) -> _| match defaults.turn {
+            Some(_) => in_turns(hosts),
+            None => hosts,
+        };
+        let mut named = Self {
+            listed: common(listed(&arguments.host, "--host")?, in_turns),
+            in_files: common(in_files(&arguments.hostfile, context)?, in_turns),
+        };
+        let machines = in_files(&arguments.machinefile, context)?;
+        (named.in_files).extend(common(machines, HostSelection::hydra));
+        (named.listed).extend(in_turns(listed(&arguments.hydra_hosts, "-hosts")?));
+        (named.in_files).extend(in_turns(in_files(&arguments.hydra_hostfile, context)?));
         Ok(named)
     }
 
@@ -138,6 +150,11 @@ fn default_hosts(
 ) -> Result<Option<HostSelection>, Error> {
     let path = (arguments.default_hostfile.as_deref())
         .or_else(|| parameters.text(Parameter::DefaultHostfile).map(Path::new));
+    let named_by = |variable| {
+        context
+            .variable_os(variable)
+            .filter(|path| !path.is_empty())
+    };
     let hosts = if let Some(path) = path.filter(|path| *path != Path::new("none")) {
         let text = context.named_file("default hostfile", path)?;
         HostSelection::from_file(&path.to_string_lossy(), &text)?
@@ -145,7 +162,9 @@ fn default_hosts(
         parameters.parse(Parameter::DefaultHosts, HostSelection::from_list)?
     {
         list
-    } else if let Some(path) = context.variable_os(HYDRA_HOSTFILE) {
+    } else if let Some(path) = named_by("I_MPI_HYDRA_HOST_FILE") {
+        in_files(&[path.into()], context)?.intel()
+    } else if let Some(path) = named_by(HYDRA_HOSTFILE) {
         in_files(&[path.into()], context)?.hydra()
     } else {
         return Ok(None);

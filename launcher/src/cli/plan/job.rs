@@ -1,6 +1,7 @@
 //! The job: its programs, and what its client shows of it.
 
 use std::env::split_paths;
+use std::path::PathBuf;
 
 use client::{AppSpec, JobSpec, WorkingDirectory};
 use placement::{HostSelection, Mapping, Policy, Request};
@@ -8,8 +9,8 @@ use placement::{HostSelection, Mapping, Policy, Request};
 use super::exports::Exports;
 use super::lists::{Displays, with_runtime_options};
 use super::{hosts, options, policy, session, staging};
-use crate::cli::arguments::{JobArguments, ProgramArguments};
-use crate::cli::dialect::{Choice, Typed};
+use crate::cli::arguments::{HostArguments, JobArguments};
+use crate::cli::dialect::{Choice, HostDefaults, Typed};
 use crate::cli::parameters::is_meant_for_this_run;
 use crate::cli::{CommandLine, Context, Error, Parameters, Program};
 use crate::session::SessionOptions;
@@ -50,15 +51,18 @@ pub fn plan_job<T>(
         argv: &line.programs[0].argv,
     };
     let dialect = Choice::new(&typed, parameters, context)?;
-    let displays = Displays::of(&job.reports, parameters)?;
+    let mut displays = Displays::of(&job.reports, parameters)?;
     let (output, merge_stderr) = session::output(&job.output, parameters)?;
     let mut exports = Exports::of_job(job, &line.shared.exports, parameters, context)?;
     let mut apps = apps(line, &dialect, &mut exports, parameters, context)?;
+    displays.bindings |=
+        (apps.iter()).any(|app| app.placement.policy.bind_to.is_some_and(|it| it.report));
     let staged = staging::stage(job, &mut apps, context)?;
     let mut warnings: Vec<_> = parameters.warnings().chain(exports.warnings()).collect();
     if job.reports.print_all_exitcodes {
         warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
     }
+    warnings.extend(policy::warnings(line, &dialect.defaults, context));
     let is_nested = context.is_nested();
     let environment =
         (context.environment.iter()).filter(|(name, _)| is_meant_for_this_run(name, is_nested));
@@ -92,21 +96,41 @@ fn apps<T>(
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Vec<AppSpec>, Error> {
-    let policies = policy::of_programs(line, dialect, parameters, context)?;
+    let policies = policy::of_programs(line, parameters, context)?;
     let shared = &line.shared;
-    let shared_hosts = hosts::Named::read(&shared.hosts, context)?;
+    let read = |arguments: &HostArguments, policy: &Policy| {
+        let defaults = HostDefaults {
+            turn: policy.turn,
+            // `-H` is Open MPI's alone, and its bare names are one slot each.
+            whole_hosts: dialect.defaults.hosts.whole_hosts
+                && !line.typed.iter().any(|it| it == "H"),
+            ..dialect.defaults.hosts
+        };
+        hosts::Named::read(arguments, defaults, context)
+    };
+    let mut shared_hosts = None;
+    let common_directory = match dialect.defaults.shares_directory {
+        true => line.parts().find_map(|part| part.wdir.as_ref()),
+        false => shared.wdir.as_ref(),
+    };
     let app = |(program, policy): (&Program, Policy)| {
         let own = &program.arguments;
-        let hosts = hosts::Named::read(&own.hosts, context)?.or(&shared_hosts);
+        let exports = exports.of_program(own)?;
+        let policy = policy::complete(policy, line, own, &exports, &dialect.defaults, context)?;
+        let shared_hosts = match &mut shared_hosts {
+            Some(hosts) => hosts,
+            unread => unread.insert(read(&shared.hosts, &policy)?),
+        };
+        let hosts = read(&own.hosts, &policy)?.or(shared_hosts);
         let count = own.count.or(shared.count).filter(|count| *count > 0);
         let search_path = (own.path.iter().chain(&shared.path))
             .flat_map(split_paths)
             .map(|directory| context.absolute(directory).into());
         Ok(AppSpec {
             argv: program.argv.clone(),
-            directory: directory(own, shared, context),
+            directory: directory(own.wdir.as_ref().or(common_directory), context),
             search_path: search_path.collect(),
-            exports: exports.of_program(own)?,
+            exports,
             edits: Vec::new(),
             placement: request(count, hosts, policy, context)?,
             process_set: own.pset.clone().or_else(|| shared.pset.clone()),
@@ -133,12 +157,8 @@ fn request(
     Ok(request)
 }
 
-fn directory(
-    own: &ProgramArguments,
-    shared: &ProgramArguments,
-    context: &Context,
-) -> WorkingDirectory {
-    match own.wdir.as_ref().or(shared.wdir.as_ref()) {
+fn directory(given: Option<&PathBuf>, context: &Context) -> WorkingDirectory {
+    match given {
         Some(directory) => WorkingDirectory::Required(context.absolute(directory).into()),
         None => WorkingDirectory::Inherited(context.directory.clone().into()),
     }

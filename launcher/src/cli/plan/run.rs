@@ -62,9 +62,7 @@ pub fn plan_run(
         positive_duration,
     )?;
     let scratch_root = given.tmpdir.as_deref().or(parameters.scratch_root());
-    let wants_gpus = requests
-        .iter()
-        .any(|request| request.policy.gpus_per_rank > 0);
+    let wants_gpus = requests.iter().any(|request| request.policy.needs_gpus());
     let subsystems = parameters.subsystems()?;
     Ok(RunPlan {
         head: HeadConfig {

@@ -1,12 +1,15 @@
 //! The many spellings of mapping, ranking and binding become one policy for each program.
 
+mod dialects;
+
 use std::path::Path;
 use std::str::FromStr;
 
-use placement::{BindTo, MapBy, Mapping, Object, Policy, RankBy, Rankfile};
+use placement::{BindTo, DefaultSlots, MapBy, Mapping, Object, Policy, RankBy, Rankfile, Words};
+
+pub use self::dialects::{complete, warnings};
 
 use crate::cli::arguments::PlacementArguments;
-use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
 use crate::cli::{CommandLine, Context, Error, Parameters, values};
 
@@ -14,17 +17,13 @@ use crate::cli::{CommandLine, Context, Error, Parameters, values};
 /// comes from the first that says it, and then from the parameters.
 pub fn of_programs<T>(
     line: &CommandLine<T>,
-    dialect: &Choice,
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Vec<Policy>, Error> {
     let policies: Vec<_> = (line.parts())
         .map(|part| of_options(&part.placement, context))
         .collect::<Result<_, _>>()?;
-    let mut defaults = of_parameters(parameters, context)?;
-    if dialect.defaults.hosts.oversubscribe {
-        defaults.oversubscribe.get_or_insert(true);
-    }
+    let defaults = of_parameters(parameters, context)?;
     let of_job = (policies.iter()).fold(Policy::default(), inherit);
     let of_job = inherit(of_job, &defaults);
     let gpus = |arguments: &PlacementArguments| arguments.gpus_per_proc;
@@ -32,24 +31,16 @@ pub fn of_programs<T>(
     let gpus_of_job = parameters.unless(gpus_of_job, Parameter::GpusPerProc, values::count)?;
     let own = line.programs.iter().zip(policies.into_iter().skip(1));
     Ok(own
-        .map(|(program, policy)| Policy {
-            gpus_per_rank: gpus(&program.arguments.placement)
-                .or(gpus_of_job)
-                .unwrap_or(0),
-            ..inherit(policy, &of_job)
+        .map(|(program, policy)| {
+            let policy = inherit(policy, &of_job);
+            Policy {
+                gpus_per_rank: gpus(&program.arguments.placement)
+                    .or(gpus_of_job)
+                    .unwrap_or(policy.gpus_per_rank),
+                ..policy
+            }
         })
-        .map(|policy| with_room_for_threads(policy, context))
         .collect())
-}
-
-/// A task that Slurm gave several cpus has threads, which the default binding would put on one core.
-fn with_room_for_threads(mut policy: Policy, context: &Context) -> Policy {
-    let cpus = context.variable("SLURM_CPUS_PER_TASK");
-    let has_several = cpus.and_then(|cpus| cpus.parse().ok()) > Some(1u32);
-    if has_several && policy.implies_no_binding() {
-        policy.bind_to = Some(BindTo::NONE);
-    }
-    policy
 }
 
 /// Fills `own` from the defaults that fit it.
@@ -68,6 +59,9 @@ fn inherit(own: Policy, defaults: &Policy) -> Policy {
     if own.cpus_per_rank.is_some() {
         defaults.bind_to.take_if(|bind| is_wide(bind));
     }
+    if own.bind_to.is_some() || own.pinning.is_some() {
+        (defaults.bind_to, defaults.pinning) = (None, None);
+    }
     own.or(&defaults)
 }
 
@@ -76,9 +70,21 @@ fn of_options(given: &PlacementArguments, context: &Context) -> Result<Policy, E
         rank_by: given.rank_by,
         ..Policy::default()
     };
-    if let Some(map_by) = &given.map_by {
+    // Beside `-ppn`, an object can only have Hydra's meaning.
+    if let Some(Words::OpenMpi(map_by)) = &given.map_by
+        && !(given.ppn.is_some() && map_by.in_hydra().is_some())
+    {
         policy.set_map_by(map_by.clone());
     }
+    let (bind_to, pinning) = match &given.bind_to {
+        Some(Words::OpenMpi(bind_to)) => (Some(*bind_to), None),
+        Some(Words::Hydra(pinning)) => (None, Some(pinning.clone())),
+        None => (None, None),
+    };
+    policy.pinning = agreed([
+        ("--bind-to", pinning),
+        ("-cpu-bind", given.cpu_bind.clone()),
+    ])?;
     set_mapping(&mut policy, given)?;
     policy.no_local |= given.nolocal;
     policy.oversubscribe = agreed([
@@ -102,7 +108,7 @@ fn of_options(given: &PlacementArguments, context: &Context) -> Result<Policy, E
         ("--cpu-set", given.cpu_set.clone()),
     ])?;
     policy.bind_to = agreed([
-        ("--bind-to", given.bind_to),
+        ("--bind-to", bind_to),
         (
             "--bind-to-core",
             given.bind_to_core.then_some(BindTo::to(Object::Core)),
@@ -118,6 +124,7 @@ fn of_options(given: &PlacementArguments, context: &Context) -> Result<Policy, E
 
 fn set_mapping(policy: &mut Policy, given: &PlacementArguments) -> Result<(), Error> {
     let per = |object| move |count| Mapping::PerResource { count, object };
+    let per_host = |count| Mapping::PerHost(DefaultSlots::Count(count));
     let ppr = |words: &String| {
         let map_by = MapBy::from_str(&format!("ppr:{words}"));
         map_by.map_err(|why| Error::value("--ppr", words, why))
@@ -150,7 +157,8 @@ fn set_mapping(policy: &mut Policy, given: &PlacementArguments) -> Result<(), Er
             given.npersocket.map(per(Some(Object::Package))),
         ),
         ("--ppr", ppr),
-        ("-ppn", given.ppn.map(Mapping::PerHost)),
+        ("-ppn", given.ppn.map(per_host)),
+        ("-rr", given.rr.then_some(1).map(per_host)),
     ])?;
     if counted.is_some() && by == Some(Mapping::Node) {
         policy.rank_by.get_or_insert(RankBy::Node);
