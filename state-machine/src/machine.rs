@@ -131,15 +131,12 @@ impl Machine {
 
     /// What daemons logged that no client has seen, given the events that came after the exit.
     pub fn unheard_logs(self, late: impl Iterator<Item = Event>) -> Vec<DaemonLog> {
-        let Some(mut head) = self.head else {
-            return Vec::new();
-        };
-        for event in late {
-            if let Event::Tree(TreeEvent::Starter(node, LaunchEvent::Said(line))) = event {
-                head.relay_log(node, line);
-            }
-        }
-        head.unheard_logs
+        let lines = late.filter_map(|event| match event {
+            Event::Tree(TreeEvent::Starter(node, LaunchEvent::Said(line))) => Some((node, line)),
+            _ => None,
+        });
+        self.head
+            .map_or(Vec::new(), |head| head.unheard_logs(lines))
     }
 
     fn handle_tree(&mut self, event: TreeEvent) {

@@ -3,44 +3,53 @@
 //! A daemon is started, and later adopted, by its nearest living ancestor. What that one cannot do,
 //! the head tries itself. Every wait has a deadline.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use placement::{Host, Topology};
+use placement::Host;
+use pmix_server::{Answer, Status};
 
-use super::scheduler::Step;
-use super::trace::Clock;
-use super::{Command, Head, Timer};
-use crate::tree::{DaemonReport, Order};
+use super::context::{Command, Context, Event, Timer};
+use super::pool::Pool;
+use crate::tree::{DaemonReport, NodeOrder, Order, Shape, size_of_message};
 use crate::{
-    Cause, Contact, DaemonFailure, DaemonFault, DaemonLog, DaemonStep, Hardware, LaunchEvent,
-    LaunchMode, NodeId, Notice, Signal, Warning,
+    Cause, Contact, DaemonFailure, DaemonFault, DaemonStep, Entry, Hardware, HeadConfig,
+    LaunchEvent, LaunchMode, NodeId, NodeState, Notice, Signal, Step, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
+/// How many bytes of ranks' events may be on their way to a node, such as a stopped one.
+const EVENT_BUDGET: usize = 64 << 20;
 
-pub struct Daemon {
-    pub host: Host,
-    /// Its host's index in the pool. The head's node may have none.
-    pub in_pool: Option<usize>,
-    pub link: Link,
+pub struct Daemons {
+    shape: Shape,
+    /// By node id.
+    daemons: Vec<Daemon>,
+    has_exited: bool,
+}
+
+#[derive(Default)]
+struct Daemon {
+    host: Host,
+    /// The head's node may have none.
+    pool_index: Option<usize>,
+    link: Link,
     /// Known once it has reported.
-    pub pid: Option<u32>,
-    pub hardware: Hardware,
-    pub silent: bool,
-    pub events_under_way: usize,
-    pub step: Step,
-    pub clock: Clock,
-    starter: NodeId,
+    pid: Option<u32>,
+    hardware: Hardware,
+    silent: bool,
+    events_under_way: usize,
+    step: SlurmStep,
+    starter: Option<NodeId>,
     command: String,
     stderr: VecDeque<String>,
     contact: Option<Contact>,
     adoptions: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Link {
     /// Its starter is not linked yet.
+    #[default]
     Unstarted,
     Starting,
     /// It runs, and its parent-to-be is not linked yet.
@@ -50,373 +59,426 @@ pub enum Link {
     Lost,
 }
 
+/// What is known of the Slurm step in which a daemon runs.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum SlurmStep {
+    #[default]
+    None,
+    Running,
+    Ended,
+    Cancelled,
+}
+
 impl Daemon {
-    fn new(host: Host, in_pool: Option<usize>, link: Link) -> Self {
-        Self {
-            host,
-            in_pool,
-            link,
-            pid: None,
-            hardware: Hardware::default(),
-            silent: false,
-            events_under_way: 0,
-            step: Step::None,
-            clock: Clock::default(),
-            starter: NodeId::HEAD,
-            command: String::new(),
-            stderr: VecDeque::new(),
-            contact: None,
-            adoptions: 0,
-        }
-    }
-
-    /// It has been told to start or to link, so the wait for it is its own doing.
-    pub fn is_due(&self) -> bool {
-        !matches!(self.link, Link::Unstarted | Link::Parentless)
-    }
-
-    pub fn head(name: &str) -> Self {
-        Self::new(
-            Host {
-                name: name.into(),
-                ..Host::default()
-            },
-            None,
-            Link::Linked(NodeId::HEAD),
-        )
+    fn is_linked(&self) -> bool {
+        matches!(self.link, Link::Linked(_))
     }
 }
 
-impl Head {
-    /// Under srun, a short job can end before its daemons' first lines have arrived.
-    pub fn relay_log(&mut self, node: NodeId, line: String) {
-        if !self.config.relay_daemon_logs {
-            return;
-        }
-        let host = self.daemon(node).host.name.clone();
-        let log = DaemonLog { host, line };
-        if self.clients.is_empty() && !self.config.persistent {
-            self.unheard_logs.push(log);
-        } else {
-            self.tell_all(&Notice::DaemonLog(log));
+impl Daemons {
+    pub fn new(config: &HeadConfig) -> Self {
+        let mut head = Daemon::default();
+        (head.host.name, head.link) = (config.local.name().into(), Link::Linked(NodeId::HEAD));
+        Self {
+            shape: Shape::new(config.run.width),
+            daemons: vec![head],
+            has_exited: false,
         }
     }
 
-    pub(super) fn daemon(&self, NodeId(node): NodeId) -> &Daemon {
+    fn get(&self, NodeId(node): NodeId) -> &Daemon {
         &self.daemons[node as usize]
     }
 
-    pub(super) fn daemon_mut(&mut self, NodeId(node): NodeId) -> &mut Daemon {
+    fn get_mut(&mut self, NodeId(node): NodeId) -> &mut Daemon {
         &mut self.daemons[node as usize]
     }
 
-    pub(super) fn is_alive(&self, NodeId(node): NodeId) -> bool {
-        self.daemons
-            .get(node as usize)
-            .is_some_and(|daemon| daemon.link != Link::Lost)
+    fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.daemons.len() as u32).map(NodeId)
     }
 
-    pub(super) fn reported_nodes(&self) -> Vec<NodeId> {
-        let nodes = (0..self.daemons.len() as u32).map(NodeId);
+    pub fn host(&self, node: NodeId) -> String {
+        self.get(node).host.name.clone()
+    }
+
+    pub fn pid(&self, node: NodeId) -> Option<u32> {
+        self.get(node).pid
+    }
+
+    pub fn pool_index(&self, node: NodeId) -> Option<usize> {
+        self.get(node).pool_index
+    }
+
+    pub fn is_alive(&self, NodeId(node): NodeId) -> bool {
+        let daemon = self.daemons.get(node as usize);
+        daemon.is_some_and(|daemon| daemon.link != Link::Lost)
+    }
+
+    /// It has been told to start or to link, so the wait for it is its own doing.
+    pub fn is_due(&self, node: NodeId) -> bool {
+        !matches!(self.get(node).link, Link::Unstarted | Link::Parentless)
+    }
+
+    pub fn is_below(&self, node: NodeId, ancestor: NodeId) -> bool {
+        self.shape.lineage(node).any(|step| step == ancestor)
+    }
+
+    pub fn has_running_step(&self, node: NodeId) -> bool {
+        self.get(node).step == SlurmStep::Running
+    }
+
+    pub fn state(&self, node: NodeId) -> NodeState {
+        match self.get(node) {
+            Daemon { pid: None, .. } => NodeState::Starting,
+            daemon if daemon.silent || !daemon.is_linked() => NodeState::Unresponsive,
+            _ => NodeState::Up,
+        }
+    }
+
+    /// Of the hosts that jobs may use.
+    pub fn hardware(&self) -> impl Iterator<Item = (&str, Hardware)> {
+        let usable = self.daemons.iter().filter(|it| it.pool_index.is_some());
+        usable.map(|daemon| (daemon.host.name.as_str(), daemon.hardware))
+    }
+
+    pub fn mark_silent(&mut self, node: NodeId) {
+        self.get_mut(node).silent = true;
+    }
+
+    /// Sends a rank's event to its own node and to these, or with `None` to all.
+    pub fn deliver_event(
+        &mut self,
+        event: pmix_server::Event,
+        from: NodeId,
+        nodes: Option<BTreeSet<NodeId>>,
+        cx: &mut Context,
+    ) -> Answer {
+        let has_reported = |&node: &NodeId| self.is_alive(node) && self.pid(node).is_some();
+        let mut nodes = nodes.unwrap_or_else(|| self.ids().filter(has_reported).collect());
+        nodes.insert(from);
+        let is_full = |&node: &NodeId| self.get(node).events_under_way > EVENT_BUDGET;
+        if nodes.iter().any(is_full) {
+            return Answer::Failed(Status::OutOfResource);
+        }
+        let size = size_of_message(&event);
+        for &node in &nodes {
+            self.get_mut(node).events_under_way += size;
+        }
+        cx.order(nodes, NodeOrder::Deliver(event));
+        Answer::Done
+    }
+
+    pub fn events_delivered(&mut self, node: NodeId, size: usize) {
+        let under_way = &mut self.get_mut(node).events_under_way;
+        *under_way = under_way.saturating_sub(size);
+    }
+
+    /// The hosts' daemons. Those that do not exist yet are started.
+    pub fn start_on(
+        &mut self,
+        hosts: &[usize],
+        pool: &mut Pool,
+        cx: &mut Context,
+    ) -> BTreeSet<NodeId> {
+        let (mut nodes, mut new) = (BTreeSet::new(), Vec::new());
+        for &index in hosts {
+            let node = pool.daemon(index).unwrap_or_else(|| {
+                let known = &pool.nodes()[index];
+                let mut host = known.host.clone();
+                match &cx.config.own_daemon {
+                    _ if !known.is_local => {}
+                    Some(own) if own.even_alone || hosts.len() > 1 => {
+                        host.name.clone_from(&own.name)
+                    }
+                    _ => return NodeId::HEAD,
+                }
+                let node = NodeId(self.daemons.len() as u32);
+                self.daemons.push(Daemon {
+                    host,
+                    ..Daemon::default()
+                });
+                log(node, DaemonStep::Wanted, cx);
+                new.push(node);
+                node
+            });
+            pool.set_daemon(index, node);
+            self.get_mut(node).pool_index = Some(index);
+            nodes.insert(node);
+        }
+        self.advance(new, cx);
         nodes
-            .filter(|&node| self.is_alive(node) && self.daemon(node).pid.is_some())
-            .collect()
-    }
-
-    /// The host's daemon, which is a new one if it has none. `advance_daemons` starts it.
-    pub(super) fn daemon_for(&mut self, host: usize, is_alone: bool) -> NodeId {
-        let node = self.pool.daemon(host).unwrap_or_else(|| {
-            let known = &self.pool.nodes()[host];
-            let mut described = known.host.clone();
-            match &self.config.own_daemon {
-                _ if !known.is_local => {}
-                Some(own) if own.even_alone || !is_alone => described.name.clone_from(&own.name),
-                _ => return NodeId::HEAD,
-            }
-            self.daemons
-                .push(Daemon::new(described, Some(host), Link::Unstarted));
-            NodeId(self.daemons.len() as u32 - 1)
-        });
-        self.pool.set_daemon(host, node);
-        self.daemon_mut(node).in_pool = Some(host);
-        node
     }
 
     /// Starts or adopts those of the nodes that can be now.
-    pub(super) fn advance_daemons(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
+    fn advance(&mut self, nodes: impl IntoIterator<Item = NodeId>, cx: &mut Context) {
         let mut starts: BTreeMap<NodeId, Vec<NodeId>> = BTreeMap::new();
         for node in nodes {
-            let ancestor = self
-                .shape
-                .lineage(node)
-                .skip(1)
-                .find(|&node| self.is_alive(node));
-            let ready = ancestor.filter(|&node| matches!(self.daemon(node).link, Link::Linked(_)));
-            match (self.daemon(node).link, ready) {
-                (Link::Unstarted, _) if self.config.launch_mode != LaunchMode::Tree => {
+            let mut ancestors = self.shape.lineage(node).skip(1);
+            let ancestor = ancestors.find(|&node| self.is_alive(node));
+            let ready = ancestor.filter(|&node| self.get(node).is_linked());
+            match (self.get(node).link, ready) {
+                (Link::Unstarted, _) if cx.config.launch_mode != LaunchMode::Tree => {
                     starts.entry(NodeId::HEAD).or_default().push(node);
                 }
                 (Link::Unstarted, Some(starter)) => starts.entry(starter).or_default().push(node),
-                (Link::Parentless, Some(parent)) => self.adopt(node, parent),
+                (Link::Parentless, Some(parent)) => self.adopt(node, parent, cx),
                 _ => {}
             }
         }
-        starts
-            .into_iter()
-            .for_each(|(starter, nodes)| self.start(&nodes, starter));
+        for (starter, nodes) in starts {
+            self.start(&nodes, starter, cx);
+        }
     }
 
-    fn advance_below(&mut self, node: NodeId) {
-        self.advance_daemons(self.shape.subtree(node, self.daemons.len()));
+    fn subtree(&self, node: NodeId) -> impl Iterator<Item = NodeId> + use<> {
+        self.shape.subtree(node, self.daemons.len())
     }
 
-    fn start(&mut self, nodes: &[NodeId], starter: NodeId) {
+    fn start(&mut self, nodes: &[NodeId], starter: NodeId, cx: &mut Context) {
+        let mut hosts = Vec::new();
         for &node in nodes {
-            let daemon = self.daemon_mut(node);
-            (daemon.link, daemon.starter) = (Link::Starting, starter);
+            let daemon = self.get_mut(node);
+            (daemon.link, daemon.starter) = (Link::Starting, Some(starter));
             daemon.stderr.clear();
-            self.out.timers.cancel(Timer::Daemon(node));
+            hosts.push((node, daemon.host.clone()));
+            cx.timers.cancel(Timer::Daemon(node));
             if starter != NodeId::HEAD {
                 // A starter that has stalled would never say that it launched the command.
-                self.out.timers.set(
-                    Timer::Daemon(node),
-                    self.out.now + self.config.launch_deadline,
-                );
+                set_deadline(node, cx);
             }
         }
-        let hosts = nodes
-            .iter()
-            .map(|&node| (node, self.daemon(node).host.clone()))
-            .collect();
-        self.out.order([starter], Order::StartDaemons(hosts));
+        cx.order([starter], Order::StartDaemons(hosts));
     }
 
-    fn adopt(&mut self, node: NodeId, parent: NodeId) {
-        let daemon = self.daemon_mut(node);
-        let Some(contact) = daemon.contact.clone() else {
+    fn adopt(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        let daemon = self.get_mut(node);
+        if let Some(contact) = daemon.contact.clone() {
+            daemon.link = Link::Adopting(parent);
+            daemon.adoptions += 1;
+            let host = daemon.host.name.clone();
+            cx.order(
+                [parent],
+                Order::Adopt {
+                    node,
+                    host,
+                    contact,
+                },
+            );
+            set_deadline(node, cx);
+        }
+    }
+
+    pub fn report(&mut self, from: NodeId, node: NodeId, report: DaemonReport, cx: &mut Context) {
+        let Some(daemon) = self.daemons.get_mut(node.0 as usize) else {
             return;
         };
-        daemon.link = Link::Adopting(parent);
-        daemon.adoptions += 1;
         let host = daemon.host.name.clone();
-        self.out.order(
-            [parent],
-            Order::Adopt {
-                node,
-                host,
-                contact,
-            },
-        );
-        self.out.timers.set(
-            Timer::Daemon(node),
-            self.out.now + self.config.launch_deadline,
-        );
-    }
-
-    pub(super) fn daemon_report(&mut self, from: NodeId, node: NodeId, report: DaemonReport) {
-        let Some(daemon) = self.daemons.get(node.0 as usize) else {
-            return;
-        };
         match (report, daemon.link) {
-            (DaemonReport::Starter(news), _) if daemon.starter == from => {
-                self.starter_news(node, news)
-            }
-            (DaemonReport::Linked, Link::Adopting(parent)) if parent == from => {
-                self.linked(node, parent)
-            }
-            (DaemonReport::Unreachable(why), Link::Adopting(parent)) if parent == from => {
-                if parent == NodeId::HEAD {
-                    self.daemon_failed(node, DaemonFault::Unreachable(why));
-                } else {
-                    self.adopt(node, NodeId::HEAD);
-                }
-            }
-            (DaemonReport::Lost(why), Link::Linked(parent)) if parent == from => {
-                self.daemon_broken(node, why);
-            }
-            (DaemonReport::Silent(silent_for), Link::Linked(parent)) if parent == from => {
-                let host = daemon.host.name.clone();
-                self.daemon_mut(node).silent = true;
-                self.warn_users_of(node, &Warning::Unresponsive { host, silent_for });
+            (DaemonReport::Starter(event), _) if daemon.starter == Some(from) => {
+                self.launch_event(node, event, cx)
             }
             (DaemonReport::Heard, Link::Linked(_)) if daemon.silent => {
-                let host = daemon.host.name.clone();
-                self.daemon_mut(node).silent = false;
-                self.warn_users_of(node, &Warning::Responsive { host });
+                daemon.silent = false;
+                cx.raise(Event::DaemonWarning(node, Warning::Responsive { host }));
+            }
+            // Only its present parent knows of its link.
+            (_, Link::Adopting(parent) | Link::Linked(parent)) if parent != from => {}
+            (DaemonReport::Linked, Link::Adopting(_)) => self.linked(node, from, cx),
+            (DaemonReport::Unreachable(why), Link::Adopting(NodeId::HEAD)) => {
+                self.failed(node, DaemonFault::Unreachable(why), cx)
+            }
+            (DaemonReport::Unreachable(_), Link::Adopting(_)) => self.adopt(node, NodeId::HEAD, cx),
+            (DaemonReport::Lost(why), Link::Linked(_)) => self.broken(node, why, cx),
+            (DaemonReport::Silent(silent_for), Link::Linked(_)) => {
+                daemon.silent = true;
+                let warning = Warning::Unresponsive { host, silent_for };
+                cx.raise(Event::DaemonWarning(node, warning));
             }
             _ => {}
         }
     }
 
-    fn starter_news(&mut self, node: NodeId, news: LaunchEvent) {
-        let daemon = &mut self.daemons[node.0 as usize];
-        let (host, is_starting) = (daemon.host.name.clone(), daemon.link == Link::Starting);
-        match news {
+    fn launch_event(&mut self, node: NodeId, event: LaunchEvent, cx: &mut Context) {
+        let daemon = self.get_mut(node);
+        let is_starting = daemon.link == Link::Starting;
+        match event {
             LaunchEvent::Said(line) => {
                 if daemon.stderr.len() == STDERR_LINES_KEPT {
                     daemon.stderr.pop_front();
                 }
                 daemon.stderr.push_back(line.clone());
-                self.relay_log(node, line);
+                cx.raise(Event::DaemonStderr(node, line));
             }
             LaunchEvent::Launched(command) if is_starting => {
                 daemon.command = command.clone();
-                if self.config.launch_mode == LaunchMode::Srun {
-                    daemon.step = Step::Running;
-                }
-                self.out.timers.set(
-                    Timer::Daemon(node),
-                    self.out.now + self.config.launch_deadline,
-                );
-                self.log_daemon(node, DaemonStep::Launched);
-                if self.config.launch_mode == LaunchMode::Manual {
-                    self.tell_all(&Notice::DaemonCommand { host, command });
+                set_deadline(node, cx);
+                log(node, DaemonStep::Launched, cx);
+                match cx.config.launch_mode {
+                    LaunchMode::Srun => daemon.step = SlurmStep::Running,
+                    LaunchMode::Manual => {
+                        let host = daemon.host.name.clone();
+                        cx.raise(Event::DaemonNotice(Notice::DaemonCommand { host, command }));
+                    }
+                    LaunchMode::Tree | LaunchMode::Head => {}
                 }
             }
             LaunchEvent::Announced(contact) if is_starting => {
                 (daemon.contact, daemon.link) = (Some(contact), Link::Parentless);
                 // Until its parent is linked, the wait is that one's, and so is the deadline.
-                self.out.timers.cancel(Timer::Daemon(node));
-                self.log_daemon(node, DaemonStep::Announced);
-                self.advance_daemons([node]);
+                cx.timers.cancel(Timer::Daemon(node));
+                log(node, DaemonStep::Announced, cx);
+                self.advance([node], cx);
             }
-            LaunchEvent::StepCancelled => self.step_ended(node, Step::Cancelled),
-            LaunchEvent::TaskEnded => self.step_ended(node, Step::Ended),
+            LaunchEvent::StepCancelled | LaunchEvent::TaskEnded => {
+                let cancelled = event == LaunchEvent::StepCancelled;
+                let step = if cancelled {
+                    SlurmStep::Cancelled
+                } else {
+                    SlurmStep::Ended
+                };
+                daemon.step = daemon.step.max(step);
+                cx.raise(Event::StepEnded { node, cancelled });
+            }
             LaunchEvent::NotRun(why) if is_starting => {
-                self.daemon_failed(node, DaemonFault::NotRun(why))
+                self.failed(node, DaemonFault::NotRun(why), cx)
             }
             LaunchEvent::StepKilled(Signal(number)) if daemon.link != Link::Lost => {
                 let why = format!("the srun that ran its daemon was killed by signal {number}");
-                daemon.step = Step::Ended;
-                self.daemon_broken(node, why);
+                daemon.step = SlurmStep::Ended;
+                self.broken(node, why, cx);
             }
             // A daemon that has been linked outlives its ssh.
             LaunchEvent::Ended(ending)
                 if daemon.pid.is_none() && !matches!(daemon.link, Link::Linked(_) | Link::Lost) =>
             {
-                self.daemon_failed(node, DaemonFault::Ended(ending));
+                self.failed(node, DaemonFault::Ended(ending), cx);
             }
             _ => {}
         }
     }
 
-    fn linked(&mut self, node: NodeId, parent: NodeId) {
-        let daemon = self.daemon_mut(node);
+    fn linked(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        let daemon = self.get_mut(node);
         (daemon.link, daemon.silent) = (Link::Linked(parent), false);
-        let (has_reported, had_a_parent) = (daemon.pid.is_some(), daemon.adoptions > 1);
-        if has_reported {
-            self.out.timers.cancel(Timer::Daemon(node));
+        if daemon.pid.is_some() {
+            cx.timers.cancel(Timer::Daemon(node));
         }
-        if had_a_parent {
-            let below = self.shape.subtree(node, self.daemons.len());
-            let resume = Command::Resume(below.filter(|&node| self.is_alive(node)).collect());
-            self.out.commands.push_back(resume);
+        if daemon.adoptions > 1 {
+            let alive = self.subtree(node).filter(|&node| self.is_alive(node));
+            cx.command(Command::Resume(alive.collect()));
         }
-        self.advance_below(node);
+        self.advance(self.subtree(node), cx);
     }
 
-    pub(super) fn daemon_ready(
-        &mut self,
-        node: NodeId,
-        pid: u32,
-        topology: Arc<Topology>,
-        hardware: Hardware,
-    ) {
-        self.daemon_mut(node).hardware = hardware;
-        self.daemon_mut(node).pid = Some(pid);
-        if matches!(self.daemon(node).link, Link::Linked(_)) {
-            self.out.timers.cancel(Timer::Daemon(node));
+    pub fn ready(&mut self, node: NodeId, pid: u32, hardware: Hardware, cx: &mut Context) {
+        let daemon = self.get_mut(node);
+        (daemon.pid, daemon.hardware) = (Some(pid), hardware);
+        if daemon.is_linked() {
+            cx.timers.cancel(Timer::Daemon(node));
         }
-        if node == NodeId::HEAD {
-            self.pool.set_stand_in(&topology);
-        }
-        if let Some(host) = self.daemon(node).in_pool {
-            self.pool.set_topology(host, topology);
-        }
-        self.log_daemon(node, DaemonStep::Reported);
-        self.daemon_reported(node);
+        log(node, DaemonStep::Reported, cx);
+        cx.raise(Event::DaemonReported(node));
     }
 
-    pub(super) fn daemon_overdue(&mut self, node: NodeId) {
-        self.daemon_failed(node, DaemonFault::Silent(self.config.launch_deadline));
+    pub fn overdue(&mut self, node: NodeId, cx: &mut Context) {
+        self.failed(node, DaemonFault::Silent(cx.config.launch_deadline), cx);
     }
 
-    fn daemon_failed(&mut self, node: NodeId, fault: DaemonFault) {
-        let daemon = self.daemon(node);
-        let starter = daemon.starter;
+    fn failed(&mut self, node: NodeId, fault: DaemonFault, cx: &mut Context) {
+        let daemon = self.get(node);
+        let starter = daemon.starter.unwrap_or(NodeId::HEAD);
         if daemon.pid.is_some() {
             let why = match fault {
                 DaemonFault::Unreachable(why) => why,
                 _ => "it did not answer".into(),
             };
-            return self.daemon_broken(
-                node,
-                format!("its parent daemon was lost, and no other could reach it: {why}"),
-            );
+            let why = format!("its parent daemon was lost, and no other could reach it: {why}");
+            return self.broken(node, why, cx);
         }
         let is_silent = matches!(fault, DaemonFault::Silent(_));
         if daemon.link == Link::Starting && starter != NodeId::HEAD && !is_silent {
             // Workers often cannot log in to each other.
-            return self.start(&[node], NodeId::HEAD);
+            return self.start(&[node], NodeId::HEAD, cx);
         }
         let failure = DaemonFailure {
-            host: daemon.host.name.clone(),
-            from: self.daemon(starter).host.name.clone(),
+            host: self.host(node),
+            from: self.host(starter),
             command: daemon.command.clone(),
             stderr: daemon.stderr.iter().cloned().collect(),
             fault,
         };
-        self.log_daemon(node, DaemonStep::Failed);
-        self.lose(node, &Cause::Daemon(Box::new(failure)));
+        log(node, DaemonStep::Failed, cx);
+        self.lose(node, Cause::Daemon(Box::new(failure)), cx);
     }
 
-    pub(super) fn daemon_broken(&mut self, node: NodeId, why: String) {
-        let cause = match self.daemon(node) {
-            daemon if daemon.step == Step::Cancelled => Cause::Scheduler(Signal::KILL),
-            daemon => Cause::NodeLost {
-                host: daemon.host.name.clone(),
-                why,
-            },
+    pub fn broken(&mut self, node: NodeId, why: String, cx: &mut Context) {
+        let host = self.host(node);
+        let cause = match self.get(node).step {
+            SlurmStep::Cancelled => Cause::Scheduler(Signal::KILL),
+            _ => Cause::NodeLost { host, why },
         };
-        self.log_daemon(node, DaemonStep::Lost);
-        if node == NodeId::HEAD {
-            self.close_at_once(cause);
-        } else {
-            self.lose(node, &cause);
-        }
+        log(node, DaemonStep::Lost, cx);
+        self.lose(node, cause, cx);
     }
 
-    fn lose(&mut self, node: NodeId, cause: &Cause) {
-        self.abandon(node);
-        self.daemon_mut(node).link = Link::Lost;
-        self.out.timers.cancel(Timer::Daemon(node));
-        self.out.commands.push_back(Command::Forget(node));
-        if let Some(host) = self.daemon(node).in_pool {
-            self.pool.lose(host);
+    fn lose(&mut self, node: NodeId, cause: Cause, cx: &mut Context) {
+        cx.raise(Event::DaemonLost(node, cause));
+        if node == NodeId::HEAD {
+            // The run ends, so there is no tree to mend.
+            return;
         }
-        for below in self.shape.subtree(node, self.daemons.len()) {
-            let daemon = self.daemon_mut(below);
+        self.abandon(node, cx);
+        self.get_mut(node).link = Link::Lost;
+        cx.timers.cancel(Timer::Daemon(node));
+        cx.command(Command::Forget(node));
+        for below in self.subtree(node) {
+            let daemon = self.get_mut(below);
             daemon.link = match daemon.link {
-                Link::Starting if daemon.starter == node => Link::Unstarted,
+                Link::Starting if daemon.starter == Some(node) => Link::Unstarted,
                 Link::Adopting(parent) | Link::Linked(parent) if parent == node => Link::Parentless,
                 _ => continue,
             };
-            self.out.timers.cancel(Timer::Daemon(below));
+            cx.timers.cancel(Timer::Daemon(below));
         }
-        self.node_lost(node, cause);
-        self.advance_below(node);
+        self.advance(self.subtree(node), cx);
     }
 
     /// Has the daemon's parent and starter let go of it.
-    pub(super) fn abandon(&mut self, node: NodeId) {
-        let daemon = self.daemon(node);
-        let mut holders = match daemon.link {
+    fn abandon(&self, node: NodeId, cx: &mut Context) {
+        let daemon = self.get(node);
+        let parent = match daemon.link {
             Link::Unstarted | Link::Lost => return,
-            Link::Starting | Link::Parentless => vec![daemon.starter],
-            Link::Adopting(parent) | Link::Linked(parent) => vec![daemon.starter, parent],
+            Link::Starting | Link::Parentless => None,
+            Link::Adopting(parent) | Link::Linked(parent) => Some(parent),
         };
-        holders.dedup();
-        holders.retain(|&holder| self.is_alive(holder));
-        self.out.order(holders, Order::Abandon(node));
+        let holders: BTreeSet<_> = daemon.starter.into_iter().chain(parent).collect();
+        cx.order(holders, Order::Abandon(node));
     }
+
+    /// Ends all daemons, once.
+    pub fn exit(&mut self, cause: &Cause, cx: &mut Context) {
+        if std::mem::replace(&mut self.has_exited, true) {
+            return;
+        }
+        let listens = |&node: &NodeId| self.get(node).is_linked() && !self.get(node).silent;
+        let (linked, others): (Vec<_>, Vec<_>) = self.ids().skip(1).partition(listens);
+        others.into_iter().for_each(|node| self.abandon(node, cx));
+        cx.order(linked, Order::Exit);
+        cx.command(Command::Exit(match cause {
+            Cause::NodeLost { why, .. } => Some(why.clone()),
+            _ => None,
+        }));
+    }
+}
+
+fn set_deadline(node: NodeId, cx: &mut Context) {
+    let due = cx.now + cx.config.launch_deadline;
+    cx.timers.set(Timer::Daemon(node), due);
+}
+
+#[track_caller]
+fn log(node: NodeId, step: DaemonStep, cx: &mut Context) {
+    let entry = Entry::new(cx.now, NodeId::HEAD, Step::Daemon(node, step));
+    cx.raise(Event::DaemonLogged(entry));
 }

@@ -1,340 +1,439 @@
 //! What the head decides for the whole run: which daemons exist, where jobs go, and how they end.
+//!
+//! Each part owns its state, and is lent the others that it needs. What concerns further parts it
+//! returns, or raises as an [`Event`]. [`Head`] routes inputs and events, and decides nothing.
 
-mod calls;
 mod clients;
 mod collectives;
+mod context;
 mod daemons;
-mod directory;
-mod ending;
-mod family;
-mod guests;
-mod job;
+mod jobs;
 mod launch;
-mod losses;
+mod name_server;
 mod pool;
-mod probes;
 mod queue;
-mod scheduler;
 mod spawn;
-mod streams;
-mod survey;
+mod status;
 mod trace;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use pmix_server::{Answer, Call, Member, Status};
 
-use pmix_server::Collective;
-
-use self::clients::Client;
-use self::collectives::Gathering;
-use self::daemons::Daemon;
-use self::directory::Directory;
-use self::family::Families;
-use self::guests::Guests;
-use self::job::Job;
+use self::clients::Clients;
+use self::collectives::Collectives;
+pub use self::context::Command;
+use self::context::{Context, Event, JobTimer, Owner, Timer};
+use self::daemons::Daemons;
+use self::jobs::{Grace, Jobs};
+use self::name_server::{Caller, NameServer};
 use self::pool::Pool;
-use self::queue::Queue;
-use self::survey::Survey;
-use crate::timers::Timers;
-use crate::tree::{JobOrder, JobReport, NodeOrder, Order, Report, Requester, Shape};
+use self::queue::{Decision, Queue};
+use self::status::StatusQueries;
+use self::trace::Trace;
+use crate::tree::{EndedRank, JobReport, Report, Requester};
 use crate::{
-    Cause, ClientId, Entry, HeadConfig, JobId, JobStep, NodeId, Notice, ProcId, RankFailure,
-    StatusReason, TaskId, Time, Warning, WorkingDirectory,
+    Cause, ClientId, DaemonLog, Fault, HeadConfig, JobId, NodeId, ProcId, Request, Signal,
+    StatusReason, Time,
 };
 
-#[derive(Debug)]
-pub enum Command {
-    Order(Vec<NodeId>, Order),
-    /// These nodes have a path to the head again.
-    Resume(Vec<NodeId>),
-    Forget(NodeId),
-    Notify(ClientId, Notice),
-    Exit(Option<String>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Daemon(NodeId),
-    Survey(TaskId),
-    Lookup(Requester),
-    TimeLimit(ClientId),
-    /// The client's singleton has ended before its children.
-    Orphans(ClientId),
-    Job(JobId, JobTimer),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum JobTimer {
-    Progress,
-    NameSlowDaemons,
-    SpawnPatience,
-    SendLaunch,
-    BlameEchoes,
-    GiveUp,
-    RelaySignals,
-    TimeToSave,
-    AwaitScheduler,
-}
-impl JobTimer {
-    const ALL: [Self; 9] = [
-        Self::RelaySignals,
-        Self::TimeToSave,
-        Self::AwaitScheduler,
-        Self::Progress,
-        Self::NameSlowDaemons,
-        Self::SpawnPatience,
-        Self::SendLaunch,
-        Self::BlameEchoes,
-        Self::GiveUp,
-    ];
-}
-
-/// The head's queue and clock, apart from its state so that they can be borrowed beside it.
-#[derive(Default)]
-struct Outbox {
-    now: Time,
-    timers: Timers<Timer>,
-    commands: VecDeque<Command>,
-}
-
-impl Outbox {
-    fn order(&mut self, nodes: impl IntoIterator<Item = NodeId>, order: impl Into<Order>) {
-        let nodes: Vec<_> = nodes.into_iter().collect();
-        if !nodes.is_empty() {
-            self.commands.push_back(Command::Order(nodes, order.into()));
-        }
-    }
-
-    fn order_job(&mut self, nodes: impl IntoIterator<Item = NodeId>, job: JobId, order: JobOrder) {
-        self.order(nodes, NodeOrder::Job(job, order));
-    }
-
-    fn notify(&mut self, client: ClientId, notice: Notice) {
-        self.commands.push_back(Command::Notify(client, notice));
-    }
-
-    fn warn(&mut self, client: ClientId, warning: Warning) {
-        self.notify(client, Notice::Warning(warning));
-    }
-}
-
 pub struct Head {
-    config: HeadConfig,
-    shape: Shape,
     pool: Pool,
-    /// By node id.
-    daemons: Vec<Daemon>,
-    clients: BTreeMap<ClientId, Client>,
-    jobs: BTreeMap<JobId, Job>,
-    last_job: JobId,
-    /// Lines that came when the run's client had finished.
-    pub unheard_logs: Vec<crate::DaemonLog>,
-    awaiting_daemons: BTreeSet<JobId>,
+    daemons: Daemons,
+    jobs: Jobs,
     queue: Queue,
-    families: Families,
-    guests: Guests,
-    gatherings: BTreeMap<Collective, Gathering>,
-    /// The last context id given to a group.
-    last_context: u64,
-    /// Fetches under way, and the node that holds each one's data.
-    fetches: BTreeMap<Requester, NodeId>,
-    directory: Directory,
-    surveys: BTreeMap<TaskId, Survey>,
-    last_survey: TaskId,
-    /// What was logged before the first job came, and belongs in its trace.
-    early_log: Option<Vec<Entry>>,
-    /// Set once the run is to end, with what becomes of jobs.
-    closing: Option<Cause>,
-    /// A second `Shutdown` kills at once.
-    was_shut_down: bool,
-    out: Outbox,
+    clients: Clients,
+    collectives: Collectives,
+    names: NameServer,
+    queries: StatusQueries,
+    trace: Trace,
+    cx: Context,
 }
 
 impl Head {
     pub fn new(mut config: HeadConfig) -> Self {
-        let pool = Pool::new(std::mem::take(&mut config.hosts), &config.local);
         Self {
-            shape: Shape::new(config.run.width),
-            daemons: vec![Daemon::head(config.local.name())],
-            pool,
-            config,
-            clients: BTreeMap::new(),
-            jobs: BTreeMap::new(),
-            last_job: JobId::DAEMONS,
-            unheard_logs: Vec::new(),
-            awaiting_daemons: BTreeSet::new(),
+            pool: Pool::new(std::mem::take(&mut config.hosts), &config.local),
+            daemons: Daemons::new(&config),
+            jobs: Jobs::default(),
             queue: Queue::default(),
-            families: Families::default(),
-            guests: Guests::default(),
-            gatherings: BTreeMap::new(),
-            last_context: 0,
-            fetches: BTreeMap::new(),
-            directory: Directory::default(),
-            surveys: BTreeMap::new(),
-            last_survey: TaskId(0),
-            early_log: Some(Vec::new()),
-            closing: None,
-            was_shut_down: false,
-            out: Outbox::default(),
+            clients: Clients::default(),
+            collectives: Collectives::default(),
+            names: NameServer::default(),
+            queries: StatusQueries::default(),
+            trace: Trace::default(),
+            cx: Context::new(config),
         }
     }
 
     pub fn set_time(&mut self, now: Time) {
-        self.out.now = now;
+        self.cx.set_time(now);
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.out.timers.next()
+        self.cx.next_deadline()
     }
 
+    /// Call it after each input, until it has nothing.
     pub fn next_command(&mut self) -> Option<Command> {
-        self.admit_waiting_jobs();
-        self.out.commands.pop_front()
+        self.handle_events();
+        while let Some(decision) = self.queue.next(&self.jobs, &self.pool, &mut self.cx) {
+            self.launch(decision);
+            self.handle_events();
+        }
+        if let Some(cause) = self.clients.closing().filter(|_| self.jobs.is_empty()) {
+            self.daemons.exit(cause, &mut self.cx);
+        }
+        loop {
+            let mut command = self.cx.next_command()?;
+            if let Command::Order(nodes, _) = &mut command {
+                nodes.retain(|&node| self.daemons.is_alive(node));
+                if nodes.is_empty() {
+                    continue;
+                }
+            }
+            return Some(command);
+        }
+    }
+
+    /// The daemons' lines that no client has seen, given those that came after the exit.
+    pub fn unheard_logs(mut self, late: impl Iterator<Item = (NodeId, String)>) -> Vec<DaemonLog> {
+        late.for_each(|(node, line)| self.handle(Event::DaemonStderr(node, line)));
+        self.clients.into_unheard_logs()
     }
 
     pub fn tick(&mut self) {
-        while let Some(timer) = self.out.timers.pop_due(self.out.now) {
+        while let Some(timer) = self.cx.timers.pop_due(self.cx.now) {
+            let (jobs, cx) = (&mut self.jobs, &mut self.cx);
             match timer {
-                Timer::Daemon(node) => self.daemon_overdue(node),
-                Timer::Survey(task) => self.close_survey(task),
-                Timer::Job(job, JobTimer::Progress) => self.show_progress(job),
-                Timer::Job(job, JobTimer::NameSlowDaemons) => self.name_slow_daemons(job),
-                Timer::Job(job, JobTimer::SpawnPatience) => self.stop_waiting_for_slots(job),
-                Timer::Job(job, JobTimer::SendLaunch) => self.send_launch(job),
-                Timer::Orphans(client) => self.end_orphans(client),
-                Timer::Lookup(requester) => self.warn_of_lookup(requester),
-                Timer::Job(job, JobTimer::RelaySignals) => self.relay_signals(job),
-                Timer::Job(job, JobTimer::TimeToSave) => {
-                    self.hasten(job, ending::Haste::AfterFailure)
+                Timer::Daemon(node) => self.daemons.overdue(node, cx),
+                Timer::Status(query) => cx.raise(Event::StatusComplete(query)),
+                Timer::Lookup(requester) => {
+                    if let Some((proc, keys)) = self.names.awaited_by(requester) {
+                        jobs.warn_of_lookup(proc, keys, cx);
+                    }
                 }
-                Timer::Job(job, JobTimer::AwaitScheduler) => self.finish_if_closed(job),
-                Timer::TimeLimit(client) => self.time_is_up(client),
-                Timer::Job(job, JobTimer::BlameEchoes) => self.blame_echoes(job),
-                Timer::Job(job, JobTimer::GiveUp) => self.give_up_on_silent_nodes(job),
+                Timer::TimeLimit(client) => {
+                    // The limit is the whole family's, even if the job that was submitted has ended.
+                    let family = self.clients.jobs_of(client).unwrap_or_default();
+                    if let Some(&first) = family.first() {
+                        self.queries
+                            .open_for(family, StatusReason::Timeout(first), jobs, cx);
+                    }
+                }
+                Timer::Orphans(client) => self.clients.stop_orphans(client, jobs, cx),
+                Timer::Job(id, timer) => self.job_timer(id, timer),
             }
+            self.handle_events();
         }
     }
 
-    pub fn report(&mut self, node: NodeId, report: Report) {
-        if !self.is_alive(node) {
+    fn job_timer(&mut self, id: JobId, timer: JobTimer) {
+        let (jobs, cx) = (&mut self.jobs, &mut self.cx);
+        let Some(job) = jobs.get_mut(id) else {
             return;
+        };
+        match timer {
+            JobTimer::Progress => launch::show_progress(job, cx),
+            JobTimer::SlowDaemons => launch::name_slow_daemons(job, &self.daemons, cx),
+            JobTimer::SpawnWait => {
+                if let Some(decision) = self.queue.retry(job, false, &self.pool, cx) {
+                    self.launch(decision);
+                }
+            }
+            JobTimer::AwaitRootCause => jobs.accept_secondary_failures(id, cx),
+            JobTimer::GiveUp => {
+                let is_muted = self.clients.give_up_on_reader(id, jobs, cx);
+                for node in jobs.give_up_on_silent_nodes(id, is_muted, cx) {
+                    self.daemons.mark_silent(node);
+                }
+            }
+            JobTimer::RelaySignals => job.relay_signals(cx),
+            JobTimer::TimeToSave => jobs.kill_ranks(id, Grace::AfterFailure, cx),
+            JobTimer::AwaitScheduler => jobs.end_if_closed(id, cx),
         }
+    }
+
+    pub fn request(&mut self, client: ClientId, request: Request) {
+        let (client, jobs, cx) = (Owner::Connection(client), &mut self.jobs, &mut self.cx);
+        if let Request::Status { stacks } = request {
+            let own = self.clients.jobs_of(client);
+            self.queries
+                .open(client, StatusReason::Asked, own, stacks, jobs, cx);
+        } else {
+            self.clients.request(client, request, jobs, cx);
+        }
+    }
+
+    pub fn client_gone(&mut self, client: ClientId) {
+        self.clients
+            .gone(Owner::Connection(client), &mut self.jobs, &mut self.cx);
+    }
+
+    pub fn report(&mut self, node: NodeId, report: Report) {
+        let (daemons, jobs, cx) = (&mut self.daemons, &mut self.jobs, &mut self.cx);
+        let requester = |request| Requester { node, request };
         match report {
+            _ if !daemons.is_alive(node) => {}
             Report::Ready {
                 pid,
                 topology,
                 hardware,
-            } => self.daemon_ready(node, pid, topology, hardware),
-            Report::Broken(why) => self.daemon_broken(node, why),
-            Report::Time { asked, now } => self.note_clock(node, asked, now),
-            Report::Daemon(subject, report) => self.daemon_report(node, subject, report),
-            Report::Timed(entry) => self.log_of_daemons(entry),
-            Report::Delivered(size) => {
-                let under_way = &mut self.daemon_mut(node).events_under_way;
-                *under_way = under_way.saturating_sub(size);
+            } => {
+                if node == NodeId::HEAD {
+                    self.pool.set_default_topology(&topology);
+                }
+                if let Some(host) = daemons.pool_index(node) {
+                    self.pool.set_topology(host, topology);
+                }
+                daemons.ready(node, pid, hardware, cx);
             }
-            Report::Background(job) => self.note_background(node, job),
+            Report::Broken(why) => daemons.broken(node, why, cx),
+            Report::Daemon(subject, report) => daemons.report(node, subject, report, cx),
+            Report::Delivered(size) => daemons.events_delivered(node, size),
+            Report::Time { asked, now } => {
+                self.trace.sample_clock(node, asked, now, jobs, daemons, cx)
+            }
+            Report::Timed(entry) => self.trace.log(entry, jobs, daemons, cx),
+            Report::Background(job) => self.clients.note_background(node, job, jobs, cx),
             Report::Job(job, report) => self.job_report(node, job, report),
-            Report::Call(request, from, call) => self.call(Requester { node, request }, from, call),
-            Report::Spawn(request, from, spawn, files) => {
-                self.spawn(Requester { node, request }, from, &spawn, files);
+            Report::Call(request, from, call) => {
+                if let Some(answer) = self.call(requester(request), from, call) {
+                    self.cx.answer(requester(request), answer);
+                }
             }
-            Report::Cancel(request) => self.cancel(Requester { node, request }),
-            Report::Enter(collective, data) => self.enter(node, collective, data),
-            Report::Withdraw(collective) => self.withdraw(node, collective),
-            Report::Exported(requester, data) => self.exported(requester, data),
-            Report::ExternalClient(report) => self.guest_report(*report),
-            Report::Survey(task, ranks) => self.surveyed(node, task, ranks),
+            Report::Spawn(request, spawn) => {
+                spawn::submit(
+                    requester(request),
+                    *spawn,
+                    &self.pool,
+                    jobs,
+                    &mut self.clients,
+                    cx,
+                );
+            }
+            Report::Cancel(request) => {
+                self.collectives.cancel_direct_modex(requester(request));
+                self.names.cancel(requester(request));
+                jobs.cancel_spawn(requester(request), cx);
+            }
+            Report::Enter(collective, data) => {
+                self.collectives.enter(node, collective, data, jobs, cx)
+            }
+            Report::Withdraw(collective) => self.collectives.withdraw(node, collective, jobs, cx),
+            Report::ModexData(requester, data) => self.collectives.modex_data(requester, data, cx),
+            Report::External(report) => self.clients.external_report(*report, &self.pool, jobs, cx),
+            Report::Status(query, ranks) => self.queries.answered(query, node, ranks, cx),
         }
     }
 
     fn job_report(&mut self, node: NodeId, id: JobId, report: JobReport) {
-        if matches!(report, JobReport::Done(_)) {
-            // Also for a job that has given up on the node: its slots were held until now.
-            self.free_slots(node, id);
+        let (jobs, cx) = (&mut self.jobs, &mut self.cx);
+        // Also for a job that has given up on the node: its slots were held until now.
+        if let (JobReport::Done(_), Some(host)) = (&report, self.daemons.pool_index(node)) {
+            self.pool.give_back(host, id);
+            self.queue.reconsider();
         }
-        let Some(job) = self.jobs.get_mut(&id) else {
+        let Some(job) = jobs.heard_from(id, node) else {
             return;
         };
-        let Some(part) = job.open_part(node) else {
-            return;
-        };
-        part.active = true;
-        let (client, host) = (job.client, &self.daemons[node.0 as usize].host.name);
         match report {
             JobReport::Output(rank, channel, bytes) => {
-                self.output(node, ProcId { job: id, rank }, channel, bytes);
+                self.clients.output(job, node, rank, channel, bytes, cx);
             }
-            JobReport::InputWritten(feed, bytes) => self.fed(node, id, feed, bytes),
-            JobReport::StdinRead(bytes) => self.out.notify(client, Notice::StdinRead(bytes)),
-            JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node)),
-            JobReport::Unprepared(why) => {
-                let cause = Cause::Unprepared {
-                    host: host.clone(),
-                    why,
-                };
-                self.fail(id, cause);
-            }
-            JobReport::MasterPort(port) => job.order(JobOrder::MasterPort(port), &mut self.out),
-            JobReport::Started(ranks) => self.started(node, id, ranks),
-            JobReport::Registered => {
-                if job.count_registered_node() {
-                    job.log(JobStep::Registered, &mut self.out);
-                }
-            }
-            JobReport::Held(rank) => self.rank_held(id, rank),
+            JobReport::OtherDirectory(used) => self.clients.warn_of_directory(job, node, used, cx),
             JobReport::Stuck => {
                 if job.take_stuck_report() {
-                    let waited = job.spec.options.stuck_after;
-                    self.survey_job(id, StatusReason::Stuck(id, waited));
+                    let reason = StatusReason::Stuck(id, job.spec.options.stuck_after);
+                    self.queries.open_for(vec![id], reason, jobs, cx);
                 }
             }
-            JobReport::Failed { rank, pid, fault } => {
-                let (proc, program) = (ProcId { job: id, rank }, job.program_of(rank));
-                let failure = RankFailure {
-                    proc,
-                    host: host.clone(),
-                    pid,
-                    program,
-                    fault,
-                };
-                self.rank_failed(failure);
-            }
-            JobReport::Ended(ranks) => self.ranks_ended(node, id, &ranks),
-            JobReport::Remark(remark) => job.remark(remark, &mut self.out),
-            JobReport::OtherDirectory(used) => {
-                let mut inherited = job.spec.apps.iter().filter_map(|app| match &app.directory {
-                    WorkingDirectory::Inherited(path) => Some(path.to_string_lossy().into()),
-                    _ => None,
-                });
-                if let Some(wanted) = inherited.next()
-                    && let Some(known) = self.clients.get_mut(&client)
-                    && !std::mem::replace(&mut known.told_of_directory, true)
-                {
-                    self.out.warn(
-                        client,
-                        Warning::OtherDirectory {
-                            host: host.clone(),
-                            wanted,
-                            used,
-                        },
-                    );
-                }
-            }
-            JobReport::Lingered => {
-                let waited = job.spec.options.linger;
-                self.out.warn(
-                    client,
-                    Warning::Lingered {
-                        host: host.clone(),
-                        waited,
-                    },
-                );
-            }
-            JobReport::Log(entries) => self.out.notify(client, Notice::Log(entries)),
+            JobReport::Ended(ranks) => self.ranks_ended(id, node, &ranks),
             JobReport::Done(ranks) => {
-                self.ranks_ended(node, id, &ranks);
-                self.close_part(node, id);
+                self.ranks_ended(id, node, &ranks);
+                self.jobs.close_node(id, node, &mut self.cx);
             }
+            report => jobs.report(id, node, report, cx),
+        }
+    }
+
+    /// Each call is answered exactly once. `None` if a part has taken that on.
+    fn call(&mut self, requester: Requester, from: ProcId, call: Call) -> Option<Answer> {
+        let (jobs, clients, cx) = (&mut self.jobs, &mut self.clients, &mut self.cx);
+        let caller = Caller {
+            proc: from,
+            node: requester.node,
+        };
+        let is_tool = clients.is_tool(from.job);
+        Some(match call {
+            Call::Abort {
+                code,
+                message,
+                targets,
+            } => jobs.abort(
+                from,
+                is_tool,
+                &targets,
+                &Fault::Aborted { code, message },
+                cx,
+            ),
+            Call::Signal { targets, signal } => {
+                jobs.signal(from, is_tool, &targets, Signal(signal), cx)
+            }
+            Call::Log { channel, text, key } => {
+                if let Some(job) = jobs.get_mut(from.job)
+                    && job.is_new_message(key)
+                {
+                    clients.message(job, requester, from, channel, text, cx);
+                    return None;
+                }
+                Answer::Done
+            }
+            Call::DirectModex(request) => {
+                self.collectives
+                    .direct_modex(requester, request, jobs, &self.daemons, cx)?
+            }
+            Call::JobInfo { namespace } => jobs.job_info(&namespace, requester.node),
+            Call::Publish {
+                entries,
+                range,
+                persistence,
+            } => {
+                let answer = self.names.publish(caller, entries, range, persistence);
+                for (requester, answer) in self.names.take_satisfied() {
+                    cx.answer(requester, answer);
+                }
+                answer
+            }
+            Call::Lookup {
+                keys,
+                range,
+                wait_for,
+            } => {
+                cx.timers
+                    .set(Timer::Lookup(requester), cx.now + jobs::SLOW_LOOKUP);
+                self.names
+                    .look_up(requester, caller, keys, range, wait_for)?
+            }
+            Call::Unpublish { keys, range } => self.names.unpublish(from, &keys, range),
+            Call::Notify { event, jobs: ids } => {
+                let members: Vec<_> = ids.into_iter().map(Member::all_of).collect();
+                let nodes = (!members.is_empty()).then(|| jobs.live_nodes(&members));
+                self.daemons.deliver_event(event, requester.node, nodes, cx)
+            }
+            Call::PullOutput(ids) => clients.pull_output(from.job, ids),
+            Call::ReleaseLaunch => clients.release_launch(cx),
+            Call::ProcessTable { procs_of } => {
+                jobs.process_table(procs_of, |id| !clients.is_tool(id))
+            }
+            // Nodes handle these themselves, or report them in another form.
+            Call::Cleanup(_) | Call::Enter { .. } | Call::Spawn(_) => {
+                Answer::Failed(Status::NotSupported)
+            }
+        })
+    }
+
+    fn handle_events(&mut self) {
+        while let Some(event) = self.cx.next_event() {
+            self.handle(event);
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (pool, daemons, jobs) = (&mut self.pool, &mut self.daemons, &mut self.jobs);
+        let (clients, cx) = (&mut self.clients, &mut self.cx);
+        match event {
+            Event::DaemonLogged(entry) => self.trace.log(entry, jobs, daemons, cx),
+            Event::DaemonStderr(node, line) => clients.relay_log(daemons.host(node), line, cx),
+            Event::DaemonWarning(node, warning) => {
+                jobs.warn_users_of(|other| daemons.is_below(other, node), &warning, cx);
+            }
+            Event::DaemonNotice(notice) => clients.notify_all(&notice, cx),
+            Event::DaemonReported(node) => jobs.daemon_reported(node, cx),
+            // No job can be seen to its end. Each daemon kills its ranks as it exits.
+            Event::DaemonLost(NodeId::HEAD, cause) => {
+                clients.fail_all(&cause, cx);
+                daemons.exit(&cause, cx);
+            }
+            Event::DaemonLost(node, cause) => {
+                if let Some(host) = daemons.pool_index(node) {
+                    pool.lose(host);
+                }
+                self.queue.reconsider();
+                jobs.node_lost(node, &cause, daemons.has_running_step(node), cx);
+                self.collectives.node_lost(node, cx);
+                self.queries.node_lost(node, cx);
+            }
+            Event::StepEnded { node, cancelled } => jobs.step_ended(node, cancelled, cx),
+            Event::Submitted(id) => {
+                if let Some(job) = jobs.get_mut(id) {
+                    self.trace.begin(job, daemons, cx);
+                    if let Err(cause) = launch::submit(job, pool, daemons, cx) {
+                        jobs.fail(id, cause, cx);
+                    }
+                }
+            }
+            Event::Queued(JobId::DAEMONS) => jobs.end(JobId::DAEMONS, cx),
+            Event::Queued(id) => {
+                if let Some(decision) = jobs.get(id).and_then(|job| self.queue.add(job, pool, cx)) {
+                    self.launch(decision);
+                }
+            }
+            Event::Running(id) => {
+                if let Some(job) = jobs.get_mut(id) {
+                    trace::ask_the_time(job, cx);
+                    clients.job_running(job, cx);
+                }
+            }
+            Event::Held(id) => jobs
+                .get(id)
+                .into_iter()
+                .for_each(|job| clients.job_held(job, cx)),
+            Event::WrittenOff(id, node) => {
+                let ranks = jobs.get(id).map(|job| job.ranks.written_off(node));
+                self.ranks_ended(id, node, &ranks.unwrap_or_default());
+                self.jobs.close_node(id, node, &mut self.cx);
+            }
+            Event::Ended(job) => {
+                self.queue.remove(job.id);
+                self.names.job_ended(job.id);
+                clients.job_ended(&job, jobs, cx);
+            }
+            Event::ParentEnded { child, parent } => jobs.parent_ended(child, parent, cx),
+            Event::ExitStatus(client, status) => clients.set_status(client, None, status),
+            Event::ExitStatusCorrected { client, old, new } => {
+                clients.set_status(client, Some(old), new)
+            }
+            Event::StatusComplete(query) => {
+                if let Some(reply) = self.queries.close(query, jobs, pool, daemons, cx) {
+                    clients.send_status(reply, jobs, cx);
+                }
+            }
+        }
+    }
+
+    fn launch(&mut self, Decision { job: id, map }: Decision) {
+        let (pool, daemons, jobs) = (&mut self.pool, &mut self.daemons, &mut self.jobs);
+        let cx = &mut self.cx;
+        match (map, jobs.get_mut(id)) {
+            (Ok(map), Some(job)) => {
+                if let Some(shares) = launch::place(job, map, pool, daemons, cx) {
+                    self.trace.introduce_nodes(job, daemons, cx);
+                    let muted = self.clients.mute_if_backlogged(job);
+                    launch::send(id, shares, muted, jobs, daemons, cx);
+                }
+            }
+            (Err(error), _) => jobs.fail(id, Cause::Refused(error.to_string()), cx),
+            (Ok(_), None) => {}
+        }
+    }
+
+    fn ranks_ended(&mut self, id: JobId, node: NodeId, ranks: &[EndedRank]) {
+        let (jobs, cx) = (&mut self.jobs, &mut self.cx);
+        if let Some(job) = jobs.get_mut(id) {
+            job.ranks.mark_ended(ranks);
+            self.names
+                .procs_ended(id, ranks.iter().map(|ended| ended.rank));
+            self.collectives.ranks_ended(node, jobs, cx);
+            jobs.require_mpi_init(id, ranks, cx);
         }
     }
 }

@@ -15,15 +15,15 @@ pub struct Pool {
     hosts: Vec<Host>,
     by_name: HashMap<String, usize>,
     nodes: Vec<Node>,
-    tenancies: Vec<Tenancy>,
+    bookings: Vec<Booking>,
     /// A cluster has few kinds of node, so each topology is kept once.
     topologies: HashSet<Arc<Topology>>,
     /// The head's, for hosts whose daemon has not reported.
-    stand_in: Arc<Topology>,
+    default_topology: Arc<Topology>,
 }
 
 #[derive(Default)]
-struct Tenancy {
+struct Booking {
     daemon: Option<NodeId>,
     lost: bool,
     /// Each job's share, and the first of its node ranks.
@@ -37,9 +37,9 @@ impl Pool {
             hosts: Vec::new(),
             by_name: HashMap::new(),
             nodes: Vec::new(),
-            tenancies: Vec::new(),
+            bookings: Vec::new(),
             topologies: HashSet::new(),
-            stand_in: Arc::default(),
+            default_topology: Arc::default(),
         };
         hosts.into_iter().for_each(|host| pool.add(host));
         pool
@@ -50,22 +50,22 @@ impl Pool {
         let is_local = host.name == self.local_name;
         let node = Node {
             host: host.clone(),
-            topology: self.stand_in.clone(),
+            topology: self.default_topology.clone(),
             is_local,
             used: Usage::default(),
         };
-        let tenancy = Tenancy::default();
+        let booking = Booking::default();
         match self.by_name.get(&host.name) {
-            Some(&index) if self.tenancies[index].lost => {
-                (self.hosts[index], self.nodes[index], self.tenancies[index]) =
-                    (host, node, tenancy);
+            Some(&index) if self.bookings[index].lost => {
+                (self.hosts[index], self.nodes[index], self.bookings[index]) =
+                    (host, node, booking);
             }
             Some(_) => {}
             None => {
                 self.by_name.insert(host.name.clone(), self.hosts.len());
                 self.hosts.push(host);
                 self.nodes.push(node);
-                self.tenancies.push(tenancy);
+                self.bookings.push(booking);
             }
         }
     }
@@ -79,15 +79,15 @@ impl Pool {
     }
 
     pub fn daemon(&self, host: usize) -> Option<NodeId> {
-        self.tenancies[host].daemon
+        self.bookings[host].daemon
     }
 
     pub fn is_lost(&self, host: usize) -> bool {
-        self.tenancies[host].lost
+        self.bookings[host].lost
     }
 
     pub fn set_daemon(&mut self, host: usize, daemon: NodeId) {
-        self.tenancies[host].daemon = Some(daemon);
+        self.bookings[host].daemon = Some(daemon);
     }
 
     /// The hosts that need a daemon before these requests can be mapped; with none, all hosts.
@@ -125,15 +125,15 @@ impl Pool {
         placement::map(requests, &self.nodes)
     }
 
-    pub fn set_stand_in(&mut self, topology: &Arc<Topology>) {
+    pub fn set_default_topology(&mut self, topology: &Arc<Topology>) {
         for node in self
             .nodes
             .iter_mut()
-            .filter(|node| Arc::ptr_eq(&node.topology, &self.stand_in))
+            .filter(|node| Arc::ptr_eq(&node.topology, &self.default_topology))
         {
             node.topology = topology.clone();
         }
-        self.stand_in = topology.clone();
+        self.default_topology = topology.clone();
     }
 
     pub fn set_topology(&mut self, host: usize, topology: Arc<Topology>) {
@@ -144,9 +144,9 @@ impl Pool {
     }
 
     pub fn lose(&mut self, host: usize) {
-        self.tenancies[host] = Tenancy {
+        self.bookings[host] = Booking {
             lost: true,
-            ..Tenancy::default()
+            ..Booking::default()
         };
         (self.hosts[host].slots, self.hosts[host].max_slots) = (Some(0), Some(0));
         self.nodes[host].host = self.hosts[host].clone();
@@ -156,7 +156,7 @@ impl Pool {
     /// Returns the first of the node ranks that the job gets.
     pub fn take(&mut self, host: usize, job: JobId, share: Arc<Share>) -> u16 {
         self.nodes[host].used.take(&share);
-        let held = &mut self.tenancies[host].held;
+        let held = &mut self.bookings[host].held;
         let mut taken: Vec<_> = held
             .values()
             .map(|(share, first)| (usize::from(*first), share.ranks.len()))
@@ -174,15 +174,8 @@ impl Pool {
         first
     }
 
-    pub fn share(&self, host: usize, job: JobId) -> Option<Arc<Share>> {
-        self.tenancies[host]
-            .held
-            .get(&job)
-            .map(|(share, _)| share.clone())
-    }
-
     pub fn give_back(&mut self, host: usize, job: JobId) {
-        if let Some((share, _)) = self.tenancies[host].held.remove(&job) {
+        if let Some((share, _)) = self.bookings[host].held.remove(&job) {
             self.nodes[host].used.give_back(&share);
         }
     }

@@ -1,16 +1,25 @@
 //! The daemons' part of the event log, and the offsets that align the nodes' clocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Head;
-use super::job::{Job, State};
+use super::context::{Context, Owner};
+use super::daemons::Daemons;
+use super::jobs::{Job, Jobs, State};
 use crate::tree::Order;
-use crate::{ClientId, DaemonStep, Entry, JobId, NodeId, Notice, Step, Time};
+use crate::{DaemonStep, Entry, NodeId, Notice, Step, Time};
+
+#[derive(Default)]
+pub struct Trace {
+    clocks: BTreeMap<NodeId, Clock>,
+    /// What was logged before the first job came, and belongs in its trace.
+    early: Vec<Entry>,
+    has_begun: bool,
+}
 
 /// A node's clock against the head's, from the quickest round trip so far.
-#[derive(Clone, Copy, Default)]
-pub struct Clock {
+#[derive(Default)]
+struct Clock {
     round_trip: Option<Duration>,
     offset: i64,
 }
@@ -37,106 +46,86 @@ impl Clock {
     }
 }
 
-impl Head {
-    pub(super) fn begin_trace(&mut self, job: &Job) {
-        let early = self.early_log.take().unwrap_or_default();
-        if job.spec.options.trace && job.origin.is_none() {
-            self.introduce(job.client, NodeId::HEAD);
+impl Trace {
+    pub fn begin(&mut self, job: &Job, daemons: &Daemons, cx: &mut Context) {
+        self.has_begun = true;
+        let early = std::mem::take(&mut self.early);
+        if job.spec.options.trace && job.spawner().is_none() {
+            self.introduce(job.client, NodeId::HEAD, daemons, cx);
             if !early.is_empty() {
-                self.out.notify(job.client, Notice::Log(early));
+                cx.notify(job.client, Notice::Log(early));
             }
         }
     }
 
-    fn introduce(&mut self, client: ClientId, node: NodeId) {
-        let daemon = self.daemon(node);
-        let (host, pid, clock_offset) = (
-            daemon.host.name.clone(),
-            daemon.pid.unwrap_or(0),
-            daemon.clock.offset,
-        );
-        self.out.notify(
-            client,
-            Notice::Node {
-                node,
-                host,
-                pid,
-                clock_offset,
-            },
-        );
-    }
-
-    pub(super) fn introduce_nodes(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id).filter(|job| job.spec.options.trace) else {
-            return;
+    fn introduce(&self, client: Owner, node: NodeId, daemons: &Daemons, cx: &mut Context) {
+        let notice = Notice::Node {
+            node,
+            host: daemons.host(node),
+            pid: daemons.pid(node).unwrap_or(0),
+            clock_offset: self.clocks.get(&node).map_or(0, |clock| clock.offset),
         };
-        let client = job.client;
-        job.open_nodes()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|node| self.introduce(client, node));
-        self.ask_the_time(id);
+        cx.notify(client, notice);
     }
 
-    pub(super) fn ask_the_time(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get(&id).filter(|job| job.spec.options.trace) {
-            let others = job.open_nodes().filter(|&node| node != NodeId::HEAD);
-            self.out.order(others, Order::TellTime(self.out.now));
+    pub fn introduce_nodes(&self, job: &Job, daemons: &Daemons, cx: &mut Context) {
+        for node in job.ranks.open_nodes().filter(|_| job.spec.options.trace) {
+            self.introduce(job.client, node, daemons, cx);
+        }
+        ask_the_time(job, cx);
+    }
+
+    pub fn sample_clock(
+        &mut self,
+        node: NodeId,
+        asked: Time,
+        read: Time,
+        jobs: &Jobs,
+        daemons: &Daemons,
+        cx: &mut Context,
+    ) {
+        let clock = self.clocks.entry(node).or_default();
+        if clock.sample(asked, read, cx.now) {
+            for client in tracers_of(node, jobs) {
+                self.introduce(client, node, daemons, cx);
+            }
         }
     }
 
-    pub(super) fn note_clock(&mut self, node: NodeId, asked: Time, read: Time) {
-        let now = self.out.now;
-        if self.daemon_mut(node).clock.sample(asked, read, now) {
-            self.tracers_of(node)
-                .into_iter()
-                .for_each(|client| self.introduce(client, node));
-        }
-    }
-
-    /// The clients that trace a job which waits for the node or runs on it.
-    fn tracers_of(&self, node: NodeId) -> BTreeSet<ClientId> {
-        let concerns = |job: &&Job| {
-            matches!(&job.state, State::AwaitingDaemons { needed, .. } if node == NodeId::HEAD || needed.contains(&node))
-                || job
-                    .launched()
-                    .is_some_and(|launched| launched.parts.contains_key(&node))
+    pub fn log(&mut self, entry: Entry, jobs: &Jobs, daemons: &Daemons, cx: &mut Context) {
+        let (node, step) = match entry.step {
+            Step::Daemon(node, step) => (node, Some(step)),
+            _ => (entry.node, None),
         };
-        self.jobs
-            .values()
-            .filter(|job| job.spec.options.trace)
-            .filter(concerns)
-            .map(|job| job.client)
-            .collect()
-    }
-
-    #[track_caller]
-    pub(super) fn log_daemon(&mut self, node: NodeId, step: DaemonStep) {
-        let tracers = self.tracers_of(node);
-        if matches!(step, DaemonStep::Wanted | DaemonStep::Reported) {
-            tracers
-                .iter()
-                .for_each(|&client| self.introduce(client, node));
+        let tracers = tracers_of(node, jobs);
+        if step == Some(DaemonStep::Reported) && node != NodeId::HEAD && !tracers.is_empty() {
+            cx.order([node], Order::TellTime(cx.now));
         }
-        if step == DaemonStep::Reported && node != NodeId::HEAD && !tracers.is_empty() {
-            self.out.order([node], Order::TellTime(self.out.now));
-        }
-        self.log_for(
-            tracers,
-            Entry::new(self.out.now, NodeId::HEAD, Step::Daemon(node, step)),
-        );
-    }
-
-    pub(super) fn log_of_daemons(&mut self, entry: Entry) {
-        self.log_for(self.tracers_of(entry.node), entry);
-    }
-
-    fn log_for(&mut self, tracers: BTreeSet<ClientId>, entry: Entry) {
         for client in tracers {
-            self.out.notify(client, Notice::Log(vec![entry.clone()]));
+            if matches!(step, Some(DaemonStep::Wanted | DaemonStep::Reported)) {
+                self.introduce(client, node, daemons, cx);
+            }
+            cx.notify(client, Notice::Log(vec![entry.clone()]));
         }
-        self.early_log
-            .iter_mut()
-            .for_each(|early| early.push(entry.clone()));
+        if !self.has_begun {
+            self.early.push(entry);
+        }
     }
+}
+
+pub fn ask_the_time(job: &Job, cx: &mut Context) {
+    if job.spec.options.trace {
+        let others = job.ranks.open_nodes().filter(|&node| node != NodeId::HEAD);
+        cx.order(others, Order::TellTime(cx.now));
+    }
+}
+
+/// The clients that trace a job which waits for the node or runs on it.
+fn tracers_of(node: NodeId, jobs: &Jobs) -> BTreeSet<Owner> {
+    let concerns = |job: &&Job| match job.state() {
+        State::AwaitingDaemons(wait) => node == NodeId::HEAD || wait.needed.contains(&node),
+        _ => job.ranks.uses(node),
+    };
+    let traced = jobs.iter().filter(|job| job.spec.options.trace);
+    traced.filter(concerns).map(|job| job.client).collect()
 }

@@ -1,15 +1,15 @@
 //! Calls of this node's ranks that await an answer. Each has its own deadline.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ffi::OsString;
+use std::mem::take;
 use std::path::Path;
 use std::time::Duration;
 
 use pmix_server::{Answer, Call, Collective, DirectModex, RequestId, Spawn, Status};
 
 use super::{Node, Timer};
-use crate::tree::{Report, Requester, size_of_message};
+use crate::tree::{Report, Requester, SpawnRequest, UnreadableHostfile, size_of_message};
 use crate::{Awaited, Fault, LocalEffect, ProcId, TaskId, Time};
 
 /// How many bytes of unanswered calls a rank may have before more are refused.
@@ -21,7 +21,7 @@ const CLEANUP_BUDGET: usize = 64 << 20;
 pub struct Calls {
     unanswered: BTreeMap<ProcId, usize>,
     pub waiting: BTreeMap<RequestId, Waiting>,
-    /// Fetches, from any node, for what a local rank has not committed yet.
+    /// Direct modex requests, from any node, for what a local rank has not committed yet.
     held: BTreeMap<ProcId, Vec<(Requester, DirectModex)>>,
 }
 
@@ -52,99 +52,92 @@ impl Node {
         timeout: Option<Duration>,
         call: Call,
     ) {
-        if !self.is_live(from) {
-            return self.server.answer(id, Answer::Failed(Status::MemberGone));
-        }
         let size = size_of_message(&call);
         let is_abort = matches!(call, Call::Abort { .. });
-        if !is_abort && self.calls.unanswered.get(&from) > Some(&CALL_BUDGET) {
-            return self
-                .server
-                .answer(id, Answer::Failed(Status::OutOfResource));
-        }
+        let since = self.out.now;
         let wait = |node: &mut Self, on| {
             *node.calls.unanswered.entry(from).or_default() += size;
             node.calls.waiting.insert(
                 id,
                 Waiting {
                     from,
-                    since: node.out.now,
+                    since,
                     on,
                     size,
                 },
             );
             if let Some(timeout) = timeout {
-                node.out.timers.set(Timer::Call(id), node.out.now + timeout);
+                node.out.timers.set(Timer::Call(id), since + timeout);
             }
         };
-        match call {
+        let answer = match call {
+            _ if !self.is_live(from) => Answer::Failed(Status::MemberGone),
+            _ if !is_abort && self.calls.unanswered.get(&from) > Some(&CALL_BUDGET) => {
+                Answer::Failed(Status::OutOfResource)
+            }
             Call::Abort {
                 code,
                 message,
                 targets,
             } if targets.is_empty() => {
-                self.blame(from, Fault::Aborted { code, message });
-                self.server.answer(id, Answer::Done);
+                self.report_fault(from, Fault::Aborted { code, message });
+                Answer::Done
             }
             Call::Cleanup(paths) => {
-                if let Some(job) = self.jobs.get_mut(&from.job) {
-                    job.registered += size;
-                    if job.registered > CLEANUP_BUDGET {
-                        return self
-                            .server
-                            .answer(id, Answer::Failed(Status::OutOfResource));
-                    }
+                self.with_job(from.job, |job, _| job.cleanup_size += size);
+                if self.jobs.get(&from.job).map(|job| job.cleanup_size) > Some(CLEANUP_BUDGET) {
+                    Answer::Failed(Status::OutOfResource)
+                } else {
+                    self.out
+                        .effect(LocalEffect::RegisterCleanup(from.job, paths));
+                    Answer::Done
                 }
-                self.out
-                    .effects
-                    .push(LocalEffect::RegisterCleanup(from.job, paths));
-                self.server.answer(id, Answer::Done);
             }
             Call::Enter {
                 collective,
                 collect,
             } => {
                 wait(self, On::Collective(collective.clone()));
-                self.enter(id, from, collective, collect);
+                return self.enter(id, from, collective, collect);
             }
-            Call::DirectModex(fetch)
-                if self.proc(fetch.target).is_some() || self.is_live(fetch.target) =>
+            Call::DirectModex(modex)
+                if self.proc(modex.target).is_some() || self.is_live(modex.target) =>
             {
-                wait(self, On::LocalData(fetch.target));
-                self.export(
-                    Requester {
-                        node: self.out.node,
-                        request: id,
-                    },
-                    fetch,
-                );
+                wait(self, On::LocalData(modex.target));
+                return self.direct_modex(self.requester(id), modex);
             }
             Call::Spawn(spawn) => {
                 let files = spawn
                     .apps
                     .iter()
                     .flat_map(|app| [&app.hostfile, &app.add_hostfile]);
-                let unread = files.flatten().cloned().collect();
+                let (unread, read) = (files.flatten().cloned().collect(), Vec::new());
                 wait(
                     self,
                     On::Files {
                         spawn,
                         unread,
-                        read: Vec::new(),
+                        read,
                     },
                 );
-                self.read_next_file(id);
+                return self.continue_spawn(id, None);
             }
             call => {
                 let awaited = match &call {
-                    Call::DirectModex(fetch) => Awaited::Data(fetch.target),
+                    Call::DirectModex(modex) => Awaited::Data(modex.target),
                     Call::Lookup { keys, .. } => Awaited::Names(keys.clone()),
                     _ => Awaited::Head,
                 };
                 wait(self, On::Head(awaited));
-                self.out.reports.push_back(Report::Call(id, from, call));
+                return self.out.report(Report::Call(id, from, call));
             }
-        }
+        };
+        self.server.answer(id, answer);
+    }
+
+    fn requester(&self, request: RequestId) -> Requester {
+        let node = self.out.node;
+        Requester { node, request }
     }
 
     fn proc(&self, proc: ProcId) -> Option<&super::proc::Proc> {
@@ -152,19 +145,15 @@ impl Node {
     }
 
     pub(super) fn is_live(&self, proc: ProcId) -> bool {
-        self.proc(proc).is_some_and(|proc| !proc.has_ended()) || self.guests.contains_key(&proc.job)
+        self.proc(proc).is_some_and(|proc| !proc.has_ended())
+            || self.externals.contains_key(&proc.job)
     }
 
     pub(super) fn answer(&mut self, id: RequestId, answer: Answer) {
         if let Some(Waiting { from, size, .. }) = self.calls.waiting.remove(&id) {
-            if let Entry::Occupied(mut total) = self
-                .calls
-                .unanswered
-                .entry(from)
-                .and_modify(|total| *total -= size)
-                && *total.get_mut() == 0
-            {
-                total.remove();
+            let left = self.calls.unanswered.remove(&from).unwrap_or(size) - size;
+            if left > 0 {
+                self.calls.unanswered.insert(from, left);
             }
             self.out.timers.cancel(Timer::Call(id));
             self.server.answer(id, answer);
@@ -174,12 +163,9 @@ impl Node {
     pub(super) fn time_out(&mut self, id: RequestId) {
         match self.calls.waiting.get(&id).map(|waiting| &waiting.on) {
             Some(On::Collective(collective)) => return self.withdraw(id, &collective.clone()),
-            Some(On::Head(_)) => self.out.reports.push_back(Report::Cancel(id)),
+            Some(On::Head(_)) => self.out.report(Report::Cancel(id)),
             Some(On::LocalData(target)) => {
-                let this = Requester {
-                    node: self.out.node,
-                    request: id,
-                };
+                let this = self.requester(id);
                 let held = self.calls.held.get_mut(target);
                 held.into_iter()
                     .for_each(|held| held.retain(|(requester, _)| *requester != this));
@@ -200,64 +186,31 @@ impl Node {
         }
     }
 
-    pub(super) fn export(&mut self, requester: Requester, fetch: DirectModex) {
-        let data = self.server.export(&fetch);
-        if data.is_none() && self.is_live(fetch.target) {
-            self.calls
-                .held
-                .entry(fetch.target)
-                .or_default()
-                .push((requester, fetch));
+    pub(super) fn direct_modex(&mut self, requester: Requester, modex: DirectModex) {
+        let data = self.server.export(&modex);
+        if data.is_none() && self.is_live(modex.target) {
+            let held = self.calls.held.entry(modex.target).or_default();
+            held.push((requester, modex));
         } else if requester.node == self.out.node {
-            self.answer(
-                requester.request,
-                data.map_or(Answer::Failed(Status::NotFound), Answer::Data),
-            );
+            let answer = data.map_or(Answer::Failed(Status::NotFound), Answer::Data);
+            self.answer(requester.request, answer);
         } else {
-            self.out
-                .reports
-                .push_back(Report::Exported(requester, data));
+            self.out.report(Report::ModexData(requester, data));
         }
     }
 
-    pub(super) fn retry_fetches(&mut self, target: ProcId) {
-        for (requester, fetch) in self.calls.held.remove(&target).unwrap_or_default() {
-            self.export(requester, fetch);
-        }
-    }
-
-    /// A spawn's hostfiles are the caller's, so they are read on its node.
-    fn read_next_file(&mut self, id: RequestId) {
-        let Some(Waiting { from, on, .. }) = self.calls.waiting.get_mut(&id) else {
-            return;
-        };
-        let On::Files {
-            spawn,
-            unread,
-            read,
-        } = on
-        else {
-            return;
-        };
-        if let Some(file) = unread.last() {
-            let layout = self.jobs.get(&from.job).map(|job| &job.launch.layout);
-            let app = layout.and_then(|layout| layout.apps.get(layout.app_of(from.rank)));
-            // A guest's directory is known only from what it asks for its children.
-            let of_guest = spawn.apps.first().and_then(|app| app.directory.as_deref());
-            let directory = app.map(|app| app.directory.as_ref()).or(of_guest);
-            let path = Path::new(directory.unwrap_or_default()).join(file);
-            self.out
-                .effects
-                .push(LocalEffect::ReadFile(TaskId(id.0), path.into()));
-        } else {
-            let report = Report::Spawn(id, *from, std::mem::take(spawn), Ok(std::mem::take(read)));
-            self.out.reports.push_back(report);
-            *on = On::Head(Awaited::Spawn);
+    pub(super) fn retry_direct_modex(&mut self, target: ProcId) {
+        for (requester, modex) in self.calls.held.remove(&target).unwrap_or_default() {
+            self.direct_modex(requester, modex);
         }
     }
 
     pub(super) fn file_read(&mut self, TaskId(id): TaskId, text: Result<String, String>) {
-        let id = RequestId(id);
+        self.continue_spawn(RequestId(id), Some(text.map_err(UnreadableHostfile)));
+    }
+
+    /// A spawn's hostfiles are the caller's, so they are read on its node, one after another.
+    fn continue_spawn(&mut self, id: RequestId, text: Option<Result<String, UnreadableHostfile>>) {
         let Some(Waiting { from, on, .. }) = self.calls.waiting.get_mut(&id) else {
             return;
         };
@@ -269,20 +222,26 @@ impl Node {
         else {
             return;
         };
-        match text {
-            Ok(text) => {
-                read.extend(unread.pop().map(|file| (file, text)));
-                self.read_next_file(id);
-            }
-            Err(why) => {
-                self.out.reports.push_back(Report::Spawn(
-                    id,
-                    *from,
-                    std::mem::take(spawn),
-                    Err(why),
-                ));
-                *on = On::Head(Awaited::Spawn);
-            }
+        let outcome = text.transpose();
+        let outcome =
+            outcome.map(|text| read.extend(text.and_then(|text| Some((unread.pop()?, text)))));
+        if let (Ok(()), Some(file)) = (&outcome, unread.last()) {
+            let layout = self.jobs.get(&from.job).map(|job| &job.launch.layout);
+            let app = layout.and_then(|layout| layout.apps.get(layout.app_of(from.rank)));
+            // A tool's or singleton's directory is known only from what it asks for its children.
+            let asked = spawn.apps.first().and_then(|app| app.directory.as_deref());
+            let directory = app.map(|app| app.directory.as_ref()).or(asked);
+            let path = Path::new(directory.unwrap_or_default()).join(file);
+            return self
+                .out
+                .effect(LocalEffect::ReadFile(TaskId(id.0), path.into()));
         }
+        let request = SpawnRequest {
+            parent: *from,
+            spawn: take(spawn),
+            hostfiles: outcome.map(|()| take(read)),
+        };
+        self.out.report(Report::Spawn(id, Box::new(request)));
+        *on = On::Head(Awaited::Spawn);
     }
 }

@@ -52,10 +52,7 @@ impl Node {
         self.with_job(from.job, |job, out| {
             job.log(from.rank, ProcStep::FenceEntered, out);
             if !job.fenced {
-                out.timers.set_at_latest(
-                    job.timer(JobTimer::Stuck),
-                    out.now + job.options().stuck_after,
-                );
+                job.due_within(JobTimer::Stuck, job.options().stuck_after, out);
             }
         });
         self.enter_at_head(&collective);
@@ -89,13 +86,11 @@ impl Node {
         } else {
             self.server.contribution(&requests, round.collect)
         };
-        // The head must know of the members that have ended before it judges the collective.
+        // The head must know of the members that have ended before it completes the collective.
         for member in &collective.members {
-            self.with_job(member.job, |job, out| job.send_gathered(out));
+            self.with_job(member.job, |job, out| job.report_exits(out));
         }
-        self.out
-            .reports
-            .push_back(Report::Enter(collective.clone(), data));
+        self.out.report(Report::Enter(collective.clone(), data));
         if let Some(rounds) = self.collectives.get_mut(collective) {
             rounds.retain(|round| !round.entered.is_empty());
             rounds[0].at_head = true;
@@ -108,7 +103,7 @@ impl Node {
                 job: member.job,
                 rank,
             })),
-            None if self.guests.contains_key(&member.job) => 1,
+            None if self.externals.contains_key(&member.job) => 1,
             None => self.jobs.get(&member.job).map_or(0, |job| job.live),
         };
         collective.members.iter().map(live).sum()
@@ -152,9 +147,7 @@ impl Node {
         };
         if round.at_head {
             if round.withdrawing.is_empty() {
-                self.out
-                    .reports
-                    .push_back(Report::Withdraw(collective.clone()));
+                self.out.report(Report::Withdraw(collective.clone()));
             }
             return round.withdrawing.push(id);
         }

@@ -21,7 +21,7 @@ use crate::{
 
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
 
-pub struct Setting<'a> {
+pub struct EnvironmentBuilder<'a> {
     pub run: &'a Run,
     pub node: NodeId,
     pub here: &'a NodeInfo,
@@ -79,7 +79,7 @@ fn inherited<'a>(
         .filter(move |(name, _)| is_true_here(name))
 }
 
-impl Setting<'_> {
+impl EnvironmentBuilder<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
         let inherited = Inherited::from_iter(inherited(self.launch, self.node, self.here));

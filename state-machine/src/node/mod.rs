@@ -3,30 +3,32 @@
 mod calls;
 mod collectives;
 mod environment;
-mod guests;
+mod external;
 mod job;
 mod proc;
-mod survey;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use placement::Share;
-use pmix_server::{JobId, Output, RequestId, Server, ServerConfig};
+use pmix_server::{ConnectionId, JobId, Output, RequestId, Server, ServerConfig};
 
 use self::calls::Calls;
 use self::collectives::Collectives;
-use self::guests::Visit;
-use self::job::{Job, Via};
+use self::external::External;
+use self::job::{NodeJob, Via};
 use crate::TIME_TO_SAVE;
 use crate::timers::Timers;
-use crate::tree::{GuestReport, JobOrder, JobReport, NodeOrder, Report, size_of_message};
+use crate::tree::{ExternalReport, JobOrder, JobReport, NodeOrder, Report, size_of_message};
 use crate::{
     Effect, Fault, LocalEffect, LocalEvent, NodeId, NodeInfo, Orphans, ProcId, RankStatus, Run,
     Signal, TaskId, Time,
 };
 
+/// How long an exited rank's socket may stay open, as when a child inherited it.
+const AWAIT_CLOSE: Duration = Duration::from_millis(200);
 const EVENTS_PER_REPORT: usize = 1 << 20;
 /// How far apart a scheduler may signal two nodes.
 const AWAIT_SIGNAL: Duration = Duration::from_secs(1);
@@ -35,14 +37,14 @@ const AWAIT_SIGNAL: Duration = Duration::from_secs(1);
 enum Timer {
     Call(RequestId),
     /// The rank has exited, and its socket is still open.
-    LastWords(ProcId),
+    AwaitClose(ProcId),
     Job(JobId, JobTimer),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum JobTimer {
-    /// Send the exits and log entries that have gathered.
-    Report,
+    ReportExits,
+    SendLog,
     Stuck,
     Kill,
     Linger,
@@ -59,8 +61,20 @@ struct Outbox {
 }
 
 impl Outbox {
+    fn effect(&mut self, effect: LocalEffect) {
+        self.effects.push(effect);
+    }
+
+    fn report(&mut self, report: Report) {
+        self.reports.push_back(report);
+    }
+
+    fn report_external(&mut self, report: ExternalReport) {
+        self.report(Report::External(Box::new(report)));
+    }
+
     fn report_job(&mut self, job: JobId, report: JobReport) {
-        self.reports.push_back(Report::Job(job, report));
+        self.report(Report::Job(job, report));
     }
 }
 
@@ -70,17 +84,17 @@ pub struct Node {
     info: Option<Box<NodeInfo>>,
     server: Server,
     assigned: BTreeMap<JobId, Arc<Share>>,
-    jobs: BTreeMap<JobId, Job>,
-    guests: BTreeMap<JobId, Visit>,
+    jobs: BTreeMap<JobId, NodeJob>,
+    externals: BTreeMap<JobId, External>,
     /// Ranks that have exited and whose sockets are still open.
-    last_words: BTreeSet<ProcId>,
+    awaiting_close: BTreeSet<ProcId>,
     calls: Calls,
     collectives: Collectives,
     /// The bytes of ranks' events that the head has not been told of.
     events_delivered: usize,
     /// It has had the scheduler's TERM.
     is_terminated: bool,
-    surveys: BTreeMap<TaskId, Vec<(JobId, RankStatus)>>,
+    status_queries: BTreeMap<TaskId, Vec<(JobId, RankStatus)>>,
     out: Outbox,
 }
 
@@ -92,13 +106,13 @@ impl Node {
             server: Server::new(ServerConfig::default()),
             assigned: BTreeMap::new(),
             jobs: BTreeMap::new(),
-            guests: BTreeMap::new(),
-            last_words: BTreeSet::new(),
+            externals: BTreeMap::new(),
+            awaiting_close: BTreeSet::new(),
             calls: Calls::default(),
             events_delivered: 0,
             is_terminated: false,
             collectives: Collectives::default(),
-            surveys: BTreeMap::new(),
+            status_queries: BTreeMap::new(),
             out: Outbox {
                 node,
                 now: Time::default(),
@@ -127,7 +141,7 @@ impl Node {
         while let Some(timer) = self.out.timers.pop_due(self.out.now) {
             match timer {
                 Timer::Call(request) => self.time_out(request),
-                Timer::LastWords(proc) => self.judge(proc),
+                Timer::AwaitClose(proc) => self.conclude_exit(proc),
                 Timer::Job(job, timer) => self.with_job(job, |job, out| job.tick(timer, out)),
             }
         }
@@ -136,7 +150,7 @@ impl Node {
     pub fn handle(&mut self, event: LocalEvent) {
         match event {
             LocalEvent::Ready(info) => self.ready(info),
-            LocalEvent::Broken(why) => self.out.reports.push_back(Report::Broken(why)),
+            LocalEvent::Broken(why) => self.out.report(Report::Broken(why)),
             LocalEvent::Signaled {
                 signal,
                 reached_ranks,
@@ -170,7 +184,7 @@ impl Node {
             }
             LocalEvent::NotStarted(proc, error) => {
                 self.with_job(proc.job, |job, out| job.not_started(proc.rank, error, out));
-                self.bury(proc);
+                self.end_waits_for(proc);
             }
             LocalEvent::Exited(proc, ending) => {
                 self.with_job(proc.job, |job, out| job.exited(proc.rank, ending, out));
@@ -186,22 +200,18 @@ impl Node {
                     job.output_ended(proc.rank, channel, out)
                 });
             }
-            LocalEvent::InputWritten(job, feed, bytes) => self
+            LocalEvent::InputWritten(job, kind, bytes) => self
                 .out
-                .report_job(job, JobReport::InputWritten(feed, bytes)),
+                .report_job(job, JobReport::InputWritten(kind, bytes)),
             LocalEvent::StdinRead(job, bytes) => {
                 self.out.report_job(job, JobReport::StdinRead(bytes))
             }
-            LocalEvent::Background(job) => self.out.reports.push_back(Report::Background(job)),
+            LocalEvent::Background(job) => self.out.report(Report::Background(job)),
             LocalEvent::Released(job) => self.released(job),
             LocalEvent::TopologyCopied(copies) => self.server.offer_topology(*copies),
             LocalEvent::Accepted(connection, protocol) => self.server.accept(connection, protocol),
             LocalEvent::Received(connection, bytes) => self.server.receive(connection, &bytes),
-            LocalEvent::Closed(connection) => {
-                self.server.closed(connection);
-                self.judge_the_silent();
-                self.miss_guests();
-            }
+            LocalEvent::Closed(connection) => self.connection_closed(connection),
             LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
             LocalEvent::FileRead(task, text) => self.file_read(task, text),
@@ -214,12 +224,12 @@ impl Node {
             NodeOrder::Launch(launch) => {
                 let id = launch.layout.job;
                 if let Some((share, here)) = self.assigned.remove(&id).zip(self.info.as_ref()) {
-                    let job = Job::new(launch, share, here, &mut self.out);
+                    let job = NodeJob::new(launch, share, here, &mut self.out);
                     self.jobs.insert(id, job);
                 }
             }
-            NodeOrder::Job(job, JobOrder::Stop { .. }) if self.guests.contains_key(&job) => {
-                self.expel(job);
+            NodeOrder::Job(job, JobOrder::Stop { .. }) if self.externals.contains_key(&job) => {
+                self.stop_external(job);
             }
             NodeOrder::Job(job, order) => {
                 if matches!(order, JobOrder::Signal(None, Signal::CONT))
@@ -231,29 +241,28 @@ impl Node {
                 self.advance(job);
             }
             NodeOrder::Forget(job) => self.forget(job),
-            NodeOrder::Background { job, keep: true } => {
-                self.out.effects.push(LocalEffect::Keep(job))
-            }
+            NodeOrder::Background { job, keep: true } => self.out.effect(LocalEffect::Keep(job)),
             NodeOrder::Background { job, keep: false } => {
-                self.out.effects.push(LocalEffect::Kill(job, Orphans::All))
+                self.out.effect(LocalEffect::Kill(job, Orphans::All))
             }
             NodeOrder::Answer(request, answer) => self.answer(request, answer),
             NodeOrder::Complete(completion) => self.complete(*completion),
             NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
-            NodeOrder::Export(requester, fetch) => self.export(requester, fetch),
+            NodeOrder::DirectModex(requester, modex) => self.direct_modex(requester, modex),
             NodeOrder::Deliver(event) => {
                 self.server.deliver(&event);
                 self.events_delivered += size_of_message(&event);
                 if self.events_delivered >= EVENTS_PER_REPORT {
-                    self.out.reports.push_back(Report::Delivered(std::mem::take(
-                        &mut self.events_delivered,
-                    )));
+                    let size = std::mem::take(&mut self.events_delivered);
+                    self.out.report(Report::Delivered(size));
                 }
             }
-            NodeOrder::Announce(news, audience) => self.server.announce(news, &audience),
-            NodeOrder::Introduce(layout) => self.server.learn_job(layout),
-            NodeOrder::ExternalClient(order) => self.obey_about_guest(order),
-            NodeOrder::Survey { task, jobs, stacks } => self.survey(task, jobs.as_deref(), stacks),
+            NodeOrder::NotifyClients(event, audience) => self.server.announce(event, &audience),
+            NodeOrder::LearnJob(layout) => self.server.learn_job(layout),
+            NodeOrder::External(order) => self.obey_external(order),
+            NodeOrder::Status { task, jobs, stacks } => {
+                self.query_status(task, jobs.as_deref(), stacks)
+            }
         }
     }
 
@@ -283,17 +292,17 @@ impl Node {
         }
     }
 
-    fn with_job(&mut self, job: JobId, act: impl FnOnce(&mut Job, &mut Outbox)) {
+    fn with_job(&mut self, job: JobId, act: impl FnOnce(&mut NodeJob, &mut Outbox)) {
         if let Some(job) = self.jobs.get_mut(&job) {
             act(job, &mut self.out);
         }
     }
 
     #[track_caller]
-    fn blame(&mut self, proc: ProcId, fault: Fault) {
+    fn report_fault(&mut self, proc: ProcId, fault: Fault) {
         match self.jobs.get_mut(&proc.job) {
-            Some(job) => job.blame(proc.rank, fault, &mut self.out),
-            None => self.blame_guest(proc.job, fault),
+            Some(job) => job.report_fault(proc.rank, fault, &mut self.out),
+            None => self.fail_external(proc.job, fault),
         }
     }
 
@@ -306,7 +315,7 @@ impl Node {
             endpoints: here.endpoints.clone(),
         });
         let topology = here.topology.clone();
-        self.out.reports.push_back(Report::Ready {
+        self.out.report(Report::Ready {
             pid: here.pid,
             topology,
             hardware: here.hardware,
@@ -314,40 +323,37 @@ impl Node {
         self.info = Some(here);
     }
 
-    /// Starts the job's ranks if all is ready for them; buries them if they never will start.
+    /// Starts the job's ranks if all is ready for them; gives them up if they never will start.
     fn advance(&mut self, id: JobId) {
         let (Some(job), Some(here)) = (self.jobs.get_mut(&id), &self.info) else {
             return;
         };
         job.spawn_if_ready(&self.run, here, &mut self.server, &mut self.out);
         if job.is_aborted_before_spawn() {
-            self.bury_all(id);
+            self.abandon_ranks(id);
         }
     }
 
     fn serve(&mut self) {
         while let Some(output) = self.server.poll() {
             match output {
-                Output::Send(to, bytes) => self.out.effects.push(LocalEffect::Send(to, bytes)),
-                Output::Close(connection) => self.out.effects.push(LocalEffect::Close(connection)),
+                Output::Send(to, bytes) => self.out.effect(LocalEffect::Send(to, bytes)),
+                Output::Close(connection) => self.out.effect(LocalEffect::Close(connection)),
                 Output::Initialized(proc) => {
                     self.with_job(proc.job, |job, out| job.initialized(proc.rank, out));
                 }
                 Output::Finalized(proc) => {
                     self.with_job(proc.job, |job, out| job.finalized(proc.rank, out));
-                    self.see_off(proc.job);
+                    self.end_external(proc.job);
                 }
                 Output::Held(proc) => self.out.report_job(proc.job, JobReport::Held(proc.rank)),
-                Output::ConnectRequest(connection, guest) => self.knocked(connection, guest),
-                Output::ParentToolGone => {
-                    let report = Report::ExternalClient(Box::new(GuestReport::ParentToolGone));
-                    self.out.reports.push_back(report);
-                }
+                Output::ConnectRequest(connection, peer) => self.connect_request(connection, peer),
+                Output::ParentToolGone => self.out.report_external(ExternalReport::ParentToolGone),
                 Output::RegisterCleanup(job, files) => {
-                    (self.out.effects).push(LocalEffect::RegisterCleanup(job, files));
+                    self.out.effect(LocalEffect::RegisterCleanup(job, files));
                 }
-                Output::Committed(proc) => self.retry_fetches(proc),
-                Output::Refused(proc, why) => self.blame(proc, Fault::Refused(why)),
+                Output::Committed(proc) => self.retry_direct_modex(proc),
+                Output::Refused(proc, why) => self.report_fault(proc, Fault::Refused(why)),
                 Output::Call {
                     id,
                     from,
@@ -362,46 +368,45 @@ impl Node {
     /// what the exit means.
     fn exited(&mut self, proc: ProcId) {
         if self.server.is_connected(proc) {
-            self.out
-                .timers
-                .set(Timer::LastWords(proc), self.out.now + proc::LAST_WORDS);
-            self.last_words.insert(proc);
+            let due = self.out.now + AWAIT_CLOSE;
+            self.out.timers.set(Timer::AwaitClose(proc), due);
+            self.awaiting_close.insert(proc);
         } else {
-            self.judge(proc);
+            self.conclude_exit(proc);
         }
     }
 
-    fn judge_the_silent(&mut self) {
+    fn connection_closed(&mut self, connection: ConnectionId) {
+        self.server.closed(connection);
         self.serve();
-        let exited = self.last_words.iter().copied();
-        for proc in exited
-            .filter(|&proc| !self.server.is_connected(proc))
-            .collect::<Vec<_>>()
-        {
-            self.judge(proc);
+        for proc in self.awaiting_close.clone() {
+            if !self.server.is_connected(proc) {
+                self.conclude_exit(proc);
+            }
         }
+        self.end_disconnected_externals();
     }
 
-    fn judge(&mut self, proc: ProcId) {
-        self.out.timers.cancel(Timer::LastWords(proc));
-        self.last_words.remove(&proc);
-        self.with_job(proc.job, |job, out| job.judge(proc.rank, out));
-        self.bury(proc);
+    fn conclude_exit(&mut self, proc: ProcId) {
+        self.out.timers.cancel(Timer::AwaitClose(proc));
+        self.awaiting_close.remove(&proc);
+        self.with_job(proc.job, |job, out| job.conclude_exit(proc.rank, out));
+        self.end_waits_for(proc);
     }
 
     /// Nothing may go on waiting for a rank that has ended.
-    fn bury(&mut self, proc: ProcId) {
+    fn end_waits_for(&mut self, proc: ProcId) {
         self.leave_collectives(proc);
         self.drop_calls(proc);
-        self.retry_fetches(proc);
+        self.retry_direct_modex(proc);
     }
 
-    fn bury_all(&mut self, id: JobId) {
+    fn abandon_ranks(&mut self, id: JobId) {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
         for rank in job.abandon(&mut self.out) {
-            self.bury(ProcId { job: id, rank });
+            self.end_waits_for(ProcId { job: id, rank });
         }
     }
 
@@ -420,7 +425,7 @@ impl Node {
         if let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.is_released()) {
             // The head gave up waiting for this node.
             job.forgotten = true;
-            return self.bury_all(id);
+            return self.abandon_ranks(id);
         }
         self.jobs.remove(&id);
         self.server.forget_job(id);

@@ -1,11 +1,6 @@
-//! One rank's life, and the verdict on its ending.
-
-use std::time::Duration;
+//! One rank's life, and whether its ending is a fault.
 
 use crate::{Ending, Fault, JobOptions, OnFailure, Rank, RankState, Signal};
-
-/// How long an exited rank's socket may stay open, as when a child inherited it.
-pub const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub struct Proc {
@@ -24,7 +19,7 @@ pub struct Proc {
 pub enum Life {
     Starting,
     Running,
-    /// Not yet judged.
+    /// What that means is not decided yet.
     Exited(Ending),
     /// With no ending if it never started or was given up.
     Ended(Option<Ending>),
@@ -65,7 +60,7 @@ impl Proc {
     }
 
     /// The fault, if any, in ending like this.
-    pub fn verdict(&self, ending: Ending, options: &JobOptions, stopping: bool) -> Option<Fault> {
+    pub fn fault(&self, ending: Ending, options: &JobOptions, stopping: bool) -> Option<Fault> {
         match ending {
             _ if self.settled => None,
             Ending::Signaled {

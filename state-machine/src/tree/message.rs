@@ -34,7 +34,7 @@ pub enum Order {
 /// An order about ranks and their server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum NodeOrder {
-    /// The node's own part of the `Launch` that follows.
+    /// The node's own share of the `Launch` that follows.
     Assign(JobId, Arc<Share>),
     Launch(Arc<Launch>),
     Job(JobId, JobOrder),
@@ -49,24 +49,24 @@ pub enum NodeOrder {
     Complete(Box<Completion>),
     /// The node's entry into the collective no longer counts.
     Withdrawn(Collective),
-    Export(Requester, DirectModex),
+    DirectModex(Requester, DirectModex),
     Deliver(pmix_server::Event),
-    Announce(RuntimeEvent, Vec<Member>),
-    /// The node will have to name a job that it has no part in.
-    Introduce(SharedLayout),
-    ExternalClient(GuestOrder),
-    Survey {
+    NotifyClients(RuntimeEvent, Vec<Member>),
+    /// The node will have to name a job that it has no ranks of.
+    LearnJob(SharedLayout),
+    External(ExternalOrder),
+    Status {
         task: TaskId,
         jobs: Option<Vec<JobId>>,
         stacks: bool,
     },
 }
 
-/// For the head's own node. A guest is known by its job.
+/// For the head's own node. A tool or singleton is known by its namespace's id.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum GuestOrder {
-    Accept(ParentAddress),
-    Welcome {
+pub enum ExternalOrder {
+    Connect(ParentAddress),
+    Admit {
         connection: ConnectionId,
         layout: SharedLayout,
         /// If it is the one that started the run.
@@ -74,12 +74,12 @@ pub enum GuestOrder {
     },
     Reject(ConnectionId),
     Forward(JobId, (ProcId, Channel, Bytes), Unclaimed),
-    /// Report when the guest has taken what was forwarded.
+    /// Report when the client has taken what was forwarded.
     Flush(JobId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum GuestReport {
+pub enum ExternalReport {
     /// With the daemon's environment.
     ConnectRequest(ConnectionId, ExternalClient, Environment),
     Flushed(JobId),
@@ -131,6 +131,18 @@ pub struct Completion {
     pub jobs: Vec<SharedLayout>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SpawnRequest {
+    pub parent: ProcId,
+    pub spawn: Spawn,
+    /// The name and text of each hostfile that it names.
+    pub hostfiles: Result<Vec<(OsString, String)>, UnreadableHostfile>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub struct UnreadableHostfile(pub String);
+
 /// A call, named so that it is unique in the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Requester {
@@ -158,13 +170,7 @@ pub enum Report {
     /// The job has left processes running. It precedes `JobReport::Done`.
     Background(JobId),
     Call(RequestId, ProcId, Call),
-    /// A spawn, with the text of each hostfile that it names or why one cannot be read.
-    Spawn(
-        RequestId,
-        ProcId,
-        Box<Spawn>,
-        Result<Vec<(OsString, String)>, String>,
-    ),
+    Spawn(RequestId, Box<SpawnRequest>),
     /// The caller has been told that the call timed out.
     Cancel(RequestId),
     /// All of the node's live members have entered.
@@ -172,9 +178,9 @@ pub enum Report {
     Withdraw(Collective),
     /// This many more bytes of ranks' events have arrived.
     Delivered(usize),
-    Exported(Requester, Option<Bytes>),
-    Survey(TaskId, Vec<(JobId, RankStatus)>),
-    ExternalClient(Box<GuestReport>),
+    ModexData(Requester, Option<Bytes>),
+    Status(TaskId, Vec<(JobId, RankStatus)>),
+    External(Box<ExternalReport>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -256,7 +262,7 @@ impl Report {
             | Self::Daemon(_, DaemonReport::Starter(_) | DaemonReport::Linked)
             | Self::Ready { .. }
             | Self::Timed(_)
-            | Self::Survey(..) => Pace::Soon,
+            | Self::Status(..) => Pace::Soon,
             _ => Pace::Now,
         }
     }

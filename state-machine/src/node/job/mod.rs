@@ -41,7 +41,7 @@ enum Phase {
 }
 
 #[derive(Debug)]
-pub struct Job {
+pub struct NodeJob {
     pub id: JobId,
     pub launch: Arc<Launch>,
     share: Arc<Share>,
@@ -52,13 +52,13 @@ pub struct Job {
     is_terminated: bool,
     /// When each of the scheduler's signals last came.
     signals: BTreeMap<Signal, Time>,
-    /// Its leftovers have been killed.
-    swept: bool,
+    /// Its orphans have been killed.
+    orphans_killed: bool,
     pub forgotten: bool,
     /// A collective of the job has completed, so its start-up is over.
     pub fenced: bool,
     /// The bytes of the paths that its ranks have registered for clean-up.
-    pub registered: usize,
+    pub cleanup_size: usize,
     master_port: Option<u16>,
     /// In rank order.
     pub procs: Vec<Proc>,
@@ -71,7 +71,7 @@ pub struct Job {
     log: Vec<Entry>,
 }
 
-impl Job {
+impl NodeJob {
     pub fn new(launch: Arc<Launch>, share: Arc<Share>, here: &NodeInfo, out: &mut Outbox) -> Self {
         let (id, options) = (launch.layout.job, &launch.spec.options);
         let topology = share.topology(&here.topology).clone();
@@ -80,7 +80,7 @@ impl Job {
             .iter()
             .map(|placed| Proc::new(Rank(placed.rank)))
             .collect();
-        out.effects.push(LocalEffect::Prepare(
+        out.effect(LocalEffect::Prepare(
             id,
             Preparation {
                 bindings: share
@@ -103,10 +103,10 @@ impl Job {
             stopping: false,
             is_terminated: false,
             signals: BTreeMap::new(),
-            swept: false,
+            orphans_killed: false,
             forgotten: false,
             fenced: false,
-            registered: 0,
+            cleanup_size: 0,
             master_port: None,
             unstarted: procs.len(),
             uninitialized: procs.len(),
@@ -156,9 +156,7 @@ impl Job {
             _ if matches!(self.phase, Phase::Releasing | Phase::Released) => {}
             JobOrder::MasterPort(port) => self.master_port = Some(port),
             JobOrder::Credit(bytes) => self.grant(bytes, out),
-            JobOrder::Input(feed, bytes) => {
-                out.effects.push(LocalEffect::Input(self.id, feed, bytes))
-            }
+            JobOrder::Input(kind, bytes) => out.effect(LocalEffect::Input(self.id, kind, bytes)),
             JobOrder::Signal(ranks, signal) => self.signal(ranks, signal, out),
             JobOrder::EndRanks(ranks) => {
                 for &rank in &ranks {
@@ -178,31 +176,31 @@ impl Job {
                     self.signals.insert(Signal::TERM, out.now);
                 }
                 out.timers.cancel(self.timer(JobTimer::Stuck));
-                out.timers
-                    .set_at_latest(self.timer(JobTimer::Kill), out.now + grace);
+                self.due_within(JobTimer::Kill, grace, out);
             }
         }
     }
 
     pub fn tick(&mut self, timer: JobTimer, out: &mut Outbox) {
         match timer {
-            JobTimer::Report => self.send_gathered(out),
+            JobTimer::ReportExits => self.report_exits(out),
+            JobTimer::SendLog => self.send_log(out),
             JobTimer::Relay(signal) => self.signal(None, signal, out),
             JobTimer::Stuck => out.report_job(self.id, JobReport::Stuck),
             JobTimer::Kill => {
                 self.signal(None, Signal::KILL, out);
-                self.swept = true;
+                self.orphans_killed = true;
                 if matches!(self.phase, Phase::Draining { .. }) {
-                    out.effects.push(LocalEffect::Kill(self.id, Orphans::All));
+                    out.effect(LocalEffect::Kill(self.id, Orphans::All));
                 }
             }
             // The client's next credit sets the timer again.
             JobTimer::Linger if self.credit < self.launch.window / 2 && self.may_be_backlog() => {}
-            JobTimer::Linger if replace(&mut self.swept, true) => {}
+            JobTimer::Linger if replace(&mut self.orphans_killed, true) => {}
             JobTimer::Linger => {
-                out.effects.push(LocalEffect::Kill(
+                out.effect(LocalEffect::Kill(
                     self.id,
-                    self.doomed(Orphans::HoldingOutput),
+                    self.orphans_to_kill(Orphans::HoldingOutput),
                 ));
                 out.report_job(self.id, JobReport::Lingered);
             }
@@ -213,25 +211,35 @@ impl Job {
         Timer::Job(self.id, timer)
     }
 
+    /// Sets the timer, unless it is due earlier already.
+    pub fn due_within(&self, timer: JobTimer, wait: Duration, out: &mut Outbox) {
+        out.timers.set_at_latest(self.timer(timer), out.now + wait);
+    }
+
+    fn cancel(&self, timers: &[JobTimer], out: &mut Outbox) {
+        for &timer in timers {
+            out.timers.cancel(self.timer(timer));
+        }
+    }
+
     fn signal(&self, ranks: Option<Vec<Rank>>, signal: Signal, out: &mut Outbox) {
         if !matches!(self.phase, Phase::Preparing | Phase::Prepared(_)) {
             let ranks = ranks.unwrap_or_else(|| self.procs.iter().map(|proc| proc.rank).collect());
-            out.effects
-                .push(LocalEffect::Signal(self.id, ranks, signal));
+            out.effect(LocalEffect::Signal(self.id, ranks, signal));
         }
     }
 
     fn release(&mut self, out: &mut Outbox) {
         self.phase = Phase::Releasing;
-        for timer in [JobTimer::Stuck, JobTimer::Kill, JobTimer::Linger] {
-            out.timers.cancel(self.timer(timer));
-        }
-        out.effects
-            .push(LocalEffect::Release(self.id, self.doomed(Orphans::None)));
+        self.cancel(&[JobTimer::Stuck, JobTimer::Kill, JobTimer::Linger], out);
+        out.effect(LocalEffect::Release(
+            self.id,
+            self.orphans_to_kill(Orphans::None),
+        ));
     }
 
     /// While the job may yet succeed, only `at_least` of its orphans are killed.
-    fn doomed(&self, at_least: Orphans) -> Orphans {
+    fn orphans_to_kill(&self, at_least: Orphans) -> Orphans {
         match self.stopping || self.forgotten || self.options().kill_background {
             true => Orphans::All,
             false => at_least,
@@ -240,7 +248,7 @@ impl Job {
 
     pub fn released(&mut self, out: &mut Outbox) {
         self.phase = Phase::Released;
-        out.timers.cancel(self.timer(JobTimer::Report));
+        self.cancel(&[JobTimer::ReportExits, JobTimer::SendLog], out);
         self.send_log(out);
         out.report_job(self.id, JobReport::Done(take(&mut self.ended)));
     }
@@ -250,8 +258,7 @@ impl Job {
         if self.options().trace {
             let step = Step::Proc(ProcId { job: self.id, rank }, step);
             self.log.push(Entry::new(out.now, out.node, step));
-            out.timers
-                .set_at_latest(self.timer(JobTimer::Report), out.now + REPORT_DELAY);
+            self.due_within(JobTimer::SendLog, REPORT_DELAY, out);
         }
     }
 
@@ -261,7 +268,7 @@ impl Job {
         }
     }
 
-    pub fn send_gathered(&mut self, out: &mut Outbox) {
+    pub fn report_exits(&mut self, out: &mut Outbox) {
         self.send_log(out);
         if !self.ended.is_empty() {
             out.report_job(self.id, JobReport::Ended(take(&mut self.ended)));

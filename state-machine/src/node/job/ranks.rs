@@ -2,13 +2,13 @@
 
 use std::mem::replace;
 
-use super::{Job, Phase, REPORT_DELAY};
+use super::{NodeJob, Phase, REPORT_DELAY};
 use crate::node::proc::{Life, Proc, Registration};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::{EndedRank, JobReport};
 use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank};
 
-impl Job {
+impl NodeJob {
     pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
         let Some(proc) = self.live_proc(rank) else {
             return;
@@ -22,7 +22,7 @@ impl Job {
         if before == Registration::Never {
             self.uninitialized -= 1;
             if self.uninitialized == 0 && self.options().trace {
-                self.send_gathered(out);
+                self.send_log(out);
                 out.report_job(self.id, JobReport::Registered);
             }
         }
@@ -38,7 +38,7 @@ impl Job {
 
     /// Reports the rank's first fault.
     #[track_caller]
-    pub fn blame(&mut self, rank: Rank, fault: Fault, out: &mut Outbox) {
+    pub fn report_fault(&mut self, rank: Rank, fault: Fault, out: &mut Outbox) {
         let Some(proc) = self.live_proc(rank).filter(|proc| !proc.settled) else {
             return;
         };
@@ -57,7 +57,7 @@ impl Job {
         self.log(rank, ProcStep::Reaped, out);
     }
 
-    pub fn judge(&mut self, rank: Rank, out: &mut Outbox) {
+    pub fn conclude_exit(&mut self, rank: Rank, out: &mut Outbox) {
         let Some(
             proc @ &Proc {
                 life: Life::Exited(ending),
@@ -67,8 +67,8 @@ impl Job {
         else {
             return;
         };
-        match proc.verdict(ending, self.options(), self.stopping) {
-            Some(fault) => self.blame(rank, fault, out),
+        match proc.fault(ending, self.options(), self.stopping) {
+            Some(fault) => self.report_fault(rank, fault, out),
             None if self.stopping && !proc.settled => {
                 self.live_proc(rank)
                     .into_iter()
@@ -93,12 +93,11 @@ impl Job {
             initialized,
         });
         self.live -= 1;
-        out.timers
-            .set_at_latest(self.timer(JobTimer::Report), out.now + REPORT_DELAY);
+        self.due_within(JobTimer::ReportExits, REPORT_DELAY, out);
         if self.live == 0 && matches!(self.phase, Phase::Running) {
             self.phase = Phase::Draining { read: 0 };
-            if self.swept {
-                out.effects.push(LocalEffect::Kill(self.id, Orphans::All));
+            if self.orphans_killed {
+                out.effect(LocalEffect::Kill(self.id, Orphans::All));
             } else if !self.stopping {
                 out.timers.set(
                     self.timer(JobTimer::Linger),

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Job, Phase};
+use super::{NodeJob, Phase};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::JobReport;
 use crate::{Signal, Time};
@@ -22,7 +22,7 @@ pub enum Via {
     Head,
 }
 
-impl Job {
+impl NodeJob {
     pub fn scheduler_signal(&mut self, signal: Signal, via: Via, out: &mut Outbox) {
         if matches!(self.phase, Phase::Releasing | Phase::Released) {
             return;
@@ -40,9 +40,7 @@ impl Job {
         }
         if signal == Signal::TERM && !self.options().forwards_term {
             (self.stopping, self.is_terminated) = (true, true);
-            for timer in [JobTimer::Kill, JobTimer::Linger, JobTimer::Stuck] {
-                out.timers.cancel(self.timer(timer));
-            }
+            self.cancel(&[JobTimer::Kill, JobTimer::Linger, JobTimer::Stuck], out);
             self.limit_draining(out);
         }
     }
@@ -50,8 +48,7 @@ impl Job {
     /// Where Slurm tracks processes by parentage, it loses them once the batch script has ended.
     pub fn scheduler_gone(&self, out: &mut Outbox) {
         if self.is_terminated && !self.is_released() {
-            out.timers
-                .set_at_latest(self.timer(JobTimer::Kill), out.now + self.options().grace);
+            self.due_within(JobTimer::Kill, self.options().grace, out);
         }
     }
 
@@ -79,8 +76,7 @@ impl Job {
     /// wrapper script has died.
     pub(super) fn limit_draining(&self, out: &mut Outbox) {
         if self.is_terminated && matches!(self.phase, Phase::Draining { .. }) {
-            out.timers
-                .set_at_latest(self.timer(JobTimer::Kill), out.now + crate::TIME_TO_SAVE);
+            self.due_within(JobTimer::Kill, crate::TIME_TO_SAVE, out);
         }
     }
 }

@@ -5,16 +5,16 @@ use std::mem::take;
 use placement::CpuSet;
 use pmix_server::{Binding, LocalJob, Server};
 
-use super::{Job, Phase};
+use super::{NodeJob, Phase};
 use crate::node::Outbox;
-use crate::node::environment::Setting;
+use crate::node::environment::EnvironmentBuilder;
 use crate::node::proc::{Life, Registration};
 use crate::tree::JobReport;
 use crate::{
     Fault, LocalEffect, NodeInfo, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
 };
 
-impl Job {
+impl NodeJob {
     pub fn prepared(&mut self, result: Result<Prepared, String>, out: &mut Outbox) {
         match result {
             _ if !matches!(self.phase, Phase::Preparing) => {}
@@ -58,7 +58,7 @@ impl Job {
             oversubscribed: self.share.oversubscribed,
         };
         server.add_job(self.launch.layout.clone(), local);
-        let setting = Setting {
+        let builder = EnvironmentBuilder {
             run,
             node: out.node,
             here,
@@ -68,10 +68,10 @@ impl Job {
             master_port: self.master_port,
             server: server.job_environment(self.id, self.options().pmi1),
         };
-        let batch = setting.batch();
+        let batch = builder.batch();
         let bound = prepared.bindings.iter();
         self.phase = Phase::Starting(bound.map(|it| Some(it.as_ref()?.0.clone())).collect());
-        out.effects.push(LocalEffect::Spawn(Box::new(batch)));
+        out.effect(LocalEffect::Spawn(Box::new(batch)));
         let ended: Vec<_> = self
             .procs
             .iter()
@@ -98,7 +98,7 @@ impl Job {
 
     pub fn not_started(&mut self, rank: Rank, error: StartError, out: &mut Outbox) {
         if self.live_proc(rank).is_some() {
-            self.blame(rank, Fault::NotStarted(error), out);
+            self.report_fault(rank, Fault::NotStarted(error), out);
             self.count_start(out);
             self.end(rank, None, out);
         }

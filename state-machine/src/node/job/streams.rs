@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Job, Phase};
+use super::{NodeJob, Phase};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::JobReport;
 use crate::{Channel, LocalEffect, ProcStep, Rank};
@@ -10,10 +10,10 @@ use crate::{Channel, LocalEffect, ProcStep, Rank};
 /// More than a rank and its filters can have left in their pipes.
 const BACKLOG_PER_RANK: usize = 4 << 20;
 
-impl Job {
+impl NodeJob {
     pub(super) fn grant(&mut self, bytes: usize, out: &mut Outbox) {
         self.credit += bytes;
-        out.effects.push(LocalEffect::Credit(self.id, bytes));
+        out.effect(LocalEffect::Credit(self.id, bytes));
         // A slow reader must not cost a rank's filter, such as `gzip`, its time to finish.
         if self.may_be_backlog() && !self.stopping {
             out.timers.set(
@@ -38,10 +38,7 @@ impl Job {
             *read += bytes.len();
         }
         if was_backlog && !self.may_be_backlog() && !self.stopping {
-            out.timers.set_at_latest(
-                self.timer(JobTimer::Linger),
-                out.now + self.options().linger,
-            );
+            self.due_within(JobTimer::Linger, self.options().linger, out);
         }
         out.report_job(self.id, JobReport::Output(rank, channel, bytes));
     }

@@ -12,7 +12,7 @@ use crate::JobId;
 
 /// How a spawned job depends on its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bond {
+pub enum Dependence {
     Usual,
     Separate,
     EndsWithParent,
@@ -26,17 +26,17 @@ pub struct Families {
 #[derive(Default)]
 struct Relatives {
     /// The nearest ancestor that has not ended.
-    elder: Option<JobId>,
-    children: BTreeMap<JobId, Bond>,
+    ancestor: Option<JobId>,
+    children: BTreeMap<JobId, Dependence>,
     /// How many connections it has to each job. A spawn counts as one until the first real one.
     connections: BTreeMap<JobId, u32>,
 }
 
 impl Families {
-    pub fn adopt(&mut self, parent: JobId, child: JobId, bond: Bond) {
-        self.of(parent).children.insert(child, bond);
-        self.of(child).elder = Some(parent);
-        if bond != Bond::Separate {
+    pub fn add_child(&mut self, parent: JobId, child: JobId, dependence: Dependence) {
+        self.of(parent).children.insert(child, dependence);
+        self.of(child).ancestor = Some(parent);
+        if dependence != Dependence::Separate {
             self.of(parent).connections.insert(child, 0);
             self.of(child).connections.insert(parent, 0);
         }
@@ -47,7 +47,7 @@ impl Families {
     }
 
     pub fn ancestors(&self, job: JobId) -> impl Iterator<Item = JobId> {
-        successors(Some(job), |job| self.relatives.get(job)?.elder).skip(1)
+        successors(Some(job), |job| self.relatives.get(job)?.ancestor).skip(1)
     }
 
     pub fn connected_to(&self, job: JobId) -> impl Iterator<Item = JobId> {
@@ -75,7 +75,7 @@ impl Families {
 
     /// The children that the job's failure takes along.
     pub fn dependants(&self, job: JobId) -> Vec<JobId> {
-        self.children(job, |bond| bond != Bond::Separate)
+        self.children(job, |dependence| dependence != Dependence::Separate)
     }
 
     /// The other jobs that would be left waiting for it.
@@ -92,17 +92,17 @@ impl Families {
 
     /// The children that even its normal end takes along.
     pub fn followers(&self, job: JobId) -> Vec<JobId> {
-        self.children(job, |bond| bond == Bond::EndsWithParent)
+        self.children(job, |dependence| dependence == Dependence::EndsWithParent)
     }
 
-    fn children(&self, job: JobId, wanted: impl Fn(Bond) -> bool) -> Vec<JobId> {
+    fn children(&self, job: JobId, wanted: impl Fn(Dependence) -> bool) -> Vec<JobId> {
         let children = self
             .relatives
             .get(&job)
             .into_iter()
             .flat_map(|relatives| &relatives.children);
         children
-            .filter(|&(_, &bond)| wanted(bond))
+            .filter(|&(_, &dependence)| wanted(dependence))
             .map(|(&child, _)| child)
             .collect()
     }
@@ -110,7 +110,7 @@ impl Families {
     /// The job has ended. Its children remain descendants of its ancestors.
     pub fn remove(&mut self, job: JobId) {
         let Some(Relatives {
-            elder,
+            ancestor,
             children,
             connections,
         }) = self.relatives.remove(&job)
@@ -120,17 +120,18 @@ impl Families {
         for other in connections.into_keys() {
             self.of(other).connections.remove(&job);
         }
-        let own_bond = elder.and_then(|elder| self.of(elder).children.remove(&job));
-        for (child, bond) in children {
-            self.of(child).elder = elder;
-            if let Some(elder) = elder {
-                let is_separate = bond == Bond::Separate || own_bond == Some(Bond::Separate);
-                self.of(elder).children.insert(
+        let own = ancestor.and_then(|ancestor| self.of(ancestor).children.remove(&job));
+        for (child, dependence) in children {
+            self.of(child).ancestor = ancestor;
+            if let Some(ancestor) = ancestor {
+                let is_separate =
+                    dependence == Dependence::Separate || own == Some(Dependence::Separate);
+                self.of(ancestor).children.insert(
                     child,
                     if is_separate {
-                        Bond::Separate
+                        Dependence::Separate
                     } else {
-                        Bond::Usual
+                        Dependence::Usual
                     },
                 );
             }
@@ -154,31 +155,31 @@ mod tests {
     const CHILD: JobId = JobId(2);
     const GRANDCHILD: JobId = JobId(3);
 
-    fn line(first: Bond, second: Bond) -> Families {
+    fn line(first: Dependence, second: Dependence) -> Families {
         let mut families = Families::default();
-        families.adopt(ROOT, CHILD, first);
-        families.adopt(CHILD, GRANDCHILD, second);
+        families.add_child(ROOT, CHILD, first);
+        families.add_child(CHILD, GRANDCHILD, second);
         families
     }
 
     #[test]
     fn a_failure_reaches_past_a_child_that_has_ended() {
-        let mut families = line(Bond::Usual, Bond::Usual);
+        let mut families = line(Dependence::Usual, Dependence::Usual);
         families.remove(CHILD);
         assert_eq!(families.dependants(ROOT), [GRANDCHILD]);
         assert_eq!(families.peers(GRANDCHILD), []);
     }
 
     #[test]
-    fn a_separate_child_shelters_its_descendants() {
-        let mut families = line(Bond::Separate, Bond::Usual);
+    fn a_separate_child_protects_its_descendants() {
+        let mut families = line(Dependence::Separate, Dependence::Usual);
         families.remove(CHILD);
         assert_eq!(families.dependants(ROOT), []);
     }
 
     #[test]
     fn a_separate_child_survives_its_parent_even_when_connected() {
-        let mut families = line(Bond::Separate, Bond::Usual);
+        let mut families = line(Dependence::Separate, Dependence::Usual);
         families.connect(&[ROOT, CHILD].into());
         assert_eq!(
             (families.dependants(ROOT), families.peers(ROOT)),
@@ -188,8 +189,8 @@ mod tests {
     }
 
     #[test]
-    fn a_child_endangers_its_parent_until_their_last_connection_is_gone() {
-        let mut families = line(Bond::Usual, Bond::Usual);
+    fn a_child_takes_its_parent_along_until_their_last_connection_is_gone() {
+        let mut families = line(Dependence::Usual, Dependence::Usual);
         let both = [ROOT, CHILD].into();
         assert_eq!(families.peers(CHILD), [ROOT]);
         families.connect(&both);
@@ -202,7 +203,7 @@ mod tests {
 
     #[test]
     fn nothing_is_kept_of_jobs_that_have_ended() {
-        let mut families = line(Bond::Usual, Bond::EndsWithParent);
+        let mut families = line(Dependence::Usual, Dependence::EndsWithParent);
         assert_eq!(families.followers(CHILD), [GRANDCHILD]);
         [CHILD, ROOT, GRANDCHILD]
             .into_iter()

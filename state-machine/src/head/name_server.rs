@@ -1,4 +1,4 @@
-//! Published names, and the lookups that wait for them.
+//! The name server: published names, and the lookups that wait for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,12 +11,12 @@ use crate::{JobId, NodeId, ProcId, Rank};
 const BUDGET: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Party {
+pub struct Caller {
     pub proc: ProcId,
     pub node: NodeId,
 }
 
-impl Party {
+impl Caller {
     fn shares(self, range: Range, other: Self) -> bool {
         match range {
             Range::Process => self.proc == other.proc,
@@ -28,7 +28,7 @@ impl Party {
 }
 
 struct Name {
-    owner: Party,
+    owner: Caller,
     size: usize,
     value: Value,
     range: Range,
@@ -36,25 +36,25 @@ struct Name {
 }
 
 struct Lookup {
-    seeker: Party,
+    caller: Caller,
     keys: Vec<String>,
     range: Range,
     wait_for: usize,
 }
 
 #[derive(Default)]
-pub struct Directory {
+pub struct NameServer {
     names: BTreeMap<String, Vec<Name>>,
-    /// The keys that each running job has published, so that its end need not visit all names.
+    /// The keys that each running job has published, so that its end need not search all names.
     keys_of: BTreeMap<JobId, BTreeSet<String>>,
     held: BTreeMap<Requester, Lookup>,
     size: usize,
 }
 
-impl Directory {
+impl NameServer {
     pub fn publish(
         &mut self,
-        owner: Party,
+        owner: Caller,
         entries: Vec<(String, Value)>,
         range: Range,
         persistence: Persistence,
@@ -99,13 +99,13 @@ impl Directory {
     pub fn look_up(
         &mut self,
         requester: Requester,
-        seeker: Party,
+        caller: Caller,
         keys: Vec<String>,
         range: Range,
         wait_for: u32,
     ) -> Option<Answer> {
         let lookup = Lookup {
-            seeker,
+            caller,
             wait_for: keys.len().min(wait_for as usize),
             keys,
             range,
@@ -131,9 +131,9 @@ impl Directory {
     }
 
     fn read(&mut self, lookup: &Lookup) -> Option<Answer> {
-        let seeker = lookup.seeker;
+        let caller = lookup.caller;
         let is_visible = |name: &Name| {
-            seeker.shares(name.range, name.owner) && seeker.shares(lookup.range, name.owner)
+            caller.shares(name.range, name.owner) && caller.shares(lookup.range, name.owner)
         };
         let find = |key: &String| {
             Some((
@@ -183,7 +183,7 @@ impl Directory {
 
     pub fn awaited_by(&self, requester: Requester) -> Option<(ProcId, Vec<String>)> {
         let lookup = self.held.get(&requester)?;
-        Some((lookup.seeker.proc, lookup.keys.clone()))
+        Some((lookup.caller.proc, lookup.keys.clone()))
     }
 
     pub fn cancel(&mut self, requester: Requester) {
@@ -193,7 +193,7 @@ impl Directory {
     pub fn procs_ended(&mut self, job: JobId, ranks: impl Iterator<Item = Rank>) {
         let ended: BTreeSet<_> = ranks.map(|rank| ProcId { job, rank }).collect();
         self.held
-            .retain(|_, lookup| !ended.contains(&lookup.seeker.proc));
+            .retain(|_, lookup| !ended.contains(&lookup.caller.proc));
         for key in self.keys(job) {
             self.remove(job, &key, |name| {
                 ended.contains(&name.owner.proc)
@@ -220,12 +220,12 @@ impl Directory {
     }
 
     /// Removes some of the job's names, and returns how many.
-    fn remove(&mut self, job: JobId, key: &str, doomed: impl Fn(&Name) -> bool) -> usize {
+    fn remove(&mut self, job: JobId, key: &str, is_meant: impl Fn(&Name) -> bool) -> usize {
         let Some(names) = self.names.get_mut(key) else {
             return 0;
         };
         let removed = names
-            .extract_if(.., |name| name.owner.proc.job == job && doomed(name))
+            .extract_if(.., |name| name.owner.proc.job == job && is_meant(name))
             .inspect(|name| self.size -= name.size)
             .count();
         if let Some(keys) = self

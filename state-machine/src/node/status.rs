@@ -8,7 +8,7 @@ use crate::tree::Report;
 use crate::{Awaited, Inspection, JobId, LocalEffect, ProcId, RankState, RankStatus, TaskId};
 
 impl Node {
-    pub(super) fn survey(&mut self, task: TaskId, only: Option<&[JobId]>, stacks: bool) {
+    pub(super) fn query_status(&mut self, task: TaskId, only: Option<&[JobId]>, stacks: bool) {
         let mut waits = BTreeMap::new();
         for waiting in self.calls.waiting.values() {
             let awaited = match &waiting.on {
@@ -51,14 +51,12 @@ impl Node {
             .iter()
             .filter_map(|(_, status)| live_pid(status))
             .collect();
-        self.out
-            .effects
-            .push(LocalEffect::Inspect { task, pids, stacks });
-        self.surveys.insert(task, ranks);
+        self.out.effect(LocalEffect::Inspect { task, pids, stacks });
+        self.status_queries.insert(task, ranks);
     }
 
     pub(super) fn inspected(&mut self, task: TaskId, inspections: Vec<Option<Inspection>>) {
-        let Some(mut ranks) = self.surveys.remove(&task) else {
+        let Some(mut ranks) = self.status_queries.remove(&task) else {
             return;
         };
         let live = ranks
@@ -66,7 +64,7 @@ impl Node {
             .filter(|(_, status)| live_pid(status).is_some());
         live.zip(inspections)
             .for_each(|((_, status), inspection)| status.inspection = inspection);
-        self.out.reports.push_back(Report::Survey(task, ranks));
+        self.out.report(Report::Status(task, ranks));
     }
 }
 

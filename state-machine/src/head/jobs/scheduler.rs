@@ -1,0 +1,151 @@
+//! A scheduler's signals: every rank gets each once, and has the scheduler's own time to save.
+//!
+//! A signal may come to the client, to some nodes or to all. The head collects these copies for a
+//! moment, and then relays the signal to the nodes that have reported none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+use std::time::Duration;
+
+use super::{Grace, Job, Jobs, State};
+use crate::head::context::{Context, Event, JobTimer};
+use crate::tree::JobOrder;
+use crate::{Cause, Fault, JobId, NodeId, Signal, TIME_TO_SAVE, Time, Warning};
+
+/// How far apart a scheduler may signal two nodes.
+const AWAIT_COPIES: Duration = Duration::from_secs(1);
+/// srun's word that a step was cancelled takes a longer way than the end of a link.
+const AWAIT_SCHEDULER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Signals {
+    /// With the nodes that have each.
+    unrelayed: BTreeMap<Signal, BTreeSet<NodeId>>,
+    /// Until when the ranks may be saving their work, after a warning.
+    saving_until: Option<Time>,
+    terminated: bool,
+}
+
+impl Jobs {
+    /// A signal that the client got.
+    pub fn forward_signal(&mut self, id: JobId, signal: Signal, cx: &mut Context) {
+        if cx.config.in_allocation && ![Signal::STOP, Signal::CONT].contains(&signal) {
+            self.scheduler_signal(id, signal, None, cx);
+        } else if let Some(job) = self.get(id) {
+            job.order(JobOrder::Signal(None, signal), cx);
+        }
+    }
+
+    pub fn terminate_all(&mut self, cx: &mut Context) {
+        for id in self.ids() {
+            self.scheduler_signal(id, Signal::TERM, None, cx);
+        }
+    }
+
+    pub(super) fn scheduler_signal(
+        &mut self,
+        id: JobId,
+        signal: Signal,
+        node: Option<NodeId>,
+        cx: &mut Context,
+    ) {
+        let Some(job) = self.get_mut(id) else {
+            return;
+        };
+        let reached = job.signals.unrelayed.entry(signal).or_default();
+        reached.extend(node);
+        let is_far = job.ranks.open_nodes().any(|node| node != NodeId::HEAD);
+        let due = cx.now + if is_far { AWAIT_COPIES } else { Duration::ZERO };
+        cx.timers
+            .set_at_latest(job.timer(JobTimer::RelaySignals), due);
+        if signal != Signal::TERM || job.spec.options.forwards_term {
+            if cx.config.in_allocation {
+                job.signals.saving_until = Some(cx.now + TIME_TO_SAVE);
+            }
+        } else if !replace(&mut job.signals.terminated, true) {
+            cx.timers.cancel(job.timer(JobTimer::GiveUp));
+            if job.spawner().is_none() && job.launched.is_some() {
+                cx.warn(job.client, Warning::SchedulerEnding);
+            }
+            // A batch script often passes the scheduler's TERM on to the launcher.
+            let follows = |first: &Cause| *first == Cause::Interrupted(Signal::TERM);
+            job.correct_cause(Signal::TERM, follows, cx);
+            self.fail(id, Cause::Scheduler(Signal::TERM), cx);
+        }
+    }
+
+    /// srun has said how the node's task ends.
+    pub fn step_ended(&mut self, node: NodeId, cancelled: bool, cx: &mut Context) {
+        let follows = |first: &Cause| match first {
+            _ if !cancelled => false,
+            Cause::Ranks(failures) => failures.iter().all(|it| it.fault.is_kill()),
+            first => matches!(first, Cause::NodeLost { .. }),
+        };
+        for id in self.ids() {
+            if let Some(job) = self.get_mut(id).filter(|job| job.ranks.uses(node)) {
+                job.correct_cause(Signal::KILL, follows, cx);
+                if cx.timers.cancel(job.timer(JobTimer::AwaitScheduler)) {
+                    self.end_if_closed(id, cx);
+                }
+            }
+        }
+    }
+}
+
+impl Job {
+    pub fn relay_signals(&mut self, cx: &mut Context) {
+        for (signal, reached) in take(&mut self.signals.unrelayed) {
+            let others = self.ranks.open_nodes().filter(|it| !reached.contains(it));
+            cx.order_job(others, self.id, JobOrder::Relay(signal));
+        }
+    }
+
+    /// Whether the ranks are left alone for now, although the job is to stop for this cause.
+    pub(super) fn lets_ranks_save(&self, cause: &Cause, grace: Grace, cx: &mut Context) -> bool {
+        match self.signals.saving_until {
+            _ if !self.ranks.has_open_nodes() => false,
+            _ if self.signals.terminated => grace != Grace::None,
+            Some(until) if until > cx.now && grace == Grace::AfterFailure && is_of_ranks(cause) => {
+                let timer = self.timer(JobTimer::TimeToSave);
+                if !cx.timers.is_set(timer) && self.ranks.live() > 1 {
+                    cx.warn(self.client, Warning::MayBeSaving(until.since(cx.now)));
+                }
+                cx.timers.set(timer, until);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// The job does not end before Slurm has had time to say that it killed a lost daemon.
+    pub(super) fn await_scheduler(&self, cx: &mut Context) {
+        let timer = self.timer(JobTimer::AwaitScheduler);
+        cx.timers.set_at_latest(timer, cx.now + AWAIT_SCHEDULER);
+    }
+
+    /// The first cause may turn out to have followed from the scheduler's signal.
+    fn correct_cause(
+        &mut self,
+        signal: Signal,
+        follows: impl Fn(&Cause) -> bool,
+        cx: &mut Context,
+    ) {
+        if let State::Stopping(stop) = &mut self.state
+            && follows(&stop.cause)
+        {
+            let old = replace(&mut stop.cause, Cause::Scheduler(signal)).status();
+            let (client, new) = (self.client, stop.cause.status());
+            cx.raise(Event::ExitStatusCorrected { client, old, new });
+        }
+    }
+}
+
+/// Whether ranks that have saved their work, or did not expect the signal, may have caused this.
+fn is_of_ranks(cause: &Cause) -> bool {
+    match cause {
+        Cause::Ranks(failures) => !failures
+            .iter()
+            .any(|it| matches!(it.fault, Fault::Aborted { .. } | Fault::NotStarted(_))),
+        cause => matches!(cause, Cause::ClientGone | Cause::Relative(_)),
+    }
+}

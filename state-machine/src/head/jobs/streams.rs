@@ -1,0 +1,165 @@
+//! A job's flow control. Output and input move only against credit, so a slow reader slows the
+//! writer and nothing piles up between them.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use bytes::Bytes;
+
+use super::ranks::Ranks;
+use super::{Job, Jobs};
+use crate::head::context::Context;
+use crate::tree::JobOrder;
+use crate::{Cause, InputKind, JobId, JobOptions, NodeId, Notice, Stdin};
+
+/// The output that one job may have under way, shared among its nodes.
+pub const OUTPUT_BUDGET: usize = 8 << 20;
+const SMALLEST_WINDOW: usize = 4 << 10;
+const LARGEST_WINDOW: usize = 2 << 20;
+const INPUT_WINDOW: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Streams {
+    /// The output that each node may have under way.
+    window: usize,
+    output: BTreeMap<NodeId, NodeOutput>,
+    /// By `InputKind`.
+    input: [Input; 2],
+}
+
+#[derive(Default)]
+struct NodeOutput {
+    /// What the client has yet to deal with.
+    unconsumed: usize,
+    /// Credit that the node has earned and not yet been sent.
+    owed: usize,
+}
+
+/// Input on its way to some nodes. The slowest sets the pace.
+#[derive(Default)]
+struct Input {
+    /// How much each node has passed on.
+    written: BTreeMap<NodeId, usize>,
+    /// How many nodes stand at each of those counts.
+    counts: BTreeMap<usize, usize>,
+    credit: usize,
+    granted: usize,
+}
+
+impl Input {
+    fn insert(&mut self, node: NodeId, written: usize) {
+        self.written.insert(node, written);
+        *self.counts.entry(written).or_default() += 1;
+    }
+
+    fn remove(&mut self, node: NodeId) -> Option<usize> {
+        let written = self.written.remove(&node)?;
+        match self.counts.get_mut(&written) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.counts.remove(&written)),
+        }
+        Some(written)
+    }
+}
+
+impl Streams {
+    pub fn new(ranks: &Ranks, options: &JobOptions) -> Self {
+        let mut streams = Self::default();
+        for node in ranks.open_nodes() {
+            let reads_stdin = match options.stdin {
+                Stdin::None => false,
+                Stdin::Rank(rank) => ranks.runs_on(Some(rank), node),
+                Stdin::All => true,
+            };
+            if reads_stdin {
+                streams.input[InputKind::Stdin as usize].insert(node, 0);
+            }
+            if options.staging {
+                streams.input[InputKind::Staging as usize].insert(node, 0);
+            }
+            streams.output.insert(node, NodeOutput::default());
+        }
+        let share = OUTPUT_BUDGET / streams.output.len().max(1);
+        streams.window = share.clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
+        streams
+    }
+
+    pub fn awaits_client(&self, node: NodeId) -> bool {
+        self.output.get(&node).is_some_and(|it| it.unconsumed > 0)
+    }
+}
+
+impl Job {
+    pub fn output_window(&self) -> usize {
+        self.streams.window
+    }
+
+    pub fn output_arrived(&mut self, node: NodeId, bytes: usize) {
+        let output = self.streams.output.entry(node);
+        output.and_modify(|output| output.unconsumed += bytes);
+    }
+
+    pub fn output_consumed(&mut self, node: NodeId, bytes: usize, cx: &mut Context) {
+        if let Some(output) = self.streams.output.get_mut(&node) {
+            output.unconsumed -= bytes;
+            output.owed += bytes;
+            self.ranks.mark_active(node);
+            if output.owed >= self.streams.window / 4 {
+                cx.order_job([node], self.id, JobOrder::Credit(take(&mut output.owed)));
+            }
+        }
+    }
+
+    /// Sends the client the credit that it has newly earned.
+    pub fn grant_input(&mut self, kind: InputKind, cx: &mut Context) {
+        let input = &mut self.streams.input[kind as usize];
+        if let Some(slowest) = input.counts.keys().next()
+            && let earned = (slowest + INPUT_WINDOW).saturating_sub(input.granted)
+            && earned >= INPUT_WINDOW / 4
+        {
+            input.granted += earned;
+            input.credit += earned;
+            cx.notify(self.client, Notice::Credit(kind, earned));
+        }
+    }
+
+    pub(super) fn input_written(
+        &mut self,
+        node: NodeId,
+        kind: InputKind,
+        bytes: usize,
+        cx: &mut Context,
+    ) {
+        let input = &mut self.streams.input[kind as usize];
+        if let Some(before) = input.remove(node) {
+            input.insert(node, before + bytes);
+        }
+        self.grant_input(kind, cx);
+    }
+
+    pub(super) fn close_streams(&mut self, node: NodeId, cx: &mut Context) {
+        self.streams.output.remove(&node);
+        for kind in [InputKind::Stdin, InputKind::Staging] {
+            let input = &mut self.streams.input[kind as usize];
+            if input.remove(node).is_some() && input.granted > 0 {
+                self.grant_input(kind, cx);
+            }
+        }
+    }
+}
+
+impl Jobs {
+    pub fn input(&mut self, id: JobId, kind: InputKind, bytes: Bytes, cx: &mut Context) {
+        let Some(job) = self.get_mut(id).filter(|job| job.launched.is_some()) else {
+            return;
+        };
+        let input = &mut job.streams.input[kind as usize];
+        if input.granted == 0 || input.credit < bytes.len() {
+            let why = "the client sent input that was not asked for";
+            return self.fail(id, Cause::Refused(why.into()), cx);
+        }
+        input.credit -= bytes.len();
+        let nodes = input.written.keys().copied();
+        cx.order_job(nodes, id, JobOrder::Input(kind, bytes));
+    }
+}
