@@ -253,10 +253,17 @@ impl Reactor {
                 timer.as_mut().reset(Instant::now() + wait);
                 armed = deadline;
             }
+            // tokio rounds a sleep up to a millisecond, which every launch would pay.
+            let is_due = deadline.is_some_and(|due| due <= clock::now());
+            let elapsed = async {
+                if !is_due {
+                    timer.as_mut().await;
+                }
+            };
             tokio::select! {
                 // The timer comes first, so that a flood of events delays no deadline.
                 biased;
-                () = &mut timer, if deadline.is_some() => {
+                () = elapsed, if deadline.is_some() => {
                     armed = None;
                     // What has already arrived arrived in time.
                     batch.extend((0..inbox.len()).map_while(|_| inbox.try_recv().ok()));
