@@ -12,8 +12,7 @@ use crate::job::ServerJob;
 use crate::server::Continuation;
 use crate::wire::Info;
 use crate::{
-    Collective, DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits,
-    pmi, pmix,
+    DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits, pmi, pmix,
 };
 
 pub type Pair = (Bytes, Value);
@@ -163,7 +162,7 @@ impl Server {
     }
 
     /// Takes in every node's contribution to a collective that has completed.
-    pub fn store_contributions(&mut self, _collective: &Collective, contributions: &[Bytes]) {
+    pub fn store_contributions(&mut self, contributions: &[Bytes]) {
         self.arrived_group_info.clear();
         for contribution in contributions {
             self.store_modex(contribution);
@@ -171,7 +170,7 @@ impl Server {
     }
 
     /// The answer to a direct modex request whose target runs here, once there is one.
-    pub fn export(&self, fetch: &DirectModex) -> Option<Bytes> {
+    pub fn modex_data(&self, fetch: &DirectModex) -> Option<Bytes> {
         let job = self.jobs.get(&fetch.target.job)?;
         let data = job.committed(fetch.target.rank)?;
         if fetch

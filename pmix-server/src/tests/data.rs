@@ -46,7 +46,7 @@ fn direct_modex(requester: &mut Server, holder: &Server) {
     let (id, Call::DirectModex(fetch)) = requester.only_call() else {
         panic!("no fetch")
     };
-    requester.answer(id, Answer::Data(holder.export(&fetch).unwrap()));
+    requester.answer(id, Answer::Data(holder.modex_data(&fetch).unwrap()));
 }
 
 fn fence(servers: &mut [Server; 2], collect: bool) {
@@ -64,13 +64,9 @@ fn fence(servers: &mut [Server; 2], collect: bool) {
         let entered: Vec<_> = ranks.map(enter).collect();
         server.contribution(&entered, collect)
     });
-    let collective = Collective {
-        kind: CollectiveKind::Fence,
-        members: vec![Member::all_of(JOB)],
-    };
     servers
         .iter_mut()
-        .for_each(|server| server.store_contributions(&collective, &contributions));
+        .for_each(|server| server.store_contributions(&contributions));
 }
 
 #[test]
@@ -137,9 +133,9 @@ fn any_other_missing_key_is_awaited_for_a_time() {
     else {
         panic!("no second fetch")
     };
-    assert_eq!(far.export(&fetch), None);
+    assert_eq!(far.modex_data(&fetch), None);
     far.commit_as(3, &[("late", number(7))]);
-    near.answer(id, Answer::Data(far.export(&fetch).unwrap()));
+    near.answer(id, Answer::Data(far.modex_data(&fetch).unwrap()));
     assert!(cached(&mut near).contains(&"3 late=7".into()));
 }
 

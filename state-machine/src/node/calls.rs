@@ -187,7 +187,7 @@ impl Node {
     }
 
     pub(super) fn direct_modex(&mut self, requester: Requester, modex: DirectModex) {
-        let data = self.server.export(&modex);
+        let data = self.server.modex_data(&modex);
         if data.is_none() && self.is_live(modex.target) {
             let held = self.calls.held.entry(modex.target).or_default();
             held.push((requester, modex));

@@ -127,7 +127,7 @@ impl Node {
         };
         jobs.into_iter()
             .for_each(|layout| self.server.learn_job(layout));
-        self.server.store_contributions(&collective, &data);
+        self.server.store_contributions(&data);
         for (proc, id) in round.entered {
             self.with_job(proc.job, |job, out| {
                 job.log(proc.rank, ProcStep::FenceLeft, out);
