@@ -122,8 +122,8 @@ static OPTIONS: &[Foreign] = &[
     // Intel's alone
     valued(&["s"], "RANKS", Means(&["--stdin"])).if_value(names_ranks),
     valued(&["tune"], "FILE", Means(&["-genv", "I_MPI_TUNING_BIN"])).only_in(Dialect::Intel),
-    valued(&["machine"], "FILE", MeansForAll(&["-machinefile"])).only_in(Dialect::Intel),
     flag(&["debug"], Means(&["--verbose"])).only_in(Dialect::Intel),
+    valued(&["machine"], "FILE", MeansForAll(&["-machinefile"])).only_in(Dialect::Intel),
     valued(&["gwdir"], "DIR", MeansForAll(&["--wdir"])),
     valued(&["gpath"], "DIRS", MeansForAll(&["--path"])),
     valued(&["ghost"], "HOST", MeansForAll(&["-hosts"])),
@@ -146,7 +146,6 @@ static OPTIONS: &[Foreign] = &[
     valued(&["gdb-args"], "WORDS", Ignored(USE_DEBUGGER)),
     flag(&["tv", "tva", "gdb", "gdba", "gdb-ia"], Refused(USE_DEBUGGER)),
     flag(&["aps", "mps"], Refused("run the program as: aps PROGRAM")),
-    flag(&["cpu-bind"], Refused("use I_MPI_PIN_DOMAIN or --bind-to")),
 ];
 
 pub fn is_usual_memory_policy(policy: &str) -> bool {

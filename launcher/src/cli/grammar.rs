@@ -9,7 +9,7 @@ use clap::{Args, Command, FromArgMatches};
 
 use client::Dialect;
 
-use super::arguments::{EditArguments, ParameterArguments, ProgramArguments};
+use super::arguments::{ParameterArguments, ProgramArguments};
 use super::dialect::{self, Choice, Typed};
 use super::words::{Part, Split, Tables, without_dashes};
 use super::{Context, Error, Parameters, default_files, foreign, values};
@@ -31,7 +31,6 @@ pub struct CommandLine<T> {
     pub options: T,
     /// What holds for each program that does not say otherwise.
     pub shared: ProgramArguments,
-    pub shared_edits: EditArguments,
     /// Never empty.
     pub programs: Vec<Program>,
     /// The names of the options that it has, without their dashes.
@@ -44,19 +43,8 @@ pub struct CommandLine<T> {
 #[derive(Clone, Debug)]
 pub struct Program {
     pub arguments: ProgramArguments,
-    pub edits: EditArguments,
     /// Never empty.
     pub argv: Vec<OsString>,
-}
-
-// All options that a program may have for itself.
-#[derive(Args)]
-#[group(skip)]
-struct Own {
-    #[command(flatten)]
-    arguments: ProgramArguments,
-    #[command(flatten)]
-    edits: EditArguments,
 }
 
 impl<T> CommandLine<T> {
@@ -87,7 +75,7 @@ impl<T: Args> Grammar<T> {
     /// For a command that runs programs, to be read by [`Self::parse`]. `command` brings its name
     /// and description.
     pub fn with_programs(command: Command) -> Self {
-        Self::new(command, Own::augment_args(Command::new("")))
+        Self::new(command, ProgramArguments::augment_args(Command::new("")))
     }
 
     /// For a command that takes only options, to be read by [`Self::parse_options`].
@@ -200,16 +188,16 @@ impl<T: Args> Grammar<T> {
         for part in parts {
             self.add_part(part, &mut found)?;
         }
-        let mut shared: Own = typed(&mut self.tables.program, found.shared.clone())?;
-        if let Some(path) = &shared.arguments.app {
+        let mut shared: ProgramArguments = typed(&mut self.tables.program, found.shared.clone())?;
+        if let Some(path) = &shared.app {
             if let Some(program) = found.programs.first() {
                 return Err(beside_appfile(program));
             }
             self.read_appfile(path, context, &mut found)?;
             shared = typed(&mut self.tables.program, found.shared)?;
         } else if let Some(first) = found.programs.first_mut() {
-            (shared.arguments.exports.export).extend_from_slice(&first.arguments.exports.export);
-            shared.edits.take_from_first(&mut first.edits);
+            (shared.exports.export).extend_from_slice(&first.arguments.exports.export);
+            shared.edits.take_from_first(&mut first.arguments.edits);
         }
         if found.programs.is_empty() {
             return Err(Error::NoProgram);
@@ -221,8 +209,7 @@ impl<T: Args> Grammar<T> {
         Ok(CommandLine {
             asked_dialect: found.whole.iter().rev().find_map(asked),
             options: typed(&mut self.tables.whole, found.whole)?,
-            shared: shared.arguments,
-            shared_edits: shared.edits,
+            shared,
             programs: found.programs,
             typed: found.typed,
             warnings: found.warnings,
@@ -245,10 +232,8 @@ impl<T: Args> Grammar<T> {
             found.shared.extend(part.own);
             return Ok(());
         }
-        let Own { arguments, edits } = typed(&mut self.tables.program, part.own)?;
         let program = Program {
-            arguments,
-            edits,
+            arguments: typed(&mut self.tables.program, part.own)?,
             argv: part.argv,
         };
         if program.arguments.app.is_some() {

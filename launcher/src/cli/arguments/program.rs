@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use placement::{BindTo, CpuList, MapBy, Objects, Pinning, RankBy, Words};
 
+use super::EditArguments;
 use crate::cli::values::{count, positive};
 
 #[derive(Clone, Debug, Default, Args)]
@@ -33,6 +34,8 @@ pub struct ProgramArguments {
     pub placement: PlacementArguments,
     #[command(flatten)]
     pub exports: ExportArguments,
+    #[command(flatten)]
+    pub edits: EditArguments,
     #[command(flatten)]
     pub parameters: ParameterArguments,
 }

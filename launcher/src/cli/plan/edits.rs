@@ -5,38 +5,44 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use client::{AppSpec, Dialect, VariableEdit};
+use client::{Dialect, VariableEdit, Variables};
 
 use super::JobPlan;
 use super::exports::check_name;
 use crate::cli::arguments::{EditArguments, RunArguments};
-use crate::cli::{CommandLine, Context, Error};
+use crate::cli::{Context, Error};
 
-pub fn add<T>(line: &CommandLine<T>, apps: &mut [AppSpec], context: &Context) -> Result<(), Error> {
-    for (program, app) in line.programs.iter().zip(apps) {
-        // A value that an option gives beats what is unset for all programs.
-        let inherited = |name: &OsStr| context.environment.get(name);
-        let is_given = |name: &OsStr| {
-            (app.exports.iter()).any(|(it, value)| it == name && Some(value) != inherited(name))
-        };
-        let mut names = unset(&line.shared_edits, app, context)?;
-        names.retain(|name| !is_given(name));
-        names.extend(unset(&program.edits, app, context)?);
-        (app.edits).extend(names.into_iter().map(|name| (name, VariableEdit::Unset)));
-        for given in [&line.shared_edits, &program.edits] {
-            extend(&given.prepend_env, VariableEdit::Prepend, app)?;
-            extend(&given.append_env, VariableEdit::Append, app)?;
-        }
+type Edits = Vec<(OsString, VariableEdit)>;
+
+/// `exports` are the program's.
+pub fn of_program(
+    shared: &EditArguments,
+    own: &EditArguments,
+    exports: &Variables,
+    context: &Context,
+) -> Result<Edits, Error> {
+    // A value that an option gives beats what is unset for all programs.
+    let is_given = |name: &OsStr| {
+        let inherited = context.environment.get(name);
+        (exports.iter()).any(|(it, value)| it == name && Some(value) != inherited)
+    };
+    let mut names = unset(shared, exports, context)?;
+    names.retain(|name| !is_given(name));
+    names.extend(unset(own, exports, context)?);
+    let mut edits = Edits::from_iter(names.into_iter().map(|name| (name, VariableEdit::Unset)));
+    for given in [shared, own] {
+        extend(&given.prepend_env, VariableEdit::Prepend, &mut edits)?;
+        extend(&given.append_env, VariableEdit::Append, &mut edits)?;
     }
-    Ok(())
+    Ok(edits)
 }
 
 fn unset(
     given: &EditArguments,
-    app: &AppSpec,
+    exports: &Variables,
     context: &Context,
 ) -> Result<BTreeSet<OsString>, Error> {
-    let known = (context.environment.keys()).chain(app.exports.iter().map(|(name, _)| name));
+    let known = (context.environment.keys()).chain(exports.iter().map(|(name, _)| name));
     let mut names = BTreeSet::new();
     for name in given.unset_env.iter().chain(&given.envexcl) {
         check_name(name)?;
@@ -54,7 +60,7 @@ fn unset(
 fn extend(
     words: &[OsString],
     edit: fn(OsString, u8) -> VariableEdit,
-    app: &mut AppSpec,
+    edits: &mut Edits,
 ) -> Result<(), Error> {
     for [typed, text] in words.as_chunks().0 {
         let (name, separator) = match typed.as_bytes() {
@@ -66,7 +72,7 @@ fn extend(
             _ => (&**typed, b':'),
         };
         check_name(name)?;
-        app.edits.push((name.into(), edit(text.clone(), separator)));
+        edits.push((name.into(), edit(text.clone(), separator)));
     }
     Ok(())
 }

@@ -3,12 +3,12 @@
 use std::env::split_paths;
 use std::path::PathBuf;
 
-use client::{AppSpec, JobSpec, WorkingDirectory};
+use client::{AppSpec, Dialect, JobSpec, WorkingDirectory};
 use placement::{HostSelection, Mapping, Policy, Request};
 
 use super::exports::Exports;
-use super::lists::{Displays, with_runtime_options};
-use super::{hosts, options, policy, session, staging};
+use super::lists::{Displays, with_parameters, with_runtime_options};
+use super::{edits, hosts, lists, options, policy, session, staging};
 use crate::cli::arguments::{HostArguments, JobArguments};
 use crate::cli::dialect::{Choice, HostDefaults, Typed};
 use crate::cli::parameters::is_meant_for_this_run;
@@ -44,7 +44,7 @@ pub fn plan_job<T>(
     parameters: &Parameters,
     context: &Context,
 ) -> Result<JobPlan, Error> {
-    let job = &with_runtime_options(job)?;
+    let job = &with_runtime_options(with_parameters(job, parameters)?)?;
     let typed = Typed {
         dialect: job.dialect,
         options: &line.typed,
@@ -62,6 +62,10 @@ pub fn plan_job<T>(
     if job.reports.print_all_exitcodes {
         warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
     }
+    if job.memory_alloc_kinds.is_some() && dialect.dialect != Dialect::OpenMpi {
+        warnings.push("-memory-alloc-kinds reaches only Open MPI's library".into());
+    }
+    warnings.extend(line.warnings.iter().cloned().chain(lists::warning(job)));
     warnings.extend(policy::warnings(line, &dialect.defaults, context));
     let is_nested = context.is_nested();
     let environment =
@@ -130,8 +134,8 @@ fn apps<T>(
             argv: program.argv.clone(),
             directory: directory(own.wdir.as_ref().or(common_directory), context),
             search_path: search_path.collect(),
+            edits: edits::of_program(&shared.edits, &own.edits, &exports, context)?,
             exports,
-            edits: Vec::new(),
             placement: request(count, hosts, policy, context)?,
             process_set: own.pset.clone().or_else(|| shared.pset.clone()),
         })

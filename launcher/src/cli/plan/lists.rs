@@ -93,9 +93,9 @@ pub fn warning(job: &JobArguments) -> Option<String> {
 }
 
 /// The arguments, with each item of `--runtime-options` set as the option of that meaning.
-pub fn with_runtime_options(given: &JobArguments) -> Result<JobArguments, Error> {
-    let mut job = given.clone();
-    for item in (given.limits.runtime_options.iter()).flat_map(|list| values::items(list)) {
+pub fn with_runtime_options(mut job: JobArguments) -> Result<JobArguments, Error> {
+    let lists = job.limits.runtime_options.clone();
+    for item in lists.iter().flat_map(|list| values::items(list)) {
         let (name, value) = keyword(item);
         let is_off = value.is_some_and(|value| values::switch(value) == Ok(false));
         let refusal = |why| {

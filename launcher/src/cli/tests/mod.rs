@@ -1,5 +1,6 @@
 //! Plans made from command lines, with an environment and files that exist only here.
 
+mod census;
 mod files;
 mod grammar;
 mod job;
