@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::os::readiness::watch;
 use crate::os::signals::{Received, signals_for_ranks};
+use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use state_machine::{
@@ -173,6 +174,10 @@ async fn member(startup: Startup, args: Vec<OsString>) -> Ended {
         why = &mut signalled => return Err(why),
     };
     let (node, config) = tree.identity();
+    if config.settings.named_orted {
+        // It fails only for a bad pointer.
+        let _ = prctl::set_name(c"orted");
+    }
     crate::show_subsystems(&config.settings.subsystems, &hardware::hostname());
     let local = LocalNode::start(startup, &config.settings.node, events.clone())?;
     local.watch_directory(false);

@@ -15,6 +15,8 @@ pub struct Settings {
     pub subsystems: Vec<String>,
     /// The head is this host's PMIx system server.
     pub system_server: bool,
+    /// `ps` calls the other daemons `orted`, a process that SageMaker's workers wait for.
+    pub named_orted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,12 +41,6 @@ pub struct NodeId(pub u32);
 
 impl NodeId {
     pub const HEAD: Self = Self(0);
-
-    /// Whether this daemon may take a child over from that one. Each new parent is nearer the
-    /// head, so any other acts on an old order, having stalled and been given up since.
-    pub fn may_succeed(self, parent: Self) -> bool {
-        self <= parent
-    }
 }
 
 /// Microseconds since the Unix epoch, on a clock that never steps.

@@ -17,10 +17,9 @@ use serde::{Deserialize, Serialize};
 use state_machine::{Contact, NodeId};
 
 use super::link::{Endpoint, PublicKey};
+use crate::cache::CACHE;
 use crate::{DAEMON_FLAG, LinkSettings};
 
-/// Under the home directory. It holds a copy of each build that was sent, named for the build.
-pub const CACHE: &str = ".cache/rankrun";
 /// A shell's status for a missing program. Another build is as good as none.
 pub const MISSING: u8 = 127;
 pub const SECRET_FILE_FLAG: &str = "--secret-file";

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, Write};
 
+use client::Dialect;
 use daemon::Head;
 
 use super::error::Error;
@@ -48,6 +49,8 @@ pub fn plan(
         app.placement = request;
     }
     cli::add_prefix(&line.options.run, &mut job, context);
+    run.settings.named_orted =
+        !context.is_called_rankrun && job.spec.options.dialect == Dialect::OpenMpi;
     run.settings.start.time_lookups = job.session.trace.file.is_some();
     job.session.run_name.clone_from(&run.head.run.name);
     Ok((job, run))

@@ -28,7 +28,7 @@ only_ssh() {
 
 # daemon_on NODE: print the pid of the node's daemon.
 daemon_on() {
-	ps -o pid=,comm= -p "$(cluster pids "$1" | paste -sd,)" | awk '$2 == "rankrun" { print $1 }'
+	ps -o pid=,comm= -p "$(cluster pids "$1" | paste -sd,)" | awk '$2 ~ /^(rankrun|orted)$/ { print $1 }'
 }
 
 # port_on NODE: print the port on which the node's daemon takes links.

@@ -14,7 +14,8 @@ use tempfile::TempPath;
 
 use super::pending::{PendingDaemon, StartError};
 use super::script::{join, prefixed};
-use crate::tree::arguments::{Announcement, CACHE, Callback, SECRET_FILE_FLAG};
+use crate::cache::CACHE;
+use crate::tree::arguments::{Announcement, Callback, SECRET_FILE_FLAG};
 use crate::tree::context::Context;
 use crate::tree::link::{
     Endpoint, Handshake, Listener, SECRET_FILE_VARIABLE, SECRET_VARIABLE, Secret,

@@ -7,7 +7,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use crate::tree::arguments::{BUILD, CACHE, MISSING};
+use crate::cache::CACHE;
+use crate::tree::arguments::{BUILD, MISSING};
 use crate::{DAEMON_FLAG, StartSettings};
 
 /// Begins the lines on which a task of srun names its host, and gives its daemon's status.

@@ -93,6 +93,7 @@ pub fn plan_run(
             links,
             subsystems,
             system_server: false,
+            named_orted: false,
         },
     })
 }
