@@ -24,6 +24,8 @@ pub struct Policy {
     pub cpu_list: Option<CpuList>,
     pub rank_by: Option<RankBy>,
     pub bind_to: Option<BindTo>,
+    /// As `overload-allowed`, for a binding that `bind_to` may not name. The mapper sets it.
+    pub reuses_cpus: bool,
     /// Replaces whatever binding the rest implies.
     pub pinning: Option<Pinning>,
     /// `OMP_NUM_THREADS`. A binding that nobody asked for makes room for them.
@@ -170,6 +172,7 @@ impl Policy {
             cpu_list: self.cpu_list.or_else(|| defaults.cpu_list.clone()),
             rank_by: self.rank_by.or(defaults.rank_by),
             bind_to: self.bind_to.or(defaults.bind_to),
+            reuses_cpus: self.reuses_cpus,
             pinning: self.pinning.or_else(|| defaults.pinning.clone()),
             threads: self.threads.or(defaults.threads),
             default_slots: self.default_slots.or(defaults.default_slots),

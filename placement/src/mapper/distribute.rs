@@ -278,10 +278,10 @@ impl<'a, 'b> Distributor<'a, 'b> {
             policy.turn.unwrap_or(self.rules.default_slots),
             &policy.pinning,
         ) {
-            // Cores that Intel's lists leave out take no rank.
+            // Cores that Intel's pinning excludes take no rank.
             (DefaultSlots::Each(object), Some(Pinning::Domains(domains))) => {
-                let (objects, cpus) = (node.topology.objects(object), domains.cpus(&node.topology));
-                let left = objects.iter().filter(|object| object.intersects(&cpus));
+                let objects = node.topology.objects(object).iter();
+                let left = objects.filter(|object| !object.is_subset(domains.excluded()));
                 DefaultSlots::Count(left.count().max(1) as u32)
             }
             (default, _) => default,

@@ -22,10 +22,22 @@ use rebind::Part;
 use rules::Rules;
 
 /// Places the programs of one job on `nodes`, beside the jobs that already run there.
-///
+pub fn map(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
+    match map_with_masks(requests, nodes) {
+        // Oversubscribed ranks share cpus only if they cannot all have their own.
+        Err(error @ MapError::Cpus { .. }) if may_oversubscribe(requests) => {
+            let mut requests = requests.to_vec();
+            (requests.iter_mut()).for_each(|request| request.policy.reuses_cpus = true);
+            map_with_masks(&requests, nodes)
+                .map_err(|again| if again.is_busy() { again } else { error })
+        }
+        outcome => outcome,
+    }
+}
+
 /// The job stays inside each daemon's affinity mask if it fits there, or asks to oversubscribe.
 /// Otherwise the mask is only where the launcher happened to be bound, as in `srun --pty bash`.
-pub fn map(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
+fn map_with_masks(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
     let inside = map_on(requests, nodes);
     let is_masked = |node: &Node| node.topology.unmasked().is_some();
     let fits = match &inside {

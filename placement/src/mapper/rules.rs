@@ -152,7 +152,7 @@ impl<'a> Rules<'a> {
         Some(Binding {
             extent,
             required: asked && !bind.if_supported,
-            overload: bind.overload_allowed,
+            overload: bind.overload_allowed || policy.reuses_cpus,
             wraps,
         })
     }
@@ -218,9 +218,11 @@ fn units(policy: &Policy, cpu: Object) -> Result<(Object, u32), MapError> {
     match object {
         Some(object) if width == 1 && count > 1 => Ok((object, count)),
         _ if width == 1 => Ok((cpu, 1)),
+        // Open MPI 4.1 lets `--bind-to none` overrule `PE=`.
+        None => Ok((cpu, 1)),
         Some(Object::Core | Object::HwThread) if count <= 1 || count == width => Ok((cpu, width)),
-        _ => {
-            let name = object.map_or("none".to_owned(), |object| object.to_string());
+        Some(object) => {
+            let name = object.to_string();
             let binding = if count > 1 {
                 format!("{name}:{count}")
             } else {

@@ -207,18 +207,17 @@ impl Domains {
         Ok(())
     }
 
-    /// The cpus of a host that its lists leave.
-    pub(crate) fn cpus(&self, topology: &Topology) -> CpuSet {
-        let listed = self.listed.as_ref().map(|list| list.iter().collect());
-        let listed = listed.unwrap_or_else(|| topology.cpus().clone());
-        listed.difference(&self.excluded)
+    pub(crate) fn excluded(&self) -> &CpuSet {
+        &self.excluded
     }
 
     /// Ranks go round these.
     pub(super) fn bindings(&self, host: Host) -> Result<Vec<CpuSet>, MapError> {
-        let mut usable = host.usable(&self.cpus(host.topology))?;
+        let listed = self.listed.as_ref().map(|list| list.iter().collect());
+        let listed = listed.unwrap_or_else(|| host.topology.cpus().clone());
+        let mut usable = host.usable(&listed.difference(&self.excluded))?;
         if let (Some(list), Size::Auto) = (&self.listed, self.size)
-            && host.ranks >= usable.len()
+            && host.ranks > 1
         {
             let cpus = list.iter().filter(|&cpu| usable.contains(cpu));
             return Ok(cpus.map(|cpu| CpuSet::from_iter([cpu])).collect());

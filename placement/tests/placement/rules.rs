@@ -43,6 +43,7 @@ fn ranks_beyond_the_slots_are_spread_up_to_max_slots() {
     check(
         EIGHT,
         &[
+            "-H a:1 -n 3 --map-by :PE=4 --oversubscribe => a:0-3 a:4-7 a:0-3",
             "-H a:1,b:2 -n 5 --oversubscribe => a:- a:- b:- b:- b:-",
             "-H a:1,b:1 -n 4 --map-by package:oversubscribe --bind-to core => a:0 a:4 b:0 b:4",
             "--hostfile a_slots=1_max-slots=2|b_slots=1 -n 6 --oversubscribe => a:- a:- b:- b:- b:- b:-",
@@ -78,7 +79,7 @@ fn wide_ranks_keep_to_one_package_while_they_can() {
         &[
             "-n 3 --map-by slot:PE=2 => head:0-1 head:3-4 head:2,5",
             "-n 2 --map-by slot:PE=2 --bind-to package => !contradicts --bind-to package",
-            "-n 2 --map-by slot:PE=2 --bind-to none => !contradicts --bind-to none",
+            "-n 2 --map-by slot:PE=2 --bind-to none => head:- head:-",
             "-H a:6,b:6 -n 2 --map-by :PE=4 --bind-to core:overload-allowed => a:0-3 b:0-3",
             "--map-by :PE=3 --bind-to core:overload-allowed => head:0-2 head:3-5",
             "--map-by ppr:2:package:PE=2 => !not enough cpus",

@@ -7,8 +7,6 @@ use placement::{DefaultSlots, Object};
 pub struct Defaults {
     pub hosts: HostDefaults,
     pub binding: Binding,
-    /// A program without `-wdir` has another program's.
-    pub shares_directory: bool,
     pub stdout: Stdout,
     /// `MPI_UNIVERSE_SIZE` is the number of slots. Otherwise it is not set.
     pub universe_is_slots: bool,
@@ -50,7 +48,6 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 whole_hosts: false,
             },
             binding: Binding::Mapped,
-            shares_directory: false,
             stdout: Stdout::Terminal,
             universe_is_slots: true,
             replaces: "mpirun (Open MPI) 5.0.0 and 4.1",
@@ -62,7 +59,6 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 whole_hosts: false,
             },
             binding: Binding::Unbound,
-            shares_directory: false,
             stdout: Stdout::Pipe,
             universe_is_slots: false,
             replaces: "HYDRA, the launcher of MPICH 5.0 and 4",
@@ -74,7 +70,6 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 whole_hosts: true,
             },
             binding: Binding::Domains,
-            shares_directory: true,
             stdout: Stdout::Pipe,
             universe_is_slots: false,
             replaces: "the launcher of the Intel(R) MPI Library for Linux* OS, Version 2021",

@@ -15,11 +15,21 @@ pub const HYDRA_HOSTFILE: &str = "HYDRA_HOST_FILE";
 /// The hosts of a command that runs no program, as a request for [`plan_run`](super::plan_run).
 pub fn plan_hosts(arguments: &HostArguments, context: &Context) -> Result<Request, Error> {
     let mut request = Request {
-        hosts: Named::read(arguments, HostDefaults::default(), context)?.or(&Named::default()),
+        hosts: Named::read(arguments, HostDefaults::default(), 0, context)?.or(&Named::default()),
         ..Request::default()
     };
     request.normalize(&context.local);
     Ok(request)
+}
+
+type InTurns = fn(HostSelection) -> HostSelection;
+
+/// For several programs, Intel's launcher reads a hostfile as Hydra does.
+fn intel_hostfile(programs: usize) -> InTurns {
+    match programs {
+        ..=1 => HostSelection::intel,
+        _ => HostSelection::hydra,
+    }
 }
 
 /// What one program's options name.
@@ -33,25 +43,26 @@ impl Named {
     pub fn read(
         arguments: &HostArguments,
         defaults: HostDefaults,
+        programs: usize,
         context: &Context,
     ) -> Result<Self, Error> {
-        let in_turns = match defaults.whole_hosts {
-            true => HostSelection::intel,
-            false => HostSelection::hydra,
+        let (in_turns, file_in_turns): (InTurns, InTurns) = match defaults.whole_hosts {
+            true => (HostSelection::intel, intel_hostfile(programs)),
+            false => (HostSelection::hydra, HostSelection::hydra),
         };
         // These options are common to all launchers, and mean what the dialect says.
-        let common = |hosts, in_turns: fn(_) -> _| match defaults.turn {
+        let common = |hosts, in_turns: InTurns| match defaults.turn {
             Some(_) => in_turns(hosts),
             None => hosts,
         };
         let mut named = Self {
             listed: common(listed(&arguments.host, "--host")?, in_turns),
-            in_files: common(in_files(&arguments.hostfile, context)?, in_turns),
+            in_files: common(in_files(&arguments.hostfile, context)?, file_in_turns),
         };
         let machines = in_files(&arguments.machinefile, context)?;
         (named.in_files).extend(common(machines, HostSelection::hydra));
         (named.listed).extend(in_turns(listed(&arguments.hydra_hosts, "-hosts")?));
-        (named.in_files).extend(in_turns(in_files(&arguments.hydra_hostfile, context)?));
+        (named.in_files).extend(file_in_turns(in_files(&arguments.hydra_hostfile, context)?));
         Ok(named)
     }
 
@@ -105,7 +116,7 @@ pub fn pool(
     let allocated = allocation
         .as_ref()
         .map(|allocation| allocation.hosts.clone());
-    let mut hosts = match default_hosts(arguments, parameters, context)? {
+    let mut hosts = match default_hosts(arguments, requests.len(), parameters, context)? {
         Some(defaults) => pool_with_defaults(defaults, allocated, requests, context)?,
         None => placement::pool(requests, allocated, &context.local)?,
     };
@@ -145,6 +156,7 @@ fn pool_with_defaults(
 
 fn default_hosts(
     arguments: &RunArguments,
+    programs: usize,
     parameters: &Parameters,
     context: &Context,
 ) -> Result<Option<HostSelection>, Error> {
@@ -163,7 +175,7 @@ fn default_hosts(
     {
         list
     } else if let Some(path) = named_by("I_MPI_HYDRA_HOST_FILE") {
-        in_files(&[path.into()], context)?.intel()
+        intel_hostfile(programs)(in_files(&[path.into()], context)?)
     } else if let Some(path) = named_by(HYDRA_HOSTFILE) {
         in_files(&[path.into()], context)?.hydra()
     } else {

@@ -110,13 +110,9 @@ fn apps<T>(
                 && !line.typed.iter().any(|it| it == "H"),
             ..dialect.defaults.hosts
         };
-        hosts::Named::read(arguments, defaults, context)
+        hosts::Named::read(arguments, defaults, line.programs.len(), context)
     };
     let mut shared_hosts = None;
-    let common_directory = match dialect.defaults.shares_directory {
-        true => line.parts().find_map(|part| part.wdir.as_ref()),
-        false => shared.wdir.as_ref(),
-    };
     let app = |(program, policy): (&Program, Policy)| {
         let own = &program.arguments;
         let exports = exports.of_program(own)?;
@@ -132,7 +128,7 @@ fn apps<T>(
             .map(|directory| context.absolute(directory).into());
         Ok(AppSpec {
             argv: program.argv.clone(),
-            directory: directory(own.wdir.as_ref().or(common_directory), context),
+            directory: directory(own.wdir.as_ref().or(shared.wdir.as_ref()), context),
             search_path: search_path.collect(),
             edits: edits::of_program(&shared.edits, &own.edits, &exports, context)?,
             exports,
