@@ -60,6 +60,12 @@ impl Connection {
         self.notices.recv(timeout)
     }
 
+    /// Shows each notice to `watch` as it is received.
+    pub fn inspect(self, watch: impl Fn(&Notice) + Send + 'static) -> Self {
+        let notices = Box::new(Inspected(self.notices, watch));
+        Self { notices, ..self }
+    }
+
     /// Calls `deliver` with each notice up to the last, from another thread.
     pub fn forward(
         self,
@@ -79,6 +85,14 @@ impl Connection {
             }
         })?;
         Ok(requests)
+    }
+}
+
+struct Inspected<Watch>(Box<dyn Notices>, Watch);
+
+impl<Watch: Fn(&Notice) + Send + 'static> Notices for Inspected<Watch> {
+    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Notice>, Disconnected> {
+        Ok(self.0.recv(timeout)?.inspect(&self.1))
     }
 }
 

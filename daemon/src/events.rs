@@ -24,7 +24,7 @@ impl LocalEvents {
             LocalEvent::NotStarted(ProcId { job, rank }, error) => {
                 tracing::debug!(target: "odls", "rank {rank} of job {job} did not start: {error:?}");
             }
-            LocalEvent::Exited(ProcId { job, rank }, ending) => {
+            LocalEvent::Exited(ProcId { job, rank }, ending, _) => {
                 tracing::debug!(target: "odls", "rank {rank} of job {job} ended: {ending:?}");
             }
             _ => {}

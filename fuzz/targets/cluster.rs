@@ -186,7 +186,10 @@ impl Cluster {
 
     fn exit(&mut self, node: NodeId, proc: ProcId, status: u8) {
         if self.running.remove(&(node, proc)) {
-            self.tell(node, LocalEvent::Exited(proc, Ending::Exited(status)));
+            self.tell(
+                node,
+                LocalEvent::Exited(proc, Ending::Exited(status), Default::default()),
+            );
             self.tell(node, LocalEvent::OutputEnded(proc, Channel::Stdout));
             self.tell(node, LocalEvent::OutputEnded(proc, Channel::Stderr));
         }

@@ -178,6 +178,16 @@ impl Fault {
 }
 
 impl Cause {
+    /// Where it arose, if that is one host.
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Ranks(failures) => failures.first().map(|first| first.host.as_str()),
+            Self::Daemon(failure) => Some(&failure.host),
+            Self::Unprepared { host, .. } | Self::NodeLost { host, .. } => Some(host),
+            _ => None,
+        }
+    }
+
     /// The launcher's exit status.
     pub fn status(&self) -> u8 {
         match self {

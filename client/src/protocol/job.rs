@@ -117,6 +117,7 @@ pub struct JobOptions {
     pub remarks: bool,
     /// Send `Notice::Log`.
     pub trace: bool,
+    pub queueing: crate::Queueing,
 }
 
 impl Default for JobOptions {
@@ -151,6 +152,7 @@ impl Default for JobOptions {
             report_ranks: false,
             remarks: false,
             trace: false,
+            queueing: crate::Queueing::default(),
         }
     }
 }

@@ -11,7 +11,10 @@ use bytes::Bytes;
 use placement::{CpuSet, Host};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Entry, JobSpec, NodeId, RankFailure, Signal, Status};
+use crate::{
+    Cause, Entry, FinishedJob, HostChange, JobSpec, NodeId, RankFailure, ResourceUsage, Signal,
+    Status,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
@@ -23,6 +26,14 @@ pub enum Request {
     ConnectToTool(ParentAddress),
     /// Opens: start a daemon on every host. Finishes when all have reported.
     StartDaemons { trace: bool },
+    /// Opens: the same, with these hosts as well.
+    AddHosts(Vec<Host>),
+    /// Opens. Finishes when the change is complete.
+    ChangeHosts(HostChange, Vec<String>),
+    /// Opens: `Notice::Unfinished` unless the job has finished, and `Notice::History` when it has.
+    Wait(JobId),
+    /// Opens: one `Notice::History`, of all that the head remembers.
+    History,
     /// Opens: one `Notice::Status`. After a `Submit`, it covers that client's jobs and finishes
     /// nothing; its answer shows that the nodes have dealt with the requests before it.
     Status { stacks: bool },
@@ -40,6 +51,8 @@ pub enum Request {
     Signal(Signal),
     /// End the client's jobs with a grace period. A second one kills them at once.
     Stop(Cause),
+    /// End the client's job if it has not left the queue.
+    Withdraw,
 }
 
 /// An MPI program that was started by itself, and has started this run as its child.
@@ -77,6 +90,8 @@ pub enum Notice {
     Queued {
         ahead: usize,
     },
+    /// No rank could start where the job was placed, and it waits for another place.
+    Requeued(Cause),
     /// Daemons are starting. Sent a few times a second, from one second on.
     Launching {
         reported: usize,
@@ -132,6 +147,12 @@ pub enum Notice {
         clock_offset: i64,
     },
     Status(StatusReason, Box<Status>),
+    History(Vec<FinishedJob>),
+    Unfinished {
+        output_stem: Option<OsString>,
+    },
+    /// Of all the client's jobs in a DVM, just before `Finished`.
+    Usage(ResourceUsage),
     /// A job failed, or was ended. It follows the job's last output.
     Failed {
         job: Option<JobId>,
@@ -193,6 +214,16 @@ pub enum Warning {
     Responsive {
         host: String,
     },
+    /// The job does not fit without some of these.
+    AwaitsHosts(Vec<(String, crate::NodeState)>),
+    /// With the cause of the last failure there.
+    SetAside {
+        host: String,
+        failures: u32,
+        cause: Cause,
+    },
+    /// The DVM has stopped without the daemons on these hosts, which do not answer.
+    DaemonsLeft(Vec<String>),
     /// The job goes on without the node.
     NodeLost {
         host: String,

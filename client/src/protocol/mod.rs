@@ -6,6 +6,7 @@ mod ids;
 mod job;
 mod log;
 mod messages;
+mod queueing;
 mod status;
 
 pub use environment::*;
@@ -14,4 +15,5 @@ pub use ids::*;
 pub use job::*;
 pub use log::*;
 pub use messages::*;
+pub use queueing::*;
 pub use status::*;

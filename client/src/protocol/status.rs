@@ -34,6 +34,11 @@ pub enum NodeState {
     /// It did not answer in time, so its ranks are missing from this status.
     Unresponsive,
     Lost,
+    Drained,
+    /// Jobs keep failing there.
+    SetAside,
+    /// Its daemon ends when its jobs have.
+    Leaving,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

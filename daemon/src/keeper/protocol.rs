@@ -14,8 +14,8 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde::{Deserialize, Serialize};
 use state_machine::{
-    CleanupPath, Ending, Environment, JobId, Orphans, ProcId, Rank, Signal, SpawnBatch, StartError,
-    StartStep,
+    CleanupPath, Ending, Environment, JobId, Orphans, ProcId, Rank, ResourceUsage, Signal,
+    SpawnBatch, StartError, StartStep,
 };
 
 use crate::os::signals::Received;
@@ -57,7 +57,7 @@ pub(crate) enum Report {
         roles: Vec<Role>,
     },
     NotStarted(ProcId, StartError),
-    Exited(ProcId, Ending),
+    Exited(ProcId, Ending, ResourceUsage),
     /// The keeper got it, so the ranks may have as well.
     Signaled(Received),
     /// All that was to be killed is gone. It comes once, and unasked if the ranks left no orphans.

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::signal::{Signal::SIGCHLD, kill};
 use nix::unistd::Pid;
-use state_machine::{Ending, JobId, Orphans, ProcId, Rank, Signal};
+use state_machine::{Ending, JobId, Orphans, ProcId, Rank, ResourceUsage, Signal};
 
 use super::job::{Cleared, JobProcesses, State, unblockable};
 use super::orphans::{Owners, Sweep};
@@ -42,7 +42,7 @@ struct Starting {
     proc: ProcId,
     /// The kernel fills it in before the child runs.
     pid: Arc<AtomicI32>,
-    ended: Option<ExitStatus>,
+    ended: Option<(ExitStatus, ResourceUsage)>,
 }
 
 impl ProcessTable {
@@ -108,7 +108,7 @@ impl ProcessTable {
                 }
                 return;
             }
-            (Some(_), Some(status)) => self.rank_ended(proc, status),
+            (Some(_), Some((status, usage))) => self.rank_ended(proc, status, usage),
             (None, _) => drop(job.ranks.remove(&proc.rank)),
         }
         if self.jobs[&proc.job].ranks.is_empty() {
@@ -247,24 +247,25 @@ impl ProcessTable {
     fn reap(&mut self) -> bool {
         loop {
             let mut status = 0;
-            // SAFETY: `status` is valid for the write. nix's wrapper rejects real-time signals.
-            let pid = match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+            let mut usage = libc::rusage::default();
+            // SAFETY: both are valid for the write. nix has no `wait4`.
+            let pid = match unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) } {
                 0 => return false,
                 ..0 => return true,
                 pid => Pid::from_raw(pid),
             };
-            let status = ExitStatus::from_raw(status);
+            let (status, usage) = (ExitStatus::from_raw(status), resource_usage(&usage));
             if let Some(proc) = self.running.remove(&pid) {
-                self.rank_ended(proc, status);
+                self.rank_ended(proc, status, usage);
             } else if let Some(starting) = self.starting.iter_mut().find(|it| it.is(pid)) {
-                starting.ended = Some(status);
+                starting.ended = Some((status, usage));
             } else {
                 self.owners.forget(pid);
             }
         }
     }
 
-    fn rank_ended(&mut self, proc: ProcId, status: ExitStatus) {
+    fn rank_ended(&mut self, proc: ProcId, status: ExitStatus, usage: ResourceUsage) {
         let Some(job) = self.jobs.get_mut(&proc.job) else {
             return;
         };
@@ -280,7 +281,15 @@ impl ProcessTable {
             },
             None => Ending::Exited(status.code().unwrap_or_default() as u8),
         };
-        let _ = Report::Exited(proc, ending).send(&self.reports, &[]);
+        let _ = Report::Exited(proc, ending, usage).send(&self.reports, &[]);
+    }
+}
+
+fn resource_usage(usage: &libc::rusage) -> ResourceUsage {
+    let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    ResourceUsage {
+        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_memory: usage.ru_maxrss as u64 * 1024,
     }
 }
 

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use nix::errno::Errno;
 use state_machine::{
-    Channel, ConnectionId, Ending, JobId, LocalEvent, ProcId, Rank, Signal, SpawnBatch, StartError,
-    StartStep,
+    Channel, ConnectionId, Ending, JobId, LocalEvent, ProcId, Rank, ResourceUsage, Signal,
+    SpawnBatch, StartError, StartStep,
 };
 use tokio::task::spawn_local;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -127,7 +127,7 @@ impl LocalNode {
                 self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
                 self.events.send(LocalEvent::NotStarted(proc, error));
             }
-            Report::Exited(proc, ending) => self.exited(proc, ending),
+            Report::Exited(proc, ending, usage) => self.exited(proc, ending, usage),
             Report::Cleared {
                 job,
                 has_background,
@@ -211,7 +211,7 @@ impl LocalNode {
             .update(|count| count + usize::from(known.is_some()));
     }
 
-    fn exited(&self, proc: ProcId, ending: Ending) {
+    fn exited(&self, proc: ProcId, ending: Ending, usage: ResourceUsage) {
         let running = self.with_ranks(proc.job, |ranks, _| {
             ranks.has_failed |= ending != Ending::Exited(0);
             ranks.running.remove(&proc.rank)
@@ -224,7 +224,7 @@ impl LocalNode {
         if let Some(connection) = running.pmi1 {
             self.connections.catch_up(connection);
         }
-        self.events.send(LocalEvent::Exited(proc, ending));
+        self.events.send(LocalEvent::Exited(proc, ending, usage));
     }
 
     fn cleared(&self, id: JobId) {

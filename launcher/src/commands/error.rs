@@ -78,9 +78,19 @@ pub enum Error {
         "an array is resumed only as an array with the same command, and a file only as a file\n  try: name another directory"
     )]
     OtherArray,
+    #[error("--stdin does not work with dvm submit, whose jobs get no input")]
+    DetachedStdin,
+    #[error("job {0} did not come from dvm submit, so its output went to its own client")]
+    NotDetached(client::JobId),
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl Error {
+    pub(super) fn refused(cause: &client::Cause) -> Self {
+        Self::Refused(crate::report::cause::report(cause, None, None).headline())
+    }
+
     /// For `map_err`.
     pub(super) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::File(action, path.to_owned(), source)

@@ -1,6 +1,6 @@
 //! A run's status for programs to read. Times are in seconds.
 
-use client::{JobStatus, NodeStatus, RankState, RankStatus, Status, Time};
+use client::{FinishedJob, JobStatus, NodeStatus, RankState, RankStatus, Status, Time};
 use serde_json::{Value, json};
 
 use super::status::{awaited, job_state, kernel_state, node_state, rank_state};
@@ -12,6 +12,24 @@ pub fn status(status: &Status) -> Value {
         "nodes": Value::from_iter(status.nodes.iter().map(node)),
         "jobs": Value::from_iter(status.jobs.iter().map(job)),
     })
+}
+
+pub fn finished(jobs: &[FinishedJob]) -> Value {
+    Value::from_iter(jobs.iter().map(|job| {
+        json!({
+            "job": job.job,
+            "command": job.command,
+            "status": job.status,
+            "cause": job.cause,
+            "size": job.size,
+            "hosts": job.hosts,
+            "submitted": since_epoch(job.submitted),
+            "launched": job.launched.map(since_epoch),
+            "ended": since_epoch(job.ended),
+            "cpu_time": job.usage.map(|it| it.cpu_time.as_secs_f64()),
+            "peak_memory": job.usage.map(|it| it.peak_memory),
+        })
+    }))
 }
 
 fn since_epoch(time: Time) -> f64 {

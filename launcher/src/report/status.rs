@@ -1,11 +1,11 @@
 //! A run's nodes, jobs and ranks as tables, for `dvm ps` and `rankrun status`.
 
-use client::{Awaited, JobState, JobStatus, NodeState, RankState, RankStatus, Status};
+use client::{Awaited, FinishedJob, JobState, JobStatus, NodeState, RankState, RankStatus, Status};
 
 use super::table::{self, cell};
 use super::{stuck, words};
 
-pub use super::json::status as json;
+pub use super::json::{finished as finished_json, status as json};
 
 /// A command is cut to this many characters.
 const COMMAND_WIDTH: usize = 80;
@@ -48,6 +48,30 @@ pub fn detailed(status: &Status) -> String {
         }
     }
     text
+}
+
+/// A further table, after an empty line.
+pub fn finished(jobs: &[FinishedJob]) -> String {
+    let row = |job: &FinishedJob| {
+        [
+            job.job.to_string(),
+            job.status.to_string(),
+            cell(Some(job.size).filter(|&size| size > 0)),
+            words::duration(job.launched.unwrap_or(job.ended).since(job.submitted)),
+            cell(job.launched.map(|at| words::duration(job.ended.since(at)))),
+            cell(job.usage.map(|it| words::duration(it.cpu_time))),
+            cell(job.usage.map(|it| words::size(it.peak_memory))),
+            job.hosts.clone(),
+            job.command.chars().take(COMMAND_WIDTH).collect(),
+        ]
+    };
+    let header = [
+        "FINISHED", "STATUS", "RANKS", "WAITED", "RAN", "CPU", "MEMORY", "HOSTS", "COMMAND",
+    ];
+    match jobs {
+        [] => String::new(),
+        _ => format!("\n{}", table::render(header, jobs.iter().map(row))),
+    }
 }
 
 fn job_row(job: &JobStatus, status: &Status) -> [String; 7] {
@@ -94,6 +118,9 @@ pub(super) fn node_state(state: NodeState) -> &'static str {
         NodeState::Up => "up",
         NodeState::Unresponsive => "unresponsive",
         NodeState::Lost => "lost",
+        NodeState::Drained => "drained",
+        NodeState::SetAside => "set aside",
+        NodeState::Leaving => "leaving",
     }
 }
 

@@ -20,6 +20,21 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             "It is overloaded, stopped or cut off. Only in the last case is the host given up.",
         ),
         Warning::Responsive { host } => Report::note(format!("the daemon on {host} answers again")),
+        Warning::AwaitsHosts(hosts) => {
+            let hosts = hosts.iter().map(|(host, state)| format!("{host} ({})", super::status::node_state(*state)));
+            Report::warning(format!("a job waits, since it does not fit without {}", words::list(hosts)))
+                .advice("`rankrun dvm resume HOST` for a drained host, and `rankrun dvm remove HOST` to give one up")
+        }
+        Warning::SetAside { host, failures, cause } => Report::warning(format!(
+            "{host} is set aside: {failures} jobs in a row failed there, and the program succeeds elsewhere"
+        ))
+        .detail(format!("the last: {}", cause::report(cause, None, None).headline()))
+        .advice(format!("`rankrun dvm resume {host}` once it is mended")),
+        Warning::DaemonsLeft(hosts) => Report::error(format!(
+            "the DVM has stopped, but its daemons on {} do not answer and may still run",
+            words::list(hosts)
+        ))
+        .detail("Each ends its ranks and exits when it runs again."),
         Warning::NodeLost { host, why } => {
             Report::warning(format!("{host} was lost, and the job goes on: {why}"))
         }

@@ -164,6 +164,7 @@ impl<'a> EventLoop<'a> {
                 self.grace = None;
                 self.shutdown.leave_to_scheduler();
             }
+            Notice::Requeued(_) => self.shutdown.requeued(),
             Notice::Mapped { .. } => self.shutdown.launched(Instant::now()),
             Notice::Status(StatusReason::Timeout(_), _) => self.shutdown.timed_out(Instant::now()),
             Notice::Status(StatusReason::Asked, _) => self.suspend(),

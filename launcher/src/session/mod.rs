@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use client::{Cause, Notice, Request};
+use client::{Cause, JobId, Notice, Request};
 use client::{CloseOnDrop, Connection};
 
 pub use options::{Destination, SessionOptions, Verbosity};
@@ -88,6 +88,62 @@ pub fn run_once_sent(
     ))
 }
 
+/// As `run`. If the head queues or starts the job, `queued` is called before anything is written.
+pub fn run_once_queued(
+    mut connection: Connection,
+    mut opening: Request,
+    options: &SessionOptions,
+    queued: impl FnOnce(JobId) -> Result<(), SetUpError>,
+) -> u8 {
+    options.configure(&mut opening);
+    let (events, inbox) = mpsc::channel();
+    let (events, head) = (Events(events), connection.sender());
+    head.send(opening.clone());
+    let follow = || {
+        let mut own = None;
+        let is_queued = loop {
+            let Some(notice) = connection.recv(None)? else {
+                continue;
+            };
+            let is_queued = match notice {
+                Notice::Queued { .. } | Notice::Launching { .. } | Notice::Mapped { .. } => {
+                    Some(true)
+                }
+                Notice::Failed { .. } => Some(false),
+                _ => None,
+            };
+            if let Notice::Accepted { job, .. } = notice {
+                own = Some(job);
+            }
+            events.send(Event::Notice(notice));
+            if let Some(is_queued) = is_queued {
+                break is_queued;
+            }
+        };
+        own.filter(|_| is_queued).map_or(Ok(()), queued)?;
+        let event_loop = EventLoop::new(head, &opening, options, None, events.clone())?;
+        catch_signals(options, &events, signals::during_exit())?;
+        let _listening = listen(connection, events)?;
+        Ok(event_loop
+            .run(&inbox, |timeout| next(&inbox, timeout))
+            .status)
+    };
+    status_of(follow())
+}
+
+fn catch_signals(
+    options: &SessionOptions,
+    Events(session): &Events,
+    afterwards: impl Fn(Caught) + Send + 'static,
+) -> io::Result<()> {
+    let session = session.clone();
+    signals::catch(&options.forward_signals, move |caught| {
+        if session.send(Event::Signal(caught)).is_err() {
+            afterwards(caught);
+        }
+    })
+}
+
 fn status_of(outcome: Result<u8, SetUpError>) -> u8 {
     outcome.unwrap_or_else(|error| {
         Report::error(error.to_string()).print();
@@ -107,12 +163,7 @@ fn run_with(
     let (events, head) = (Events(events), connection.sender());
     signals::allow_background_terminal()?;
     let event_loop = EventLoop::new(head.clone(), &opening, options, None, events.clone())?;
-    let session = events.0.clone();
-    signals::catch(&options.forward_signals, move |caught| {
-        if session.send(Event::Signal(caught)).is_err() {
-            afterwards(caught);
-        }
-    })?;
+    catch_signals(options, &events, afterwards)?;
     head.send(opening);
     sent()?;
     let _listening = listen(connection, events)?;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::SystemTime;
 
-use client::{Cause, Notice};
+use client::{Cause, Notice, ResourceUsage};
 
 pub struct Outcome {
     pub status: u8,
@@ -18,6 +18,8 @@ pub struct Outcome {
     pub ended: SystemTime,
     /// Without those of the jobs that it spawned.
     pub hosts: Vec<String>,
+    /// With that of the jobs that it spawned.
+    pub usage: Option<ResourceUsage>,
 }
 
 impl Outcome {
@@ -32,6 +34,7 @@ impl Outcome {
             launched: None,
             ended: now,
             hosts: Vec::new(),
+            usage: None,
         }
     }
 
@@ -55,6 +58,8 @@ impl Outcome {
             Notice::Failed { cause, .. } if self.cause.is_none() => {
                 self.cause = Some(cause.clone());
             }
+            Notice::Requeued(_) => self.launched = None,
+            Notice::Usage(usage) => self.usage = Some(*usage),
             _ => {}
         }
     }

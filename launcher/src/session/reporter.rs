@@ -46,6 +46,11 @@ impl<'a> Reporter<'a> {
                 self.say(Verbosity::Verbose, &Report::note(&waiting), output);
                 self.show_progress(&waiting, output);
             }
+            Notice::Requeued(why) => {
+                let why = cause::report(why, None, self.own_job).headline();
+                let report = Report::note(format!("{why}; trying another host"));
+                self.say(Verbosity::Verbose, &report, output);
+            }
             Notice::Launching { reported, total } => {
                 let bar = terminal::bar(*reported, *total);
                 self.show_progress(&format!("starting daemons {bar}"), output);
@@ -101,6 +106,9 @@ impl<'a> Reporter<'a> {
             | Notice::StdinRead(_)
             | Notice::Log(_)
             | Notice::Node { .. }
+            | Notice::History(_)
+            | Notice::Unfinished { .. }
+            | Notice::Usage(_)
             | Notice::Finished(_) => {}
         }
         Ok(())

@@ -55,6 +55,10 @@ impl Shutdown {
         self.time_up = self.time_up.or(limit);
     }
 
+    pub fn requeued(&mut self) {
+        self.time_up = None;
+    }
+
     pub fn timed_out(&mut self, now: Instant) {
         self.time_up = Some(self.time_up.map_or(now, |at| at.min(now)));
     }

@@ -77,6 +77,8 @@ pub enum Timer {
     TimeLimit(Owner),
     /// The client's singleton has ended before its children.
     Orphans(Owner),
+    /// The host, by its index in the pool, has been set aside for long enough.
+    Trial(usize),
     Job(JobId, JobTimer),
 }
 

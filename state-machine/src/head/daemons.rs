@@ -4,11 +4,13 @@
 //! the head tries itself. Every wait has a deadline.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter::successors;
+use std::mem::replace;
 
 use placement::Host;
 use pmix_server::{Answer, Status};
 
-use super::context::{Command, Context, Event, Timer};
+use super::context::{Command, Context, Event, Owner, Timer};
 use super::pool::Pool;
 use crate::tree::{DaemonReport, NodeOrder, Order, Shape, size_of_message};
 use crate::{
@@ -25,6 +27,9 @@ pub struct Daemons {
     /// By node id.
     daemons: Vec<Daemon>,
     has_exited: bool,
+    /// Some daemon was silent when that was last asked.
+    had_silent: bool,
+    silence_changed: bool,
 }
 
 #[derive(Default)]
@@ -37,6 +42,8 @@ struct Daemon {
     pid: Option<u32>,
     hardware: Hardware,
     silent: bool,
+    /// It has been told to exit, while the run goes on.
+    dismissed: bool,
     events_under_way: usize,
     step: SlurmStep,
     starter: Option<NodeId>,
@@ -83,6 +90,8 @@ impl Daemons {
             shape: Shape::new(config.run.width),
             daemons: vec![head],
             has_exited: false,
+            had_silent: false,
+            silence_changed: false,
         }
     }
 
@@ -142,8 +151,39 @@ impl Daemons {
         usable.map(|daemon| (daemon.host.name.as_str(), daemon.hardware))
     }
 
-    pub fn mark_silent(&mut self, node: NodeId) {
-        self.get_mut(node).silent = true;
+    pub fn set_silent(&mut self, node: NodeId, silent: bool) {
+        self.silence_changed |= replace(&mut self.get_mut(node).silent, silent) != silent;
+    }
+
+    /// It is silent, or is reached through one that is.
+    fn is_unresponsive(&self, node: NodeId) -> bool {
+        let parent = |&node: &NodeId| match self.get(node).link {
+            Link::Linked(parent) if parent != NodeId::HEAD => Some(parent),
+            _ => None,
+        };
+        self.is_alive(node) && successors(Some(node), parent).any(|step| self.get(step).silent)
+    }
+
+    /// By their index in the pool.
+    pub fn unresponsive_hosts_if_changed(&mut self) -> Option<BTreeSet<usize>> {
+        if !replace(&mut self.silence_changed, false) {
+            return None;
+        }
+        let nodes = Vec::from_iter(self.ids().filter(|&node| self.is_unresponsive(node)));
+        self.had_silent = !nodes.is_empty();
+        Some(
+            nodes
+                .iter()
+                .filter_map(|&node| self.pool_index(node))
+                .collect(),
+        )
+    }
+
+    /// Its exit is seen as a loss, and its children are adopted.
+    pub fn dismiss(&mut self, node: NodeId, cx: &mut Context) {
+        if !replace(&mut self.get_mut(node).dismissed, true) {
+            cx.order([node], Order::Exit);
+        }
     }
 
     /// Sends a rank's event to its own node and to these, or with `None` to all.
@@ -279,7 +319,7 @@ impl Daemons {
                 self.launch_event(node, event, cx)
             }
             (DaemonReport::Heard, Link::Linked(_)) if daemon.silent => {
-                daemon.silent = false;
+                self.set_silent(node, false);
                 cx.raise(Event::DaemonWarning(node, Warning::Responsive { host }));
             }
             // Only its present parent knows of its link.
@@ -291,7 +331,7 @@ impl Daemons {
             (DaemonReport::Unreachable(_), Link::Adopting(_)) => self.adopt(node, NodeId::HEAD, cx),
             (DaemonReport::Lost(why), Link::Linked(_)) => self.broken(node, why, cx),
             (DaemonReport::Silent(silent_for), Link::Linked(_)) => {
-                daemon.silent = true;
+                self.set_silent(node, true);
                 let warning = Warning::Unresponsive { host, silent_for };
                 cx.raise(Event::DaemonWarning(node, warning));
             }
@@ -359,6 +399,7 @@ impl Daemons {
     }
 
     fn linked(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        self.silence_changed |= self.had_silent;
         let daemon = self.get_mut(node);
         (daemon.link, daemon.silent) = (Link::Linked(parent), false);
         if daemon.pid.is_some() {
@@ -428,6 +469,7 @@ impl Daemons {
             // The run ends, so there is no tree to mend.
             return;
         }
+        self.silence_changed |= self.had_silent;
         self.abandon(node, cx);
         self.get_mut(node).link = Link::Lost;
         cx.timers.cancel(Timer::Daemon(node));
@@ -456,10 +498,18 @@ impl Daemons {
         cx.order(holders, Order::Abandon(node));
     }
 
-    /// Ends all daemons, once.
-    pub fn exit(&mut self, cause: &Cause, cx: &mut Context) {
-        if std::mem::replace(&mut self.has_exited, true) {
+    /// Ends all daemons, once. The `stoppers` are told of those that cannot hear it.
+    pub fn exit(&mut self, cause: &Cause, stoppers: &[Owner], cx: &mut Context) {
+        if replace(&mut self.has_exited, true) {
             return;
+        }
+        let left = self
+            .ids()
+            .skip(1)
+            .filter(|&node| self.is_unresponsive(node));
+        let left = Vec::from_iter(left.map(|node| self.host(node)));
+        for &client in stoppers.iter().filter(|_| !left.is_empty()) {
+            cx.warn(client, Warning::DaemonsLeft(left.clone()));
         }
         let listens = |&node: &NodeId| self.get(node).is_linked() && !self.get(node).silent;
         let (linked, others): (Vec<_>, Vec<_>) = self.ids().skip(1).partition(listens);

@@ -7,6 +7,7 @@ mod clients;
 mod collectives;
 mod context;
 mod daemons;
+mod dvm;
 mod jobs;
 mod launch;
 mod name_server;
@@ -23,15 +24,16 @@ use self::collectives::Collectives;
 pub use self::context::Command;
 use self::context::{Context, Event, JobTimer, Owner, Timer};
 use self::daemons::Daemons;
-use self::jobs::{Grace, Jobs};
+use self::dvm::Dvm;
+use self::jobs::{Grace, Job, Jobs};
 use self::name_server::{Caller, NameServer};
 use self::pool::Pool;
-use self::queue::{Decision, Queue};
+use self::queue::{Decision, Queue, View};
 use self::status::StatusQueries;
 use self::trace::Trace;
 use crate::tree::{EndedRank, JobReport, Report, Requester};
 use crate::{
-    Cause, ClientId, DaemonLog, Fault, HeadConfig, JobId, NodeId, ProcId, Request, Signal,
+    ClientId, DaemonLog, Fault, HeadConfig, JobId, NodeId, ProcId, Request, ResourceUsage, Signal,
     StatusReason, Time,
 };
 
@@ -40,6 +42,7 @@ pub struct Head {
     daemons: Daemons,
     jobs: Jobs,
     queue: Queue,
+    dvm: Dvm,
     clients: Clients,
     collectives: Collectives,
     names: NameServer,
@@ -55,6 +58,7 @@ impl Head {
             daemons: Daemons::new(&config),
             jobs: Jobs::default(),
             queue: Queue::default(),
+            dvm: Dvm::default(),
             clients: Clients::default(),
             collectives: Collectives::default(),
             names: NameServer::default(),
@@ -75,12 +79,14 @@ impl Head {
     /// Call it after each input, until it has nothing.
     pub fn next_command(&mut self) -> Option<Command> {
         self.handle_events();
-        while let Some(decision) = self.queue.next(&self.jobs, &self.pool, &mut self.cx) {
+        self.update_hosts();
+        while let Some(decision) = self.decide(Queue::next) {
             self.launch(decision);
             self.handle_events();
         }
         if let Some(cause) = self.clients.closing().filter(|_| self.jobs.is_empty()) {
-            self.daemons.exit(cause, &mut self.cx);
+            self.daemons
+                .exit(cause, self.clients.stoppers(), &mut self.cx);
         }
         loop {
             let mut command = self.cx.next_command()?;
@@ -92,6 +98,26 @@ impl Head {
             }
             return Some(command);
         }
+    }
+
+    fn update_hosts(&mut self) {
+        let (pool, daemons) = (&mut self.pool, &mut self.daemons);
+        self.dvm.removals.advance(pool, daemons, &mut self.cx);
+        if let Some(hosts) = daemons.unresponsive_hosts_if_changed() {
+            pool.set_unresponsive(hosts);
+        }
+        self.handle_events();
+        if self.pool.take_change() {
+            self.queue.reconsider();
+        }
+    }
+
+    fn decide(
+        &mut self,
+        ask: impl FnOnce(&mut Queue, View, &mut Context) -> Option<Decision>,
+    ) -> Option<Decision> {
+        let (jobs, pool, dvm) = (&self.jobs, &self.pool, &self.dvm);
+        ask(&mut self.queue, View { jobs, pool, dvm }, &mut self.cx)
     }
 
     /// The daemons' lines that no client has seen, given those that came after the exit.
@@ -120,6 +146,10 @@ impl Head {
                     }
                 }
                 Timer::Orphans(client) => self.clients.stop_orphans(client, jobs, cx),
+                Timer::Trial(host) => {
+                    self.dvm.health.begin_trial(host);
+                    self.queue.reconsider();
+                }
                 Timer::Job(id, timer) => self.job_timer(id, timer),
             }
             self.handle_events();
@@ -135,7 +165,10 @@ impl Head {
             JobTimer::Progress => launch::show_progress(job, cx),
             JobTimer::SlowDaemons => launch::name_slow_daemons(job, &self.daemons, cx),
             JobTimer::SpawnWait => {
-                if let Some(decision) = self.queue.retry(job, false, &self.pool, cx) {
+                let retry = |queue: &mut Queue, view: View, cx: &mut Context| {
+                    queue.retry_spawn(view.jobs.get(id)?, false, view, cx)
+                };
+                if let Some(decision) = self.decide(retry) {
                     self.launch(decision);
                 }
             }
@@ -143,7 +176,7 @@ impl Head {
             JobTimer::GiveUp => {
                 let is_muted = self.clients.give_up_on_reader(id, jobs, cx);
                 for node in jobs.give_up_on_silent_nodes(id, is_muted, cx) {
-                    self.daemons.mark_silent(node);
+                    self.daemons.set_silent(node, true);
                 }
             }
             JobTimer::RelaySignals => job.relay_signals(cx),
@@ -158,12 +191,13 @@ impl Head {
             let own = self.clients.jobs_of(client);
             self.queries
                 .open(client, StatusReason::Asked, own, stacks, jobs, cx);
-        } else {
+        } else if let Some(request) = self.dvm.request(client, request, jobs, &mut self.pool, cx) {
             self.clients.request(client, request, jobs, cx);
         }
     }
 
     pub fn client_gone(&mut self, client: ClientId) {
+        self.dvm.history.client_gone(Owner::Connection(client));
         self.clients
             .gone(Owner::Connection(client), &mut self.jobs, &mut self.cx);
     }
@@ -183,6 +217,7 @@ impl Head {
                 }
                 if let Some(host) = daemons.pool_index(node) {
                     self.pool.set_topology(host, topology);
+                    self.pool.joined(host);
                 }
                 daemons.ready(node, pid, hardware, cx);
             }
@@ -228,8 +263,9 @@ impl Head {
     fn job_report(&mut self, node: NodeId, id: JobId, report: JobReport) {
         let (jobs, cx) = (&mut self.jobs, &mut self.cx);
         // Also for a job that has given up on the node: its slots were held until now.
-        if let (JobReport::Done(_), Some(host)) = (&report, self.daemons.pool_index(node)) {
+        if let (JobReport::Done(..), Some(host)) = (&report, self.daemons.pool_index(node)) {
             self.pool.give_back(host, id);
+            self.daemons.set_silent(node, false);
             self.queue.reconsider();
         }
         let Some(job) = jobs.heard_from(id, node) else {
@@ -247,7 +283,8 @@ impl Head {
                 }
             }
             JobReport::Ended(ranks) => self.ranks_ended(id, node, &ranks),
-            JobReport::Done(ranks) => {
+            JobReport::Done(ranks, usage) => {
+                ResourceUsage::accumulate(&mut job.usage, usage);
                 self.ranks_ended(id, node, &ranks);
                 self.jobs.close_node(id, node, &mut self.cx);
             }
@@ -351,7 +388,7 @@ impl Head {
             // No job can be seen to its end. Each daemon kills its ranks as it exits.
             Event::DaemonLost(NodeId::HEAD, cause) => {
                 clients.fail_all(&cause, cx);
-                daemons.exit(&cause, cx);
+                daemons.exit(&cause, &[], cx);
             }
             Event::DaemonLost(node, cause) => {
                 if let Some(host) = daemons.pool_index(node) {
@@ -373,7 +410,10 @@ impl Head {
             }
             Event::Queued(JobId::DAEMONS) => jobs.end(JobId::DAEMONS, cx),
             Event::Queued(id) => {
-                if let Some(decision) = jobs.get(id).and_then(|job| self.queue.add(job, pool, cx)) {
+                let add = |queue: &mut Queue, view: View, cx: &mut Context| {
+                    queue.add(view.jobs.get(id)?, view, cx)
+                };
+                if let Some(decision) = self.decide(add) {
                     self.launch(decision);
                 }
             }
@@ -395,7 +435,7 @@ impl Head {
             Event::Ended(job) => {
                 self.queue.remove(job.id);
                 self.names.job_ended(job.id);
-                clients.job_ended(&job, jobs, cx);
+                self.job_ended(*job);
             }
             Event::ParentEnded { child, parent } => jobs.parent_ended(child, parent, cx),
             Event::ExitStatus(client, status) => clients.set_status(client, None, status),
@@ -403,7 +443,8 @@ impl Head {
                 clients.set_status(client, Some(old), new)
             }
             Event::StatusComplete(query) => {
-                if let Some(reply) = self.queries.close(query, jobs, pool, daemons, cx) {
+                if let Some(mut reply) = self.queries.close(query, jobs, pool, daemons, cx) {
+                    self.dvm.annotate(&mut reply.status, pool);
                     clients.send_status(reply, jobs, cx);
                 }
             }
@@ -421,9 +462,24 @@ impl Head {
                     launch::send(id, shares, muted, jobs, daemons, cx);
                 }
             }
-            (Err(error), _) => jobs.fail(id, Cause::Refused(error.to_string()), cx),
+            (Err(cause), _) => jobs.fail(id, cause, cx),
             (Ok(_), None) => {}
         }
+    }
+
+    fn job_ended(&mut self, job: Job) {
+        let (pool, jobs, cx) = (&self.pool, &mut self.jobs, &mut self.cx);
+        if !cx.config.persistent {
+            self.clients.job_ended(&job, jobs, cx);
+            return;
+        }
+        self.dvm.health.job_ended(&job, jobs, pool, cx);
+        if job.may_start_elsewhere() && self.clients.take_back_failure(job.client) {
+            let hosts = Vec::from_iter(pool.hosts_of(&job));
+            return jobs.requeue(job, hosts, cx);
+        }
+        let result = self.clients.job_ended(&job, jobs, cx);
+        self.dvm.history.job_ended(&job, result, cx);
     }
 
     fn ranks_ended(&mut self, id: JobId, node: NodeId, ranks: &[EndedRank]) {

@@ -1,13 +1,14 @@
 //! The run's hosts, and what running jobs hold on each.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use placement::{
     BindTo, Host, LocalNames, Map, MapError, Node, Policy, Request, Share, Topology, Usage,
 };
 
-use crate::{JobId, NodeId};
+use super::jobs::Job;
+use crate::{JobId, NodeId, NodeState};
 
 /// Hosts are known by their index, which never changes.
 pub struct Pool {
@@ -20,14 +21,28 @@ pub struct Pool {
     topologies: HashSet<Arc<Topology>>,
     /// The head's, for hosts whose daemon has not reported.
     default_topology: Arc<Topology>,
+    unresponsive: BTreeSet<usize>,
+    /// In which hosts take jobs.
+    has_changed: bool,
 }
 
 #[derive(Default)]
 struct Booking {
     daemon: Option<NodeId>,
     lost: bool,
+    admission: Admission,
     /// Each job's share, and the first of its node ranks.
     held: BTreeMap<JobId, (Arc<Share>, u16)>,
+}
+
+/// Whether the user lets jobs start on a host.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Admission {
+    #[default]
+    Open,
+    Joining,
+    Drained,
+    Leaving,
 }
 
 impl Pool {
@@ -40,6 +55,8 @@ impl Pool {
             bookings: Vec::new(),
             topologies: HashSet::new(),
             default_topology: Arc::default(),
+            unresponsive: BTreeSet::new(),
+            has_changed: false,
         };
         hosts.into_iter().for_each(|host| pool.add(host));
         pool
@@ -74,6 +91,16 @@ impl Pool {
         self.by_name.contains_key(name)
     }
 
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    /// Where it runs or ran.
+    pub fn hosts_of(&self, job: &Job) -> impl Iterator<Item = usize> {
+        let nodes = job.ranks.layout().into_iter().flat_map(|it| &it.nodes);
+        nodes.filter_map(|node| self.index_of(&node.name))
+    }
+
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
@@ -84,6 +111,82 @@ impl Pool {
 
     pub fn is_lost(&self, host: usize) -> bool {
         self.bookings[host].lost
+    }
+
+    pub fn is_removed(&self, host: usize) -> bool {
+        self.is_lost(host) && self.admission(host) == Admission::Leaving
+    }
+
+    pub fn admission(&self, host: usize) -> Admission {
+        self.bookings[host].admission
+    }
+
+    pub fn set_admission(&mut self, host: usize, admission: Admission) {
+        (self.bookings[host].admission, self.has_changed) = (admission, true);
+    }
+
+    /// Its daemon has reported.
+    pub fn joined(&mut self, host: usize) {
+        if self.admission(host) == Admission::Joining {
+            self.set_admission(host, Admission::Open);
+        }
+    }
+
+    pub fn set_unresponsive(&mut self, hosts: BTreeSet<usize>) {
+        (self.unresponsive, self.has_changed) = (hosts, true);
+    }
+
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Why a host that is not lost takes no jobs.
+    pub fn closure(&self, host: usize) -> Option<NodeState> {
+        match self.admission(host) {
+            _ if self.is_lost(host) => None,
+            _ if self.unresponsive.contains(&host) => Some(NodeState::Unresponsive),
+            Admission::Open => None,
+            Admission::Joining => Some(NodeState::Starting),
+            Admission::Drained => Some(NodeState::Drained),
+            Admission::Leaving => Some(NodeState::Leaving),
+        }
+    }
+
+    pub fn closed_hosts(&self) -> Vec<(String, NodeState)> {
+        let named =
+            |(index, host): (_, &Host)| self.closure(index).map(|why| (host.name.clone(), why));
+        self.hosts.iter().enumerate().filter_map(named).collect()
+    }
+
+    pub fn free_slots(&self, host: usize) -> u32 {
+        let node = &self.nodes[host];
+        let is_open = self.closure(host).is_none();
+        u32::from(is_open) * node.slots().saturating_sub(node.used.slots())
+    }
+
+    /// The jobs that hold slots there, and how many.
+    pub fn holders(&self, host: usize) -> impl Iterator<Item = (JobId, u32)> {
+        let held = self.bookings[host].held.iter();
+        held.map(|(&job, (share, _))| (job, share.ranks.len() as u32))
+    }
+
+    /// For each host, whether these requests allow it.
+    pub fn named_by<'a>(&self, requests: impl Iterator<Item = &'a Request> + Clone) -> Vec<bool> {
+        if requests.clone().any(|it| it.hosts.is_empty()) {
+            return vec![true; self.hosts.len()];
+        }
+        let unbounded = requests.map(|it| Request {
+            count: Some(1),
+            ..it.clone()
+        });
+        // With two programs, all of their hosts are wanted, and not just enough.
+        let twice = Vec::from_iter(unbounded.flat_map(|it| [it.clone(), it]));
+        let mut named = vec![false; self.hosts.len()];
+        match placement::wanted(&twice, &self.hosts) {
+            Ok(hosts) => hosts.into_iter().for_each(|host| named[host] = true),
+            Err(_) => named.fill(true),
+        }
+        named
     }
 
     pub fn set_daemon(&mut self, host: usize, daemon: NodeId) {
@@ -97,6 +200,7 @@ impl Pool {
             _ => placement::wanted(requests, &self.hosts)?,
         };
         hosts.retain(|&host| !self.is_lost(host));
+        hosts.retain(|&host| requests.is_empty() || self.admission(host) != Admission::Joining);
         Ok(hosts)
     }
 
@@ -125,6 +229,35 @@ impl Pool {
         placement::map(requests, &self.nodes)
     }
 
+    pub fn map_among(&self, allowed: &[bool], requests: &[Request]) -> Result<Map, MapError> {
+        let mut nodes = self.nodes.clone();
+        for (node, _) in nodes
+            .iter_mut()
+            .zip(allowed)
+            .filter(|(_, allowed)| !**allowed)
+        {
+            (node.host.slots, node.host.max_slots) = (Some(0), Some(0));
+        }
+        placement::map(requests, &nodes)
+    }
+
+    /// For requests that name no hosts.
+    pub fn map_on(&self, host: usize, requests: &[Request]) -> Result<Map, MapError> {
+        let mut map = placement::map(requests, &self.nodes[host..=host])?;
+        map.shares.iter_mut().for_each(|(index, _)| *index = host);
+        Ok(map)
+    }
+
+    /// As if only these jobs ran.
+    pub fn map_beside(&self, jobs: &[JobId], requests: &[Request]) -> Result<Map, MapError> {
+        let mut nodes = self.nodes.clone();
+        for (node, booking) in nodes.iter_mut().zip(&self.bookings) {
+            let others = booking.held.iter().filter(|(job, _)| !jobs.contains(job));
+            others.for_each(|(_, (share, _))| node.used.give_back(share));
+        }
+        placement::map(requests, &nodes)
+    }
+
     pub fn set_default_topology(&mut self, topology: &Arc<Topology>) {
         for node in self
             .nodes
@@ -144,8 +277,10 @@ impl Pool {
     }
 
     pub fn lose(&mut self, host: usize) {
+        self.has_changed = true;
         self.bookings[host] = Booking {
             lost: true,
+            admission: self.admission(host),
             ..Booking::default()
         };
         (self.hosts[host].slots, self.hosts[host].max_slots) = (Some(0), Some(0));

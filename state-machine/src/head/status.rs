@@ -160,12 +160,11 @@ fn chosen<'a>(jobs: &'a Jobs, only: &Option<Vec<JobId>>) -> impl Iterator<Item =
 
 fn job_status(job: &Job, mut ranks: Vec<RankStatus>) -> JobStatus {
     ranks.sort_by_key(|status| status.rank);
-    let words = job.spec.apps.iter().take(1).flat_map(|app| &app.argv);
-    let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+
     JobStatus {
         job: job.id,
         parent: job.parent(),
-        command: words.join(" "),
+        command: job.command(),
         state: job.state().summary(),
         submitted: job.submitted,
         launched: job.launched,

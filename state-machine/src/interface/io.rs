@@ -63,7 +63,7 @@ pub enum LocalEvent {
     Started(ProcId, u32),
     /// Nothing more is heard of the rank.
     NotStarted(ProcId, StartError),
-    Exited(ProcId, Ending),
+    Exited(ProcId, Ending, crate::ResourceUsage),
     /// Never empty, and within the job's credit.
     Output(ProcId, Channel, Bytes),
     /// Once for each stream of a rank that started; merged streams are one.

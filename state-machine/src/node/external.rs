@@ -118,7 +118,7 @@ impl Node {
         };
         // It removes the files that the client has registered.
         self.out.effect(LocalEffect::Release(job, Orphans::None));
-        self.out.report_job(job, JobReport::Done(vec![ended]));
+        self.out.report_job(job, JobReport::Done(vec![ended], None));
         self.end_waits_for(ProcId { job, rank: Rank(0) });
     }
 }

@@ -186,8 +186,10 @@ impl Node {
                 self.with_job(proc.job, |job, out| job.not_started(proc.rank, error, out));
                 self.end_waits_for(proc);
             }
-            LocalEvent::Exited(proc, ending) => {
-                self.with_job(proc.job, |job, out| job.exited(proc.rank, ending, out));
+            LocalEvent::Exited(proc, ending, usage) => {
+                self.with_job(proc.job, |job, out| {
+                    job.exited(proc.rank, ending, usage, out)
+                });
                 self.exited(proc);
             }
             LocalEvent::Output(proc, channel, bytes) => {

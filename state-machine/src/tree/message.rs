@@ -222,7 +222,7 @@ pub enum JobReport {
     OtherDirectory(String),
     Log(Vec<Entry>),
     /// The last ranks have ended, all output is sent, and nothing of the job is left.
-    Done(Vec<EndedRank>),
+    Done(Vec<EndedRank>, Option<crate::ResourceUsage>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -253,7 +253,7 @@ impl Report {
         match self {
             Self::Job(job, JobReport::Started(_)) => Pace::Gather(*job, Milestone::Started),
             Self::Job(job, JobReport::Registered) => Pace::Gather(*job, Milestone::Registered),
-            Self::Job(job, JobReport::Done(_)) => Pace::Gather(*job, Milestone::Done),
+            Self::Job(job, JobReport::Done(..)) => Pace::Gather(*job, Milestone::Done),
             Self::Enter(collective, _) => match collective.members[..] {
                 [Member { job, rank: None }] => Pace::Gather(job, Milestone::Fence),
                 _ => Pace::Soon,

@@ -38,6 +38,10 @@ pub struct Client {
     pub jobs: BTreeMap<JobId, Option<ProcId>>,
     pub causes: BTreeMap<Option<JobId>, Cause>,
     pub was_queued: bool,
+    /// When its jobs were placed, and on which hosts.
+    pub placements: Vec<(Time, Vec<String>)>,
+    /// Its job is to start only when that client's has succeeded.
+    pub after: Option<ClientId>,
     /// It gets no notices, so it is not told where its job runs.
     pub is_tool: bool,
     /// Another client kills its job this long after it was accepted.
@@ -172,7 +176,7 @@ impl World {
         match notice {
             Notice::Accepted { job, parent, .. } => {
                 assert!(
-                    self.owners.insert(job, id).is_none(),
+                    self.owners.insert(job, id).is_none() || job == JobId::DAEMONS,
                     "job id {job} was issued twice"
                 );
                 client.jobs.insert(job, parent);
@@ -185,8 +189,20 @@ impl World {
             _ if client.gone => {}
             Notice::Queued { .. } => client.was_queued = true,
             Notice::Mapped { hosts, .. } => {
-                client.hosts.extend(hosts.into_iter().map(|host| host.name))
+                let hosts = Vec::from_iter(hosts.into_iter().map(|host| host.name));
+                client.hosts.extend(hosts.clone());
+                client.placements.push((self.now, hosts));
+                if let Some(earlier) = client.after {
+                    assert_eq!(self.client(earlier).status, Some(0), "it did not wait");
+                }
             }
+            Notice::Requeued(_) => {
+                // They were told to end before their turn to start had come.
+                client.killed.clear();
+                assert!(client.streams.is_empty(), "a job that had run was requeued");
+                self.count("requeued", true);
+            }
+            Notice::Warning(Warning::SetAside { .. }) => self.count("host set aside", true),
             Notice::Output { proc, bytes, .. } => client.read_output(proc, &bytes),
             Notice::Log(entries) => entries.iter().for_each(|entry| client.read_log(entry.step)),
             Notice::Credit(feed, credit) => self.send_input(id, feed, credit),

@@ -25,6 +25,7 @@ const REQUIRED: &[&str] = &[
     "output to a tool",
     "queued",
     "rank on an added host",
+    "requeued",
     "signal from the scheduler itself",
     "signal passed on",
     "signal to both",

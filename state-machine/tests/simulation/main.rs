@@ -7,6 +7,7 @@
 
 mod client;
 mod coverage;
+mod dvm;
 mod network;
 mod node;
 mod pmix;

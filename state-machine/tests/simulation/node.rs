@@ -249,7 +249,7 @@ impl World {
             NodeAction::Pump(job) => self.pump(process, job),
             NodeAction::PumpOne(id) => self.pump_one(process, id),
             NodeAction::Reap(id, ending) if self.proc(process, id).is_some() => {
-                self.report(process, LocalEvent::Exited(id, ending));
+                self.report(process, LocalEvent::Exited(id, ending, Default::default()));
             }
             NodeAction::Reap(..) => {}
             NodeAction::Write(id, bytes) => {

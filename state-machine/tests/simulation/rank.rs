@@ -7,6 +7,7 @@ use rankrun_state_machine::{
     ConnectionId, Ending, LocalEvent, ProcId, Protocol, Signal, SpawnBatch, StartError, StartStep,
 };
 
+use crate::dvm;
 use crate::node::NodeAction;
 use crate::pmix;
 use crate::requests::{self, Reply};
@@ -67,10 +68,13 @@ impl World {
                 &batch.programs[start.program].argv,
             );
             self.note_start(process, proc, &argv[0]);
+            let is_sick = self.daemons[process].host == dvm::SICK_HOST;
+            let failing = ["job".into(), "exit=1".into()];
+            let fails = is_sick && argv[0] == dvm::PARTLY_FAILING;
             let new = Proc {
-                script: script::script(argv, start.rank),
+                script: script::script(if fails { &failing } else { argv }, start.rank),
                 pauses: argv.iter().any(|word| word == "pause"),
-                missing: argv[0] == "missing",
+                missing: argv[0] == "missing" || (is_sick && argv[0] == dvm::PARTLY_MISSING),
                 ..Proc::default()
             };
             self.job(process, batch.job)

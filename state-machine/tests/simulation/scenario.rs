@@ -16,7 +16,7 @@ pub const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 /// The names of hosts that jobs add to the run begin with this.
 pub const ADDED_HOST: &str = "added";
 
-fn host(name: String) -> Host {
+pub fn host(name: String) -> Host {
     Host {
         name,
         ..Host::default()

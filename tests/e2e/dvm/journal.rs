@@ -37,6 +37,18 @@ fn each_attempt_is_recorded_and_a_job_that_fails_is_tried_again() {
 }
 
 #[test]
+fn cpu_time_is_that_of_all_ranks_and_peak_memory_that_of_the_largest() {
+    let work = "import time\nheld = b'x' * (60 << 20)\nwhile time.process_time() < 0.2: pass";
+    let outcome = in_dvm("rankrun dvm batch -o out --array 1 -- -n 2 python3 work.py")
+        .file("work.py", work)
+        .run();
+    let attempt = &attempts(outcome.ok(), "out")[0];
+    assert!(attempt["cpu_time"].as_f64() >= Some(0.4), "{attempt}");
+    let peak = attempt["peak_memory"].as_u64().unwrap();
+    assert!((60 << 20..120 << 20).contains(&peak), "{attempt}");
+}
+
+#[test]
 fn resuming_copes_with_a_torn_journal_an_edited_file_and_a_new_dvm() {
     let outcome = in_dvm(
         r#"printf '%s\n' './job a' './job b' './job c' >jobs; touch a.ok c.ok
@@ -107,6 +119,7 @@ fn a_batch_stops_after_too_many_failures() {
         .run();
     outcome.status(1).stderr_has("--max-failures was reached");
     let ran = attempts(&outcome, "out").len();
+    // The head may start a few before it hears that they are withdrawn.
     assert!((3..=12).contains(&ran), "{ran} ran");
     outcome.stderr_has(&format!("and {} did not run", 100 - ran));
 }

@@ -2,7 +2,10 @@
 
 mod allocations;
 mod batch;
+mod detached;
+mod hosts;
 mod journal;
+mod queue;
 mod retry;
 
 use crate::harness::{Library, Mpi, Script, Testbed, sh};

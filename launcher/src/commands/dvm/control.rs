@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Command};
 use client::Connection;
-use client::{JobId, Notice, Request, Status};
+use client::{FinishedJob, HeadInfo, JobId, Notice, Request, Status};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -16,7 +16,7 @@ use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
 use crate::commands::steps::print;
-use crate::report::{Report, cause, status};
+use crate::report::{Report, cause, status, warning};
 
 /// The head gives its nodes far less.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,6 +28,9 @@ struct Ps {
     /// Print one JSON object, with every rank
     #[arg(long)]
     json: bool,
+    /// Also show the jobs that have finished, with their times and usage
+    #[arg(short, long)]
+    all: bool,
     /// Also show the ranks of each job
     #[arg(long)]
     ranks: bool,
@@ -70,10 +73,21 @@ pub fn ps(call: Invocation) -> Result<u8, Error> {
         let Ok(found) = shown.inspect_err(|why| Report::error(why.to_string()).print()) else {
             continue;
         };
+        let finished = arguments.all.then(|| history_of(head)).transpose()?;
+        let table = finished
+            .as_deref()
+            .map(status::finished)
+            .unwrap_or_default();
         texts.push(match (arguments.json, arguments.ranks) {
-            (true, _) => format!("{}\n", status::json(&found)),
-            (_, true) => status::detailed(&found),
-            _ => status::overview(&found),
+            (true, _) => {
+                let mut json = status::json(&found);
+                if let Some(finished) = &finished {
+                    json["finished"] = status::finished_json(finished);
+                }
+                format!("{json}\n")
+            }
+            (_, true) => status::detailed(&found) + &table,
+            _ => status::overview(&found) + &table,
         });
     }
     print(&texts.join("\n")).map(|()| (texts.len() < heads.len()).into())
@@ -87,6 +101,13 @@ pub fn status_of(socket: &Path, pid: u32) -> Result<Box<Status>, Error> {
             Some(_) => {}
             None => return Err(Error::DvmSilent(STATUS_TIMEOUT, pid)),
         }
+    }
+}
+
+fn history_of(head: &HeadInfo) -> Result<Vec<FinishedJob>, Error> {
+    match ask(&head.socket, Request::History)?.recv(Some(STATUS_TIMEOUT))? {
+        Some(Notice::History(jobs)) => Ok(jobs),
+        _ => Err(Error::DvmSilent(STATUS_TIMEOUT, head.pid)),
     }
 }
 
@@ -108,7 +129,7 @@ pub fn kill(call: Invocation) -> Result<u8, Error> {
     Ok(worst)
 }
 
-fn await_end(mut connection: Connection) -> Result<u8, Error> {
+pub fn await_end(mut connection: Connection) -> Result<u8, Error> {
     loop {
         match connection.recv(None)? {
             Some(Notice::Failed { job, cause }) => cause::report(&cause, job, None).print(),
@@ -126,13 +147,19 @@ pub fn stop(call: Invocation) -> Result<u8, Error> {
     let head = choice::find(&arguments, &call.context)?;
     let process = pidfd(head.pid);
     let mut connection = ask(&head.socket, Request::Shutdown)?;
-    while connection.recv(None).is_ok() {}
+    let mut status = 0;
+    while let Ok(notice) = connection.recv(None) {
+        if let Some(Notice::Warning(it)) = notice {
+            warning::report(&it, None).print();
+            status = 1;
+        }
+    }
     // The last thing that it does is to remove its URI file.
     if let Some(process) = process {
         let exited = PollFd::new(process.as_fd(), PollFlags::POLLIN);
         let _ = poll(&mut [exited], EXIT_TIMEOUT);
     }
-    Ok(0)
+    Ok(status)
 }
 
 /// A descriptor that becomes readable when the process exits.
@@ -140,7 +167,7 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()
 }
 
-fn ask(socket: &Path, request: Request) -> Result<Connection, client::ConnectError> {
+pub fn ask(socket: &Path, request: Request) -> Result<Connection, client::ConnectError> {
     let connection = Connection::open(socket)?;
     connection.sender().send(request);
     Ok(connection)

@@ -1,4 +1,4 @@
-//! `--daemonize`: a child goes on as the DVM, and the parent stands in for it until it is ready.
+//! `--daemonize` and `dvm submit`: a child goes on, and the parent stands in for it until it is ready.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
@@ -50,11 +50,15 @@ fn pass_on(caught: Caught, child: Pid) {
 
 impl Parent {
     /// Lets go of the standard streams, whose readers would otherwise wait for the DVM's end.
-    pub fn notify_ready(mut self) -> io::Result<()> {
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        dup2_stdin(&null)?;
-        dup2_stdout(&null)?;
-        dup2_stderr(&null)?;
+    pub fn notify_ready(self) -> io::Result<()> {
+        let null = File::options().write(true).open("/dev/null")?;
+        self.notify_ready_with(&null, &null)
+    }
+
+    pub fn notify_ready_with(mut self, stdout: &File, stderr: &File) -> io::Result<()> {
+        dup2_stdin(File::open("/dev/null")?)?;
+        dup2_stdout(stdout)?;
+        dup2_stderr(stderr)?;
         self.0.write_all(&[0])
     }
 }

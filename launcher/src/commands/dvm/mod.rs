@@ -4,11 +4,14 @@ mod batch;
 mod choice;
 pub mod control;
 mod detach;
+mod detached;
+mod hosts;
 mod lifetime;
 pub mod start;
 pub mod submit;
 
 use clap::Command;
+use client::HostChange::{Drain, Remove, Resume};
 
 use super::error::Error;
 use super::invocation::Invocation;
@@ -23,9 +26,16 @@ pub fn definition() -> Command {
         .subcommands([
             start::grammar("start").definition(),
             submit::grammar("rankrun dvm run").definition().name("run"),
+            (detached::submit_grammar("rankrun dvm submit").definition()).name("submit"),
+            detached::wait_definition(),
+            detached::logs_definition(),
             batch::definition(),
             control::ps_definition(),
             control::kill_definition(),
+            hosts::definition(Some(Drain)),
+            hosts::definition(Some(Resume)),
+            hosts::definition(None),
+            hosts::definition(Some(Remove)),
             control::stop_grammar("stop").definition(),
         ])
 }
@@ -36,6 +46,13 @@ pub(super) fn run(mut call: Invocation) -> Result<u8, Error> {
     match word.as_ref().map(|word| word.to_string_lossy()).as_deref() {
         Some("start") => start::run(named("rankrun dvm start"), true),
         Some("run") => submit::run(named("rankrun dvm run")),
+        Some("submit") => detached::submit(named("rankrun dvm submit")),
+        Some("wait") => detached::wait(named("rankrun dvm wait")),
+        Some("logs") => detached::logs(named("rankrun dvm logs")),
+        Some("drain") => hosts::run(named("rankrun dvm drain"), Some(Drain)),
+        Some("resume") => hosts::run(named("rankrun dvm resume"), Some(Resume)),
+        Some("add") => hosts::run(named("rankrun dvm add"), None),
+        Some("remove") => hosts::run(named("rankrun dvm remove"), Some(Remove)),
         Some("batch") => batch::run(named("rankrun dvm batch")),
         Some("ps") => control::ps(named("rankrun dvm ps")),
         Some("kill") => control::kill(named("rankrun dvm kill")),
@@ -45,7 +62,7 @@ pub(super) fn run(mut call: Invocation) -> Result<u8, Error> {
             Ok(word.is_none().into())
         }
         Some(other) => {
-            let expected = "start, run, batch, ps, kill or stop";
+            let expected = "start, run, submit, wait, logs, batch, ps, kill, drain, resume, add, remove or stop";
             Err(Error::Unrecognized("rankrun dvm", expected, other.into()))
         }
     }

@@ -1,12 +1,11 @@
 //! `prun`: plans a job as `mpirun` does, and is the client of a head that already runs.
 
 use clap::Command;
-use client::Connection;
-use client::Request;
+use client::{Connection, HeadInfo, Request};
 
 use super::choice;
 use crate::cli::arguments::Prun;
-use crate::cli::{self, Grammar, JobPlan, Parameters};
+use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters};
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
 use crate::commands::{debugger, steps};
@@ -24,18 +23,33 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
     let Some(line) = call.unless_answered(parsed)? else {
         return Ok(0);
     };
+    let (mut job, head) = plan(&line, &line.options, context)?;
+    job.spec.options.queueing.within = enclosing_namespace(context);
+    let submit = Request::Submit(Box::new(job.spec));
+    let connection = Connection::open(&head.socket)?;
+    Ok(session::run(connection, submit, &job.session))
+}
+
+pub fn plan<T>(
+    line: &CommandLine<T>,
+    options: &Prun,
+    context: &Context,
+) -> Result<(JobPlan, HeadInfo), Error> {
     let parameters = Parameters::gather(&line.parameters(), context)?;
-    let mut job = cli::plan_job(&line, &line.options.job, &parameters, context)?;
+    let mut job = cli::plan_job(line, &options.job, &parameters, context)?;
     check(&job)?;
     if context.variable(debugger::RENDEZVOUS).is_some() {
         return Err(Error::DebuggerInDvm(debugger::RENDEZVOUS));
     }
     steps::warn(&job);
-    let head = choice::find_with(&line.options.choice, &parameters, context)?;
-    job.session.run_name = head.name;
-    let submit = Request::Submit(Box::new(job.spec));
-    let connection = Connection::open(&head.socket)?;
-    Ok(session::run(connection, submit, &job.session))
+    let head = choice::find_with(&options.choice, &parameters, context)?;
+    job.session.run_name.clone_from(&head.name);
+    Ok((job, head))
+}
+
+/// Of the job in which this process runs.
+pub fn enclosing_namespace(context: &Context) -> Option<String> {
+    context.variable("PMIX_NAMESPACE").map(Into::into)
 }
 
 /// Refuses what `mpirun` does without a head.

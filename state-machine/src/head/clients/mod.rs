@@ -17,8 +17,8 @@ use super::jobs::{Grace, Job, Jobs, Origin};
 use super::status::StatusReply;
 use crate::tree::NodeOrder;
 use crate::{
-    Cause, DaemonLog, JobId, JobSpec, JobStep, NodeId, Notice, Request, Signal, StatusReason,
-    Warning, WorkingDirectory,
+    Cause, DaemonLog, JobId, JobSpec, JobStep, NodeId, Notice, Request, ResourceUsage, Signal,
+    StatusReason, Warning, WorkingDirectory,
 };
 
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct Clients {
     closing: Option<Cause>,
     /// A second `Shutdown` kills at once.
     was_shut_down: bool,
+    /// Those that have asked for it.
+    stoppers: Vec<Owner>,
     /// Lines that came when the run's client had finished.
     unheard_logs: Vec<DaemonLog>,
 }
@@ -60,11 +62,29 @@ struct Client {
     stopped: bool,
     backlog: Backlog,
     told_of_directory: bool,
+    usage: Option<ResourceUsage>,
     /// Where its jobs left processes running, which live only if all of them succeed.
     background: Vec<(NodeId, JobId)>,
 }
 
+/// Of a client whose jobs have all ended.
+pub struct ClientResult {
+    pub status: u8,
+    pub usage: Option<ResourceUsage>,
+}
+
 impl Clients {
+    pub fn stoppers(&self) -> &[Owner] {
+        &self.stoppers
+    }
+
+    /// Its job is to be tried again. False if that is no longer wanted.
+    pub fn take_back_failure(&mut self, id: Owner) -> bool {
+        let client = self.clients.get_mut(&id);
+        let client = client.filter(|it| !it.stopped && self.closing.is_none());
+        client.map(|it| it.status = None).is_some()
+    }
+
     pub fn closing(&self) -> Option<&Cause> {
         self.closing.as_ref()
     }
@@ -102,7 +122,17 @@ impl Clients {
                 }
                 None => refuse(&format!("no job {target} is queued or running"), cx),
             },
-            (Request::Shutdown, _) => self.close(Cause::Shutdown, jobs, cx),
+            (Request::Shutdown, _) => {
+                self.stoppers.push(id);
+                self.close(Cause::Shutdown, jobs, cx);
+            }
+            (Request::Withdraw, Some(client))
+                if jobs
+                    .get(client.root)
+                    .is_some_and(|job| job.launched.is_none()) =>
+            {
+                jobs.fail(client.root, Cause::Killed, cx)
+            }
             (Request::Terminate, _) => {
                 jobs.terminate_all(cx);
                 if self.closing.is_none() {
@@ -160,6 +190,7 @@ impl Clients {
             stopped: false,
             backlog: Backlog::default(),
             told_of_directory: false,
+            usage: None,
             background: Vec::new(),
         };
         self.clients.insert(id, client);
@@ -241,7 +272,12 @@ impl Clients {
         self.notify_tools(RuntimeEvent::Launched(job.id), cx);
     }
 
-    pub fn job_ended(&mut self, job: &Job, jobs: &mut Jobs, cx: &mut Context) {
+    pub fn job_ended(
+        &mut self,
+        job: &Job,
+        jobs: &mut Jobs,
+        cx: &mut Context,
+    ) -> Option<ClientResult> {
         let (id, cause) = (job.client, job.stop().map(|stop| &stop.cause));
         let reported = job.stop().filter(|it| it.reported).map(|it| &it.cause);
         if let Some(cause) = reported {
@@ -284,13 +320,7 @@ impl Clients {
         }
         job.log(JobStep::Notified, cx);
         let kind = self.clients.get(&id).map(|client| client.kind);
-        if let Some(client) = self.clients.get_mut(&id)
-            && client.jobs.remove(&job.id)
-            && client.jobs.is_empty()
-        {
-            cx.notify(id, Notice::Finished(client.status.unwrap_or(0)));
-            self.remove(id, cx);
-        }
+        let result = self.finish_if_last(job, cx);
         for &killer in &job.killers {
             cx.notify(killer, Notice::Finished(0));
         }
@@ -300,6 +330,28 @@ impl Clients {
         if let Some(kind) = kind.filter(|_| job.is_external()) {
             self.external_ended(job, kind, jobs, cx);
         }
+        result
+    }
+
+    fn finish_if_last(&mut self, job: &Job, cx: &mut Context) -> Option<ClientResult> {
+        let Some(client) = self.clients.get_mut(&job.client) else {
+            let status = job.stop().map_or(0, |stop| stop.cause.status());
+            return Some(ClientResult {
+                status,
+                usage: job.usage,
+            });
+        };
+        ResourceUsage::accumulate(&mut client.usage, job.usage);
+        if !(client.jobs.remove(&job.id) && client.jobs.is_empty()) {
+            return None;
+        }
+        let (status, usage) = (client.status.unwrap_or(0), client.usage);
+        if let Some(usage) = usage.filter(|_| cx.config.persistent) {
+            cx.notify(job.client, Notice::Usage(usage));
+        }
+        cx.notify(job.client, Notice::Finished(status));
+        self.remove(job.client, cx);
+        Some(ClientResult { status, usage })
     }
 
     pub fn warn_of_directory(&mut self, job: &Job, node: NodeId, used: String, cx: &mut Context) {
@@ -356,7 +408,7 @@ impl Clients {
     }
 }
 
-fn refuse(client: Owner, cause: Cause, cx: &mut Context) {
+pub fn refuse(client: Owner, cause: Cause, cx: &mut Context) {
     let status = cause.status();
     cx.notify(client, Notice::Failed { job: None, cause });
     cx.notify(client, Notice::Finished(status));

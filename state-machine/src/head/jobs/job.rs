@@ -7,6 +7,7 @@ use std::sync::Arc;
 use pmix_server::{AppLayout, Layout, NodeLayout, SharedLayout};
 
 use super::ranks::Ranks;
+use super::requeue::FalseStarts;
 use super::scheduler::Signals;
 use super::state::{DaemonWait, State, Stop, Transition};
 use super::streams::Streams;
@@ -14,7 +15,7 @@ use crate::head::context::{Context, Event, JobTimer, Owner, Timer};
 use crate::tree::{JobOrder, Requester};
 use crate::{
     Entry, Fault, Hardware, InputKind, JobId, JobSpec, JobStep, NodeId, Notice, OnFailure, ProcId,
-    Rank, RankFailure, StartedRank, Step, StopAt, Time,
+    Rank, RankFailure, ResourceUsage, StartedRank, Step, StopAt, Time,
 };
 
 /// Past this many different messages from one job, repeats are no longer looked for.
@@ -32,6 +33,9 @@ pub struct Job {
     /// Clients that asked for its end, and wait for it.
     pub killers: Vec<Owner>,
     pub ranks: Ranks,
+    /// `None` until a node has said that a rank ran.
+    pub usage: Option<ResourceUsage>,
+    pub false_starts: FalseStarts,
     pub(super) state: State,
     pub(super) streams: Streams,
     pub(super) signals: Signals,
@@ -78,6 +82,8 @@ impl Job {
             launched: None,
             killers: Vec::new(),
             ranks: Ranks::default(),
+            usage: None,
+            false_starts: FalseStarts::default(),
             state: State::default(),
             streams: Streams::default(),
             signals: Signals::default(),
@@ -142,6 +148,12 @@ impl Job {
             .iter()
             .map(|app| app.placement.clone())
             .collect()
+    }
+
+    /// The first program and its arguments.
+    pub fn command(&self) -> String {
+        let words = self.spec.apps.iter().take(1).flat_map(|app| &app.argv);
+        Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ")
     }
 
     pub fn app_of(&self, rank: Rank) -> usize {

@@ -6,6 +6,7 @@ mod failures;
 mod family;
 mod job;
 mod ranks;
+mod requeue;
 mod scheduler;
 mod state;
 mod streams;
@@ -166,7 +167,7 @@ impl Jobs {
             | JobReport::OtherDirectory(_)
             | JobReport::Stuck
             | JobReport::Ended(_)
-            | JobReport::Done(_) => {}
+            | JobReport::Done(..) => {}
         }
     }
 }

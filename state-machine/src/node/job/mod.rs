@@ -68,6 +68,7 @@ pub struct NodeJob {
     open_streams: usize,
     credit: usize,
     ended: Vec<EndedRank>,
+    usage: Option<crate::ResourceUsage>,
     log: Vec<Entry>,
 }
 
@@ -115,6 +116,7 @@ impl NodeJob {
             open_streams: 0,
             credit: 0,
             ended: Vec::new(),
+            usage: None,
             log: Vec::new(),
         };
         for index in 0..job.procs.len() {
@@ -250,7 +252,7 @@ impl NodeJob {
         self.phase = Phase::Released;
         self.cancel(&[JobTimer::ReportExits, JobTimer::SendLog], out);
         self.send_log(out);
-        out.report_job(self.id, JobReport::Done(take(&mut self.ended)));
+        out.report_job(self.id, JobReport::Done(take(&mut self.ended), self.usage));
     }
 
     #[track_caller]

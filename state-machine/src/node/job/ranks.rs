@@ -6,7 +6,7 @@ use super::{NodeJob, Phase, REPORT_DELAY};
 use crate::node::proc::{Life, Proc, Registration};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::{EndedRank, JobReport};
-use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank};
+use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank, ResourceUsage};
 
 impl NodeJob {
     pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
@@ -49,7 +49,8 @@ impl NodeJob {
         out.report_job(self.id, JobReport::Failed { rank, pid, fault });
     }
 
-    pub fn exited(&mut self, rank: Rank, ending: Ending, out: &mut Outbox) {
+    pub fn exited(&mut self, rank: Rank, ending: Ending, usage: ResourceUsage, out: &mut Outbox) {
+        ResourceUsage::accumulate(&mut self.usage, Some(usage));
         let Some(proc) = self.live_proc(rank) else {
             return;
         };

@@ -66,6 +66,8 @@ pub struct Attempt {
     hosts: Vec<String>,
     wait: f64,
     wall_time: f64,
+    cpu_time: Option<f64>,
+    peak_memory: Option<u64>,
 }
 
 fn seconds(from: SystemTime, to: SystemTime) -> f64 {
@@ -97,6 +99,8 @@ impl Record {
             hosts: outcome.hosts.clone(),
             wait: seconds(outcome.submitted, launched),
             wall_time: seconds(launched, outcome.ended),
+            cpu_time: outcome.usage.map(|it| it.cpu_time.as_micros() as f64 / 1e6),
+            peak_memory: outcome.usage.map(|it| it.peak_memory),
         })
     }
 }

@@ -21,8 +21,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use clap::{Args, Command, value_parser};
+use client::{BatchId, Queueing};
 
-use super::choice;
+use super::{choice, submit};
 use crate::cli::Context;
 use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
@@ -64,6 +65,9 @@ struct Arguments {
     /// Start no more jobs once N have failed
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_failures: Option<u32>,
+    /// Start the jobs in the file's order, even if slots stay idle
+    #[arg(long)]
+    keep_order: bool,
     /// Show no progress, and a summary only if a job fails
     #[arg(short, long)]
     quiet: bool,
@@ -117,6 +121,12 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
         schedule,
         results,
         window,
+        queueing: Queueing {
+            batch: Some(BatchId(call.context.nonce)),
+            keeps_order: rules.keep_order,
+            within: submit::enclosing_namespace(&call.context),
+            ..Queueing::default()
+        },
         warned,
         is_quiet: arguments.quiet,
     };
@@ -175,6 +185,7 @@ impl Arguments {
         Rules {
             retries: self.retries.unwrap_or(earlier.retries),
             max_failures: self.max_failures.or(earlier.max_failures),
+            keep_order: self.keep_order || earlier.keep_order,
         }
     }
 
@@ -222,7 +233,7 @@ impl Arguments {
         Error::BatchLine(place, why.into())
     }
 
-    /// A bad line is found before any job runs. Gives each warning once, and returns them.
+    /// A bad line is found before any job runs. Gives each warning once, and returns their headlines.
     fn check(&self, lines: &[Line], planner: &mut Planner) -> Result<BTreeSet<String>, Error> {
         let mut warnings = BTreeSet::new();
         for line in lines {
@@ -231,7 +242,7 @@ impl Arguments {
             warnings.extend(job.warnings().iter().cloned());
         }
         (warnings.iter()).for_each(|it| Report::warning(it).print());
-        Ok(warnings)
+        Ok((warnings.iter().map(|it| Report::warning(it).headline())).collect())
     }
 }
 

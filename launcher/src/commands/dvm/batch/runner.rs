@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use client::{Cause, Connection, Disconnected, HeadInfo, Request, Sender, Signal};
+use client::{Cause, Connection, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::planner::{Job, Planner};
@@ -19,7 +19,7 @@ use super::stream::{Credit, Stream};
 use super::workers::{Assignment, Event, Workers};
 use crate::commands::dvm::control;
 use crate::commands::error::Error;
-use crate::report::{Report, words};
+use crate::report::{Report, warning, words};
 use crate::session::Outcome;
 use crate::session::signals::{self, Caught};
 
@@ -39,7 +39,9 @@ pub struct Batch<'a> {
     pub schedule: Schedule,
     pub results: Results<'a>,
     pub window: usize,
-    /// The warnings that have been given.
+    /// What all its jobs ask of the queue.
+    pub queueing: Queueing,
+    /// The headlines of the warnings that have been given.
     pub warned: BTreeSet<String>,
     pub is_quiet: bool,
 }
@@ -136,6 +138,7 @@ impl Runner<'_> {
                 }
             }
             Event::Signal(caught) => self.catch(caught),
+            Event::Warning(it) => self.warn_once(&warning::report(&it, None)),
             Event::Line(line) => {
                 self.batch.results.add(&line);
                 self.batch.schedule.add(line);
@@ -172,8 +175,12 @@ impl Runner<'_> {
     }
 
     fn submit(&mut self, task: &Task, job: Job) -> Result<Sender, Error> {
-        job.warnings().iter().for_each(|it| self.warn_once(it));
-        let (spec, options) = job.into_parts();
+        (job.warnings().iter()).for_each(|it| self.warn_once(&Report::warning(it)));
+        let (mut spec, options) = job.into_parts();
+        spec.options.queueing = Queueing {
+            avoided_hosts: task.failed_on.clone(),
+            ..self.batch.queueing.clone()
+        };
         let connection = Connection::open(&self.batch.head.socket)?;
         let sender = connection.sender();
         let assignment = Assignment {
@@ -188,10 +195,10 @@ impl Runner<'_> {
         Ok(sender)
     }
 
-    fn warn_once(&mut self, warning: &str) {
-        if self.batch.warned.insert(warning.into()) {
+    fn warn_once(&mut self, warning: &Report) {
+        if self.batch.warned.insert(warning.headline()) {
             self.progress.erase();
-            Report::warning(warning).print();
+            warning.print();
         }
     }
 
@@ -201,12 +208,18 @@ impl Runner<'_> {
         };
         if let Some((signal, _)) = self.interrupted {
             job.send(Request::Stop(Cause::Interrupted(signal)));
+        } else if !self.goes_on() {
+            job.send(Request::Withdraw);
         }
     }
 
     fn ended(&mut self, task: Task, outcome: &Outcome) {
+        let went_on = self.goes_on();
         let noted = self.batch.results.note(&task, outcome);
         self.batch.schedule.ended(task, outcome);
+        if went_on && !self.goes_on() {
+            self.tell_all(&Request::Withdraw);
+        }
         if let Err(error) = noted {
             self.give_up(error);
         } else if outcome.is_head_lost || outcome.cause == Some(Cause::Shutdown) {
@@ -218,6 +231,7 @@ impl Runner<'_> {
     fn give_up(&mut self, error: Error) {
         if self.failure.is_none() {
             self.failure = Some(error);
+            self.tell_all(&Request::Withdraw);
         }
     }
 

@@ -12,6 +12,8 @@ use crate::session::Outcome;
 pub struct Rules {
     pub retries: u32,
     pub max_failures: Option<u32>,
+    #[serde(default)]
+    pub keep_order: bool,
 }
 
 /// A line that has not succeeded yet.
@@ -21,6 +23,7 @@ pub struct Task {
     pub attempts: u32,
     /// The status and cause of the last.
     pub failure: Option<(u8, String)>,
+    pub failed_on: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +36,10 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn of(outcome: &Outcome) -> Self {
-        let is_refused = matches!(outcome.cause, Some(Cause::Refused(_) | Cause::Daemon(_)));
+        let is_refused = matches!(
+            outcome.cause,
+            Some(Cause::Refused(_) | Cause::Daemon(_) | Cause::Ranks(_) | Cause::Unprepared { .. })
+        );
         match outcome.status {
             0 => Self::Succeeded,
             _ if outcome.launched.is_some() || is_refused => Self::Failed,
@@ -68,6 +74,7 @@ impl Schedule {
             line,
             attempts: 0,
             failure: None,
+            failed_on: Vec::new(),
         });
     }
 
@@ -97,6 +104,7 @@ impl Schedule {
         let why = outcome.why.as_deref().unwrap_or("it failed");
         task.failure = Some((outcome.status, why.into()));
         if task.attempts <= self.rules.retries && may_go_better(outcome) {
+            task.failed_on.extend(hosts_at_fault(outcome));
             self.waiting.push_front(task);
         } else {
             self.failed += 1;
@@ -120,6 +128,13 @@ fn may_go_better(outcome: &Outcome) -> bool {
     )
 }
 
+fn hosts_at_fault(outcome: &Outcome) -> Vec<String> {
+    match outcome.cause.as_ref().and_then(Cause::host) {
+        Some(host) => vec![host.into()],
+        None => outcome.hosts.clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::{Duration, SystemTime};
@@ -131,6 +146,7 @@ mod tests {
         let mut schedule = Schedule::new(Rules {
             retries,
             max_failures,
+            keep_order: false,
         });
         (file::lines("a\nb").into_iter()).for_each(|line| schedule.add(line));
         schedule
@@ -145,7 +161,7 @@ mod tests {
             ..Outcome::submitted_now()
         };
         let task = schedule.take_next().unwrap();
-        let seen = task.line.text.clone();
+        let seen = format!("{} {:?}", task.line.text, task.failed_on);
         schedule.ended(task, &outcome);
         seen
     }
@@ -154,9 +170,9 @@ mod tests {
     fn a_failure_counts_only_once_its_retries_are_used_up() {
         let mut schedule = schedule(1, Some(1));
         let timeout = || Cause::Timeout(Duration::ZERO);
-        assert_eq!(fail_next(&mut schedule, timeout(), Some("x")), "a");
+        assert_eq!(fail_next(&mut schedule, timeout(), Some("x")), "a []");
         assert!(!schedule.has_failed_too_often());
-        assert_eq!(fail_next(&mut schedule, timeout(), Some("y")), "a");
+        assert_eq!(fail_next(&mut schedule, timeout(), Some("y")), r#"a ["x"]"#);
         assert!(schedule.has_failed_too_often());
     }
 
@@ -164,7 +180,7 @@ mod tests {
     fn a_killed_job_is_not_retried_and_one_that_only_waited_has_not_failed() {
         let mut schedule = schedule(5, None);
         fail_next(&mut schedule, Cause::Killed, Some("x"));
-        assert_eq!(fail_next(&mut schedule, Cause::Shutdown, None), "b");
+        assert_eq!(fail_next(&mut schedule, Cause::Shutdown, None), "b []");
         let left = schedule.into_unfinished();
         assert_eq!(Vec::from_iter(left.iter().map(|it| it.attempts)), [1, 0]);
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 
-use client::{Connection, JobSpec, Request};
+use client::{Connection, JobSpec, Notice, Request, Warning};
 
 use super::file::Line;
 use crate::session::signals::Caught;
@@ -15,6 +15,8 @@ pub enum Event {
     Accepted,
     Ended(usize, Box<Outcome>),
     Signal(Caught),
+    /// One that concerns the whole batch.
+    Warning(Box<Warning>),
     /// Stdin has brought another job.
     Line(Line),
     InputEnded(io::Result<()>),
@@ -69,7 +71,15 @@ fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
     let submit = Request::Submit(Box::new(spec));
     let mut accepted = Some(Event::Accepted);
     let accept = || accepted.take().into_iter().for_each(tell);
-    let (connection, files) = (assignment.connection, assignment.files);
+    let (warnings, files) = (events.clone(), assignment.files);
+    let connection = assignment.connection.inspect(move |notice| {
+        use Warning::{AwaitsHosts, SetAside, Unresponsive};
+        if let Notice::Warning(it @ (AwaitsHosts(_) | SetAside { .. } | Unresponsive { .. })) =
+            notice
+        {
+            let _ = warnings.send(Event::Warning(Box::new(it.clone())));
+        }
+    });
     let outcome = session::run_redirected(connection, submit, &options, files, accept);
     // A session that could not begin has not said it.
     accepted.into_iter().for_each(tell);

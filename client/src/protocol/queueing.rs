@@ -1,0 +1,70 @@
+//! What a client asks of a DVM's queue, and what the DVM remembers of a job.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queueing {
+    /// It starts once these have succeeded.
+    pub after: Vec<JobId>,
+    /// It goes there only if it fits nowhere else.
+    pub avoided_hosts: Vec<String>,
+    /// Later jobs of its batch may start before it, even if that delays it.
+    pub batch: Option<BatchId>,
+    /// No later job of its batch starts before it.
+    pub keeps_order: bool,
+    /// The namespace of the rank that submits it and waits for it.
+    pub within: Option<String>,
+    /// Its client is detached, and writes to `STEM-JOB.out` and `STEM-JOB.err`.
+    pub output_stem: Option<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BatchId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostChange {
+    Drain,
+    Resume,
+    /// Drain the hosts, and end their daemons when they are idle.
+    Remove,
+}
+
+/// Of processes that have ended, with the children that they waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceUsage {
+    pub cpu_time: Duration,
+    /// The most resident bytes of any one process.
+    pub peak_memory: u64,
+}
+
+impl ResourceUsage {
+    pub fn accumulate(total: &mut Option<Self>, more: Option<Self>) {
+        if let Some(more) = more {
+            let total = total.get_or_insert_default();
+            total.cpu_time = total.cpu_time.saturating_add(more.cpu_time);
+            total.peak_memory = total.peak_memory.max(more.peak_memory);
+        }
+    }
+}
+
+/// Its texts are cut short.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FinishedJob {
+    pub job: JobId,
+    pub command: String,
+    pub status: u8,
+    pub cause: Option<String>,
+    pub size: u32,
+    pub hosts: String,
+    pub submitted: Time,
+    pub launched: Option<Time>,
+    pub ended: Time,
+    /// With that of the jobs that it spawned. `None` if no rank is known to have run.
+    pub usage: Option<ResourceUsage>,
+    pub output_stem: Option<OsString>,
+}

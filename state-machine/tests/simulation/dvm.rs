@@ -1,0 +1,258 @@
+//! A DVM's queue: backfill, packing, sick hosts, and hosts that come and go.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use rankrun_state_machine::{BatchId, ClientId, HostChange, JobId, JobSpec, Request, Time};
+
+use crate::client::Expected;
+use crate::scenario::{config, host, job, shut_down};
+use crate::world::{Cluster, World};
+
+/// It alone lacks `PARTLY_MISSING`, and it alone fails `PARTLY_FAILING`.
+pub const SICK_HOST: &str = "node1";
+pub const PARTLY_MISSING: &str = "partly-missing";
+pub const PARTLY_FAILING: &str = "partly-failing";
+
+fn dvm(rng: &mut Rng, nodes: u32, cores: u32) -> World {
+    let mut config = config(nodes, rng.u32(1..4));
+    config.persistent = true;
+    let cluster = Cluster {
+        cores,
+        ..Cluster::default()
+    };
+    let mut world = World::new(rng.fork(), config, cluster);
+    ask(&mut world, Request::StartDaemons { trace: false });
+    world
+}
+
+/// Returns when the head has answered.
+fn ask(world: &mut World, request: Request) {
+    let id = world.new_client(Expected::Success, 10);
+    world.plan(id, Duration::ZERO, Some(request));
+    world.run_until("the answer", |world| {
+        world.clients[id.0 as usize].is_finished()
+    });
+    assert_eq!(world.client(id).status, Some(0));
+}
+
+fn sleeper(program: &str, size: u32, millis: u64) -> JobSpec {
+    job(program, &[format!("sleep={}", millis * 1000)], size)
+}
+
+fn submit(world: &mut World, spec: JobSpec, expected: Expected) -> ClientId {
+    world.add_client(Duration::ZERO, spec, expected, 0, 10)
+}
+
+fn unfinished(world: &World) -> usize {
+    world.clients.iter().filter(|it| !it.is_finished()).count()
+}
+
+/// Keeps as many jobs with the head as `dvm batch` does.
+fn run_batch(
+    world: &mut World,
+    jobs: Vec<JobSpec>,
+    slots: u32,
+    expected: Expected,
+) -> Vec<ClientId> {
+    let mut clients = Vec::new();
+    for mut spec in jobs {
+        let window = (slots + slots / 8 + 8) as usize;
+        world.run_until("there is room", |world| unfinished(world) < window);
+        spec.options.queueing.batch = Some(BatchId(1));
+        clients.push(submit(world, spec, expected));
+    }
+    world.run_until("the batch has ended", |world| unfinished(world) == 0);
+    clients
+}
+
+fn started(world: &mut World, id: ClientId) -> Time {
+    world.client(id).placements.last().unwrap().0
+}
+
+/// The share of slot time that jobs of 1 to 16 ranks and 0.1 to 2 s have held.
+fn utilisation(nodes: u32, cores: u32, adjust: fn(&mut JobSpec)) -> f64 {
+    let mut rng = Rng::with_seed(1);
+    let mut world = dvm(&mut rng, nodes, cores);
+    let mix = Vec::from_iter((0..1000).map(|_| (rng.u32(1..=16), rng.u64(100..=2000))));
+    let mut jobs = Vec::from_iter(
+        mix.iter()
+            .map(|&(size, millis)| sleeper("job", size, millis)),
+    );
+    jobs.iter_mut().for_each(adjust);
+    let began = world.now;
+    run_batch(&mut world, jobs, nodes * cores, Expected::Success);
+    let work: u64 = mix
+        .iter()
+        .map(|&(size, millis)| u64::from(size) * millis)
+        .sum();
+    work as f64 / (u128::from(nodes * cores) * world.now.since(began).as_millis()) as f64
+}
+
+#[test]
+#[ignore = "it takes half a minute"]
+fn a_batch_of_mixed_jobs_keeps_the_slots_busy() {
+    for (nodes, cores, least) in [(1, 16, 0.85), (4, 16, 0.9), (2, 64, 0.95)] {
+        let in_order = utilisation(nodes, cores, |spec| {
+            spec.options.queueing.keeps_order = true
+        });
+        let packed = utilisation(nodes, cores, |_| ());
+        println!("{nodes} nodes of {cores} slots: {packed:.3}, and {in_order:.3} in order");
+        assert!(packed > least && packed > in_order);
+    }
+}
+
+#[test]
+fn a_large_job_of_a_batch_is_not_starved_by_small_ones() {
+    let mut rng = Rng::with_seed(0);
+    let mut world = dvm(&mut rng, 2, 4);
+    let mut jobs = Vec::from_iter((0..300).map(|_| sleeper("job", 1, rng.u64(100..900))));
+    (jobs[20], jobs[21]) = (sleeper("job", 8, 100), sleeper("job", 4, 100));
+    let clients = run_batch(&mut world, jobs, 8, Expected::Success);
+    let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
+    assert!(starts[30] < starts[20] && starts[20].max(starts[21]) < starts[150]);
+}
+
+/// Every job uses up nearly all of its time limit, so any delay would show.
+#[test]
+fn no_job_that_passes_the_first_in_the_queue_delays_it() {
+    let mut passed = 0;
+    for seed in 0..100 {
+        let mut first_start = |later_jobs: usize| {
+            let mut rng = Rng::with_seed(seed);
+            let mut world = dvm(&mut rng, 3, 4);
+            let mut timed = |world: &mut World, size| {
+                let millis = rng.u64(1..20) * 1000;
+                let mut spec = sleeper("job", size, millis);
+                spec.options.timeout = Some(Duration::from_millis(millis + 100));
+                submit(world, spec, Expected::Success)
+            };
+            [1, 3, 2]
+                .into_iter()
+                .for_each(|size| _ = timed(&mut world, size));
+            let first = timed(&mut world, 7 + seed as u32 % 6);
+            let later =
+                Vec::from_iter((0..later_jobs).map(|at| timed(&mut world, 1 + at as u32 % 3)));
+            world.run_until("all have ended", |world| unfinished(world) == 0);
+            let start = started(&mut world, first);
+            passed += later
+                .into_iter()
+                .filter(|&id| started(&mut world, id) < start)
+                .count();
+            start
+        };
+        let (alone, with_others) = (first_start(0), first_start(12));
+        assert!(
+            with_others.since(alone) < Duration::from_millis(200),
+            "seed {seed}"
+        );
+    }
+    assert!(passed > 100, "only {passed} jobs passed");
+}
+
+#[test]
+fn a_sick_host_fails_few_jobs_of_a_batch_however_long_the_others_take() {
+    for (program, millis, most) in [
+        (PARTLY_MISSING, 500, 0),
+        (PARTLY_FAILING, 50, 16),
+        (PARTLY_FAILING, 30_000, 20),
+    ] {
+        let mut world = dvm(&mut Rng::with_seed(0), 3, 4);
+        let jobs = vec![sleeper(program, 1, millis); 200];
+        run_batch(&mut world, jobs, 12, Expected::Anything);
+        let failed = world
+            .clients
+            .iter()
+            .filter(|it| it.status != Some(0))
+            .count();
+        assert!(failed <= most, "{failed} jobs of {program} failed");
+        assert_eq!(world.counts["host set aside"], 1);
+    }
+}
+
+#[test]
+fn no_host_is_set_aside_for_a_program_that_fails_everywhere() {
+    for spec in [job("missing", &[], 1), job("job", &["exit=1".into()], 1)] {
+        let mut world = dvm(&mut Rng::with_seed(0), 3, 16);
+        let began = world.now;
+        run_batch(&mut world, vec![spec; 200], 48, Expected::Anything);
+        assert!(world.now.since(began) < Duration::from_secs(1));
+        let all = submit(&mut world, job("job", &[], 48), Expected::Success);
+        world.run_until("it has run", |world| unfinished(world) == 0);
+        assert!(world.client(all).is_mapped() && !world.counts.contains_key("host set aside"));
+    }
+}
+
+fn add_jobs(world: &mut World, rng: &mut Rng, cores: u32, most: u32) {
+    for _ in 0..rng.u32(..6) {
+        let mut spec = match rng.u8(..3) {
+            0 => sleeper(PARTLY_MISSING, rng.u32(1..=cores), rng.u64(..2000)),
+            _ => sleeper("job", rng.u32(1..=most), rng.u64(..2000)),
+        };
+        let last = world
+            .owners
+            .keys()
+            .last()
+            .filter(|&&it| it != JobId::DAEMONS);
+        spec.options
+            .queueing
+            .after
+            .extend(last.filter(|_| rng.u8(..4) == 0));
+        spec.options.queueing.batch = rng.bool().then_some(BatchId(1));
+        spec.options.timeout = rng.bool().then_some(Duration::from_secs(rng.u64(3..9)));
+        let after = spec
+            .options
+            .queueing
+            .after
+            .first()
+            .map(|it| world.owners[it]);
+        let id = submit(world, spec, Expected::Success);
+        world.client(id).after = after;
+    }
+}
+
+#[test]
+fn jobs_succeed_while_hosts_are_drained_removed_and_added() {
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let (nodes, cores) = (rng.u32(3..7), rng.u32(1..4));
+        let mut world = dvm(&mut rng, nodes, cores);
+        for _ in 0..rng.u32(1..6) {
+            let name = format!("node{}", rng.u32(1..=nodes));
+            let change = |change| Request::ChangeHosts(change, vec![name.clone()]);
+            let (close, reopen) = match rng.bool() {
+                true => (change(HostChange::Drain), change(HostChange::Resume)),
+                false => (
+                    change(HostChange::Remove),
+                    Request::AddHosts(vec![host(name.clone())]),
+                ),
+            };
+            add_jobs(&mut world, &mut rng, cores, (nodes - 1) * cores);
+            ask(&mut world, close);
+            let closed = world.now;
+            add_jobs(&mut world, &mut rng, cores, (nodes - 1) * cores);
+            let pause = submit(
+                &mut world,
+                sleeper("job", 1, rng.u64(..3000)),
+                Expected::Success,
+            );
+            world.run_until("a while", |world| {
+                world.clients[pause.0 as usize].is_finished()
+            });
+            let mut placements = world.clients.iter().flat_map(|it| &it.placements);
+            assert!(
+                !placements.any(|(at, hosts)| *at > closed && hosts.contains(&name)),
+                "seed {seed}"
+            );
+            ask(&mut world, reopen);
+        }
+        world.run_until("all have ended", |world| unfinished(world) == 0);
+        assert!(
+            world.clients.iter().all(|it| it.status == Some(0)),
+            "seed {seed}"
+        );
+        let alive = world.daemons.iter().filter(|it| !it.gone).count();
+        assert_eq!(alive as u32, nodes + 1, "seed {seed}");
+        shut_down(&mut world);
+    }
+}

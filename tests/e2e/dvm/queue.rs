@@ -1,0 +1,60 @@
+//! Which waiting job starts next, and where.
+
+use super::in_dvm;
+use crate::harness::Testbed;
+
+#[test]
+fn a_short_job_passes_a_large_one_only_if_the_time_limits_allow() {
+    in_dvm(
+        r#"hold first -n 1 --timeout 10m; await test -e first.up
+        start prun -n 2 echo wide; await listed 1 queued
+        start prun -n 1 --timeout 20m echo long; await listed 2 queued
+        prun -n 1 --timeout 5m echo short
+        touch first.go; wait"#,
+    )
+    .run()
+    .stdout("short\nwide\nwide\nlong\n");
+}
+
+#[test]
+fn a_job_for_an_idle_host_does_not_wait_and_one_that_fits_a_node_gets_one() {
+    needs!(Testbed);
+    in_dvm(
+        r#"hold first -n 1 -H head; await test -e first.up
+        start prun -n 2 -H head:2 true; await listed 1 queued
+        prun -n 1 -H node1 hostname
+        rankrun dvm kill 2; prun -n 2 hostname; prun -n 2 --map-by slot hostname | sort
+        touch first.go; wait"#,
+    )
+    .env("dvm", "-H head:2,node1:2")
+    .nodes(1)
+    .run()
+    .stdout("node1\nnode1\nnode1\nhead\nnode1\n");
+}
+
+#[test]
+fn a_batch_fills_idle_slots_with_later_lines_unless_it_is_to_keep_its_order() {
+    in_dvm(
+        r#"printf '%s\n' "bash -c 'await test -e go'" '-n 2 true' 'touch passed' >jobs
+        start rankrun dvm batch -q --keep-order jobs; await listed 2 queued
+        [[ ! -e passed ]]; touch go; wait $!; rm go passed
+        start rankrun dvm batch -q jobs; await test -e passed; touch go; wait $!"#,
+    )
+    .run()
+    .ok();
+}
+
+#[test]
+fn a_prun_in_a_job_runs_if_it_can_and_fails_if_it_could_only_wait_for_ever() {
+    in_dvm(
+        r#"exits 1 prun -n 1 prun -n 2 true
+        start prun -n 1 bash -c 'await test -e go; prun -n 1 echo inner'; await listed 1 running
+        start prun -n 2 echo wide; await listed 1 queued; touch go; wait
+        both='touch up$PMIX_NAMESPACE; await has_two; prun -n 1 echo one of two'
+        has_two() { (($(ls up* | wc -l) == 2)); }; export -f has_two
+        prun -n 1 bash -c "$both" & prun -n 1 bash -c "$both" & wait"#,
+    )
+    .run()
+    .stdout("inner\nwide\nwide\none of two\n")
+    .stderr_has("this job would wait for ever: job 1 started it");
+}
