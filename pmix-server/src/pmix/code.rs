@@ -18,10 +18,11 @@ impl Code {
     pub const NOT_FOUND: Self = Self(-46);
     pub const NOT_SUPPORTED: Self = Self(-47);
     pub const PARTIAL_SUCCESS: Self = Self(-52);
+    pub const PROCESS_SET_DEFINED: Self = Self(-55);
     pub const READY_FOR_DEBUGGER: Self = Self(-58);
     pub const JOB_ENDED: Self = Self(-145);
+    pub const GROUP_COMPLETE: Self = Self(-166);
     pub const LAUNCH_COMPLETE: Self = Self(-174);
-    pub const JOB_FAILED: Self = Self(-187);
     pub const PROC_ENDED_UNFINALIZED: Self = Self(-200);
     pub const PROC_SIGNALED: Self = Self(-402);
     /// Stands for the handlers that take every event.

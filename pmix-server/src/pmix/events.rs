@@ -1,6 +1,6 @@
 //! Events: who has registered for which, and their delivery, also to those who register late.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,15 +8,17 @@ use serde::{Deserialize, Serialize};
 use super::frame::EVENT_TAG;
 use super::members::{includes, jobs_of};
 use super::{Caller, Client, Code, Continuation, Outcome, RequestError, WireFormat};
+use crate::server::Peer;
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{
-    Call, ExternalKind, JobId, Member, Output, ProcId, RuntimeEvent, Server, Termination, Value,
-    limits,
+    Call, ExternalKind, JobId, Member, Output, ProcId, Rank, RuntimeEvent, Server, Termination,
+    Value, limits,
 };
 
 /// The command that carries an event, in both directions.
 pub const NOTIFY: u8 = 12;
 const NOT_FOR_DEFAULT_HANDLERS: &str = "pmix.evnondef";
+const NOT_TO_BE_KEPT: &str = "pmix.evnocache";
 const AFFECTED: &str = "pmix.evproc";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,13 +79,16 @@ impl Event {
             .iter()
             .map(|info| info.key.len() + info.value.packed_size())
             .sum();
-        bytes <= limits::CACHED_EVENT_BYTES && !self.infos.is_set("pmix.evnocache")
+        bytes <= limits::CACHED_EVENT_BYTES && !self.infos.is_set(NOT_TO_BE_KEPT)
     }
 }
 
 impl Server {
     /// Sends an event to the clients here that it is meant for.
     pub fn deliver(&mut self, event: &Event) {
+        if event.code == Code::GROUP_COMPLETE {
+            self.note_invited_group(event);
+        }
         let delivered_to = self.send_event(event);
         if event.code == Code::DEBUGGER_RELEASE {
             self.note_release(event);
@@ -124,25 +129,62 @@ impl Server {
             Info::new(AFFECTED, Value::name(&self.name_of(subject))),
             Info::new("pmix.exit.code", Value::number(Kind::INT, status)),
         ];
+        let mut source = self.own_name();
         match subject.rank {
             Some(rank) => {
                 if let Some(job) = self.jobs.get_mut(&subject.job) {
                     job.key_space.mark_dead(rank);
                 }
             }
+            // As from PRRTE, it comes from the job's rank 0 and has the exit status for a status.
             None => {
-                let ending = if status == 0 {
-                    Code::SUCCESS
-                } else {
-                    Code::JOB_FAILED
-                };
-                infos.push(Info::new(
-                    "pmix.job.term.status",
-                    Value::number(Kind::STATUS, ending.0),
-                ));
+                let rank = Some(Rank(0));
+                source = self.name_of(Member { rank, ..subject });
+                let status = Value::number(Kind::STATUS, status);
+                infos.push(Info::new("pmix.job.term.status", status));
             }
         }
-        self.deliver(&self.own_event(code, to.to_vec(), infos));
+        let event = self.own_event(code, to.to_vec(), infos);
+        self.deliver(&Event { source, ..event });
+    }
+
+    /// A group by invitation is agreed on in events alone. The leader's last goes to all members.
+    fn note_invited_group(&mut self, event: &Event) {
+        let (Some(name), Audience::Members(members)) =
+            (event.infos.string("pmix.grp.id"), &event.audience)
+        else {
+            return;
+        };
+        for connection in self.connections.values_mut() {
+            if let Peer::Pmix(client) = &mut connection.peer
+                && includes(members, client.proc)
+                && client.groups.len() < limits::INVITED_GROUPS
+            {
+                client.groups.insert(name.clone(), members.clone());
+            }
+        }
+    }
+
+    /// The sets of the caller's job were defined before it started.
+    fn send_process_sets(&mut self, caller: Caller) -> Outcome {
+        let job = self.job(caller.proc.job)?;
+        let mut sets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (app, Rank(first)) in job.layout.apps.iter().zip(job.layout.first_ranks()) {
+            for set in &app.process_sets {
+                let names = (first..first + app.size).map(|rank| job.name(Some(Rank(rank))));
+                sets.entry(set.clone()).or_default().extend(names);
+            }
+        }
+        for (set, names) in sets {
+            let members = Value::array(Kind::PROC, &names, Writer::name);
+            let infos = vec![
+                Info::new("pmix.pset.nm", Value::text(set)),
+                Info::new("pmix.pset.mems", members),
+            ];
+            let event = self.own_event(Code::PROCESS_SET_DEFINED, Vec::new(), infos);
+            self.send(caller.connection, event.message(caller.format));
+        }
+        Ok(())
     }
 
     /// Lets the job's ranks return from `PMIx_Init`, also those that have not got there yet.
@@ -240,6 +282,14 @@ impl Server {
             self.call(caller, Call::ReleaseLaunch, None, Continuation::Acknowledge);
             return Ok(());
         }
+        let event = self.event_of(caller, code, range, infos)?;
+        if !self.pass_on(caller, event, Continuation::Acknowledge) {
+            self.reply_status(caller, Code::SUCCESS);
+        }
+        Ok(())
+    }
+
+    fn event_of(&self, caller: Caller, code: Code, range: u8, infos: Infos) -> Outcome<Event> {
         let audience = match range {
             0 | 4 | 5 => Audience::Everyone,
             2 => Audience::Node(self.site.node),
@@ -252,28 +302,30 @@ impl Server {
             _ => Audience::Members(Vec::new()),
         };
         let job = self.job(caller.proc.job)?;
-        let event = Event {
+        Ok(Event {
             code,
             source: job.name(Some(caller.proc.rank)),
             sender: Some(caller.proc),
             sender_parent: job.layout.parent.map(|parent| parent.job),
             audience,
             infos,
-        };
+        })
+    }
+
+    /// Whether that took a call, whose answer goes to `next`.
+    fn pass_on(&mut self, caller: Caller, event: Event, next: Continuation) -> bool {
         let jobs = match &event.audience {
             Audience::Members(members) => jobs_of(members),
             _ => Vec::new(),
         };
         if event.audience == Audience::Everyone || !jobs.is_empty() {
-            let call = Call::Notify { event, jobs };
-            self.call(caller, call, None, Continuation::Acknowledge);
-        } else {
-            if matches!(event.audience, Audience::Node(_)) {
-                self.deliver(&event);
-            }
-            self.reply_status(caller, Code::SUCCESS);
+            self.call(caller, Call::Notify { event, jobs }, None, next);
+            return true;
         }
-        Ok(())
+        if matches!(event.audience, Audience::Node(_)) {
+            self.deliver(&event);
+        }
+        false
     }
 
     fn addressees(&self, caller: Caller, infos: &Infos) -> Outcome<Vec<Member>> {
@@ -304,6 +356,9 @@ impl Server {
             } else if self.job(caller.proc.job)?.holds(caller.proc.rank) {
                 self.outputs.push_back(Output::Held(caller.proc));
             }
+        }
+        if codes.contains(&Code::PROCESS_SET_DEFINED) {
+            self.send_process_sets(caller)?;
         }
         self.send_cached_events(caller);
         Ok(())

@@ -16,6 +16,8 @@ pub const UNTAGGED_BUFFERS: u8 = 1;
 pub const NAME_BYTES: usize = 256;
 /// Older libraries have other encodings, and their handshake does not name one.
 const OLDEST_SERVED: [u32; 3] = [2, 1, 0];
+/// The status, and the client's peer index.
+const RANK_REPLY: [u8; 8] = [0; 8];
 
 /// What a caller says that it is.
 #[derive(Clone, Copy)]
@@ -116,6 +118,11 @@ fn version_numbers(version: &str) -> [u32; 3] {
     std::array::from_fn(|_| numbers.next().and_then(Result::ok).unwrap_or(0))
 }
 
+/// Whether a singleton does. In other releases it reads the reply to a tool.
+fn reads_a_ranks_reply(WireFormat { version, .. }: WireFormat) -> bool {
+    ([5, 0, 9]..[6, 0, 0]).contains(&version) || version >= [6, 1, 0]
+}
+
 impl Hello {
     fn parse(body: Bytes) -> wire::Result<Self> {
         let mut hello = Reader::new(Dialect::V3, body);
@@ -207,8 +214,7 @@ impl Server {
                 // All fail `PMIx_Init` on an empty reply to their first request.
                 let peer = self.admit(framing, &name, &library);
                 self.set_peer(id, peer.unwrap_or(Peer::Rejected(framing)));
-                // The status, and the client's peer index.
-                self.send(id, vec![0; 8]);
+                self.send(id, RANK_REPLY.to_vec());
             }
             Ok(Hello::ExternalClient(role, name, library, about)) => {
                 self.guest_handshake(id, role, name, &library, &about);
@@ -265,7 +271,11 @@ impl Server {
         let given = self.name_of(proc.into());
         // The tool that started this run was the one to answer a handshake.
         if !matches!(handshake.kind, ExternalKind::ParentTool { .. }) {
-            self.send_handshake_reply(id, handshake.namespace.is_none().then_some(&given));
+            if handshake.kind == ExternalKind::Singleton && reads_a_ranks_reply(handshake.format) {
+                self.send(id, RANK_REPLY.to_vec());
+            } else {
+                self.send_handshake_reply(id, handshake.namespace.is_none().then_some(&given));
+            }
         }
         let client = Client {
             external: Some(handshake.kind),

@@ -175,7 +175,8 @@ fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
         apps,
         separate: directives.get("pmix.spchildsep").map(Value::is_true),
         is_mpi: is_open_mpi && !directives.is_set("pmix.nonpmi"),
-        notify_end: directives.is_set("pmix.notecomp") || directives.is_set("pmix.note.jev"),
+        notify_end: directives.get("pmix.notecomp").is_none_or(Value::is_true)
+            || directives.is_set("pmix.note.jev"),
         stop_at: stop_at(directives),
         withheld: withheld(directives),
         preput: Vec::new(),

@@ -7,6 +7,7 @@ mod pmi;
 use crate::harness::{Library, Mpi, Need, Outcome, Pmix, Script, Testbed, sh};
 
 const DATA: &str = "pmix_data";
+const EVENTS: &str = "pmix_events";
 const SERVICES: &str = "pmix_services";
 const ONE_NODE: &str = "rankrun -n 4 --oversubscribe";
 const TWO_NODES: &str = "rankrun -H node1:2,node2:2 --bind-to none";
@@ -185,4 +186,28 @@ fn open_mpi_3_on_libpmix_2_knows_which_ranks_share_a_node() {
         .ok()
         .lines((0..4).flat_map(|rank| [(rank, 4), (rank, 2)]).map(line))
         .stderr("");
+}
+
+#[test]
+fn ranks_hear_of_their_process_set_and_form_a_group_by_invitation() {
+    let versions = [Pmix::V5, Pmix::V6].into_iter().filter(Need::is_met);
+    passes_on(versions, EVENTS, &["process_set", "invitation"]);
+}
+
+#[test]
+fn a_parent_hears_of_its_childs_exit_status_without_asking() {
+    sh("rankrun -n 1 --oversubscribe ./pmix_events child_end")
+        .program(Pmix::V4, EVENTS)
+        .run()
+        .lines(["passed"]);
+}
+
+#[test]
+fn a_singleton_of_either_handshake_joins_the_system_server() {
+    for pmix in [Pmix::V5, Pmix::V6].into_iter().filter(Need::is_met) {
+        let script = "prte --system-server --daemonize --no-ready-msg -H head:2
+            ./pmix_events || status=$?; pterm; exit ${status-0}";
+        let outcome = sh(script).program(pmix, EVENTS).run();
+        outcome.ok().stdout_has("passed");
+    }
 }

@@ -1,0 +1,115 @@
+/* A plain libpmix client that waits for the events which a server raises. */
+#include "pmix_client.h"
+
+static sem_t arrived;
+static pmix_proc_t source, affected;
+static pmix_status_t term_status;
+static size_t members;
+static char name[64];
+
+static void note(size_t id, pmix_status_t code, const pmix_proc_t *from, pmix_info_t info[], size_t count,
+                 pmix_info_t results[], size_t result_count, pmix_event_notification_cbfunc_fn_t done, void *data) {
+    source = *from;
+    for (size_t index = 0; index < count; index++) {
+        const char *key = info[index].key;
+        const pmix_value_t *value = &info[index].value;
+        if (!strcmp(key, PMIX_PSET_NAME) || !strcmp(key, PMIX_GROUP_ID)) {
+            snprintf(name, sizeof name, "%s", value->data.string);
+        } else if (!strcmp(key, PMIX_PSET_MEMBERS)) {
+            members = value->data.darray->size;
+        } else if (!strcmp(key, PMIX_JOB_TERM_STATUS)) {
+            term_status = value->data.status;
+        } else if (!strcmp(key, PMIX_EVENT_AFFECTED_PROC)) {
+            affected = *value->data.proc;
+        }
+    }
+    done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, data);
+    sem_post(&arrived);
+}
+
+static void listen_for(pmix_status_t code) { CHECK(PMIx_Register_event_handler(&code, 1, NULL, 0, note, NULL, NULL) >= 0); }
+
+static void process_set(void) {
+    listen_for(PMIX_PROCESS_SET_DEFINE);
+    sem_wait(&arrived);
+    CHECK(strcmp(name, "ocean") == 0 && members == size);
+}
+
+/* Rank 0 invites every rank but rank 1. */
+static void invitation(void) {
+    pmix_proc_t invited[] = {rank_of(me, 0), rank_of(me, 2), rank_of(me, 3)}, group = {"guests", PMIX_RANK_WILDCARD};
+    pmix_info_t *results;
+    size_t count;
+    if (me.rank > 1) {
+        listen_for(PMIX_GROUP_INVITED);
+        listen_for(PMIX_GROUP_CONSTRUCT_COMPLETE);
+    }
+    fence(false);
+    if (me.rank == 0) {
+        OK(PMIx_Group_invite(group.nspace, invited, 3, NULL, 0, &results, &count));
+    } else if (me.rank > 1) {
+        sem_wait(&arrived);
+        OK(PMIx_Group_join_nb(name, &invited[0], PMIX_GROUP_ACCEPT, NULL, 0, NULL, NULL));
+        sem_wait(&arrived);
+    }
+    if (me.rank != 1) {
+        OK(PMIx_Fence(&group, 1, NULL, 0));
+#if LIBPMIX >= 6
+        OK(PMIx_Group_destruct(group.nspace, NULL, 0));
+#endif
+    }
+    fence(false);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+/* The last rank beats once, and then falls silent. */
+static void heartbeat(void) {
+    listen_for(PMIX_MONITOR_HEARTBEAT_ALERT);
+    fence(false);
+    double start = now();
+    if (me.rank == size - 1) {
+        pmix_info_t monitor = INFO(PMIX_MONITOR_HEARTBEAT, YES), beat = INFO(PMIX_SEND_HEARTBEAT, YES), *results;
+        size_t count;
+        OK(PMIx_Process_monitor(&monitor, PMIX_MONITOR_HEARTBEAT_ALERT,
+                                INFOS(INFO(PMIX_MONITOR_HEARTBEAT_TIME, NUMBER(1))), &results, &count));
+        PMIx_Process_monitor_nb(&beat, PMIX_SUCCESS, NULL, 0, NULL, NULL);
+    }
+    sem_wait(&arrived);
+    CHECK(source.rank == size - 1);
+    /* Without the beat, the first period would have raised it. */
+    CHECK(me.rank != size - 1 || now() - start > 1.5);
+    fence(false);
+}
+
+/* It does not ask to be told. */
+static void child_end(void) {
+    char *argv[] = {"sh", "-c", "exit 3", NULL};
+    pmix_app_t app = {.cmd = "sh", .argv = argv, .maxprocs = 1};
+    pmix_nspace_t child;
+    listen_for(PMIX_EVENT_JOB_END);
+    OK(PMIx_Spawn(INFOS(INFO("pmix.spchildsep", YES)), &app, 1, child));
+    sem_wait(&arrived);
+    CHECK(strcmp(source.nspace, child) == 0 && source.rank == 0);
+    CHECK(strcmp(affected.nspace, child) == 0 && term_status == 3);
+}
+
+int main(int argc, char **argv) {
+    static const struct scenario scenarios[] = {
+        {"process_set", process_set}, {"invitation", invitation}, {"heartbeat", heartbeat},
+        {"child_end", child_end}, {NULL},
+    };
+    sem_init(&arrived, 0, 0);
+    /* A singleton's library knows no job size. */
+    if (!getenv("PMIX_NAMESPACE")) {
+        OK(PMIx_Init(&me, NULL, 0));
+        child_end();
+        OK(PMIx_Finalize(NULL, 0));
+        return puts("passed") == EOF;
+    }
+    return play(scenarios, argv[1]);
+}
