@@ -41,7 +41,7 @@ const RUNTIME_OWN: &[&str] = &[
 /// Sites set these so that a library finds srun or Flux, and under another launcher it would abort.
 #[rustfmt::skip]
 const FOR_OTHER_LAUNCHER: &[&str] = &[
-    "I_MPI_PMI_LIBRARY", "I_MPI_PMI", "OMPI_MCA_pmix", "FLUX_PMI_LIBRARY_PATH",
+    "I_MPI_PMI_LIBRARY", "I_MPI_PMI", "OMPI_MCA_pmix", "PMIX_MCA_psec", "FLUX_PMI_LIBRARY_PATH",
 ];
 
 /// A tool sets these for the launcher that it starts.

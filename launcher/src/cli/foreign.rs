@@ -20,7 +20,7 @@ enum Condition {
 
 #[derive(Clone, Copy)]
 pub enum Treatment {
-    /// It stands for these words, and then its value.
+    /// It stands for these words, and then its value if they need one.
     Means(&'static [&'static str]),
     /// Likewise, and for every program that does not say otherwise.
     MeansForAll(&'static [&'static str]),
@@ -130,6 +130,8 @@ static OPTIONS: &[Foreign] = &[
     valued(&["genvexcl"], "NAMES", MeansForAll(&["--unset-env"])),
     valued(&["r", "rsh"], "COMMAND", Means(&["--launcher-exec"])),
     valued(&["branch-count"], "N", Means(&["--tree-width"])),
+    valued(&["branch-count", "tree-width"], "N", MeansForAll(&["--mca", "routed", "direct"]))
+        .if_value(|width| ["0", "-1"].contains(&width)),
     flag(&["prepend-timestamp"], Means(&["--timestamp-output"])),
     flag(&["silent-abort"], Means(&["-genv", "I_MPI_SILENT_ABORT", "1"])),
     flag(&["prot"], Means(&["-genv", "I_MPI_PRINT_PROT", "1"])),

@@ -44,7 +44,7 @@ fn a_sites_pmi_library_does_not_reach_intels_ranks() {
 
 #[test]
 fn a_sites_choice_of_slurms_pmi_does_not_reach_open_mpis_ranks() {
-    let script = sh("OMPI_MCA_pmix=s2 mpirun -n 2 --oversubscribe ./hello");
+    let script = sh("OMPI_MCA_pmix=s2 PMIX_MCA_psec=munge mpirun -n 2 --oversubscribe ./hello");
     let outcome = script.program(Mpi::OpenMpi4, "hello").run();
     outcome.ok().lines(greetings(&[2, 2])).stderr("");
 }

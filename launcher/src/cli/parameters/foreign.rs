@@ -7,6 +7,7 @@ use super::Parameter;
 use crate::cli::arguments::Launcher;
 use crate::cli::foreign::{USE_DVM, is_usual_memory_policy};
 use crate::cli::values;
+use crate::output::Pattern;
 
 #[derive(Clone, Copy)]
 pub enum Effect {
@@ -71,7 +72,8 @@ pub const VARIABLES: Table = &[
     (&["HYDRA_TOPO_DEBUG"], SetsIfOn(Parameter::ReportBindings, "1")),
     (&["I_MPI_GTOOL"], Sets(Parameter::Gtool)),
     (&["MPIEXEC_PREFIX_DEFAULT"], Converts(Parameter::PrependPattern, |_| Some("%r>".into()))),
-    (&["MPIEXEC_PREFIX_STDOUT"], Converts(Parameter::PrependPattern, |it| Some(it.replace("%d", "%r").replace("%w", "%g")))),
+    (&["MPIEXEC_PREFIX_STDOUT"], Converts(Parameter::PrependPattern, pattern)),
+    (&["MPIEXEC_PREFIX_STDOUT"], Ignored(|prefix| pattern(prefix).is_none())),
     (&LAUNCHER_VARIABLES, Ignored(is_unusual_launcher)),
     (&["HYDRA_MEMBIND"], Ignored(|policy| !is_usual_memory_policy(policy))),
     (&[
@@ -102,6 +104,12 @@ pub fn is_not_off(value: &str) -> bool {
 
 fn per(count: &str, object: &str) -> Option<String> {
     is_not_off(count).then(|| format!("ppr:{count}:{object}"))
+}
+
+/// A prefix has other letters than a pattern, and some that no pattern has.
+fn pattern(prefix: &str) -> Option<String> {
+    let pattern = prefix.replace("%d", "%r").replace("%w", "%g");
+    pattern.parse::<Pattern>().is_ok().then_some(pattern)
 }
 
 /// Hydra and Intel's launcher take 0 and -1 for none.

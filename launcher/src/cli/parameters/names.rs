@@ -168,10 +168,16 @@ pub fn is_runtime(name: &str) -> bool {
     RUNTIME_FRAMEWORKS.contains(&framework(name)) || name.starts_with("pmix_server_")
 }
 
-/// Sites set `pmix` for srun or Flux. Open MPI 4 would then look for that launcher, and not for us.
+/// Sites set these for srun or Flux. A library would then look for that launcher, or for its
+/// kind of credentials, and not for us.
 pub fn selects_other_launcher(name: &str, value: &str) -> bool {
-    let is_other = |component: &str| ["s1", "s2", "cray", "flux", "isolated"].contains(&component);
-    name == "pmix" && !value.starts_with('^') && values::items(value).any(is_other)
+    let mut components = values::items(value);
+    match name {
+        _ if value.is_empty() || value.starts_with('^') => false,
+        "pmix" => components.any(|it| ["s1", "s2", "cray", "flux", "isolated"].contains(&it)),
+        "psec" => components.all(|it| it != "native"),
+        _ => false,
+    }
 }
 
 /// Open MPI's own programs pass these to the runtime that they start, to choose its dialect.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use client::Variables;
 
@@ -58,12 +59,27 @@ impl<'a> Exports<'a> {
         let mut parameters = Parameters::default();
         parameters.read_options(&own.parameters)?;
         variables.extend(parameters.exports);
+        self.choose_intels_pmi(&mut variables);
         Ok(variables.into_iter().collect())
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         (self.unset.iter())
             .map(|name| format!("{} is not set, so it is not exported", name.display()))
+    }
+
+    /// Under its own launcher, Intel's library ignores these however they are set. rankrun also
+    /// serves PMIx, so a choice of that holds.
+    fn choose_intels_pmi(&self, variables: &mut ByName) {
+        for name in ["I_MPI_PMI", "I_MPI_PMI_LIBRARY"] {
+            let value = variables.remove(OsStr::new(name));
+            let value = value.or_else(|| self.context.variable_os(name).map(OsStr::to_owned));
+            let is_pmix = |value: &OsString| {
+                let file = Path::new(value).file_name().unwrap_or_default();
+                file.to_string_lossy().contains("pmix")
+            };
+            variables.extend(value.filter(is_pmix).map(|value| (name.into(), value)));
+        }
     }
 
     fn add_options(

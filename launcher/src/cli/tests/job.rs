@@ -285,3 +285,15 @@ fn a_full_path_is_a_prefix_only_inside_an_open_mpi() {
         );
     }
 }
+
+#[test]
+fn intels_choice_of_a_pmi_library_holds_only_for_pmix() {
+    let site = world().with("I_MPI_PMI_LIBRARY", "/pmix/libpmi2.so");
+    assert_eq!(
+        site.plan("-genv I_MPI_PMI pmi2 -genvlist I_MPI_PMI_LIBRARY a")
+            .exports(0),
+        [""; 0]
+    );
+    let site = world().with("I_MPI_PMI_LIBRARY", "libpmix.so");
+    assert_eq!(site.plan("a").exports(0), ["I_MPI_PMI_LIBRARY=libpmix.so"]);
+}

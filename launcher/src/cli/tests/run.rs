@@ -121,3 +121,11 @@ fn link_parameters_reach_the_daemons() {
         (5, 5)
     );
 }
+
+#[test]
+fn intels_width_of_0_is_a_flat_tree() {
+    for line in ["-branch-count 0", "-branch-count -1", "-tree-width 0"] {
+        let plan = plan(&format!("{line} -hosts n[1-100] a"));
+        assert_eq!(plan.run.head.run.width, 100, "{line}");
+    }
+}
