@@ -175,6 +175,15 @@ impl Server {
         rank.is_some_and(LocalRank::is_connected)
     }
 
+    /// Whether the rank is connected by PMI and not by PMIx.
+    pub fn speaks_only_pmi(&self, proc: ProcId) -> bool {
+        let rank = self
+            .jobs
+            .get(&proc.job)
+            .and_then(|job| job.ranks.get(&proc.rank));
+        rank.is_some_and(|rank| rank.speaks_pmi && !rank.speaks_pmix)
+    }
+
     /// Lets a job's ranks on this node connect.
     pub fn add_job(&mut self, layout: SharedLayout, local: LocalJob) {
         let job = self.job_for(layout);

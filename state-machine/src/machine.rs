@@ -151,6 +151,9 @@ impl Machine {
             }
             TreeEvent::ChildLinked(node) => self.router.child_linked(node),
             TreeEvent::ParentLinked(node) => self.router.parent_linked(node, &mut self.effects),
+            TreeEvent::LinkAddresses { own, parent } => {
+                self.router.report(Report::Addresses { own, parent })
+            }
             TreeEvent::LinkLost(node, why) => self.router.link_lost(node, why),
             TreeEvent::Frame(node, frame) => self.router.receive(node, frame),
         }

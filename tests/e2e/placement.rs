@@ -4,7 +4,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::harness::{Outcome, Testbed, rankrun, sh};
+use crate::harness::{Outcome, rankrun, sh};
 
 const CASES: &str = include_str!("../../placement/tests/cases.jsonl");
 const ALLOWED_CPUS: &str = "sed -n 's/^Cpus_allowed_list:\t//p' /proc/self/status";
@@ -190,27 +190,24 @@ fn each_rank_gets_the_gpu_beside_it() {
         "CUDA_VISIBLE_DEVICES",
     ];
     let expected = [0, 1].map(|rank| format!("[{rank}] {}", gpus[rank]));
-    sh(script).args(show).run().ok().lines(expected);
+    sh(script).args(show).run().ok().lines(&expected);
+    // A torch program takes the device that `LOCAL_RANK` counts.
+    let own = r#"echo $CUDA_VISIBLE_DEVICES | cut -d, -f$((LOCAL_RANK + 1))"#;
+    let torch = [
+        "--torch",
+        "-l",
+        "-n",
+        "2",
+        "--bind-to",
+        "none",
+        "sh",
+        "-c",
+        own,
+    ];
+    sh(script).args(torch).run().ok().lines(&expected);
     sh(script)
         .args(["-n", "9", "--oversubscribe", "true"])
         .run()
         .status(1)
         .stderr_has("GPUs");
-}
-
-#[test]
-fn torch_gets_its_ranks_and_one_meeting_point() {
-    needs!(Testbed);
-    let script = r#"mpirun --torch -H node1:2,node2 sh -c \
-        'echo $RANK $LOCAL_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR; echo $MASTER_PORT >&2'"#;
-    let outcome = sh(script).nodes(2).run();
-    outcome
-        .ok()
-        .lines(["0 0 3 2 node1", "1 1 3 2 node1", "2 0 3 1 node1"]);
-    let ports: Vec<u16> = outcome
-        .stderr
-        .lines()
-        .map(|port| port.parse().unwrap())
-        .collect();
-    assert_eq!(ports, [ports[0]; 3]);
 }

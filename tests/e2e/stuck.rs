@@ -148,3 +148,21 @@ fn a_kill_is_put_down_to_memory_only_if_the_cgroup_counted_one() {
     killed(4).status(137).stderr_has("ran out of memory");
     killed(3).status(137).lacks("ran out of memory");
 }
+
+#[test]
+fn programs_of_two_mpis_in_one_job_fail_at_once_and_may_follow_each_other() {
+    needs!(Testbed);
+    let both = |script: &str| {
+        let script = sh(script).nodes(1).program(Mpi::OpenMpi4, "hello");
+        script.program(Mpi::Mpich4, "ending").run()
+    };
+    for hosts in ["head:2", "head,node1"] {
+        both(&format!(
+            "mpirun -H {hosts} -n 1 ./hello : -n 1 ./ending none 0"
+        ))
+        .status(1)
+        .stderr_has("rank 1")
+        .stderr_has("but rank 0 uses Open MPI");
+    }
+    both("mpirun -n 2 sh -c './hello && ./ending none 0'").ok();
+}

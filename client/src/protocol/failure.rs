@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{JobId, ProcId};
+use crate::{JobId, ProcId, Rank};
 use serde::{Deserialize, Serialize};
 
 use crate::Signal;
@@ -68,6 +68,8 @@ pub enum Fault {
     NotFinalized,
     /// It exited with 0 before init, and others wait for it there.
     NotInitialized,
+    /// It speaks PMI, as MPICH does, in a start-up where this other rank speaks PMIx.
+    OtherMpi(Rank),
     /// The server could not serve it.
     Refused(String),
 }
@@ -172,7 +174,7 @@ impl Fault {
             Self::Aborted { code: 0, .. } => 0,
             // A multiple of 256 would pass for success.
             Self::Aborted { code, .. } => (*code as u8).max(1),
-            Self::NotFinalized | Self::NotInitialized | Self::Refused(_) => 1,
+            Self::NotFinalized | Self::NotInitialized | Self::OtherMpi(_) | Self::Refused(_) => 1,
         }
     }
 }

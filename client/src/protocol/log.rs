@@ -137,7 +137,7 @@ impl From<&Fault> for ProcFault {
             Fault::Exited(_) => Self::NonZeroExit,
             Fault::Signaled { .. } => Self::Signaled,
             Fault::Aborted { .. } => Self::Aborted,
-            Fault::NotFinalized | Fault::NotInitialized => Self::NotFinalized,
+            Fault::NotFinalized | Fault::NotInitialized | Fault::OtherMpi(_) => Self::NotFinalized,
             Fault::Refused(_) => Self::Refused,
         }
     }

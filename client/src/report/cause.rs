@@ -153,6 +153,9 @@ fn what(failure: &RankFailure) -> String {
         Fault::NotInitialized => {
             "exited without calling MPI_Init, where other ranks wait".to_owned()
         }
+        Fault::OtherMpi(other) => {
+            format!("uses MPICH or a relative of it, but rank {other} uses Open MPI")
+        }
         Fault::Refused(why) => format!("could not be served: {why}"),
     }
 }
@@ -179,6 +182,9 @@ fn advice(failure: &RankFailure) -> Option<String> {
             "call MPI_Finalize on every path, or pass --mca orte_allowed_exit_without_sync 1".into()
         }
         Fault::NotInitialized => "make every rank call MPI_Init, or none".into(),
+        Fault::OtherMpi(_) => {
+            "build all programs of a job with one MPI; ldd shows which each has".into()
+        }
         Fault::Refused(_) => return None,
     })
 }

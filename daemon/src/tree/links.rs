@@ -12,6 +12,7 @@ use super::context::{Adoption, Context};
 use super::link::{self, Dialer, Handshake, Link, LinkError, Transport};
 use super::{SHUTDOWN_TIMEOUT, Task, spawn};
 use crate::os::clock;
+use crate::os::tcp_table::Ends;
 
 /// An unused tunnel stays open beside a TCP link, or the child would take its starter for gone.
 type Linked = (Link, Option<Transport>);
@@ -53,6 +54,11 @@ impl Links {
     pub fn add_parent(&self, parent: NodeId, link: Link) {
         tracing::debug!(target: "oob", "adopted by daemon {}", parent.0);
         self.context.report(TreeEvent::ParentLinked(parent));
+        if let Some(Ends { own, other }) = link.transport.keepalive.ends() {
+            let (own, parent) = (own.ip(), (parent, other.ip()));
+            self.context
+                .report(TreeEvent::LinkAddresses { own, parent });
+        }
         self.insert(parent, async { Some((link, None)) });
     }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::iter::successors;
 use std::mem::replace;
+use std::net::IpAddr;
 
 use placement::Host;
 use pmix_server::{Answer, Status};
@@ -40,6 +41,7 @@ struct Daemon {
     link: Link,
     /// Known once it has reported.
     pid: Option<u32>,
+    address: Option<IpAddr>,
     hardware: Hardware,
     silent: bool,
     /// It has been told to exit, while the run goes on.
@@ -113,6 +115,21 @@ impl Daemons {
 
     pub fn pid(&self, node: NodeId) -> Option<u32> {
         self.get(node).pid
+    }
+
+    pub fn address(&self, node: NodeId) -> Option<IpAddr> {
+        self.get(node).address
+    }
+
+    /// Any address that has carried a link between hosts will do, but more programs listen on IPv4.
+    pub fn note_address(&mut self, NodeId(node): NodeId, address: IpAddr) {
+        let address = address.to_canonical();
+        if let Some(daemon) = self.daemons.get_mut(node as usize)
+            && !address.is_loopback()
+            && daemon.address.is_none_or(|known| known.is_ipv6())
+        {
+            daemon.address = Some(address);
+        }
     }
 
     pub fn pool_index(&self, node: NodeId) -> Option<usize> {

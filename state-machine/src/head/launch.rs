@@ -170,6 +170,10 @@ pub fn send(
     }
     let launch = Launch {
         spec: job.spec.clone(),
+        first_address: layout
+            .nodes
+            .first()
+            .and_then(|first| daemons.address(NodeId(first.id))),
         layout,
         window: job.output_window(),
         muted,

@@ -221,6 +221,10 @@ impl Head {
                 }
                 daemons.ready(node, pid, hardware, cx);
             }
+            Report::Addresses { own, parent } => {
+                daemons.note_address(node, own);
+                daemons.note_address(parent.0, parent.1);
+            }
             Report::Broken(why) => daemons.broken(node, why, cx),
             Report::Daemon(subject, report) => daemons.report(node, subject, report, cx),
             Report::Delivered(size) => daemons.events_delivered(node, size),

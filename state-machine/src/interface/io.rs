@@ -1,6 +1,7 @@
 //! What the daemon tells the state machine, and what it is told to do.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -255,6 +256,11 @@ pub enum TreeEvent {
     ChildUnreachable(NodeId, String),
     /// That daemon has linked to this one as its parent. Of two parents, one gets `Abandon`.
     ParentLinked(NodeId),
+    /// The addresses of this node and of that parent on their link, if it has any.
+    LinkAddresses {
+        own: IpAddr,
+        parent: (NodeId, IpAddr),
+    },
     /// The link closed, or the peer's node has been unreachable for too long.
     LinkLost(NodeId, String),
     Frame(NodeId, Frame),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use pmix_server::{Answer, Collective, RequestId, Status};
 
 use super::{JobTimer, Node};
-use crate::tree::{Completion, Report};
+use crate::tree::{Completion, Interface, JobReport, Report};
 use crate::{ProcId, ProcStep};
 
 /// A rank may enter one collective again before the first has completed, so each has rounds.
@@ -49,9 +49,16 @@ impl Node {
         });
         rounds[index].entered.insert(from, id);
         rounds[index].collect |= collect;
+        let interface = match self.server.speaks_only_pmi(from) {
+            true => Interface::Pmi,
+            false => Interface::Pmix,
+        };
         self.with_job(from.job, |job, out| {
             job.log(from.rank, ProcStep::FenceEntered, out);
             if !job.fenced {
+                if job.interfaces.insert(interface) {
+                    out.report_job(from.job, JobReport::Speaks(interface, from.rank));
+                }
                 job.due_within(JobTimer::Stuck, job.options().stuck_after, out);
             }
         });

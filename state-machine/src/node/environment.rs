@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
 use std::path::Path;
 
 use placement::{Placed, Share, Topology};
@@ -15,8 +16,8 @@ use crate::variables::{
     is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, reaches_daemon,
 };
 use crate::{
-    AppSpec, Environment, Forward, NodeId, NodeInfo, PMI_FD, Prepared, Program, Rank, RankStart,
-    Run, SpawnBatch, Stdin, Variables,
+    AppSpec, Dialect, Environment, Forward, NodeId, NodeInfo, PMI_FD, Prepared, Program, Rank,
+    RankStart, Run, SpawnBatch, Stdin, Variables,
 };
 
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
@@ -33,7 +34,7 @@ pub struct EnvironmentBuilder<'a> {
     pub server: Variables,
 }
 
-fn variable(name: &str, value: impl ToString) -> (OsString, OsString) {
+pub(super) fn variable(name: &str, value: impl ToString) -> (OsString, OsString) {
     (name.into(), value.to_string().into())
 }
 
@@ -128,6 +129,41 @@ impl EnvironmentBuilder<'_> {
         }
     }
 
+    pub(super) fn node_index(&self) -> usize {
+        let nodes = &self.launch.layout.nodes;
+        nodes
+            .iter()
+            .position(|node| node.id == self.node.0)
+            .unwrap_or(0)
+    }
+
+    fn host(&self) -> &str {
+        &self.launch.layout.nodes[self.node_index()].name
+    }
+
+    /// Where all ranks reach rank 0. The name that the user gave its host may be known only to ssh.
+    pub(super) fn first_host(&self) -> String {
+        match (&self.launch.layout.nodes[..], self.launch.first_address) {
+            ([first, _, ..], None) => first.name.clone(),
+            ([_, _, ..], Some(address)) => address.to_string(),
+            _ => "127.0.0.1".into(),
+        }
+    }
+
+    /// In Open MPI 4's form. JAX puts its coordinator on that host, and makes a port from the number.
+    fn launcher_uri(&self) -> (OsString, OsString) {
+        let family = (self.run.nonce as u32).wrapping_add(self.launch.layout.job.0) % 4096 + 4096;
+        let host = self.first_host();
+        let place = match host.parse() {
+            Ok(IpAddr::V6(_)) => format!("tcp6://[{host}]"),
+            _ => format!("tcp://{host}"),
+        };
+        variable(
+            "OMPI_MCA_orte_hnp_uri",
+            format!("{}.0;{place}:1", family << 12),
+        )
+    }
+
     fn topology(&self) -> &Topology {
         self.share.topology(&self.here.topology)
     }
@@ -147,6 +183,12 @@ impl EnvironmentBuilder<'_> {
             variables.extend(edit.apply(old.as_deref()).map(|new| (&**name, new.into())));
         }
         variables.extend(of_job.iter().map(borrowed));
+        for (name, value) in self.torch_defaults() {
+            let known = variables.entry(name.as_ref()).or_default();
+            if known.is_empty() {
+                *known = OsString::from(value).into();
+            }
+        }
         if self.share.oversubscribed {
             variables
                 .entry("OMPI_MCA_mpi_oversubscribe".as_ref())
@@ -217,23 +259,21 @@ impl EnvironmentBuilder<'_> {
             variables.extend([
                 variable("PMI_FD", PMI_FD),
                 variable("PMI_SIZE", size),
+                variable("PMI_HOSTNAME", self.host()),
                 variable("MPI_LOCALNRANKS", local_size),
             ]);
         }
-        if let Some((port, first)) = self.master_port.zip(layout.nodes.first()) {
-            variables.extend([
-                variable("WORLD_SIZE", size),
-                variable("LOCAL_WORLD_SIZE", local_size),
-                variable("MASTER_ADDR", &first.name),
-                variable("MASTER_PORT", port),
-            ]);
+        variables.push(self.launcher_uri());
+        if options.dialect == Dialect::Hydra {
+            // PETSc knows Hydra by it.
+            variables.push(variable("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", self.host()));
         }
+        variables.extend(self.torch_variables());
         if in_slurm {
-            let index = layout.nodes.iter().position(|node| node.id == self.node.0);
             variables.extend([
                 variable("SLURM_NTASKS", size),
                 variable("SLURM_NPROCS", size),
-                variable("SLURM_NODEID", index.unwrap_or(0)),
+                variable("SLURM_NODEID", self.node_index()),
             ]);
         }
         variables
@@ -256,6 +296,7 @@ impl EnvironmentBuilder<'_> {
             ),
             (options.pmi1, "PMI_RANK", Some("MPI_LOCALRANKID")),
             (options.torch, "RANK", Some("LOCAL_RANK")),
+            (options.torch, "ROLE_RANK", None),
             (in_slurm, "SLURM_PROCID", Some("SLURM_LOCALID")),
         ];
         let node_rank = usize::from(first_node_rank) + local_rank;
@@ -264,7 +305,13 @@ impl EnvironmentBuilder<'_> {
             variables.push(variable(global, placed.rank));
             variables.extend(local.map(|local| variable(local, local_rank)));
         }
-        let gpus: Vec<_> = self.topology().gpus_of(placed).collect();
+        // A torch program picks its device by `LOCAL_RANK`, among those of all local ranks.
+        let owners = if options.torch {
+            &self.share.ranks
+        } else {
+            std::slice::from_ref(placed)
+        };
+        let gpus = Vec::from_iter(owners.iter().flat_map(|rank| self.topology().gpus_of(rank)));
         if let Some(first) = gpus.first() {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));

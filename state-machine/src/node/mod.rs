@@ -7,6 +7,7 @@ mod external;
 mod job;
 mod proc;
 mod status;
+mod torch;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;

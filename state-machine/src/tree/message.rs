@@ -1,6 +1,7 @@
 //! What the head orders, and what nodes report.
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -120,6 +121,8 @@ pub struct Launch {
     pub hardware: Option<Hardware>,
     /// The variables in which the client's environment differs from the head's.
     pub changed: Vec<OsString>,
+    /// An address at which other nodes reach that of rank 0.
+    pub first_address: Option<IpAddr>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,6 +160,11 @@ pub enum Report {
         topology: Arc<Topology>,
         hardware: Hardware,
     },
+    /// Addresses at which this node and its parent have been reached. It precedes `Ready`.
+    Addresses {
+        own: IpAddr,
+        parent: (NodeId, IpAddr),
+    },
     /// The node's last report.
     Broken(String),
     Time {
@@ -193,6 +201,12 @@ pub enum DaemonReport {
     Heard,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Interface {
+    Pmi,
+    Pmix,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobReport {
     Unprepared(String),
@@ -201,6 +215,8 @@ pub enum JobReport {
     Started(Vec<StartedRank>),
     /// Every local rank has initialized.
     Registered,
+    /// The first of the node's ranks to enter the start-up fence by this interface.
+    Speaks(Interface, Rank),
     /// The start-up fence has waited too long.
     Stuck,
     /// The rank waits for a debugger.

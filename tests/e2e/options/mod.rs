@@ -2,6 +2,7 @@
 
 mod dialects;
 mod other_launchers;
+mod torch;
 mod traces;
 
 use crate::harness::{Testbed, rankrun, sh};

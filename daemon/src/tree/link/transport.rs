@@ -97,6 +97,17 @@ impl Keepalive {
         }
     }
 
+    pub(crate) fn ends(&self) -> Option<Ends> {
+        match self {
+            Self::Connection(stream) => Some(Ends {
+                own: stream.local_addr().ok()?,
+                other: stream.peer_addr().ok()?,
+            }),
+            Self::Login(ends) => Some(*ends),
+            Self::None => None,
+        }
+    }
+
     /// Returns when the peer's node has been unreachable for `give_up_after`.
     pub async fn lost(&mut self, give_up_after: Duration) {
         match self {

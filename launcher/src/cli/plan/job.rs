@@ -8,7 +8,7 @@ use placement::{HostSelection, Mapping, Policy, Request};
 
 use super::exports::Exports;
 use super::lists::{Displays, with_parameters, with_runtime_options};
-use super::{edits, hosts, lists, options, policy, session, staging};
+use super::{edits, hosts, lists, options, policy, session, staging, torch};
 use crate::cli::arguments::{HostArguments, JobArguments};
 use crate::cli::dialect::{Choice, HostDefaults, Typed};
 use crate::cli::parameters::is_meant_for_this_run;
@@ -73,12 +73,18 @@ pub fn plan_job<T>(
     let mut added = hosts::listed(&job.add_host, "--add-host")?;
     added.extend(hosts::in_files(&job.add_hostfile, context)?);
     added.normalize(&context.local);
+    let options = options::job_options(line, job, &dialect, merge_stderr, parameters, context)?;
+    if options.torch {
+        for app in &mut apps {
+            torch::share_cores(&mut app.placement.policy);
+        }
+    }
     Ok(JobPlan {
         spec: JobSpec {
             apps,
             add_hosts: added.hosts(),
             environment: environment.collect(),
-            options: options::job_options(line, job, &dialect, merge_stderr, parameters, context)?,
+            options,
         },
         session: SessionOptions {
             output,

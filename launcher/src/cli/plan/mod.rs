@@ -13,6 +13,7 @@ mod policy;
 mod run;
 mod session;
 mod staging;
+mod torch;
 
 pub use edits::add_prefix;
 pub use hosts::plan_hosts;

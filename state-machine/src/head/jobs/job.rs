@@ -1,6 +1,6 @@
 //! One job as the head sees it, and its way from submission to running.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::scheduler::Signals;
 use super::state::{DaemonWait, State, Stop, Transition};
 use super::streams::Streams;
 use crate::head::context::{Context, Event, JobTimer, Owner, Timer};
-use crate::tree::{JobOrder, Requester};
+use crate::tree::{Interface, JobOrder, Requester};
 use crate::{
     Entry, Fault, Hardware, InputKind, JobId, JobSpec, JobStep, NodeId, Notice, OnFailure, ProcId,
     Rank, RankFailure, ResourceUsage, StartedRank, Step, StopAt, Time,
@@ -44,6 +44,8 @@ pub struct Job {
     /// How many ranks' failures it has survived.
     pub(super) survived: usize,
     pub(super) unregistered_nodes: usize,
+    /// A rank for each interface by which the start-up fence was entered.
+    pub(super) interfaces: BTreeMap<Interface, Rank>,
     /// The ranks that wait for a debugger.
     held: BTreeSet<Rank>,
     /// Keys of the messages shown so far.
@@ -91,6 +93,7 @@ impl Job {
             survived: 0,
             unregistered_nodes: 0,
             held: BTreeSet::new(),
+            interfaces: BTreeMap::new(),
             shown: BTreeSet::new(),
             stuck_reported: false,
         }

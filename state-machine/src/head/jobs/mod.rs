@@ -23,8 +23,8 @@ pub use self::job::{Job, Origin, Spawner};
 pub use self::state::{DaemonWait, State, Stop};
 pub use self::streams::OUTPUT_BUDGET;
 use super::context::{Context, Event, Owner};
-use crate::tree::{JobOrder, JobReport, NodeOrder};
-use crate::{Cause, JobId, JobSpec, JobStep, NodeId, Notice, RankFailure, Warning};
+use crate::tree::{Interface, JobOrder, JobReport, NodeOrder};
+use crate::{Cause, Fault, JobId, JobSpec, JobStep, NodeId, Notice, RankFailure, Warning};
 
 #[derive(Default)]
 pub struct Jobs {
@@ -145,6 +145,16 @@ impl Jobs {
                 job.unregistered_nodes = job.unregistered_nodes.saturating_sub(1);
                 if job.unregistered_nodes == 0 {
                     job.log(JobStep::Registered, cx);
+                }
+            }
+            // Two MPIs would wait for each other's addresses for ever.
+            JobReport::Speaks(interface, rank) => {
+                job.interfaces.entry(interface).or_insert(rank);
+                let rank_of = |interface| job.interfaces.get(&interface).copied();
+                if let Some((pmi, pmix)) = rank_of(Interface::Pmi).zip(rank_of(Interface::Pmix))
+                    && let Some(failure) = job.failure(pmi, Fault::OtherMpi(pmix))
+                {
+                    self.fail(id, Cause::Ranks(vec![failure]), cx);
                 }
             }
             JobReport::Held(rank) => job.rank_held(rank, cx),

@@ -5,7 +5,7 @@ mod signals;
 mod start;
 mod streams;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use placement::{CpuSet, Share, Topology};
 pub use self::signals::Via;
 use super::proc::Proc;
 use super::{JobTimer, Outbox, Timer};
-use crate::tree::{EndedRank, JobOrder, JobReport, Launch};
+use crate::tree::{EndedRank, Interface, JobOrder, JobReport, Launch};
 use crate::{
     Entry, JobId, JobOptions, LocalEffect, NodeInfo, Orphans, Preparation, Prepared, ProcId,
     ProcStep, Rank, Signal, Step, Time,
@@ -57,6 +57,8 @@ pub struct NodeJob {
     pub forgotten: bool,
     /// A collective of the job has completed, so its start-up is over.
     pub fenced: bool,
+    /// By which its ranks have entered the start-up fence.
+    pub interfaces: BTreeSet<Interface>,
     /// The bytes of the paths that its ranks have registered for clean-up.
     pub cleanup_size: usize,
     master_port: Option<u16>,
@@ -107,6 +109,7 @@ impl NodeJob {
             orphans_killed: false,
             forgotten: false,
             fenced: false,
+            interfaces: BTreeSet::new(),
             cleanup_size: 0,
             master_port: None,
             unstarted: procs.len(),
