@@ -252,6 +252,8 @@ pub struct EndedRank {
 pub enum Pace {
     Now,
     Soon,
+    /// Another report is about to follow, even at a leaf.
+    WithNext,
     /// Until every node of the job below it has reported as much.
     Gather(JobId, Milestone),
 }
@@ -274,8 +276,10 @@ impl Report {
                 [Member { job, rank: None }] => Pace::Gather(job, Milestone::Fence),
                 _ => Pace::Soon,
             },
+            Self::Job(_, JobReport::Speaks(..)) => Pace::WithNext,
             Self::Job(_, JobReport::Ended(_) | JobReport::Log(_) | JobReport::Stuck)
             | Self::Daemon(_, DaemonReport::Starter(_) | DaemonReport::Linked)
+            | Self::Addresses { .. }
             | Self::Ready { .. }
             | Self::Timed(_)
             | Self::Status(..) => Pace::Soon,

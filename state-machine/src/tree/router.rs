@@ -348,6 +348,7 @@ impl Router {
 
     fn hold_for(&mut self, pace: Pace) -> Option<Duration> {
         match pace {
+            Pace::WithNext => Some(HOLD_FOR_STRAGGLERS),
             _ if self.children.is_empty() => None,
             Pace::Now => None,
             Pace::Soon => Some(HOLD_BRIEFLY),

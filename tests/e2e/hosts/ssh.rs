@@ -195,3 +195,17 @@ fn a_launch_that_hangs_ends_with_its_launcher() {
         script.run().status(status);
     }
 }
+
+#[test]
+fn a_parameter_keeps_the_launcher_from_borrowing_the_socket_of_ssh() {
+    needs!(Testbed);
+    let script = r#"
+        borrows() {
+            strace -f -o calls -e trace=pidfd_getfd rankrun -H node1 "$@" hostname
+            grep -c pidfd_getfd calls >count || true
+        }
+        borrows --mca rankrun_ssh_quick_ack 0; (($(<count) == 0))
+        # Under a filter of system calls it is never tried.
+        borrows; (($(<count) > 0)) || grep -q 'Seccomp:.[12]' /proc/self/status"#;
+    on_nodes(1, script).run().ok().lines(["node1", "node1"]);
+}

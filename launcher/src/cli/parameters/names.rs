@@ -33,6 +33,7 @@ parameters! {
     SshAgent: "plm_ssh_agent" | "plm_rsh_agent" | "prte_rsh_agent" | "prte_ssh_agent",
     SshArguments: "plm_ssh_args" | "plm_rsh_args",
     SrunArguments: "plm_slurm_args",
+    SshQuickAck: "rankrun_ssh_quick_ack",
     NoTreeSpawn: "plm_ssh_no_tree_spawn" | "plm_rsh_no_tree_spawn",
     Concurrency: "plm_ssh_num_concurrent" | "plm_rsh_num_concurrent",
     DisableQrsh: "plm_ssh_disable_qrsh" | "plm_rsh_disable_qrsh",

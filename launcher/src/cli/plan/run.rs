@@ -248,6 +248,7 @@ fn start(
         concurrency: concurrency.map_or(usual.concurrency, |count| count as usize),
         prefix: given.prefix.clone().filter(|_| !given.noprefix),
         launch_agent: launch_agent.map(str::to_owned),
+        ssh_quick_ack: !parameters.is_off(Parameter::SshQuickAck)?,
         ..usual
     })
 }
