@@ -23,6 +23,7 @@ mod verbosity;
 pub use error::Error;
 pub(crate) use events::Events;
 pub use hardware::local_names;
+pub use linkage::LibraryDialects;
 pub use os::clock::now;
 pub use os::limits::own_limits;
 pub use os::signals::{Received, signal_numbers};

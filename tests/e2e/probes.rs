@@ -1,6 +1,6 @@
 //! Skipping probes: when it happens, what survives it, and that it changes no choice of the library.
 
-use crate::harness::{Library, Mpi, Script, Testbed, sh};
+use crate::harness::{Library, Mpi, Script, Testbed, Wheels, sh};
 
 const SKIPPED: &str = "skipped where no host has the hardware";
 
@@ -64,16 +64,93 @@ fn the_library_is_found_as_the_loader_finds_it() {
         cc -DMPI_Finalized=between "$TESTS/programs/linked.c" -o indirect -L. -lbetween '-Wl,-rpath,$ORIGIN'
         rankrun -n 1 ./indirect mtl
         rankrun -n 1 -x LD_LIBRARY_PATH="$1/lib" ./indirect mtl
-        rankrun -v -n 1 true
-        rankrun -v -n 1 ./wrapper"#;
+        rankrun -v -n 1 true"#;
     linked(Mpi::OpenMpi4, script)
         .args(Mpi::OpenMpi5.prefix())
-        .executable("wrapper", "#!/bin/sh\nexec ./linked mtl\n")
         .run()
         .ok()
-        .stdout("mtl=^ofi,psm,psm2\nmtl=^ofi,psm2\nmtl is unset\n")
-        .stderr_has("probes of true: none skipped, since it is linked to no MPI library")
-        .stderr_has("probes of ./wrapper: none skipped, since it is a script");
+        .stdout("mtl=^ofi,psm,psm2\nmtl=^ofi,psm2\n")
+        .stderr_has("probes of true: none skipped, since it runs nothing that is linked to");
+}
+
+#[test]
+fn the_library_is_found_behind_any_wrapper() {
+    let script = r#"
+        echo 'int main(int c, char **v) { return execvp(v[2], v + 2); }' | cc -include unistd.h -xc - -o own
+        cp linked sub/beside
+        show() { rankrun -v -n 1 "$@" >out 2>&1; grep -q '^mtl=^ofi,psm' out || fail "$*: $(cat out)"; }
+        show env A=1 ./linked mtl
+        show ./own argument nice -n 1 timeout 60 ./linked mtl
+        show sh -c 'ulimit -c 0; cd sub && ./beside mtl 2>log.$PMIX_RANK | cat'
+        show bash -euo pipefail -c '"$0" "$@"' ./linked mtl
+        show ./per_rank ./linked mtl
+        show sub/names
+        show sh sub/names"#;
+    let per_rank = r#"#!/usr/bin/env bash
+        # Each rank gets a device, unlike under ./other.
+        device=$((OMPI_COMM_WORLD_LOCAL_RANK % 4))
+        export CUDA_VISIBLE_DEVICES=$device
+        case $device in 0) echo first ;; *) sleep 0 ;; esac
+        if [ -n "${TRACE-}" ]; then exec env >trace.$PMIX_RANK "$@"; fi
+        exec nice -n $device "$@""#;
+    let names = "#!/bin/sh\nhere=$(dirname \"$0\")\n\"$here/beside\" mtl\n";
+    linked(Mpi::OpenMpi4, script)
+        .executable("per_rank", per_rank)
+        .executable("sub/names", names)
+        .run()
+        .ok();
+}
+
+/// Each seems to run `./linked`, but runs another MPI's program or changes what Open MPI reads.
+#[test]
+fn a_wrapper_that_may_mislead_has_nothing_skipped() {
+    let script = r#"
+        mkdir sub; cc "$TESTS/programs/linked.c" -o sub/linked $(pkg-config --libs mpich)
+        cp sub/linked linked0; echo 'set -- sub/linked mtl' >settings
+        build() { echo "int main(int c, char **v) { $2; }" | cc -include unistd.h -include stdlib.h -xc - -o $1; }
+        build fixed 'execv("sub/linked", v + 1)'
+        build tuning 'setenv("FI_PROVIDER", "tcp", 1); execv(v[1], v + 1)'
+        show() {
+            rankrun -v -n 1 "${@:2}" ./linked mtl >out 2>&1 || fail "$*: $(cat out)"
+            grep -q '^mtl is unset' out && grep -q "none skipped, since .*$1" out || fail "$*: $(cat out)"
+        }
+        shell() { show "$1" sh -c "$2" sh; }
+        shell 'runs nothing' 'echo "$1"; echo mtl is unset # ./linked'
+        shell several 'if false; then "$@"; else sub/linked mtl; fi'
+        shell several 'cd sub; exec "$@"'
+        shell several 'for turn in 1 2; do "$@"; cd sub || :; done'
+        shell 'cannot be told' 'exec "$1$PMIX_RANK" mtl'
+        shell 'cannot be told' 'p=$1; true && p=sub/linked; env $p mtl'
+        shell 'cannot be told' '$(echo sub/linked) mtl; exit; "$@"'
+        shell 'cannot be told' '. ./settings; exec "$@"'
+        shell 'cannot be told' 'set -- sub/linked mtl; exec "$@"'
+        shell 'change LD_LIBRARY_PATH' 'export LD_LIBRARY_PATH=/nowhere; exec "$@"'
+        shell 'change HOME' 'HOME=/nowhere "$@"'
+        show 'change OPAL_SYSCONFDIR' env OPAL_SYSCONFDIR=/nowhere
+        show several env -C sub
+        show several ./fixed
+        show 'other settings' ./tuning
+        build interpreter 'execv(v[2], v + 2)'; echo 'setenv UCX_TLS tcp' >code
+        show 'change UCX_TLS' ./interpreter code
+        echo '[ "$1" = again ] && exec ./itself; exec "$@"' >itself; chmod +x itself
+        show 'too many' sh itself"#;
+    linked(Mpi::OpenMpi4, script).run().ok();
+}
+
+#[test]
+fn the_wheels_of_mpi4py_and_open_mpi_are_known() {
+    needs!(Wheels);
+    let script = r#"
+        rankrun -v -n 2 --oversubscribe env "$1" -c 'from mpi4py import MPI; print(MPI.COMM_WORLD.size)'
+        MPI4PY_MPIABI=mpich rankrun -v -n 1 "$1" -c pass"#;
+    sh(script)
+        .args([Wheels::python()])
+        .set_up(BARE)
+        .run()
+        .ok()
+        .stdout("2\n2\n")
+        .stderr_has("OMPI_MCA_mtl=^ofi,psm2 OMPI_MCA_osc=^ucx OMPI_MCA_pml=^ucx UCX_MEM_EVENTS=no")
+        .stderr_has("none skipped, since MPI4PY_MPIABI is set");
 }
 
 #[test]

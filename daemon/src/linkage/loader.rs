@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::object::Object;
+use super::object::{self, Object};
 use super::{Located, Unknown};
 
-pub(super) const OPEN_MPI: &str = "libmpi.so.40";
-const MPICH: [&str; 2] = ["libmpi.so.12", "libmpich.so.12"];
+/// The number that follows differs from one MPI to another, and does not tell them apart.
+const MPI_NAMES: [&str; 3] = ["libmpi.so", "libmpich.so", "libmpi_abi.so"];
 
 /// The languages' own libraries lead to no MPI and start no thread as they load.
 #[rustfmt::skip]
@@ -34,8 +34,34 @@ pub(super) struct Closure {
     pub others: Vec<Object>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Family {
+    OpenMpi,
+    /// With MVAPICH and others that derive from it.
+    Mpich,
+    Intel,
+}
+
+impl Family {
+    fn of(name: &str, library: &Object) -> Option<Self> {
+        MPI_NAMES.iter().find(|start| name.starts_with(*start))?;
+        if library
+            .needed
+            .iter()
+            .any(|it| it.starts_with("libopen-pal") || it.starts_with("libopen_mpi"))
+        {
+            return Some(Self::OpenMpi);
+        }
+        let symbols = library.section(".dynstr")?;
+        match object::has(&symbols, "\0I_MPI_") {
+            true => Some(Self::Intel),
+            false => object::has(&symbols, "\0MPIR_").then_some(Self::Mpich),
+        }
+    }
+}
+
 pub(super) struct Mpi {
-    pub name: String,
+    pub family: Family,
     pub object: Object,
     /// The `rpath` directories of those that led to it.
     pub inherited: Vec<PathBuf>,
@@ -78,22 +104,30 @@ impl<'a> Loader<'a> {
                 let inherited =
                     [dependent.directories(&dependent.rpath), inherited.clone()].concat();
                 let name = name.rsplit('/').next().unwrap_or(name).to_owned();
-                if is_binding(&name) {
-                    object.needed.retain(|name| name.starts_with("libmpi"));
-                }
-                if name == OPEN_MPI || MPICH.contains(&name.as_str()) {
+                // The loader also knows a library by the name that it gives itself.
+                seen.extend(object.soname.clone());
+                if let Some(family) = Family::of(&name, &object) {
                     closure.mpi.push(Mpi {
-                        name,
+                        family,
                         object,
                         inherited,
                     });
                 } else {
+                    if is_binding(&name) {
+                        object.needed.retain(|name| name.starts_with("libmpi"));
+                    }
                     queue.push_back((object, inherited));
                 }
             }
             closure.others.push(dependent);
         }
         Ok(closure)
+    }
+
+    /// The library that MPI's own needs, and whose name begins so.
+    pub fn dependency(&self, mpi: &Mpi, start: &str) -> Option<Object> {
+        let name = mpi.object.needed.iter().find(|it| it.starts_with(start))?;
+        self.find(name, &mpi.object, &mpi.inherited)
     }
 
     pub fn find(&self, name: &str, dependent: &Object, inherited: &[PathBuf]) -> Option<Object> {

@@ -1,36 +1,52 @@
 //! Finds a program, its MPI library and the files that configure that, without running it.
 //!
-//! Nothing is remembered from one job to the next. It all reads the user's files, and so may block.
+//! A node remembers nothing from one job to the next. It all reads the user's files, and so may block.
 
+mod command;
+mod executable;
 mod loader;
 mod object;
 mod open_mpi;
 mod program;
 mod python;
+mod shell;
 
-use std::ffi::OsStr;
-use std::fs;
+use std::cell::RefCell;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use state_machine::{Linkage, MpiLibrary, Ucx};
+use client::Dialect;
+use state_machine::{Linkage, MpiLibrary, Program, Ucx, WorkingDirectory};
 
-use self::loader::{Closure, Loader};
+use self::command::{Executables, Search};
+use self::executable::Linked;
+use self::loader::{Family, Loader};
 use self::object::Object;
 pub(crate) use self::program::Located;
-use self::program::search;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Why a program's MPI library, or how it is configured, cannot be told.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Unknown {
-    #[error("it is a script, or not readable")]
-    Script,
-    #[error("it is linked to no MPI library that is known")]
+    #[error("it runs nothing that is linked to a known MPI library")]
     NoMpi,
-    #[error("it is linked to several MPI libraries")]
+    #[error("it may use several MPI libraries, or one in several ways")]
     SeveralMpis,
+    #[error("{} is linked statically", .0.display())]
+    Static(PathBuf),
+    #[error("what `{0}` runs or changes cannot be told")]
+    Unclear(String),
+    #[error("{} may give its program another library or other settings", .0.display())]
+    Opaque(PathBuf),
+    #[error("it may change {0}")]
+    Changes(String),
+    #[error("its script has a here-document, or other syntax that is not followed")]
+    Syntax,
+    #[error("it has too many commands to follow")]
+    TooLong,
     #[error("its library {0} cannot be located")]
     MissingLibrary(String),
     #[error("{} cannot be read", .0.display())]
@@ -39,7 +55,7 @@ pub(crate) enum Unknown {
     Variable(String),
     #[error("HOME is not set")]
     NoHome,
-    #[error("{} is not of Open MPI 4.1 or 5.0", .0.display())]
+    #[error("{} is not of Open MPI 4.1, 5.0 or 6.0", .0.display())]
     OtherSeries(PathBuf),
     #[error("its site's parameters are not in {}", .0.display())]
     NoSiteFile(PathBuf),
@@ -51,7 +67,7 @@ pub(crate) enum Unknown {
     NoMpi4py,
     #[error("its Python has several copies of mpi4py")]
     SeveralMpi4pys,
-    #[error("its mpi4py is not tied to one MPI library")]
+    #[error("the MPI library of its mpi4py cannot be told")]
     UntiedMpi4py,
     #[error("its mpi4py cannot be read")]
     UnreadableMpi4py,
@@ -68,49 +84,68 @@ impl Located<'_> {
     fn path_in(&self, name: &str) -> Option<PathBuf> {
         self.variable(name).map(|path| self.directory.join(path))
     }
+}
 
-    fn command(&self, name: &OsStr) -> Option<PathBuf> {
-        let found = search(self.program, name, &self.directory).ok()?;
-        Some(self.directory.join(found))
+/// Tells the launcher that commands were written for, by their MPI library. It reads each program
+/// only once.
+pub struct LibraryDialects(RefCell<(Program, Executables)>);
+
+impl LibraryDialects {
+    /// For commands that run in this process's environment and working directory.
+    pub fn of_this_process() -> Self {
+        let program = Program {
+            argv: Vec::new(),
+            directory: WorkingDirectory::Scratch,
+            search_path: Vec::new(),
+            environment: env::vars_os().collect(),
+        };
+        Self(RefCell::new((program, Executables::new())))
+    }
+
+    /// Unlike the choice of probes, this goes by what the command seems to run.
+    pub fn of(&self, argv: &[OsString]) -> Option<Dialect> {
+        let (program, executables) = &mut *self.0.borrow_mut();
+        program.argv = argv.into();
+        let search = Search::new(program, &env::current_dir().ok()?, executables);
+        let mut dialects = search.found().map(|linked| match linked.mpi.family {
+            Family::OpenMpi => Dialect::OpenMpi,
+            Family::Mpich => Dialect::Hydra,
+            Family::Intel => Dialect::Intel,
+        });
+        (dialects.next()).filter(|&first| dialects.all(|other| other == first))
     }
 }
 
 pub(crate) fn examine(located: &Located) -> Result<Linkage, Unknown> {
-    let file = located.directory.join(&located.file);
-    let loader = Loader::new(located);
-    let mut package = None;
-    let closure = match Object::open(&file) {
-        Some(object) if !python::is_interpreter(&file) => loader.load(vec![object])?,
-        object => {
-            let interpreter = match object {
-                Some(_) => file,
-                None => python::interpreter_of(&file, located).ok_or(Unknown::Script)?,
-            };
-            loader.load(
-                package
-                    .insert(python::Mpi4py::find(&interpreter, located)?)
-                    .objects()?,
-            )?
-        }
+    let mut executables = Executables::new();
+    let mut search = Search::new(located.program, &located.directory, &mut executables);
+    search.confirm()?;
+    let mut programs = Vec::from_iter(search.found());
+    programs.sort_by_key(|&linked| std::ptr::from_ref(linked));
+    programs.dedup_by_key(|linked| std::ptr::from_ref(*linked));
+    let linkages = programs.iter().map(|it| describe(it, located.program));
+    let mut linkages = linkages.collect::<Result<Vec<_>, _>>()?;
+    linkages.dedup();
+    let [linkage] = linkages.try_into().map_err(|_| Unknown::SeveralMpis)?;
+    Ok(linkage)
+}
+
+fn describe(linked: &Linked, program: &Program) -> Result<Linkage, Unknown> {
+    let located = &Located {
+        program,
+        directory: linked.directory.clone(),
+        file: linked.others[0].path.clone(),
     };
-    let mpi = match &closure.mpi[..] {
-        [mpi] => mpi,
-        [] => return Err(Unknown::NoMpi),
-        _ => return Err(Unknown::SeveralMpis),
-    };
-    let library = match mpi.name.as_str() {
-        loader::OPEN_MPI => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, located)?),
-        _ => MpiLibrary::Mpich {
+    let (loader, mpi) = (Loader::new(located), &linked.mpi);
+    let library = match mpi.family {
+        Family::OpenMpi => MpiLibrary::OpenMpi(open_mpi::describe(mpi, &loader, located)?),
+        Family::Mpich => MpiLibrary::Mpich {
             discovers_topology: discovers_topology(&mpi.object),
         },
+        Family::Intel => MpiLibrary::Intel,
     };
-    let core = mpi
-        .object
-        .needed
-        .iter()
-        .find(|name| name.starts_with("libucs."));
-    let ucx = core.and_then(|name| loader.find(name, &mpi.object, &mpi.inherited));
-    let ucx = ucx.map(|core| describe_ucx(&core, &closure, package.as_ref(), located));
+    let core = loader.dependency(mpi, "libucs.");
+    let ucx = core.map(|core| describe_ucx(&core, linked, located));
     Ok(Linkage {
         library,
         ucx: ucx.transpose()?,
@@ -127,12 +162,8 @@ fn discovers_topology(mpich: &Object) -> bool {
         && mpich.needed.iter().any(|name| name == "libhwloc.so.15")
 }
 
-fn describe_ucx(
-    core: &Object,
-    closure: &Closure,
-    package: Option<&python::Mpi4py>,
-    located: &Located,
-) -> Result<Ucx, Unknown> {
+fn describe_ucx(core: &Object, linked: &Linked, located: &Located) -> Result<Ucx, Unknown> {
+    let package = linked.package.as_ref();
     let beside = core.origin().map(|libraries| libraries.join("../etc"));
     let directories = [
         Some("/etc/ucx".into()),
@@ -152,11 +183,11 @@ fn describe_ucx(
             .any(|start| name.starts_with(start))
     };
     // The program's own constructors run after those of every library.
-    let mut libraries = closure.others.iter().skip(1);
+    let mut libraries = linked.others.iter().skip(1);
     let constants = core.section(".rodata").unwrap_or_default();
     Ok(Ucx {
         has_other_users: package.is_some_and(python::Mpi4py::lies_beside_ucx)
-            || closure
+            || linked
                 .others
                 .iter()
                 .any(|object| object.needed.iter().any(calls_ucx)),

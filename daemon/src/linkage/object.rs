@@ -8,9 +8,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use elf::ElfStream;
-use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, EI_NIDENT, PN_XNUM, SHN_XINDEX, SHT_DYNAMIC};
+use elf::abi::{
+    DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, EI_NIDENT, PN_XNUM, SHN_XINDEX, SHT_DYNAMIC,
+};
 use elf::endian::NativeEndian;
 use elf::file::{Class, FileHeader, parse_ident};
+use elf::string_table::StringTable;
+use elf::symbol::SymbolTable;
 
 /// A damaged file may give any size, and a failure to allocate it would abort the daemon.
 const LARGEST_SECTION: u64 = 64 << 20;
@@ -21,6 +25,7 @@ pub(super) struct Object {
     pub path: PathBuf,
     /// The loader passes over libraries of another.
     pub architecture: (Class, u16),
+    pub soname: Option<String>,
     pub needed: Vec<String>,
     /// Serves the libraries that it loads as well, and comes before `LD_LIBRARY_PATH`.
     pub rpath: Option<String>,
@@ -38,6 +43,7 @@ impl Object {
         let mut object = Self {
             path: path.into(),
             architecture: (elf.ehdr.class, elf.ehdr.e_machine),
+            soname: None,
             needed: Vec::new(),
             rpath: None,
             runpath: None,
@@ -57,6 +63,7 @@ impl Object {
             let string = || string_at(&file, strings.checked_add(entry.d_val())?);
             match tag {
                 DT_NEEDED => object.needed.push(string()?),
+                DT_SONAME => object.soname = Some(string()?),
                 DT_RPATH => object.rpath = Some(string()?),
                 DT_RUNPATH => object.runpath = Some(string()?),
                 _ => {}
@@ -110,6 +117,23 @@ impl Object {
         let header = *elf.section_header_by_name(name).ok()??;
         (header.sh_size <= LARGEST_SECTION).then_some(())?;
         Some(elf.section_data(&header).ok()?.0.to_vec())
+    }
+
+    /// The text of a `const char[]` that it exports.
+    pub fn constant(&self, name: &str) -> Option<String> {
+        let (symbols, names) = (self.section(".dynsym")?, self.section(".dynstr")?);
+        let names = StringTable::new(&names);
+        let symbol = SymbolTable::new(NativeEndian, self.architecture.0, &symbols)
+            .into_iter()
+            .find(|symbol| {
+                names
+                    .get(symbol.st_name as usize)
+                    .is_ok_and(|it| it == name)
+            })?;
+        let file = File::open(&self.path).ok()?;
+        let section = *(parse(&file)?.section_headers()).get(usize::from(symbol.st_shndx))?;
+        let within = symbol.st_value.checked_sub(section.sh_addr)?;
+        string_at(&file, section.sh_offset.checked_add(within)?)
     }
 
     /// Whether it calls a function that starts a thread, as its constructors then could.
@@ -170,7 +194,7 @@ pub(super) mod tests {
             let file = tempfile::NamedTempFile::new().unwrap();
             fs::write(&file, bytes).unwrap();
             file.as_file().set_len(1 << 40).unwrap();
-            Object::open(file.path()).map(|object| object.may_start_threads());
+            Object::open(file.path()).map(|object| (object.may_start_threads(), object.constant("stdout")));
         }
     }
 }

@@ -1,16 +1,12 @@
 //! Finds the mpi4py that a Python interpreter would import, where only one is possible.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
+use super::loader::Loader;
 use super::object::Object;
 use super::{Located, Unknown, text_of};
-
-/// The kernel reads no more of a script's first line.
-const LONGEST_FIRST_LINE: u64 = 256;
 
 pub(super) fn is_interpreter(file: &Path) -> bool {
     let version = file
@@ -23,41 +19,25 @@ pub(super) fn is_interpreter(file: &Path) -> bool {
     })
 }
 
-/// The Python that a script's first line names, directly or through `env`.
-pub(super) fn interpreter_of(script: &Path, located: &Located) -> Option<PathBuf> {
-    let file = script.is_file().then(|| File::open(script).ok())??;
-    let line = BufReader::new(file.take(LONGEST_FIRST_LINE))
-        .lines()
-        .next()?
-        .ok()?;
-    let mut words = line.strip_prefix("#!")?.split_whitespace();
-    let name = words
-        .next()
-        .filter(|first| !first.ends_with("/env"))
-        .or_else(|| words.next())?;
-    located
-        .command(name.as_ref())
-        .filter(|file| is_interpreter(file))
-}
-
 pub(super) struct Mpi4py {
-    interpreter: PathBuf,
     directory: PathBuf,
+    /// The virtual environment, the user's directory and the installation, as far as they count.
+    prefixes: Vec<PathBuf>,
     /// Where the interpreter looks for packages.
     places: Vec<PathBuf>,
 }
 
 impl Mpi4py {
     pub fn find(interpreter: &Path, located: &Located) -> Result<Self, Unknown> {
-        let places = places(interpreter, located).ok_or(Unknown::NoPackages)?;
+        let (prefixes, places) = places(interpreter, located).ok_or(Unknown::NoPackages)?;
         let copies = places
             .iter()
             .filter_map(|place| fs::canonicalize(place.join("mpi4py")).ok());
         let mut copies: BTreeSet<_> = copies.collect();
         match copies.pop_first() {
             Some(directory) if copies.is_empty() => Ok(Self {
-                interpreter: interpreter.into(),
                 directory,
+                prefixes,
                 places,
             }),
             Some(_) => Err(Unknown::SeveralMpi4pys),
@@ -65,8 +45,14 @@ impl Mpi4py {
         }
     }
 
-    /// The interpreter, and the extension that it will open.
-    pub fn objects(&self) -> Result<Vec<Object>, Unknown> {
+    /// The extension that will be imported. A library that is opened before it becomes one that
+    /// the interpreter needs.
+    pub fn extension(
+        &self,
+        interpreter: &mut Object,
+        loader: &Loader,
+        located: &Located,
+    ) -> Result<Object, Unknown> {
         let entries = fs::read_dir(&self.directory)
             .into_iter()
             .flatten()
@@ -75,18 +61,43 @@ impl Mpi4py {
         let extensions: Vec<_> = names
             .filter(|name| name.starts_with("MPI.") && name.ends_with(".so"))
             .collect();
-        // The wheels have one for each MPI, and choose as they are imported.
-        let [extension] = &extensions[..] else {
-            return Err(Unknown::UntiedMpi4py);
+        let extension = match &extensions[..] {
+            [extension] => extension,
+            // The wheels have one for each MPI, and choose by the library that they find.
+            _ => {
+                let library = self.library_of_wheel(interpreter, loader, located)?;
+                let soname = library.soname.unwrap_or_default();
+                let start = match soname.as_str() {
+                    "libmpi.so.40" => "MPI.openmpi.",
+                    "libmpi.so.12" => "MPI.mpich.",
+                    _ => return Err(Unknown::UntiedMpi4py),
+                };
+                (interpreter.needed).push(library.path.to_string_lossy().into());
+                (extensions.iter().find(|name| name.starts_with(start)))
+                    .ok_or(Unknown::UntiedMpi4py)?
+            }
         };
-        let objects = [
-            Object::open(&self.interpreter),
-            Object::open_library(&self.directory.join(extension)),
-        ];
-        objects
-            .into_iter()
-            .collect::<Option<_>>()
-            .ok_or(Unknown::UnreadableMpi4py)
+        Object::open_library(&self.directory.join(extension)).ok_or(Unknown::UnreadableMpi4py)
+    }
+
+    fn library_of_wheel(
+        &self,
+        interpreter: &Object,
+        loader: &Loader,
+        located: &Located,
+    ) -> Result<Object, Unknown> {
+        let mut choosers = ["MPI4PY_LIBMPI", "MPI4PY_MPIABI"].into_iter();
+        if let Some(name) = choosers.find(|name| located.variable(name).is_some()) {
+            return Err(Unknown::Variable(name.into()));
+        }
+        let prefixes = self.prefixes.iter().filter(|&it| it != Path::new("/usr"));
+        // Last comes the loader's own search.
+        let directories = (prefixes.map(|prefix| prefix.join("lib"))).chain([PathBuf::new()]);
+        let names = ["libmpi.so", "libmpi.so.12", "libmpi.so.40"];
+        let mut paths = directories.flat_map(|directory| names.map(|name| directory.join(name)));
+        let inherited = interpreter.directories(&interpreter.rpath);
+        (paths.find_map(|path| loader.find(path.to_str()?, interpreter, &inherited)))
+            .ok_or(Unknown::UntiedMpi4py)
     }
 
     /// Whether the script could import UCX's own bindings.
@@ -99,7 +110,8 @@ impl Mpi4py {
     }
 }
 
-fn places(interpreter: &Path, located: &Located) -> Option<Vec<PathBuf>> {
+/// The prefixes, and where packages are looked for.
+fn places(interpreter: &Path, located: &Located) -> Option<(Vec<PathBuf>, Vec<PathBuf>)> {
     if located.variable("PYTHONHOME").is_some() {
         return None;
     }
@@ -130,5 +142,5 @@ fn places(interpreter: &Path, located: &Located) -> Option<Vec<PathBuf>> {
             .iter()
             .map(|prefix| prefix.join(&packages).join("site-packages")),
     );
-    Some(places)
+    Some((prefixes, places))
 }

@@ -17,6 +17,7 @@ use super::Error;
 const MOST_LINKS: usize = 8;
 const LARGEST_FILE: u64 = 64 << 20;
 
+type LibraryDialect = dyn Fn(&[OsString]) -> Option<Dialect>;
 type Reader = dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
 pub struct Context {
@@ -32,7 +33,7 @@ pub struct Context {
     pub is_called_rankrun: bool,
     pub read_link: fn(&Path) -> Option<PathBuf>,
     /// Of the MPI library that a program with these arguments uses.
-    pub dialect_of_library: fn(&[OsString]) -> Option<Dialect>,
+    pub dialect_of_library: Box<LibraryDialect>,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
 
@@ -42,6 +43,7 @@ pub struct Context {
 impl Context {
     pub fn of_this_process() -> Result<Self, Error> {
         let pid = std::process::id();
+        let libraries = daemon::LibraryDialects::of_this_process();
         Ok(Self {
             environment: std::env::vars_os().collect(),
             directory: working_directory().map_err(Error::NoDirectory)?,
@@ -51,7 +53,7 @@ impl Context {
             command: PathBuf::new(),
             is_called_rankrun: true,
             read_link: |path| fs::read_link(path).ok(),
-            dialect_of_library: |_| None,
+            dialect_of_library: Box::new(move |argv| libraries.of(argv)),
             read: Box::new(read_limited),
             is_file: Path::is_file,
 

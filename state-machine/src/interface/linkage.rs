@@ -1,22 +1,23 @@
 //! What a node finds out about a program's MPI library, without running the program.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Linkage {
     pub library: MpiLibrary,
     /// Present if loading the MPI library loads UCX.
     pub ucx: Option<Ucx>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MpiLibrary {
     OpenMpi(OpenMpi),
     Mpich {
         /// Each rank discovers the node with hwloc 2, and asks the launcher for no topology.
         discovers_topology: bool,
     },
+    Intel,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OpenMpi {
     pub series: OpenMpiSeries,
     /// The text of each parameter file that it reads, strongest first.
@@ -32,10 +33,11 @@ pub struct OpenMpi {
 pub enum OpenMpiSeries {
     /// From 4.1.1. Earlier ones take UCX whatever the hardware.
     V4_1,
+    /// And 6.0, which chooses alike.
     V5_0,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ucx {
     /// Something besides the MPI library may call it.
     pub has_other_users: bool,

@@ -108,6 +108,7 @@ fn decide(
             }
             true
         }
+        MpiLibrary::Intel => true,
     };
     if let Some(ucx) = &linkage.ucx {
         ucx::shorten_start(ucx, mpi_uses_ucx, environment, hardware, &mut decision);

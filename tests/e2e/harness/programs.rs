@@ -161,6 +161,22 @@ impl Need for Dask {
     }
 }
 
+/// A virtual environment with mpi4py and Open MPI 5 from PyPI.
+pub struct Wheels;
+
+impl Wheels {
+    pub fn python() -> PathBuf {
+        installed_prefix("wheels").join("bin/python")
+    }
+}
+
+impl Need for Wheels {
+    fn lack(&self) -> Option<String> {
+        let missing = !Self::python().exists();
+        missing.then(|| "the wheels of mpi4py are missing; contrib/test installs them".into())
+    }
+}
+
 fn installed_prefix(name: &str) -> PathBuf {
     let home = std::env::home_dir().unwrap();
     home.join(".cache/rankrun-test").join(name)

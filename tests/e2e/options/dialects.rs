@@ -1,6 +1,6 @@
 //! Which launcher's defaults a job gets, and how tools recognize that launcher.
 
-use crate::harness::{Outcome, sh};
+use crate::harness::{Library, Mpi, Outcome, sh};
 
 /// `dialect COMMAND...` prints what `-v` says of it. Only the MPIs that a test names are on `PATH`.
 fn chosen(script: &str) -> Outcome {
@@ -44,6 +44,35 @@ fn what_hydra_and_intel_share_is_settled_by_weaker_evidence() {
     chosen(script)
         .ok()
         .stdout("hydra hydra hydra hydra intel intel\n");
+}
+
+#[test]
+fn the_program_s_library_outranks_the_mpi_on_path() {
+    let script = r#"
+        mkdir open; touch open/ompi_info; PATH=${PATH%%:*}:open:$PATH
+        for wrapper in '' 'env nice'; do mpiexec -v -n 1 $wrapper ./linked pml; done 2>&1 | grep dialect:
+        mpiexec -n $(($(nproc) + 2)) ./linked pml >/dev/null 2>&1 && echo runs || echo refused"#;
+    for mpi in Mpi::installed() {
+        let (dialect, outcome) = match mpi {
+            Mpi::Intel => ("intel", "runs"),
+            _ if mpi.is_open_mpi() => ("open-mpi", "refused"),
+            _ => ("hydra", "runs"),
+        };
+        let chosen = format!("rankrun: dialect: {dialect}, since that is the MPI of");
+        (sh(script).program(mpi, "linked").run().ok())
+            .stdout(&format!("{chosen} ./linked\n{chosen} env\n{outcome}\n"));
+    }
+}
+
+#[test]
+fn a_fifo_is_not_opened_in_search_of_the_library() {
+    let script = r#"
+        mkfifo -m 755 fifo
+        exits 126 mpiexec -n 1 ./fifo
+        mpiexec -n 1 env test -p ./fifo
+        mpiexec -n 1 sh -c 'true || sh ./fifo || ./fifo; ./linked pml'"#;
+    let outcome = sh(script).program(Mpi::Mpich4, "linked").run();
+    outcome.ok().stdout("pml is unset\n");
 }
 
 #[test]

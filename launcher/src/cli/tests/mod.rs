@@ -73,7 +73,7 @@ impl World {
             command: self.command.unwrap_or("mpirun").into(),
             is_called_rankrun: false,
             read_link: |_| None,
-            dialect_of_library: |_| None,
+            dialect_of_library: Box::new(|_| None),
             read: Box::new(move |path| {
                 files
                     .get(path)

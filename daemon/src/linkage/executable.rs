@@ -1,0 +1,95 @@
+//! What kind of program a file is, as far as finding an MPI library goes.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::loader::{Closure, Loader, Mpi};
+use super::object::{self, Object};
+use super::python::{self, Mpi4py};
+use super::{Located, Unknown};
+
+/// The kernel reads no more of a script's first line.
+const LONGEST_FIRST_LINE: u64 = 256;
+
+pub(super) enum Executable {
+    Linked(Box<Linked>),
+    /// One that reads the POSIX language, and no start-up file.
+    Shell,
+    /// With the interpreter and the argument that its first line names.
+    Script(Vec<String>),
+    /// It can start other programs.
+    Wrapper(Object),
+    Plain,
+}
+
+/// A program with its MPI library.
+pub(super) struct Linked {
+    /// The working directory for which that holds.
+    pub directory: PathBuf,
+    pub mpi: Mpi,
+    /// The program comes first.
+    pub others: Vec<Object>,
+    pub package: Option<Mpi4py>,
+}
+
+impl Executable {
+    pub fn read(located: &Located) -> Result<Self, Unknown> {
+        let file = located.directory.join(&located.file);
+        let name = file.file_name().unwrap_or_default();
+        let Some(mut object) = Object::open(&file) else {
+            let interpreter = interpreter_of(&file).ok_or(Unknown::Unreadable(file));
+            return interpreter.map(Self::Script);
+        };
+        if ["sh", "dash", "bash", "ash"].iter().any(|it| name == *it) {
+            return Ok(Self::Shell);
+        }
+        if object.needed.is_empty() {
+            return Err(Unknown::Static(located.file.clone()));
+        }
+        let loader = Loader::new(located);
+        let package = python::is_interpreter(&file).then(|| Mpi4py::find(&file, located));
+        let package = package.transpose()?;
+        let extension = (package.as_ref())
+            .map(|package| package.extension(&mut object, &loader, located))
+            .transpose()?;
+        let roots = [object].into_iter().chain(extension);
+        let Closure {
+            mut mpi,
+            mut others,
+        } = loader.load(roots.collect())?;
+        match mpi.pop() {
+            Some(_) if !mpi.is_empty() => Err(Unknown::SeveralMpis),
+            Some(mpi) => Ok(Self::Linked(Box::new(Linked {
+                directory: located.directory.clone(),
+                mpi,
+                others,
+                package,
+            }))),
+            None if package.is_some() => Err(Unknown::UntiedMpi4py),
+            None if others.iter().any(may_execute) => Ok(Self::Wrapper(others.swap_remove(0))),
+            None => Ok(Self::Plain),
+        }
+    }
+}
+
+impl Linked {
+    pub fn library_file(&self) -> Option<PathBuf> {
+        fs::canonicalize(&self.mpi.object.path).ok()
+    }
+}
+
+fn may_execute(object: &Object) -> bool {
+    let starters = ["execv", "execl", "posix_spawn", "system\0", "popen\0"];
+    (object.section(".dynstr"))
+        .is_none_or(|symbols| starters.iter().any(|name| object::has(&symbols, name)))
+}
+
+fn interpreter_of(script: &Path) -> Option<Vec<String>> {
+    let file = script.is_file().then(|| File::open(script).ok())??;
+    let mut start = Vec::new();
+    file.take(LONGEST_FIRST_LINE).read_to_end(&mut start).ok()?;
+    let line = str::from_utf8(start.split(|&byte| byte == b'\n').next()?).ok()?;
+    let words = line.strip_prefix("#!").unwrap_or("/bin/sh");
+    Some(words.split_whitespace().map(String::from).collect())
+}
