@@ -146,19 +146,19 @@ impl<T: Args> Grammar<T> {
         })
     }
 
+    /// Also gives a warning for each option that has no effect.
     pub fn parse_options(
         &mut self,
         words: impl IntoIterator<Item = OsString>,
-    ) -> Result<Parsed<T>, Error> {
+    ) -> Result<Parsed<(T, Vec<String>)>, Error> {
         self.parse_with(Dialect::OpenMpi, words, |grammar, mut parts| {
             if let Some(word) = parts.iter().find_map(|part| part.argv.first()) {
                 return Err(Error::Unexpected(word.display().to_string()));
             }
-            if let Some((what, why)) = parts.iter_mut().find_map(|part| part.ignored.pop()) {
-                return Err(Error::Unsupported { what, why });
-            }
+            let ignored = parts.iter_mut().flat_map(|part| part.ignored.drain(..));
+            let warnings = ignored.map(warning).collect();
             let words = parts.into_iter().flat_map(|part| part.whole).collect();
-            typed(&mut grammar.tables.whole, words)
+            Ok((typed(&mut grammar.tables.whole, words)?, warnings))
         })
     }
 
@@ -221,7 +221,6 @@ impl<T: Args> Grammar<T> {
         found
             .typed
             .extend(part.typed.iter().map(|it| without_dashes(it).to_owned()));
-        let warning = |(option, why)| format!("{option} has no effect in rankrun: {why}");
         found.warnings.extend(part.ignored.into_iter().map(warning));
         found.shared.extend(part.shared);
         if part.argv.is_empty() {
@@ -315,6 +314,10 @@ impl Found {
             warnings: BTreeSet::new(),
         }
     }
+}
+
+fn warning((option, why): (String, &str)) -> String {
+    format!("{option} has no effect in rankrun: {why}")
 }
 
 fn configure(table: Command) -> Command {

@@ -3,12 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use clap::{Command, FromArgMatches};
+use clap::{Args, Command, FromArgMatches};
 
 use super::error::Error;
 use super::steps::print;
 use crate::cli::dialect::{self, Choice, Typed};
-use crate::cli::{self, Context, Parameters, Parsed};
+use crate::cli::{self, Context, Grammar, Parameters, Parsed};
+use crate::report::Report;
 
 /// The names that the binary answers to, besides its own.
 pub const NAMES: [&str; 8] = [
@@ -58,6 +59,15 @@ impl Invocation {
             Parsed::Version => print(&self.version()?)?,
         }
         Ok(None)
+    }
+
+    /// For a command that runs no program. `None` as for [`Self::unless_answered`].
+    pub fn options<T: Args>(&self, mut grammar: Grammar<T>) -> Result<Option<T>, Error> {
+        let parsed = self.unless_answered(grammar.parse_options(self.words.clone())?)?;
+        Ok(parsed.map(|(options, warnings)| {
+            warnings.iter().for_each(|it| Report::warning(it).print());
+            options
+        }))
     }
 
     fn version(&self) -> Result<String, Error> {

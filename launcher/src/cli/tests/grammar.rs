@@ -165,8 +165,10 @@ fn help_fits_a_screen_and_points_to_the_rest() {
 #[test]
 fn a_command_without_programs_takes_only_options() {
     let mut grammar = Grammar::<RunArguments>::without_programs(clap::Command::new("prte"));
-    let parsed = grammar.parse_options(words("-tree-width 3"));
-    assert!(matches!(parsed, Ok(Parsed::Command(run)) if run.tree_width == Some(3)));
+    let parsed = grammar.parse_options(words("-tree-width 3 --debug-daemons-file"));
+    assert!(
+        matches!(parsed, Ok(Parsed::Command((run, warnings))) if run.tree_width == Some(3) && warnings.len() == 1)
+    );
     assert!(matches!(
         grammar.parse_options(words("a")),
         Err(Error::Unexpected(_))

@@ -37,8 +37,7 @@ pub(super) fn grammar() -> Grammar<Arguments> {
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let context = &call.context;
-    let Some(arguments) = call.unless_answered(grammar().parse_options(call.words.clone())?)?
-    else {
+    let Some(arguments) = call.options(grammar())? else {
         return Ok(0);
     };
     let parameters = Parameters::gather(&[&arguments.parameters], context)?;

@@ -140,8 +140,7 @@ pub fn await_end(mut connection: Connection) -> Result<u8, Error> {
 }
 
 pub fn stop(call: Invocation) -> Result<u8, Error> {
-    let parsed = stop_grammar(call.name).parse_options(call.words.clone())?;
-    let Some(arguments) = call.unless_answered(parsed)? else {
+    let Some(arguments) = call.options(stop_grammar(call.name))? else {
         return Ok(0);
     };
     let head = choice::find(&arguments, &call.context)?;

@@ -28,8 +28,7 @@ pub fn grammar(name: &'static str) -> Grammar<Prte> {
 }
 
 pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
-    let parsed = grammar(call.name).parse_options(call.words.clone())?;
-    let Some(arguments) = call.unless_answered(parsed)? else {
+    let Some(arguments) = call.options(grammar(call.name))? else {
         return Ok(0);
     };
     let mut context = call.context;
