@@ -25,14 +25,17 @@ const BOTH: &[OpenMpiSeries] = &[V4_1, V5_0];
 
 const LIBFABRIC: Stack = Stack {
     name: "libfabric",
-    components: &[
-        ("mtl", "ofi", BOTH),
-        ("btl", "ofi", BOTH),
-        ("btl", "usnic", BOTH),
-    ],
+    components: &[("mtl", "ofi", BOTH), ("btl", "ofi", BOTH)],
     uses_all_hardware: true,
     words: &["ofi", "usnic", "cm"],
     variables: &["FI_", "PSM3_"],
+};
+
+/// It asks libfabric for its own provider alone.
+const USNIC: Stack = Stack {
+    name: "usNIC",
+    components: &[("btl", "usnic", BOTH)],
+    ..LIBFABRIC
 };
 
 const PSM: Stack = Stack {
@@ -82,7 +85,7 @@ pub fn exclude(
             .or_else(|| set_among(environment, stack.variables))
     };
     let mut additions = BTreeMap::<_, Vec<_>>::new();
-    for stack in [LIBFABRIC, PSM, VERBS, UCX] {
+    for stack in [LIBFABRIC, USNIC, PSM, VERBS, UCX] {
         let components = stack
             .components
             .iter()
