@@ -96,6 +96,10 @@ pub enum Call {
     PullOutput(Vec<JobId>),
     /// The tool that started this run lets its job start. Answer: `Done`.
     ReleaseLaunch,
+    /// Only the timeout ends it. The caller does not wait, and is not stuck.
+    Sleep,
+    /// The node's devices, whose discovery is slow, as seen from these cpus. Answer: `Devices`.
+    Devices { cpus: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,6 +110,7 @@ pub enum Answer {
     Completed {
         context: u64,
     },
+    Devices(Devices),
     Data(Bytes),
     Job(SharedLayout),
     Spawned(SharedLayout),
@@ -114,6 +119,30 @@ pub enum Answer {
         jobs: Vec<SharedLayout>,
         procs: Vec<ProcRecord>,
     },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Devices {
+    /// hwloc XML of the node with every device.
+    pub topology_file: Option<OsString>,
+    pub distances: Vec<DeviceDistance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceDistance {
+    pub uuid: String,
+    pub name: String,
+    pub kind: DeviceKind,
+    /// Only its order among others means anything.
+    pub distance: u16,
+}
+
+/// With PMIx's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceKind {
+    Gpu = 2,
+    Network = 4,
+    Fabric = 8,
 }
 
 /// Why a call failed.

@@ -38,7 +38,6 @@ impl Server {
             // Open MPI 4's other personalities take a rank without an ORTE daemon for a singleton.
             ("OMPI_MCA_schizo", "ompi".into()),
             ("OMPI_MCA_ess", "pmi".into()),
-            ("OMPI_MCA_orte_bound_at_launch", "1".into()),
         ];
         if let Some(path) = &endpoints.unix_socket {
             let mut uri = OsString::from(format!("{}:{}:", site.namespace, site.node));
@@ -47,12 +46,8 @@ impl Server {
             // So is libpmix 1.
             variables.push(("PMIX_SERVER_URI", uri));
         }
-        if pmi1 {
-            // MPICH 5 otherwise stops when it sees the variables of both protocols.
-            variables.push(("MPIR_CVAR_PMI_VERSION", "1".into()));
-            if !job.layout.preput.is_empty() {
-                variables.push(("PMI_SPAWNED", "1".into()));
-            }
+        if pmi1 && !job.layout.preput.is_empty() {
+            variables.push(("PMI_SPAWNED", "1".into()));
         }
         variables
             .into_iter()

@@ -15,6 +15,8 @@ pub const LISTED_PROCS: usize = 1 << 21;
 pub const QUERY_KEYS: usize = 256;
 pub const OPEN_CALLS: usize = 1 << 16;
 pub const EVENT_CODES: usize = 1 << 12;
+/// Of one client, counting those that it has cancelled.
+pub const MONITORS: usize = 1 << 12;
 pub const INVITED_GROUPS: usize = 1 << 12;
 pub const CACHED_EVENTS: usize = 64;
 pub const CACHED_EVENT_BYTES: usize = 64 << 10;

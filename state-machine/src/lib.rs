@@ -19,6 +19,9 @@ pub use interface::config::*;
 pub use interface::io::*;
 pub use interface::linkage::*;
 pub use machine::Machine;
-pub use pmix_server::{ConnectionId, Endpoints, Protocol, SharedTopology, TopologyCopies};
+pub use pmix_server::{
+    ConnectionId, DeviceDistance, DeviceKind, Devices, Endpoints, Protocol, SharedTopology,
+    TopologyCopies,
+};
 pub use tree::Frame;
 pub use variables::STARTED_BY_SCHEDULER;

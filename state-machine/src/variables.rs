@@ -31,12 +31,16 @@ const RUNTIME_OWN: &[&str] = &[
     "PMIX_VERSION", "PMIX_GDS_MODULE", "PMIX_PTL_MODULE", "PMIX_SECURITY_MODE",
     "PMIX_BFROP_BUFFER_TYPE", "PMIX_DSTORE_*",
     "PMI_*", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "HYDI_CONTROL_FD",
+    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
     "OMPI_COMM_WORLD_*", "OMPI_ARGV", "OMPI_PARENT_PORT", "OMPI_MCA_ess*", "OMPI_MCA_schizo",
     "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_local_daemon_uri",
     "OMPI_MCA_orte_launch", "OMPI_MCA_orte_app_num", "OMPI_MCA_orte_num_nodes",
     "OMPI_MCA_orte_top_session_dir", "OMPI_MCA_orte_jobfam_session_dir",
     "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE", STARTED_BY_SCHEDULER,
 ];
+
+/// Users set these, though they look like a runtime's.
+const USERS_OWN: &[&str] = &["PMI_DEBUG"];
 
 /// Sites set these so that a library finds srun or Flux, and under another launcher it would abort.
 #[rustfmt::skip]
@@ -73,7 +77,7 @@ pub fn is_slurm_task_own(name: &OsStr) -> bool {
 }
 
 pub fn is_runtime_own(name: &OsStr) -> bool {
-    is_among(name, RUNTIME_OWN) || is_among(name, FOR_OTHER_LAUNCHER)
+    is_among(name, RUNTIME_OWN) && !is_among(name, USERS_OWN) || is_among(name, FOR_OTHER_LAUNCHER)
 }
 
 pub fn is_tool_own(name: &OsStr) -> bool {

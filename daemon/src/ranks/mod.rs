@@ -3,6 +3,7 @@
 //! It carries out the state machine's `LocalEffect`s and sends it `LocalEvent`s. The processes
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
+mod devices;
 mod images;
 mod inspection;
 mod jobs;
@@ -59,6 +60,7 @@ pub(crate) struct LocalNode {
     keeper: KeeperHandle,
     connections: Rc<Connections>,
     discovery: OnceCell<Discovery>,
+    whole_topology: OnceCell<Option<devices::WholeTopology>>,
     /// Set once `Ready` has been sent.
     ready: CancellationToken,
     /// Set once nothing may be written to the session directory any more.
@@ -91,6 +93,7 @@ impl LocalNode {
             events,
             keeper,
             discovery: OnceCell::new(),
+            whole_topology: OnceCell::new(),
             ready: CancellationToken::new(),
             stopping: CancellationToken::new(),
             parent_to_end: Cell::new(None),
@@ -229,6 +232,10 @@ impl LocalNode {
                 let inspections = inspection::inspect(pids, stacks).await;
                 events.send(LocalEvent::Inspected(task, inspections));
             })),
+            LocalEffect::FindDevices(task, cpus) => {
+                let devices = self.devices(cpus).unwrap_or_default();
+                events.send(LocalEvent::DevicesFound(task, devices));
+            }
             LocalEffect::ReadFile(task, path) => drop(BlockingTask::start(move || {
                 let text = read_text(path.as_ref());
                 let text = text.map_err(|error| format!("{}: {error}", path.display()));

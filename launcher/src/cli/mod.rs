@@ -27,4 +27,6 @@ pub use context::Context;
 pub use error::Error;
 pub use grammar::{CommandLine, Grammar, Parsed, Program};
 pub use parameters::Parameters;
-pub use plan::{JobPlan, RunKind, RunPlan, add_prefix, plan_hosts, plan_job, plan_run};
+pub use plan::{
+    JobPlan, RunKind, RunPlan, add_interface, add_prefix, plan_hosts, plan_job, plan_run,
+};

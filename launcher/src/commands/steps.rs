@@ -48,6 +48,7 @@ pub fn plan(
         tracing::debug!(target: "rmaps", count = request.count, policy = ?request.policy, "placing {}", app.argv[0].display());
         app.placement = request;
     }
+    cli::add_interface(&line.options.run, &mut job, parameters);
     cli::add_prefix(&line.options.run, &mut job, context);
     run.settings.named_orted =
         !context.is_called_rankrun && job.spec.options.dialect == Dialect::OpenMpi;

@@ -13,6 +13,14 @@ pub struct AttributeWait {
 }
 
 impl ServerJob {
+    pub(super) fn attribute(&self, key: &[u8]) -> Option<Bytes> {
+        match key {
+            b"universeSize" => Some(self.layout.universe.to_string().into()),
+            b"hasNameServ" => Some("TRUE".into()),
+            _ => self.key_space.get(&self.layout, key),
+        }
+    }
+
     fn node_attribute(&self, key: &[u8]) -> Option<Bytes> {
         let supplied = || match key {
             b"localRanksCount" => Some(self.local_ranks().count().to_string().into()),
@@ -39,14 +47,6 @@ impl ServerJob {
 }
 
 impl Server {
-    pub(super) fn job_attribute(&self, job: &ServerJob, key: &[u8]) -> Option<Bytes> {
-        match key {
-            b"universeSize" => Some(job.layout.universe.to_string().into()),
-            b"hasNameServ" => Some("TRUE".into()),
-            _ => self.pmi_value(job, key),
-        }
-    }
-
     pub(super) fn get_node_attribute(&mut self, to: ReplyTo, key: Bytes, wait: bool) {
         let Some(job) = self.jobs.get_mut(&to.proc.job) else {
             return;

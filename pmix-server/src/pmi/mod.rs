@@ -9,15 +9,15 @@ mod spawn;
 mod v1;
 mod v2;
 
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 
 use bytes::{Bytes, BytesMut};
 
 use crate::job::ServerJob;
 use crate::server::{self, Peer};
 use crate::{
-    Answer, Call, Collective, CollectiveKind, ConnectionId, Member, Output, Persistence, ProcId,
-    Range, Rank, Server, Value, limits,
+    Answer, Call, Collective, CollectiveKind, ConnectionId, Devices, Member, Output, Persistence,
+    ProcId, Range, Rank, Server, Value, limits,
 };
 pub use attributes::AttributeWait;
 pub use key_space::KeySpace;
@@ -55,6 +55,7 @@ pub enum Continuation {
     Barrier { tag: Option<i32>, whole_job: bool },
     Ring,
     Lookup,
+    TopologyFile,
 }
 
 /// What a request leads to.
@@ -193,9 +194,16 @@ impl Server {
                 self.put_within_limits(proc, key, value, KeySpace::put)?;
                 Step::Reply(Response::Done)
             }
+            // MPICH crashes if its network card is not in the file.
+            Request::Get { key, .. } | Request::GetJobAttribute(key)
+                if key == "PMI_hwloc_xmlfile" =>
+            {
+                Step::Call(Call::Devices { cpus: None }, Continuation::TopologyFile)
+            }
             Request::Get { namespace, key } => {
                 let named = namespace.and_then(|name| self.jobs.get(self.namespaces.get(&name)?));
-                found(self.pmi_value(named.unwrap_or(job), &key))
+                let job = named.unwrap_or(job);
+                found(job.key_space.get(&job.layout, &key))
             }
             Request::PutNodeAttribute { key, value } => {
                 self.put_within_limits(proc, key, value, |keys, key, value| {
@@ -208,7 +216,7 @@ impl Server {
                 return Err(Failure::TooLong);
             }
             Request::GetNodeAttribute { key, wait } => Step::NodeAttribute { key, wait },
-            Request::GetJobAttribute(key) => found(self.job_attribute(job, &key)),
+            Request::GetJobAttribute(key) => found(job.attribute(&key)),
             Request::Barrier(group, tag) => {
                 let members = self.barrier_members(job, proc, group)?;
                 let whole_job = members == [Member::all_of(proc.job)];
@@ -290,15 +298,6 @@ impl Server {
         Ok(())
     }
 
-    fn pmi_value(&self, job: &ServerJob, key: &[u8]) -> Option<Bytes> {
-        match key {
-            b"PMI_hwloc_xmlfile" => Some(Bytes::copy_from_slice(
-                self.topology.xml_file.as_ref()?.as_bytes(),
-            )),
-            key => job.key_space.get(&job.layout, key),
-        }
-    }
-
     fn barrier_members(&self, job: &ServerJob, proc: ProcId, group: Group) -> Outcome<Vec<Member>> {
         let member = |rank| Member::from(ProcId { rank, ..proc });
         Ok(self.folded(match group {
@@ -324,6 +323,14 @@ impl Server {
                 return self.close(to.connection);
             }
             (Continuation::Lookup, answer) => found_port(&answer).ok_or(Failure::NoSuchService),
+            (
+                Continuation::TopologyFile,
+                Answer::Devices(Devices {
+                    topology_file: Some(file),
+                    ..
+                }),
+            ) => Ok(Response::Value(file.into_vec().into())),
+            (Continuation::TopologyFile, _) => Ok(Response::Absent),
             (_, Answer::Failed(status)) => Err(Failure::Call(status)),
             (Continuation::Barrier { tag, .. }, _) => Ok(Response::BarrierDone(tag)),
             (Continuation::Ring, _) => self.ring_of(to.proc).ok_or(Failure::Malformed),

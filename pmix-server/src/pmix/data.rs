@@ -12,16 +12,18 @@ use super::job_info::Detail;
 use super::{Caller, Code, Continuation, Outcome, RequestError};
 use crate::job::ServerJob;
 use crate::modex::{Pair, QUALIFIED, holds, is_written_once, merged, stored_size};
-use crate::wire::{Infos, Int, Name, Reader, Writer};
+use crate::wire::{Dialect, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{
-    Answer, Call, DirectModex, Member, ModexScope, Output, ProcId, Rank, Server, Status, Value,
-    limits,
+    Answer, Call, DeviceDistance, DirectModex, Member, ModexScope, Output, ProcId, Rank, Server,
+    Status, Value, limits,
 };
 
 const LOCAL_SCOPE: u8 = 1;
 const REMOTE_SCOPE: u8 = 2;
 /// How long a get without a timeout waits for a key that its owner's commits lack, as upstream does.
 const LATE_KEY_WAIT: Duration = Duration::from_secs(2);
+const DISTANCES: &str = "pmix.dev.dist";
+const DEVICE_DISTANCE: Kind = Kind(54);
 const BULK_BYTES: usize = 8 << 20;
 
 /// A get of committed data.
@@ -126,6 +128,9 @@ impl Server {
             return Ok(());
         }
         let target = self.target(caller, &name)?;
+        if key.as_deref() == Some(DISTANCES.as_bytes()) {
+            return self.ask_for_distances(caller, target, name);
+        }
         let get = Get {
             target,
             name,
@@ -151,6 +156,35 @@ impl Server {
             self.direct_modex(caller, get, directives.timeout());
         }
         Ok(())
+    }
+
+    /// Only a bound rank has any, and only its own node knows them.
+    fn ask_for_distances(&mut self, caller: Caller, target: ProcId, name: Name) -> Outcome {
+        let binding = self.job(target.job)?.binding(target.rank);
+        let binding = binding.filter(|_| caller.format.dialect != Dialect::V3);
+        let cpus = Some(binding.ok_or(Code::NOT_FOUND)?.cpus.clone());
+        self.call(
+            caller,
+            Call::Devices { cpus },
+            None,
+            Continuation::Distances(name),
+        );
+        Ok(())
+    }
+
+    pub(super) fn reply_distances(&mut self, caller: Caller, name: &Name, all: &[DeviceDistance]) {
+        if all.is_empty() {
+            return self.reply_status(caller, Code::NOT_FOUND);
+        }
+        let value = Value::array(DEVICE_DISTANCE, all, |writer, device| {
+            writer.text(&device.uuid).text(&device.name);
+            writer.int(Int::U64, device.kind as u64);
+            // The least and the greatest.
+            writer
+                .int(Int::U16, device.distance)
+                .int(Int::U16, device.distance)
+        });
+        self.reply(caller, |reply| blob(reply, name, [&(DISTANCES, value)]));
     }
 
     pub(super) fn refresh(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
@@ -327,6 +361,10 @@ impl Server {
         facts.extend(node.map(|node| job.node_fact(node)));
         if key == Some(b"pmix.nlist") {
             facts.push(job.node_list());
+        }
+        // The older name of the XML, which is too large to send everybody twice.
+        if key == Some(b"pmix.ltopo") && !self.topology.xml.is_empty() {
+            facts.push(("pmix.ltopo", Value::text(&self.topology.xml)));
         }
         let owner = key
             .filter(|_| name.rank != Name::WILDCARD)

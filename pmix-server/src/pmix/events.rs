@@ -289,6 +289,15 @@ impl Server {
         Ok(())
     }
 
+    /// An event in the caller's name, which the caller gets too.
+    pub(super) fn raise_for(&mut self, caller: Caller, code: Code, range: u8) {
+        let infos = Infos(vec![Info::new(NOT_TO_BE_KEPT, Value::yes())]);
+        if let Ok(event) = self.event_of(caller, code, range, infos) {
+            let sender = None;
+            self.pass_on(caller, Event { sender, ..event }, Continuation::Nothing);
+        }
+    }
+
     fn event_of(&self, caller: Caller, code: Code, range: u8, infos: Infos) -> Outcome<Event> {
         let audience = match range {
             0 | 4 | 5 => Audience::Everyone,

@@ -323,6 +323,7 @@ impl Server {
             forwarding: Default::default(),
             format,
             interest: Default::default(),
+            monitors: Default::default(),
             groups: Default::default(),
             sent_in_bulk: Default::default(),
             described: Default::default(),

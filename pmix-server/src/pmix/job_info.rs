@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{Caller, Code, Outcome};
 use crate::job::{ServerJob, comma_separated};
 use crate::wire::{Dialect, Info, Int, Kind, Writer};
-use crate::{JobId, NodeLayout, Rank, Server, StopAt, Value};
+use crate::{Binding, JobId, NodeLayout, Rank, Server, StopAt, Value};
 
 /// Up to this size, a job's information covers every rank and node, not only the local ones.
 const LISTED_RANKS: u32 = 1024;
@@ -52,6 +52,13 @@ impl ServerJob {
     /// Open MPI finds a process set's members by looking at every rank.
     pub(super) fn lists_everything(&self) -> bool {
         self.size <= LISTED_RANKS || self.has_process_sets()
+    }
+
+    /// Known only on the rank's own node.
+    pub(super) fn binding(&self, rank: Rank) -> Option<&Binding> {
+        let ranks = &self.here().filter(|_| self.is_local(rank))?.ranks;
+        let bindings = &self.local.as_ref()?.bindings;
+        bindings.get(ranks.count_below(rank) as usize)?.as_ref()
     }
 
     fn has_process_sets(&self) -> bool {
@@ -219,6 +226,15 @@ impl Server {
         })
     }
 
+    /// The ranks of all jobs that were started on this node.
+    fn local_processes(&self) -> Value {
+        let was_started =
+            |job: &&ServerJob| job.local.as_ref().is_some_and(|it| !it.bindings.is_empty());
+        let jobs = self.jobs.values().filter(was_started);
+        let names = jobs.flat_map(|job| job.local_ranks().map(|rank| job.name(Some(rank))));
+        Value::array(Kind::PROC, &Vec::from_iter(names), Writer::name)
+    }
+
     /// What only the job's own ranks are told.
     fn own_job_facts(&self, job: &ServerJob) -> Vec<Fact> {
         let (layout, endpoints) = (&job.layout, &self.site.endpoints);
@@ -227,6 +243,13 @@ impl Server {
             ("pmix.univ.size", uint32(layout.universe)),
             ("pmix.tmpdir", Value::text(endpoints.directory.as_bytes())),
             ("pmix.tdir.rmclean", Value::yes()),
+            ("pmix.offset", rank_value(0)),
+            ("pmix.fqdn", Value::number(Kind::BOOL, 0)),
+            ("pmix.srv.nspace", Value::text(&self.site.namespace)),
+            ("pmix.srv.rank", rank_value(self.site.node)),
+            // libpmix files these two under its own node.
+            ("pmix.nodeid", uint32(self.site.node)),
+            ("pmix.lprocs", self.local_processes()),
             (
                 "OMPI_APP_SIZES",
                 spaced(layout.apps.iter().map(|app| app.size).collect()),
@@ -298,15 +321,9 @@ impl Server {
                 "pmix.nrank",
                 Value::number(Kind::UINT16, u32::from(node.first_node_rank) + local_rank),
             ));
-            let local = job.local.as_ref().filter(|_| node.id == self.site.node);
-            if let Some(Some(binding)) =
-                local.and_then(|local| local.bindings.get(local_rank as usize))
-            {
+            if let Some(binding) = job.binding(rank) {
                 facts.push(("pmix.locstr", Value::text(&binding.locality)));
-                facts.push((
-                    "pmix.cpuset",
-                    Value::text(format!("hwloc:{}", binding.cpus)),
-                ));
+                facts.push(("pmix.cpuset", Value::text(&binding.cpus)));
             }
         }
         if detail == Detail::Everything {
@@ -314,6 +331,7 @@ impl Server {
             facts.extend([
                 ("pmix.rank", rank_value(rank.0)),
                 ("pmix.grank", rank_value(rank.0)),
+                ("pmix.reinc", uint32(0)),
                 ("pmix.apprank", rank_value(rank.0 - first.0)),
             ]);
             let sets = job

@@ -12,6 +12,7 @@ mod frame;
 mod handshake;
 mod job_info;
 mod members;
+mod monitor;
 mod parent_tool;
 mod publish;
 mod query;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::server::{self, Peer};
-use crate::wire::{Dialect, Int, Reader, WireError, Writer};
+use crate::wire::{Dialect, Int, Name, Reader, WireError, Writer};
 use crate::{
     Answer, Call, CollectiveKind, ConnectionId, ExternalKind, JobId, Member, ProcId, Server, limits,
 };
@@ -45,6 +46,7 @@ pub struct Client {
     forwarding: forwarding::Forwarding,
     format: WireFormat,
     interest: events::Interest,
+    monitors: monitor::Monitors,
     /// Kept per client, because disjoint groups may have one name.
     groups: BTreeMap<String, Vec<Member>>,
     /// The nodes, by job, whose values of a key the client has been sent all at once.
@@ -83,7 +85,10 @@ pub enum Continuation {
     Connect(Vec<JobId>),
     Construct(collective::Construct),
     Control,
+    Distances(Name),
     Lookup,
+    /// The period of the monitor with this index.
+    Period(usize),
     Spawn,
     Query(query::Progress),
 }
@@ -141,8 +146,9 @@ impl Server {
                     tag,
                     format: client.format,
                 };
-                if tag != frame::HEARTBEAT_TAG {
-                    self.serve_request(caller, body);
+                match tag {
+                    frame::HEARTBEAT_TAG => self.heartbeat(caller),
+                    _ => self.serve_request(caller, body),
                 }
             }
             (Ok((tag, _)), Peer::Rejected(_)) => {
@@ -204,6 +210,7 @@ impl Server {
             15 => self.query(caller, request),
             16 => self.log(caller, request),
             18 => self.control(caller, request),
+            19 => self.monitor(caller, request),
             22 => self.pull_output(caller, request),
             24 => self.construct_group(caller, request),
             28 => self.destruct_group(caller, request),
@@ -225,6 +232,7 @@ impl Server {
             (Continuation::Nothing, _) => {}
             (Continuation::Get(get), answer) => self.resume_get(caller, get, answer),
             (Continuation::Query(progress), answer) => self.resume_query(caller, progress, answer),
+            (Continuation::Period(index), answer) => self.end_period(caller, index, &answer),
             (_, Answer::Failed(status)) => self.reply_status(caller, status.into()),
             (Continuation::Acknowledge, _) => self.reply_status(caller, Code::SUCCESS),
             (Continuation::Control, _) => self.reply(caller, |reply| reply.list(&[], Writer::info)),
@@ -237,6 +245,9 @@ impl Server {
             (Continuation::Connect(jobs), _) => self.reply_connected(caller, &jobs),
             (Continuation::Construct(construct), Answer::Completed { context }) => {
                 self.reply_constructed(caller, construct, context);
+            }
+            (Continuation::Distances(name), Answer::Devices(devices)) => {
+                self.reply_distances(caller, &name, &devices.distances);
             }
             (Continuation::Lookup, Answer::Found(found)) => self.reply_found(caller, &found),
             (Continuation::Spawn, Answer::Spawned(layout)) => self.reply_spawned(caller, layout),

@@ -366,9 +366,11 @@ impl Head {
                 jobs.process_table(procs_of, |id| !clients.is_tool(id))
             }
             // Nodes handle these themselves, or report them in another form.
-            Call::Cleanup(_) | Call::Enter { .. } | Call::Spawn(_) => {
-                Answer::Failed(Status::NotSupported)
-            }
+            Call::Cleanup(_)
+            | Call::Devices { .. }
+            | Call::Sleep
+            | Call::Enter { .. }
+            | Call::Spawn(_) => Answer::Failed(Status::NotSupported),
         })
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
 use pmix_server::{
-    Channel, CleanupPath, ConnectionId, Endpoints, JobId, ParentAddress, ProcId, Protocol, Rank,
-    StopAt, TopologyCopies,
+    Channel, CleanupPath, ConnectionId, Devices, Endpoints, JobId, ParentAddress, ProcId, Protocol,
+    Rank, StopAt, TopologyCopies,
 };
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +87,7 @@ pub enum LocalEvent {
     Flushed(ConnectionId),
     /// One for each pid, in order; `None` if it has gone.
     Inspected(TaskId, Vec<Option<Inspection>>),
+    DevicesFound(TaskId, Devices),
     FileRead(TaskId, Result<String, String>),
 }
 
@@ -121,6 +122,8 @@ pub enum LocalEffect {
         pids: Vec<u32>,
         stacks: bool,
     },
+    /// With their distances from these cpus.
+    FindDevices(TaskId, Option<CpuSet>),
     ReadFile(TaskId, OsString),
 }
 

@@ -6,7 +6,7 @@ use std::mem::take;
 use std::path::Path;
 use std::time::Duration;
 
-use pmix_server::{Answer, Call, Collective, DirectModex, RequestId, Spawn, Status};
+use pmix_server::{Answer, Call, Collective, Devices, DirectModex, RequestId, Spawn, Status};
 
 use super::{Node, Timer};
 use crate::tree::{Report, Requester, SpawnRequest, UnreadableHostfile, size_of_message};
@@ -36,6 +36,8 @@ pub enum On {
     Head(Awaited),
     LocalData(ProcId),
     Collective(Collective),
+    /// A timer or the daemon, which no other process can hold up.
+    Node,
     /// The hostfiles of a spawn, of which the last unread is being read.
     Files {
         spawn: Box<Spawn>,
@@ -106,6 +108,14 @@ impl Node {
                 wait(self, On::LocalData(modex.target));
                 return self.direct_modex(self.requester(id), modex);
             }
+            Call::Devices { cpus } => {
+                wait(self, On::Node);
+                let cpus = cpus.and_then(|cpus| cpus.parse().ok());
+                return self
+                    .out
+                    .effect(LocalEffect::FindDevices(TaskId(id.0), cpus));
+            }
+            Call::Sleep => return wait(self, On::Node),
             Call::Spawn(spawn) => {
                 let files = spawn
                     .apps
@@ -170,7 +180,7 @@ impl Node {
                 held.into_iter()
                     .for_each(|held| held.retain(|(requester, _)| *requester != this));
             }
-            Some(On::Files { .. }) | None => {}
+            Some(On::Files { .. } | On::Node) | None => {}
         }
         self.answer(id, Answer::Failed(Status::Timeout));
     }
@@ -203,6 +213,10 @@ impl Node {
         for (requester, modex) in self.calls.held.remove(&target).unwrap_or_default() {
             self.direct_modex(requester, modex);
         }
+    }
+
+    pub(super) fn devices_found(&mut self, TaskId(id): TaskId, devices: Devices) {
+        self.answer(RequestId(id), Answer::Devices(devices));
     }
 
     pub(super) fn file_read(&mut self, TaskId(id): TaskId, text: Result<String, String>) {

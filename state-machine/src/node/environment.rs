@@ -20,6 +20,9 @@ use crate::{
     RankStart, Run, SpawnBatch, Stdin, Variables,
 };
 
+const PSM_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+const MPICH_INTERFACE: &str = "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE";
+
 type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
 
 pub struct EnvironmentBuilder<'a> {
@@ -164,6 +167,11 @@ impl EnvironmentBuilder<'_> {
         )
     }
 
+    fn refuses_binding(&self) -> bool {
+        let mut apps = self.launch.spec.apps.iter();
+        apps.all(|app| (app.placement.policy.bind_to).is_some_and(|to| to.object.is_none()))
+    }
+
     fn topology(&self) -> &Topology {
         self.share.topology(&self.here.topology)
     }
@@ -189,10 +197,15 @@ impl EnvironmentBuilder<'_> {
                 *known = OsString::from(value).into();
             }
         }
-        if self.share.oversubscribed {
-            variables
-                .entry("OMPI_MCA_mpi_oversubscribe".as_ref())
-                .or_insert(OsStr::new("1").into());
+        // Ranks that may talk over PSM need the same key, and others must differ. Open MPI puts
+        // a parent's in its spawn.
+        if self.launch.layout.parent.is_none() {
+            variables.remove(OsStr::new(PSM_KEY));
+        }
+        let names_interface = variables.contains_key(OsStr::new(MPICH_INTERFACE));
+        for (name, value) in self.defaults(names_interface) {
+            let value = OsString::from(value).into();
+            variables.entry(name.as_ref()).or_insert(value);
         }
         let (program, arguments) = app
             .argv
@@ -226,6 +239,33 @@ impl EnvironmentBuilder<'_> {
         }
     }
 
+    /// What the user's own values replace.
+    fn defaults(&self, names_interface: bool) -> Vec<(&'static str, String)> {
+        let (options, nonce) = (&self.launch.spec.options, self.run.nonce);
+        let is_hydra = options.dialect == Dialect::Hydra;
+        // MPICH finds its interface by the host's name, and refuses to be told both.
+        let names_host = options.pmi1 && !names_interface;
+        let key = format!("{nonce:016x}-{:016x}", self.launch.layout.job.0);
+        let defaults = [
+            (true, PSM_KEY, &*key),
+            (self.share.oversubscribed, "OMPI_MCA_mpi_oversubscribe", "1"),
+            // MPICH 5 otherwise stops when it sees the variables of both PMI and PMIx.
+            (options.pmi1, "MPIR_CVAR_PMI_VERSION", "1"),
+            (names_host, "PMI_HOSTNAME", self.host()),
+            // PETSc knows Hydra by it.
+            (
+                names_host && is_hydra,
+                "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
+                self.host(),
+            ),
+            (is_hydra, "GFORTRAN_UNBUFFERED_PRECONNECTED", "y"),
+        ];
+        let wanted = defaults.into_iter().filter(|&(wanted, ..)| wanted);
+        wanted
+            .map(|(_, name, value)| (name, value.into()))
+            .collect()
+    }
+
     fn of_job(&self, in_slurm: bool) -> Variables {
         let (layout, options) = (&self.launch.layout, &self.launch.spec.options);
         let (size, local_size) = (layout.size(), self.share.ranks.len());
@@ -249,25 +289,23 @@ impl EnvironmentBuilder<'_> {
                 words(layout.first_ranks().map(|Rank(rank)| rank)),
             ),
             variable("PRTE_LAUNCHED", 1),
-            // Jobs that may talk to each other over PSM need the same key.
-            variable(
-                "OMPI_MCA_orte_precondition_transports",
-                format!("{0:016x}-{0:016x}", self.run.nonce),
-            ),
+            variable("OMPI_MCA_orte_num_nodes", layout.nodes.len()),
+            variable("OMPI_MCA_orte_ess_num_procs", size),
         ]);
+        // Without the first, Open MPI 4 binds a rank itself if its parameters name a policy.
+        if self.prepared.bindings.iter().any(Option::is_some) {
+            variables.push(variable("OMPI_MCA_orte_bound_at_launch", 1));
+        } else if self.refuses_binding() {
+            variables.push(variable("OMPI_MCA_hwloc_base_binding_policy", "none"));
+        }
         if options.pmi1 {
             variables.extend([
                 variable("PMI_FD", PMI_FD),
                 variable("PMI_SIZE", size),
-                variable("PMI_HOSTNAME", self.host()),
                 variable("MPI_LOCALNRANKS", local_size),
             ]);
         }
         variables.push(self.launcher_uri());
-        if options.dialect == Dialect::Hydra {
-            // PETSc knows Hydra by it.
-            variables.push(variable("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", self.host()));
-        }
         variables.extend(self.torch_variables());
         if in_slurm {
             variables.extend([
@@ -286,7 +324,7 @@ impl EnvironmentBuilder<'_> {
         first_node_rank: u16,
         in_slurm: bool,
     ) -> Environment {
-        let options = &self.launch.spec.options;
+        let (layout, options) = (&self.launch.layout, &self.launch.spec.options);
         let names = [
             (true, "PMIX_RANK", None),
             (
@@ -300,7 +338,12 @@ impl EnvironmentBuilder<'_> {
             (in_slurm, "SLURM_PROCID", Some("SLURM_LOCALID")),
         ];
         let node_rank = usize::from(first_node_rank) + local_rank;
-        let mut variables = vec![variable("OMPI_COMM_WORLD_NODE_RANK", node_rank)];
+        let mut variables = vec![
+            variable("OMPI_COMM_WORLD_NODE_RANK", node_rank),
+            variable("OMPI_MCA_orte_ess_node_rank", node_rank),
+            variable("OMPI_MCA_orte_app_num", layout.app_of(Rank(placed.rank))),
+            variable("PMIX_ID", format!("{}.{}", layout.namespace, placed.rank)),
+        ];
         for (_, global, local) in names.into_iter().filter(|&(wanted, ..)| wanted) {
             variables.push(variable(global, placed.rank));
             variables.extend(local.map(|local| variable(local, local_rank)));

@@ -217,6 +217,7 @@ impl Node {
             LocalEvent::Closed(connection) => self.connection_closed(connection),
             LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
+            LocalEvent::DevicesFound(task, devices) => self.devices_found(task, devices),
             LocalEvent::FileRead(task, text) => self.file_read(task, text),
         }
     }

@@ -15,6 +15,7 @@ impl Node {
                 On::Head(awaited) => awaited.clone(),
                 On::LocalData(target) => Awaited::Data(*target),
                 On::Collective(_) => Awaited::Fence,
+                On::Node => continue,
                 On::Files { .. } => Awaited::Spawn,
             };
             waits

@@ -194,7 +194,10 @@ impl World {
             }
             // The simulated nodes have no files.
             LocalEffect::RegisterCleanup(..) => {}
-            LocalEffect::ReadFile(..) | LocalEffect::Dial(_) | LocalEffect::EndParent(_) => {
+            LocalEffect::FindDevices(..)
+            | LocalEffect::ReadFile(..)
+            | LocalEffect::Dial(_)
+            | LocalEffect::EndParent(_) => {
                 unreachable!("no rank asks for this")
             }
         }

@@ -3,6 +3,7 @@
 //! The checks are in the C programs, whose ranks each print `passed`.
 
 mod pmi;
+mod upstream;
 
 use crate::harness::{Library, Mpi, Need, Outcome, Pmix, Script, Testbed, sh};
 
@@ -192,6 +193,12 @@ fn open_mpi_3_on_libpmix_2_knows_which_ranks_share_a_node() {
 fn ranks_hear_of_their_process_set_and_form_a_group_by_invitation() {
     let versions = [Pmix::V5, Pmix::V6].into_iter().filter(Need::is_met);
     passes_on(versions, EVENTS, &["process_set", "invitation"]);
+}
+
+#[test]
+fn the_job_hears_of_a_rank_whose_heartbeats_have_stopped() {
+    needs!(Pmix::V6);
+    passes_on([Pmix::V6].into_iter(), EVENTS, &["heartbeat"]);
 }
 
 #[test]

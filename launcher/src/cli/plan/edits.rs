@@ -10,7 +10,8 @@ use client::{Dialect, VariableEdit, Variables};
 use super::JobPlan;
 use super::exports::check_name;
 use crate::cli::arguments::{EditArguments, RunArguments};
-use crate::cli::{Context, Error};
+use crate::cli::parameters::Parameter;
+use crate::cli::{Context, Error, Parameters};
 
 type Edits = Vec<(OsString, VariableEdit)>;
 
@@ -35,6 +36,22 @@ pub fn of_program(
         extend(&given.append_env, VariableEdit::Append, &mut edits)?;
     }
     Ok(edits)
+}
+
+/// As under Hydra, MPICH uses the daemons' interface too. It takes one name, and no CIDR block.
+pub fn add_interface(run: &RunArguments, job: &mut JobPlan, parameters: &Parameters) {
+    let is_hydra = job.spec.options.dialect == Dialect::Hydra;
+    let inherited = parameters.text(Parameter::IncludeInterfaces);
+    let interface = run.iface.as_deref().or(inherited.filter(|_| is_hydra));
+    if let Some(interface) = interface.filter(|it| !it.contains([',', '/'])) {
+        for app in &mut job.spec.apps {
+            let variable = (
+                "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE".into(),
+                interface.into(),
+            );
+            app.exports.insert(0, variable);
+        }
+    }
 }
 
 fn unset(

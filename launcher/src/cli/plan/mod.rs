@@ -15,7 +15,7 @@ mod session;
 mod staging;
 mod torch;
 
-pub use edits::add_prefix;
+pub use edits::{add_interface, add_prefix};
 pub use hosts::plan_hosts;
 pub use job::{JobPlan, plan_job};
 pub use run::{RunKind, RunPlan, plan_run};
