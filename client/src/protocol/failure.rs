@@ -89,6 +89,8 @@ pub enum StartStep {
     EnterDirectory,
     Bind,
     Execute,
+    /// That of a script's `#!` line.
+    RunInterpreter,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,7 +166,7 @@ impl Fault {
     pub fn status(&self) -> u8 {
         match self {
             Self::NotStarted(StartError {
-                step: StartStep::Execute,
+                step: StartStep::Execute | StartStep::RunInterpreter,
                 errno: NO_SUCH_FILE,
                 ..
             }) => 127,

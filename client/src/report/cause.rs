@@ -134,9 +134,11 @@ fn what(failure: &RankFailure) -> String {
                 StartStep::EnterDirectory => "enter the directory",
                 StartStep::Bind => "bind to cpus",
                 StartStep::Execute => "execute",
+                StartStep::RunInterpreter => &format!("run {}'s interpreter", failure.program),
             };
             let reason = Errno::from_raw(error.errno).desc();
-            format!("never started: cannot {action} {}: {reason}", error.subject)
+            let subject = error.subject.replace('\r', "\\r");
+            format!("never started: cannot {action} {subject}: {reason}")
         }
         Fault::Exited(status) => words::ending(Ending::Exited(*status)),
         &Fault::Signaled {
@@ -192,11 +194,17 @@ fn advice(failure: &RankFailure) -> Option<String> {
 fn start_advice(error: &StartError, host: &str) -> Option<String> {
     let subject = &error.subject;
     Some(match (error.step, Errno::from_raw(error.errno)) {
+        (StartStep::RunInterpreter, _) if subject.ends_with('\r') => {
+            "dos2unix on the script, which has Windows line ends (CRLF)".into()
+        }
+        (StartStep::RunInterpreter, _) => {
+            format!("install {subject} on {host}, or correct the script's #! line")
+        }
         (StartStep::Execute, Errno::ENOENT) if is_assignment(subject) => {
             format!("-x {subject}; only a shell takes a word before the program for a variable")
         }
         (StartStep::Execute, Errno::ENOENT) if subject == "help" => "--help".into(),
-        (StartStep::Execute, Errno::EACCES) if subject.ends_with(".py") => {
+        (StartStep::Execute, Errno::EACCES | Errno::ENOEXEC) if subject.ends_with(".py") => {
             format!("python3 {subject} as the program, or give it a #! line and chmod +x")
         }
         (StartStep::Execute, Errno::ENOENT) if subject.contains('/') => format!(

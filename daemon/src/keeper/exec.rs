@@ -66,6 +66,7 @@ impl Executor {
     /// Returns once the program runs. The kernel writes its pid to `pid` before it does.
     pub fn run(&mut self, launch: &Launch, pid: &AtomicI32) -> Result<(), StartError> {
         let image = launch.image;
+        super::interpreter::check(image)?;
         let variables =
             (image.environment.assignments()).chain(launch.rank.environment.assignments());
         let variables: Vec<_> = (variables.collect::<Result<_, _>>())
@@ -194,7 +195,7 @@ impl Child<'_> {
     fn execute(&mut self) -> Errno {
         let file = self.launch.image.file.as_c_str();
         let errno = self.replace_with(file, 1);
-        if errno != Errno::ENOEXEC || !is_text(file) {
+        if errno != Errno::ENOEXEC || !is_text(file) || file.to_bytes().ends_with(b".py") {
             return errno;
         }
         // A script without `#!`. The shell takes its path in place of its name.

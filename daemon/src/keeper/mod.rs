@@ -9,6 +9,7 @@
 
 mod exec;
 mod handle;
+mod interpreter;
 mod job;
 mod orphans;
 mod out_of_memory;

@@ -94,6 +94,39 @@ fn everyday_mistakes_get_their_own_hint() {
 }
 
 #[test]
+fn a_bad_first_line_is_named_by_the_node_that_has_the_script() {
+    needs!(Testbed);
+    let script = r#"try() {
+            ssh node1 "printf '$1' >/tmp/job.py; chmod +x /tmp/job.py"
+            mpirun -H node1 /tmp/job.py 2>&1 | sed 's/.*never started: //; s/^ *//' || true
+            ssh node1 rm /tmp/job.py
+        }
+        try '#!/bin/sh\r\ntrue\r\n'; try '#!/usr/bin/env sh\r\n'; try '#! /bin/bash -l\r\n'
+        try '#!/opt/python\n'; try '#!/usr/bin/env no-python\n'; try 'import os\n'
+        try '#!/usr/bin/env -S sh -e\necho ran\n'; try '#!/usr/bin/perl -w\r\nprint 1,$/\r\n'"#;
+    let missing =
+        |name| format!("cannot run /tmp/job.py's interpreter {name}: No such file or directory");
+    let convert = "try: dos2unix on the script, which has Windows line ends (CRLF)";
+    let expected = [
+        &missing(r"/bin/sh\r"),
+        convert,
+        &missing(r"sh\r"),
+        convert,
+        r"cannot run /tmp/job.py's interpreter /bin/bash -l\r: Invalid argument",
+        convert,
+        &missing("/opt/python"),
+        "try: install /opt/python on node1, or correct the script's #! line",
+        &missing("no-python"),
+        "try: install no-python on node1, or correct the script's #! line",
+        "cannot execute /tmp/job.py: Exec format error",
+        "try: python3 /tmp/job.py as the program, or give it a #! line and chmod +x",
+        "ran",
+        "1\n",
+    ];
+    sh(script).nodes(1).run().ok().stdout(&expected.join("\n"));
+}
+
+#[test]
 fn help_is_also_a_word() {
     let script =
         "cmp <(rankrun help) <(rankrun --help) && cmp <(rankrun help all) <(rankrun --help all) &&
