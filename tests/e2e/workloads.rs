@@ -1,6 +1,6 @@
 //! Real users' work, run as they run it. The inputs are in `tests/workloads/`.
 
-use crate::harness::{Dask, Library, Mpi, Script, Testbed, sh};
+use crate::harness::{Library, Mpi, Python, Script, Testbed, sh};
 
 /// Spares Open MPI its slow search for networks that the test bed lacks.
 fn without_probes(script: Script) -> Script {
@@ -44,12 +44,32 @@ fn mpi4py_futures_spawns_its_workers_or_finds_them_started() {
 
 #[test]
 fn dask_mpi_computes_on_workers_of_both_nodes() {
-    needs!(Testbed, Dask);
+    needs!(Testbed, Python::Dask);
     let script = r#"
         export DASK_TEMPORARY_DIRECTORY=$PWD
         mpirun -H node1:2,node2:2 --map-by node $PYTHON "$TESTS/workloads/dask_sum.py""#;
-    let outcome = python(Dask::python(), script).run();
+    let outcome = python(Python::Dask.path(), script).run();
     outcome.ok().stdout("328350 node1 node2\n");
+}
+
+#[test]
+fn lightning_trains_one_model_on_both_nodes() {
+    needs!(Testbed, Python::Torch);
+    let script = r#"
+        export TORCHINDUCTOR_CACHE_DIR=$PWD/cache
+        mpirun --torch -H node1:2,node2:2 $PYTHON "$TESTS/workloads/lightning_fit.py" | grep ^result >results
+        cut -d' ' -f2,3 results; cut -d' ' -f4 results | uniq | wc -l"#;
+    let outcome = python(Python::Torch.path(), script).timeout(180).run();
+    outcome.ok().lines(["0 0", "1 0", "2 1", "3 1", "1"]);
+}
+
+#[test]
+fn jax_finds_its_coordinator() {
+    needs!(Testbed, Python::Torch);
+    let script =
+        r#"mpirun -H node2,node1 $PYTHON "$TESTS/workloads/jax_devices.py" | grep ^process"#;
+    let outcome = python(Python::Torch.path(), script).run();
+    outcome.ok().lines(["process 0 sees 2", "process 1 sees 2"]);
 }
 
 #[test]

@@ -145,19 +145,25 @@ impl Library for Pmi2 {
     }
 }
 
-/// A Python with dask-mpi, on Open MPI 5.
-pub struct Dask;
+/// A Python with other projects' packages.
+#[derive(Clone, Copy, Debug)]
+pub enum Python {
+    /// dask-mpi, on Open MPI 5.
+    Dask,
+    /// PyTorch, Lightning and JAX.
+    Torch,
+}
 
-impl Dask {
-    pub fn python() -> PathBuf {
-        installed_prefix("dask").join("bin/python")
+impl Python {
+    pub fn path(self) -> PathBuf {
+        installed_prefix(&format!("{self:?}").to_lowercase()).join("bin/python")
     }
 }
 
-impl Need for Dask {
+impl Need for Python {
     fn lack(&self) -> Option<String> {
-        let missing = !Self::python().exists();
-        missing.then(|| "dask-mpi is missing; contrib/test installs it with micromamba".into())
+        let missing = !self.path().exists();
+        missing.then(|| format!("{self:?} is missing; contrib/test installs it"))
     }
 }
 
