@@ -42,7 +42,7 @@ impl AllocationId {
     }
 
     /// Reads what `Display` writes.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         use Scheduler::*;
         let (name, job) = text.split_once(" job ")?;
         let mut schedulers = [Slurm, Pbs, Lsf, GridEngine].into_iter();

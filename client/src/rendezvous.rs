@@ -25,10 +25,13 @@ const SOCKET: &str = "head.socket";
 /// pid, whether the head is persistent, and the run's name.
 const CARD: &str = "head.card";
 
-/// A head that runs on this node.
+/// A head of this user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeadInfo {
+    /// For a head on another host, the file that says how to reach it.
     pub socket: PathBuf,
+    /// `None` for this one.
+    pub host: Option<String>,
     pub pid: u32,
     pub name: String,
     pub persistent: bool,
@@ -73,6 +76,7 @@ fn read_card(socket: PathBuf) -> Option<HeadInfo> {
     let mut origin = lines.next()?.strip_prefix("rankrun ")?.splitn(2, " in ");
     Some(HeadInfo {
         socket,
+        host: None,
         build: origin.next()?.into(),
         allocation: origin.next().and_then(AllocationId::parse),
         pid: lines.next()?.parse().ok()?,

@@ -36,6 +36,7 @@ pub use settings::*;
 pub use startup::{Startup, local_topology};
 #[doc(hidden)]
 pub use tree::Announcement;
+pub use tree::{ClientAccess, ClientPort};
 pub use verbosity::show_subsystems;
 
 /// Locks data that every holder leaves consistent, even one that panics.

@@ -18,6 +18,8 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
+    /// Before the opening, from a client that may stay long: one `Notice::Room`.
+    AskForRoom,
     /// Opens: run a job, and the jobs that it spawns.
     Submit(Box<JobSpec>),
     /// Opens: run the jobs that this process spawns, as if it were the job's only rank.
@@ -80,6 +82,8 @@ pub enum InputKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
+    /// Whether the head can spare a descriptor. If not, the client leaves and asks again later.
+    Room(bool),
     /// The first notice about each job, spawned ones too.
     Accepted {
         job: JobId,

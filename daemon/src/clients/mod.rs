@@ -26,7 +26,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::os::socket::Socket;
-use crate::os::unauthenticated::{GREETING_DEADLINE, MOST_LOCAL, Unauthenticated};
+use crate::os::unauthenticated::{GREETING_DEADLINE, MOST_LOCAL, Unauthenticated, room};
 use crate::{Events, lock};
 
 /// How long an exiting head waits for clients to take their last notices.
@@ -150,6 +150,11 @@ impl Clients {
         socket.hang_up();
     }
 
+    /// Clients get a quarter of the descriptors, as strangers do. The rest is for ranks and links.
+    fn has_room(&self) -> bool {
+        self.sockets.borrow().len() <= room(usize::MAX)
+    }
+
     async fn read_requests(&self, socket: &Socket, sender: &RequestSender) -> io::Result<()> {
         let mut messages = Messages::up_to(MESSAGE_LIMIT);
         loop {
@@ -168,7 +173,12 @@ impl Clients {
                 return Ok(());
             }
             while let Some(request) = messages.decode()? {
-                sender.send(request);
+                match request {
+                    Request::AskForRoom => {
+                        self.notify(sender.client, Notice::Room(self.has_room()))
+                    }
+                    request => sender.send(request),
+                }
             }
         }
     }

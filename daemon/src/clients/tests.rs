@@ -158,6 +158,7 @@ async fn a_head_is_listed_without_its_help_while_it_lives_in_a_private_directory
     with_head(async |head| {
         // The head's task cannot run meanwhile, just as if it were stopped.
         let expected = HeadInfo {
+            host: None,
             socket: head.socket.clone(),
             pid: std::process::id(),
             name: "a run".into(),

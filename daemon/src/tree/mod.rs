@@ -9,6 +9,7 @@ mod context;
 mod join;
 mod link;
 mod links;
+mod remote_clients;
 mod start;
 
 use std::rc::Rc;
@@ -24,6 +25,7 @@ use start::Starter;
 
 pub use arguments::{Announcement, check_build};
 pub use join::JoinError;
+pub use remote_clients::{ClientAccess, ClientPort};
 
 /// How long a shutdown waits for other daemons to take their last frames and exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);

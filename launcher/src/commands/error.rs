@@ -84,6 +84,11 @@ pub enum Error {
     NotDetached(client::JobId),
     #[error("{0}")]
     Refused(String),
+    #[error(
+"cannot reach the DVM {} from this host: {}\n  try: a client on the DVM's own host; if the DVM is gone, remove {}",
+.0.name, .1, .0.socket.display()
+)]
+    RemoteDvm(Box<HeadInfo>, io::Error),
 }
 
 impl Error {
@@ -113,7 +118,10 @@ fn listed(heading: &str, heads: &[HeadInfo]) -> String {
             true => place(&head.allocation),
             false => format!("of another build; `kill {pid}` stops it"),
         };
-        format!("\n  --pid {pid:<8} {name}, {note}")
+        match &head.host {
+            None => format!("\n  --pid {pid:<8} {name}, {note}"),
+            Some(host) => format!("\n  --namespace {name}, on {host}, {note}"),
+        }
     };
     match heads {
         [] => String::new(),

@@ -30,6 +30,9 @@ enum Action {
 }
 
 pub(super) fn run(call: Invocation, command: Command) -> Result<u8, Error> {
+    if call.context.variable(dvm::choice::VARIABLE).is_some() {
+        return dvm::submit::run(call);
+    }
     // The topology is discovered while the command line is read.
     let startup = Startup::begin();
     let action = read(&call, command);

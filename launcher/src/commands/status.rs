@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
-use client::{Connection, HeadInfo};
+use client::HeadInfo;
 use client::{Notice, Request, Status};
 use serde_json::{Value, json};
 
+use super::dvm::remote;
 use super::error::Error;
 use super::invocation::Invocation;
 use super::parallel;
@@ -38,7 +39,7 @@ pub(super) struct Arguments {
 #[derive(Debug, thiserror::Error)]
 enum QueryError {
     #[error(transparent)]
-    Connect(client::ConnectError),
+    Connect(Box<Error>),
     #[error("no answer within {}", words::duration(*.0))]
     Timeout(Duration),
 }
@@ -48,6 +49,9 @@ type Answer = Result<Status, QueryError>;
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let arguments = Arguments::parse_from(call.words);
     let mut heads = client::running_heads(arguments.tmpdir.as_ref().map(|it| it.as_os_str()));
+    if arguments.pid.is_none() {
+        heads.extend(remote::own(&call.context));
+    }
     if let Some(pid) = arguments.pid {
         heads.retain(|head| head.pid == pid);
         if heads.is_empty() {
@@ -75,13 +79,13 @@ fn ask_all(heads: &[HeadInfo], stacks: bool) -> Vec<(&HeadInfo, Answer)> {
 }
 
 fn ask(head: &HeadInfo, stacks: bool, deadline: Duration) -> Option<Answer> {
-    let mut connection = match Connection::open(&head.socket) {
+    let mut connection = match remote::connect(head) {
         Ok(connection) => connection,
         Err(error) => {
             return head
                 .socket
                 .exists()
-                .then_some(Err(QueryError::Connect(error)));
+                .then_some(Err(QueryError::Connect(Box::new(error))));
         }
     };
     connection.sender().send(Request::Status { stacks });

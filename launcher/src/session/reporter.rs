@@ -109,6 +109,7 @@ impl<'a> Reporter<'a> {
             | Notice::History(_)
             | Notice::Unfinished { .. }
             | Notice::Usage(_)
+            | Notice::Room(_)
             | Notice::Finished(_) => {}
         }
         Ok(())

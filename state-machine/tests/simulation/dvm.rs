@@ -94,10 +94,16 @@ fn utilisation(nodes: u32, cores: u32, adjust: fn(&mut JobSpec)) -> f64 {
 fn a_batch_of_mixed_jobs_keeps_the_slots_busy() {
     for (nodes, cores, least) in [(1, 16, 0.85), (4, 16, 0.9), (2, 64, 0.95)] {
         let in_order = utilisation(nodes, cores, |spec| {
-            spec.options.queueing.keeps_order = true
+            spec.options.queueing.keeps_order = true;
+            spec.apps[0]
+                .placement
+                .policy
+                .set_map_by("core".parse().unwrap());
         });
         let packed = utilisation(nodes, cores, |_| ());
-        println!("{nodes} nodes of {cores} slots: {packed:.3}, and {in_order:.3} in order");
+        println!(
+            "{nodes} nodes of {cores} slots: {packed:.3}, and {in_order:.3} in order on any slots"
+        );
         assert!(packed > least && packed > in_order);
     }
 }

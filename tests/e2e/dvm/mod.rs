@@ -6,6 +6,7 @@ mod detached;
 mod hosts;
 mod journal;
 mod queue;
+mod remote;
 mod retry;
 
 use crate::harness::{Library, Mpi, Script, Testbed, sh};

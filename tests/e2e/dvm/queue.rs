@@ -1,7 +1,7 @@
 //! Which waiting job starts next, and where.
 
 use super::in_dvm;
-use crate::harness::Testbed;
+use crate::harness::{Testbed, sh};
 
 #[test]
 fn a_short_job_passes_a_large_one_only_if_the_time_limits_allow() {
@@ -23,7 +23,7 @@ fn a_job_for_an_idle_host_does_not_wait_and_one_that_fits_a_node_gets_one() {
         r#"hold first -n 1 -H head; await test -e first.up
         start prun -n 2 -H head:2 true; await listed 1 queued
         prun -n 1 -H node1 hostname
-        rankrun dvm kill 2; prun -n 2 hostname; prun -n 2 --map-by slot hostname | sort
+        rankrun dvm kill 2; prun -n 2 hostname; prun -n 2 --map-by core hostname | sort
         touch first.go; wait"#,
     )
     .env("dvm", "-H head:2,node1:2")
@@ -57,4 +57,32 @@ fn a_prun_in_a_job_runs_if_it_can_and_fails_if_it_could_only_wait_for_ever() {
     .run()
     .stdout("inner\nwide\nwide\none of two\n")
     .stderr_has("this job would wait for ever: job 1 started it");
+}
+
+#[test]
+fn more_waiting_clients_than_the_head_has_descriptors_all_get_their_turn() {
+    sh(
+        r#"(ulimit -n 100; rankrun dvm start --no-ready-msg -H head:2); trap pterm EXIT
+        start prun -n 2 bash -c 'touch up; await test -e go'; await test -e up
+        for _ in {1..120}; do start prun -n 1 echo ran >>out; done
+        queued() { (($(rankrun dvm ps | grep -c queued) >= 20)); }; await queued
+        touch go; wait; wc -l <out"#,
+    )
+    .run()
+    .ok()
+    .stdout("120\n");
+}
+
+#[test]
+fn a_variable_sends_mpirun_to_the_dvm() {
+    in_dvm(
+        r#"export RANKRUN_DVM=search
+        mpiexec -n 2 printenv PMIX_NAMESPACE | grep -c '^prte-head-.*@1$'
+        RANKRUN_DVM= mpirun -n 1 printenv PMIX_NAMESPACE | cut -d- -f1
+        exits 1 env RANKRUN_DVM=yes mpirun true"#,
+    )
+    .run()
+    .ok()
+    .stdout("2\nprterun\n")
+    .stderr_has("RANKRUN_DVM: expected search");
 }

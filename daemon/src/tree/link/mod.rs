@@ -16,4 +16,5 @@ pub use error::{LinkError, SECRET_FILE_VARIABLE, SECRET_VARIABLE};
 pub use frames::exchange;
 pub use listen::{Endpoint, Listener};
 pub use noise::{Handshake, Link, PrivateKey, PublicKey, Secret};
+pub use noise::{LONGEST_RECORD, TAG, read_record, refused, write_record};
 pub use transport::{Keepalive, Transport};

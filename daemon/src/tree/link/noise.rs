@@ -54,12 +54,16 @@ fn random_bytes() -> [u8; 32] {
     bytes
 }
 
-/// What admits a daemon that someone else started.
-#[derive(Clone)]
+/// What admits a daemon that someone else started, or a client on another host.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
 
 impl Secret {
     const LONGEST_FILE: u64 = 64 << 10;
+
+    pub fn random() -> Self {
+        Self(random_bytes())
+    }
 
     pub fn random_text() -> String {
         random_bytes().map(|byte| format!("{byte:02x}")).concat()

@@ -32,6 +32,9 @@ pub struct Prte {
     /// Stop when this inherited pipe is closed
     #[arg(long, value_name = "FD", value_parser = values::count::<RawFd>)]
     pub keepalive: Option<RawFd>,
+    /// Open no port for clients on other hosts
+    #[arg(long)]
+    pub local_clients: bool,
     /// Be this host's PMIx system server, for this user's tools and singletons
     #[arg(long)]
     pub system_server: bool,

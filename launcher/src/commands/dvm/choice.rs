@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use client::{AllocationId, HeadInfo};
 use daemon::SERVER_VERSION;
 
+use super::remote;
 use crate::cli::arguments::ChoiceArguments;
 use crate::cli::{Context, Parameters};
 use crate::commands::error::Error;
 
 /// Nothing announces a DVM that is yet to be started.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
+/// Stands for `--dvm`, for `mpirun` too.
+pub const VARIABLE: &str = "RANKRUN_DVM";
 const ROOT_LINE: &str = "tmpdir=";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,6 +39,9 @@ fn scratch_root(socket: &Path) -> &Path {
 
 /// The options with which a later command, in any directory, finds the `head` that `arguments` chose.
 pub fn options_for(head: &HeadInfo, arguments: &ChoiceArguments) -> Vec<OsString> {
+    if head.host.is_some() {
+        return vec!["--namespace".into(), head.name.clone().into()];
+    }
     let names = [
         &arguments.dvm_uri,
         &arguments.pid,
@@ -91,17 +97,24 @@ fn search(
     let mut heads = client::running_heads(root.map(Path::as_os_str));
     heads.retain(|head| head.persistent);
     let (found, description) = match wanted {
-        Wanted::TheOnly => return the_only(heads, AllocationId::of_this_process()),
+        Wanted::TheOnly => {
+            let allocation = AllocationId::of_this_process();
+            if heads.iter().all(|head| head.allocation != allocation) {
+                heads.extend(remote::own(context));
+            }
+            return the_only(heads, allocation);
+        }
         Wanted::Pid(pid) => (
-            heads.iter().find(|head| head.pid == pid),
+            heads.iter().find(|head| head.pid == pid).cloned(),
             format!("a DVM with pid {pid}"),
         ),
         Wanted::Named(name, _) => (
-            heads.iter().find(|head| head.name == name),
+            (heads.iter().find(|head| head.name == name).cloned())
+                .or_else(|| remote::named(&name, context)),
             format!("the DVM {name}"),
         ),
     };
-    found.cloned().ok_or(Error::DvmGone(description, heads))
+    found.ok_or(Error::DvmGone(description, heads))
 }
 
 fn the_only(heads: Vec<HeadInfo>, allocation: Option<AllocationId>) -> Result<HeadInfo, Error> {
@@ -125,7 +138,9 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Erro
     let mut name = arguments.namespace.as_deref();
     let mut system_only = arguments.system_server_only;
     let mut system_first = arguments.system_server_first;
-    if let Some(word) = arguments.dvm.as_deref() {
+    let is_chosen = uri.or(pid).or(name).is_some() || system_only || system_first;
+    let inherited = context.variable(VARIABLE).filter(|_| !is_chosen);
+    if let Some(word) = arguments.dvm.as_deref().or(inherited) {
         match word.split_once(':') {
             Some(("file", _)) => uri = Some(word),
             Some(("uri", value)) => uri = Some(value),
@@ -136,7 +151,11 @@ fn wanted(arguments: &ChoiceArguments, context: &Context) -> Result<Wanted, Erro
             _ if word == "search" => {}
             _ => {
                 let expected = "search, system, file:FILE, uri:URI, pid:PID or ns:NAME";
-                return Err(Error::Unrecognized("--dvm", expected, word.into()));
+                return Err(Error::Unrecognized(
+                    arguments.dvm.as_ref().map_or(VARIABLE, |_| "--dvm"),
+                    expected,
+                    word.into(),
+                ));
             }
         }
     }

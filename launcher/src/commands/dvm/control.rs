@@ -1,7 +1,7 @@
 //! `dvm ps`, `dvm kill` and `pterm`: one request each.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+
 use std::time::Duration;
 
 use clap::{Args, Command};
@@ -10,7 +10,7 @@ use client::{FinishedJob, HeadInfo, JobId, Notice, Request, Status};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::choice;
+use super::{choice, remote};
 use crate::cli::Grammar;
 use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
@@ -22,6 +22,8 @@ use crate::report::{Report, cause, status, warning};
 const STATUS_TIMEOUT: Duration = Duration::from_secs(15);
 /// Milliseconds for the head's process to exit, once it has closed its socket.
 const EXIT_TIMEOUT: u16 = 5000;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 struct Ps {
@@ -69,7 +71,7 @@ pub fn ps(call: Invocation) -> Result<u8, Error> {
     };
     let mut texts = Vec::new();
     for head in &heads {
-        let shown = status_of(&head.socket, head.pid);
+        let shown = status_of(head);
         let Ok(found) = shown.inspect_err(|why| Report::error(why.to_string()).print()) else {
             continue;
         };
@@ -93,19 +95,19 @@ pub fn ps(call: Invocation) -> Result<u8, Error> {
     print(&texts.join("\n")).map(|()| (texts.len() < heads.len()).into())
 }
 
-pub fn status_of(socket: &Path, pid: u32) -> Result<Box<Status>, Error> {
-    let mut connection = ask(socket, Request::Status { stacks: false })?;
+pub fn status_of(head: &HeadInfo) -> Result<Box<Status>, Error> {
+    let mut connection = ask(head, Request::Status { stacks: false })?;
     loop {
         match connection.recv(Some(STATUS_TIMEOUT))? {
             Some(Notice::Status(_, status)) => return Ok(status),
             Some(_) => {}
-            None => return Err(Error::DvmSilent(STATUS_TIMEOUT, pid)),
+            None => return Err(Error::DvmSilent(STATUS_TIMEOUT, head.pid)),
         }
     }
 }
 
 fn history_of(head: &HeadInfo) -> Result<Vec<FinishedJob>, Error> {
-    match ask(&head.socket, Request::History)?.recv(Some(STATUS_TIMEOUT))? {
+    match ask(head, Request::History)?.recv(Some(STATUS_TIMEOUT))? {
         Some(Notice::History(jobs)) => Ok(jobs),
         _ => Err(Error::DvmSilent(STATUS_TIMEOUT, head.pid)),
     }
@@ -121,7 +123,7 @@ pub fn kill(call: Invocation) -> Result<u8, Error> {
     for jobs in arguments.jobs.chunks(256) {
         let requests = jobs
             .iter()
-            .map(|&job| ask(&head.socket, Request::Kill(JobId(job))));
+            .map(|&job| ask(&head, Request::Kill(JobId(job))));
         for connection in requests.collect::<Result<Vec<_>, _>>()? {
             worst = worst.max(await_end(connection)?);
         }
@@ -144,8 +146,8 @@ pub fn stop(call: Invocation) -> Result<u8, Error> {
         return Ok(0);
     };
     let head = choice::find(&arguments, &call.context)?;
-    let process = pidfd(head.pid);
-    let mut connection = ask(&head.socket, Request::Shutdown)?;
+    let process = head.host.is_none().then(|| pidfd(head.pid)).flatten();
+    let mut connection = ask(&head, Request::Shutdown)?;
     let mut status = 0;
     while let Ok(notice) = connection.recv(None) {
         if let Some(Notice::Warning(it)) = notice {
@@ -166,8 +168,24 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()).ok()
 }
 
-pub fn ask(socket: &Path, request: Request) -> Result<Connection, client::ConnectError> {
-    let connection = Connection::open(socket)?;
+/// For a client that may stay long. It holds none of the head's descriptors until one can be spared.
+pub fn connect_when_room(head: &HeadInfo) -> Result<Connection, Error> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let mut connection = ask(head, Request::AskForRoom)?;
+        // A head that many dial at once closes the oldest connections.
+        if connection.recv(None) == Ok(Some(Notice::Room(true))) {
+            return Ok(connection);
+        }
+        drop(connection);
+        // Nothing can tell a client that has no connection when there is room.
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+pub fn ask(head: &HeadInfo, request: Request) -> Result<Connection, Error> {
+    let connection = remote::connect(head)?;
     connection.sender().send(request);
     Ok(connection)
 }

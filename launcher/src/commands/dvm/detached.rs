@@ -98,7 +98,7 @@ pub fn submit(mut call: Invocation) -> Result<u8, Error> {
         Role::Parent(status) => return Ok(status),
         Role::Child(parent) => parent,
     };
-    let connection = Connection::open(&head.socket)?;
+    let connection = control::connect_when_room(&head)?;
     let submit = Request::Submit(Box::new(job.spec));
     let queued = |job| Ok(leave_terminal(parent, job, files(&stem, job))?);
     Ok(session::run_once_queued(
@@ -129,10 +129,11 @@ struct Watch {
 impl Watch {
     fn open(head: &HeadInfo, job: JobId) -> Result<Self, Error> {
         let mut watch = Self {
-            connection: control::ask(&head.socket, Request::Wait(job))?,
+            connection: control::connect_when_room(head)?,
             output_stem: None,
             finished: None,
         };
+        watch.connection.sender().send(Request::Wait(job));
         watch.listen(None).map(|()| watch)
     }
 

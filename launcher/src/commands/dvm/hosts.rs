@@ -1,10 +1,10 @@
 //! `dvm drain`, `dvm resume`, `dvm add` and `dvm remove`.
 
 use clap::{Args, Command};
-use client::{Connection, HeadInfo, HostChange, Request};
+use client::{HeadInfo, HostChange, Request};
 use placement::{Host, HostSelection};
 
-use super::{choice, control};
+use super::{choice, control, remote};
 use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
@@ -49,17 +49,15 @@ pub fn run(call: Invocation, change: Option<HostChange>) -> Result<u8, Error> {
         return add(head, hosts);
     };
     let names = hosts.into_iter().map(|host| host.name).collect();
-    control::await_end(control::ask(
-        &head.socket,
-        Request::ChangeHosts(change, names),
-    )?)
+    control::await_end(control::ask(&head, Request::ChangeHosts(change, names))?)
 }
 
 fn add(head: HeadInfo, added: Vec<Host>) -> Result<u8, Error> {
+    let connection = remote::connect(&head)?;
     let options = SessionOptions {
         run_name: head.name,
         ..SessionOptions::default()
     };
-    let connection = Connection::open(&head.socket)?;
+
     Ok(session::run(connection, Request::AddHosts(added), &options))
 }

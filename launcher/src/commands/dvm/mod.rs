@@ -1,12 +1,13 @@
 //! The commands of a DVM, which is a head that stays: `rankrun dvm`, `prte`, `prun` and `pterm`.
 
 mod batch;
-mod choice;
+pub mod choice;
 pub mod control;
 mod detach;
 mod detached;
 mod hosts;
 mod lifetime;
+pub mod remote;
 pub mod start;
 pub mod submit;
 

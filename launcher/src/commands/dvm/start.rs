@@ -9,9 +9,9 @@ use client::Sender;
 use client::{JobId, Request};
 use daemon::Head;
 
-use super::choice;
 use super::detach::{self, Parent, Role};
 use super::lifetime::Watch;
+use super::{choice, remote};
 use crate::cli::arguments::Prte;
 use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
 use crate::commands::error::Error;
@@ -52,6 +52,9 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     let (mut run, options) = plan(&arguments, &context)?;
     run.settings.system_server = arguments.system_server;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
+    let hosts = Vec::from_iter(run.head.hosts.iter().map(|host| host.name.clone()));
+    let links = run.settings.links.clone();
+    let mut publication = None;
     let head = Head::start(daemon::Startup::begin()?, run.head, run.settings)?;
     // A request counts only while its connection is open.
     let control = head.connect();
@@ -63,6 +66,18 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
             let watching = watch.start(control.clone());
             watching.map_err(Error::system("start a thread"))?;
         }
+        if expects_remote_clients(&arguments, &hosts, &context) {
+            publication =
+                remote::publish(&options.run_name, hosts, head.socket()?, links, &context)
+                    .inspect_err(|why| {
+                        Report::warning(format!(
+                            "clients on other hosts cannot reach this DVM: {why}"
+                        ))
+                        .advice("--local-clients, if none needs to")
+                        .print();
+                    })
+                    .ok();
+        }
         announce(&arguments, &head, &uri, pipes, control, &mut written)?;
         let notified = parent.map_or(Ok(()), Parent::notify_ready);
         notified.map_err(Error::system("detach"))
@@ -72,10 +87,18 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
         _ => head.stop(),
     };
     remove_reported(&written);
+    drop(publication);
     announced.transpose()?;
     // A head that gives up before it has heard of this client tells its reason only here.
     ended?;
     Ok(started)
+}
+
+fn expects_remote_clients(arguments: &Prte, hosts: &[String], context: &Context) -> bool {
+    let is_known_elsewhere = arguments.report_uri.is_some()
+        || client::AllocationId::of_this_process().is_some()
+        || hosts.iter().any(|host| host != context.local.name());
+    is_known_elsewhere && !arguments.local_clients
 }
 
 /// The descriptors that options name.

@@ -1,9 +1,9 @@
 //! `prun`: plans a job as `mpirun` does, and is the client of a head that already runs.
 
 use clap::Command;
-use client::{Connection, HeadInfo, Request};
+use client::{HeadInfo, Request};
 
-use super::choice;
+use super::{choice, control, remote};
 use crate::cli::arguments::Prun;
 use crate::cli::{self, CommandLine, Context, Grammar, JobPlan, Parameters};
 use crate::commands::error::Error;
@@ -24,9 +24,15 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
         return Ok(0);
     };
     let (mut job, head) = plan(&line, &line.options, context)?;
-    job.spec.options.queueing.within = enclosing_namespace(context);
+    let within = enclosing_namespace(context);
+    let connection = match &within {
+        // Those that take up the room may be waiting for its parent's slots.
+        Some(namespace) if namespace.starts_with(&head.name) => remote::connect(&head)?,
+        _ => control::connect_when_room(&head)?,
+    };
+    job.spec.options.queueing.within = within;
     let submit = Request::Submit(Box::new(job.spec));
-    let connection = Connection::open(&head.socket)?;
+
     Ok(session::run(connection, submit, &job.session))
 }
 

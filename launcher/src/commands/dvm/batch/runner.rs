@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use client::{Cause, Connection, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
+use client::{Cause, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::planner::{Job, Planner};
@@ -17,7 +17,7 @@ use super::results::Results;
 use super::schedule::{Schedule, Task};
 use super::stream::{Credit, Stream};
 use super::workers::{Assignment, Event, Workers};
-use crate::commands::dvm::control;
+use crate::commands::dvm::{control, remote};
 use crate::commands::error::Error;
 use crate::report::{Report, warning, words};
 use crate::session::Outcome;
@@ -27,6 +27,8 @@ use crate::session::signals::{self, Caught};
 const LARGEST_WINDOW: usize = 4096;
 /// A socket and two files.
 const DESCRIPTORS_PER_JOB: usize = 3;
+/// With those of the thread that carries its connection.
+const DESCRIPTORS_PER_REMOTE_JOB: usize = 12;
 /// Jobs that wait at the head, so that a free slot need not wait for us.
 const AHEAD: usize = 8;
 
@@ -64,13 +66,14 @@ struct Runner<'a> {
 
 /// The most jobs that are with the head at once.
 pub fn window(head: &HeadInfo) -> Result<usize, Error> {
-    let nodes = control::status_of(&head.socket, head.pid)?.nodes;
+    let nodes = control::status_of(head)?.nodes;
     let slots: usize = nodes.iter().map(|node| node.slots as usize).sum();
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .and_then(|()| getrlimit(Resource::RLIMIT_NOFILE))
         .map_err(Error::system("raise the limit on open files"))?;
-    let affordable = (most as usize).saturating_sub(16) / DESCRIPTORS_PER_JOB;
+    let each = (head.host.as_ref()).map_or(DESCRIPTORS_PER_JOB, |_| DESCRIPTORS_PER_REMOTE_JOB);
+    let affordable = (most as usize).saturating_sub(16) / each;
     Ok((slots + slots / 8 + AHEAD)
         .min(affordable)
         .clamp(1, LARGEST_WINDOW))
@@ -181,7 +184,7 @@ impl Runner<'_> {
             avoided_hosts: task.failed_on.clone(),
             ..self.batch.queueing.clone()
         };
-        let connection = Connection::open(&self.batch.head.socket)?;
+        let connection = remote::connect(self.batch.head)?;
         let sender = connection.sender();
         let assignment = Assignment {
             number: task.line.number,
