@@ -9,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::Path;
 
-use placement::{Placed, Share, Topology};
+use placement::{CpuSet, Placed, Share, Topology};
 
 use crate::tree::Launch;
 use crate::variables::{
@@ -298,6 +298,10 @@ impl EnvironmentBuilder<'_> {
         } else if self.refuses_binding() {
             variables.push(variable("OMPI_MCA_hwloc_base_binding_policy", "none"));
         }
+        variables.extend(
+            self.intel_mapping()
+                .map(|it| variable("I_MPI_PIN_MAPPING", it)),
+        );
         if options.pmi1 {
             variables.extend([
                 variable("PMI_FD", PMI_FD),
@@ -315,6 +319,25 @@ impl EnvironmentBuilder<'_> {
             ]);
         }
         variables
+    }
+
+    /// Each local rank's cpus, if Intel MPI is to be told of them.
+    fn intel_pinning(&self) -> impl Iterator<Item = Option<&CpuSet>> {
+        let bindings = match self.launch.spec.options.dialect {
+            Dialect::Intel => &self.prepared.bindings[..],
+            Dialect::OpenMpi | Dialect::Hydra => &[],
+        };
+        bindings.iter().map(|bound| Some(&bound.as_ref()?.0))
+    }
+
+    /// `I_MPI_PIN_MAPPING`: the number of local ranks, and each with its first cpu.
+    fn intel_mapping(&self) -> Option<String> {
+        let ranks = self.share.ranks.iter().zip(self.intel_pinning());
+        let ranks = ranks.map(|(it, cpus)| Some(format!("{} {}", it.rank, cpus?.first()?)));
+        let ranks: Vec<_> = ranks.collect::<Option<_>>()?;
+        // The kernel refuses any one string past 128 KiB.
+        let fits = (1..8000).contains(&ranks.len());
+        fits.then(|| format!("{}:{}", ranks.len(), ranks.join(",")))
     }
 
     fn of_rank(
@@ -358,6 +381,10 @@ impl EnvironmentBuilder<'_> {
         if let Some(first) = gpus.first() {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));
+        }
+        if let Some(Some(cpus)) = self.intel_pinning().nth(local_rank) {
+            let cpus = Vec::from_iter(cpus.iter().map(|cpu| cpu.to_string()));
+            variables.push(variable("I_MPI_PIN_INFO", cpus.join(",")));
         }
         variables.into_iter().collect()
     }
