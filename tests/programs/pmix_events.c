@@ -61,6 +61,27 @@ static void invitation(void) {
     fence(false);
 }
 
+/* Ranks 0 and 3 lead, and rank 3 adds rank 1. The second round reuses the name. */
+static void bootstrap(void) {
+    pmix_proc_t added = rank_of(me, 1), group = {"strangers", PMIX_RANK_WILDCARD};
+    pmix_info_t *results, directives[] = {
+        INFO("pmix.grp.btstrp", VALUE(PMIX_SIZE, size, 2)),
+        INFO("pmix.grp.add", VALUE(PMIX_DATA_ARRAY, darray, &(pmix_data_array_t){PMIX_PROC, 1, &added})),
+    };
+    size_t count, leads = me.rank != 1;
+    for (int round = 0; round < 2 && me.rank != 2; round++) {
+        OK(PMIx_Group_construct(group.nspace, leads ? &me : NULL, leads, directives, leads + (me.rank == 3), &results, &count));
+        members = 0;
+        while (count--) {
+            if (!strcmp(results[count].key, PMIX_GROUP_MEMBERSHIP)) members = results[count].value.data.darray->size;
+        }
+        CHECK(members == 3);
+        OK(PMIx_Fence(&group, 1, NULL, 0));
+        OK(PMIx_Group_destruct(group.nspace, NULL, 0));
+    }
+    fence(false);
+}
+
 static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -101,7 +122,7 @@ static void child_end(void) {
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
         {"process_set", process_set}, {"invitation", invitation}, {"heartbeat", heartbeat},
-        {"child_end", child_end}, {NULL},
+        {"child_end", child_end}, {"bootstrap", bootstrap}, {NULL},
     };
     sem_init(&arrived, 0, 0);
     /* A singleton's library knows no job size. */

@@ -1,5 +1,6 @@
 //! Fences, connects and groups. The runtime counts who has entered; this only names the members.
 
+use super::bootstrap::{ADDED, LEADERS};
 use super::members::{includes, jobs_of};
 use super::{Caller, Code, Continuation, Outcome, View};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
@@ -17,6 +18,8 @@ pub struct Construct {
     names: Vec<Name>,
     /// What the caller tells the others, such as Open MPI's local communicator id.
     pub info: Vec<Info>,
+    /// What the caller published as a leader of a bootstrap.
+    pub leader_key: Option<String>,
 }
 
 impl Server {
@@ -57,13 +60,27 @@ impl Server {
         let name = request.one()?.string()?;
         let names = request.names()?;
         let directives = request.infos()?;
-        if names.is_empty()
-            || ["pmix.grp.add", "pmix.grp.btstrp"]
-                .iter()
-                .any(|key| directives.get(key).is_some())
-        {
-            return Err(Code::NOT_SUPPORTED.into());
+        let is_bootstrap = [ADDED, LEADERS]
+            .iter()
+            .any(|key| directives.get(key).is_some());
+        if !is_bootstrap && !names.is_empty() {
+            self.enter_group(caller, name, names, &directives, None)
+        } else if caller.format.version >= FLAGS_CONTEXT_ID {
+            self.bootstrap_group(caller, name, names, directives)
+        } else {
+            // Before libpmix 6, added members make no call of their own.
+            Err(Code::NOT_SUPPORTED.into())
         }
+    }
+
+    pub(super) fn enter_group(
+        &mut self,
+        caller: Caller,
+        name: String,
+        names: Vec<Name>,
+        directives: &Infos,
+        leader_key: Option<String>,
+    ) -> Outcome {
         let members = self.members(caller, &names)?;
         let mut info = directives
             .get("pmix.grp.info")
@@ -79,11 +96,12 @@ impl Server {
             members,
             names,
             info,
+            leader_key,
         };
         self.enter(
             caller,
             collective,
-            &directives,
+            directives,
             Continuation::Construct(group),
         )
     }

@@ -2,6 +2,7 @@
 //!
 //! A handler replies at once, or makes a call and leaves a [`Continuation`] that replies later.
 
+mod bootstrap;
 mod code;
 mod collective;
 mod control;
@@ -84,6 +85,7 @@ pub enum Continuation {
     Get(data::Get),
     Connect(Vec<JobId>),
     Construct(collective::Construct),
+    Bootstrap(Box<bootstrap::Bootstrap>),
     Control,
     Distances(Name),
     Lookup,
@@ -228,8 +230,14 @@ impl Server {
         continuation: Continuation,
         answer: Answer,
     ) {
+        if let Continuation::Construct(group) = &continuation {
+            self.withdraw_leader(caller, group.leader_key.clone());
+        }
         match (continuation, answer) {
             (Continuation::Nothing, _) => {}
+            (Continuation::Bootstrap(state), answer) => {
+                self.resume_bootstrap(caller, *state, answer)
+            }
             (Continuation::Get(get), answer) => self.resume_get(caller, get, answer),
             (Continuation::Query(progress), answer) => self.resume_query(caller, progress, answer),
             (Continuation::Period(index), answer) => self.end_period(caller, index, &answer),

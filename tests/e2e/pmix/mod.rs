@@ -218,3 +218,9 @@ fn a_singleton_of_either_handshake_joins_the_system_server() {
         outcome.ok().stdout_has("passed");
     }
 }
+
+#[test]
+fn leaders_that_do_not_know_each_other_form_a_group_and_add_a_member() {
+    needs!(Pmix::V6);
+    passes_on([Pmix::V6].into_iter(), EVENTS, &["bootstrap"]);
+}
