@@ -277,3 +277,47 @@ fn open_mpi_5_does_without_ucxs_hooks_unless_the_program_or_the_user_wants_them(
         .ok()
         .stdout("UCX_MEM_EVENTS=no\nuntouched\nuntouched\n");
 }
+
+#[test]
+fn each_library_is_asked_to_yield_only_on_a_crowded_node() {
+    let script = r#"
+        asked() { rankrun -v --oversubscribe "$@" ./linked pml 2>&1 | sed -n 's/.*to yield, by //p' | grep . || echo untouched; }
+        cpus=$(nproc)
+        asked -n $cpus
+        rankrun -n $cpus --oversubscribe sh -c 'echo >>up; exec sleep 60' 2>/dev/null & await has_lines $cpus up
+        asked -n 1 --full-probe
+        asked -n 1 -x "$1"
+        kill $!; wait $! || :
+        asked -n 1"#;
+    let throttle = "MPIR_CVAR_CH4_PROGRESS_THROTTLE";
+    let mpich = format!("{throttle}=1 {throttle}_NO_PROGRESS_COUNT=16");
+    let open_mpi = "OMPI_MCA_mpi_yield_when_idle=0";
+    for (mpi, settings, own) in [
+        (Mpi::OpenMpi4, "OMPI_MCA_mpi_oversubscribe=1", open_mpi),
+        (Mpi::OpenMpi5, "OMPI_MCA_mpi_yield_when_idle=1", open_mpi),
+        (Mpi::Mpich5, &mpich, "MPICH_CH4_PROGRESS_THROTTLE=0"),
+        (
+            Mpi::Intel,
+            "I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1",
+            "I_MPI_WAIT_MODE=0",
+        ),
+    ] {
+        needs!(mpi);
+        (linked(mpi, script).args([own]).run().ok())
+            .stdout(&format!("untouched\n{settings}\nuntouched\nuntouched\n"));
+    }
+}
+
+#[test]
+fn crowded_ranks_do_yield_even_behind_a_wrapper_that_is_not_understood() {
+    let script = r#"
+        taskset -c 0 rankrun -n 2 --oversubscribe sh -c 'eval "$0"' \
+            'strace -o calls.$PMI_RANK -e trace=sched_yield ./ping_pong 20' >/dev/null
+        cat calls.* | grep -c sched_yield"#;
+    for mpi in [Mpi::Mpich5, Mpi::Intel] {
+        needs!(mpi);
+        let outcome = sh(script).program(mpi, "ping_pong").run();
+        let yields: u32 = outcome.ok().stdout.trim().parse().unwrap();
+        outcome.check(yields >= 20, "each message is waited for by yielding");
+    }
+}

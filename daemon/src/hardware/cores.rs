@@ -9,22 +9,32 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, bind, socket};
 use placement::{CpuSet, Object, Topology};
 
+use super::Load;
+
 /// Cores that a job holds against other runs, until this is dropped.
 pub(crate) struct Cores {
+    pub load: Load,
     _locks: Vec<OwnedFd>,
 }
 
 impl Cores {
     /// Locks the bindings' cores. If `movable`, it first moves bindings off those of other runs.
     pub fn lock(topology: &Topology, bindings: &mut [Option<CpuSet>], movable: bool) -> Self {
+        let mut locks = lock_or_move(topology, bindings, movable, lock_core);
+        let load = Load::new(bindings, topology.cpus());
+        locks.extend(load.announce());
         Self {
-            _locks: lock_or_move(topology, bindings, movable, lock_core),
+            load,
+            _locks: locks,
         }
     }
 }
 
 fn lock_core(core: &CpuSet) -> Option<OwnedFd> {
-    let name = format!("rankrun/core/{}", core.iter().next()?);
+    bind_abstract(&format!("rankrun/core/{}", core.iter().next()?))
+}
+
+pub(super) fn bind_abstract(name: &str) -> Option<OwnedFd> {
     let flags = SockFlag::SOCK_CLOEXEC;
     let lock = socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?;
     let address = UnixAddr::new_abstract(name.as_bytes()).ok()?;

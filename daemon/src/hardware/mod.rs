@@ -4,6 +4,7 @@ mod affinity;
 mod cores;
 mod devices;
 mod gpus;
+mod occupancy;
 mod sharing;
 mod topology;
 
@@ -16,6 +17,7 @@ use placement::{LocalNames, Topology};
 use state_machine::Hardware;
 
 pub(crate) use self::cores::Cores;
+pub(crate) use self::occupancy::Load;
 pub(crate) use self::sharing::write_whole_topology;
 pub use self::topology::TopologyError;
 pub(crate) use self::topology::{Localities, disable_plugins, for_placement, load};

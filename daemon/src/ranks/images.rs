@@ -7,14 +7,21 @@ use std::path::Path;
 use state_machine::{LocalEvent, Program, SpawnBatch, WorkingDirectory, probes};
 
 use crate::events::LocalEvents;
-use crate::hardware;
+use crate::hardware::{self, Load};
 use crate::keeper::protocol::Images;
-use crate::linkage::{self, Located};
+use crate::linkage::{self, Located, Unknown};
 
 /// Takes the programs out of the batch, and finds those that have ranks on this node.
-pub(super) fn find(batch: &mut SpawnBatch, directory: &Path, events: &LocalEvents) -> Images {
+pub(super) fn find(
+    batch: &mut SpawnBatch,
+    directory: &Path,
+    load: &Load,
+    events: &LocalEvents,
+) -> Images {
     let programs = mem::take(&mut batch.programs);
     let topology_file = LazyCell::new(|| hardware::write_whole_topology(directory));
+    let crowding = LazyCell::new(|| load.crowding(Path::new("/")));
+    let crowding_alone = load.crowding_alone();
     let image_of = |program: &Program| {
         let located = Located::find(program, directory.as_os_str())?;
         if let WorkingDirectory::Inherited(wanted) = &program.directory
@@ -23,13 +30,22 @@ pub(super) fn find(batch: &mut SpawnBatch, directory: &Path, events: &LocalEvent
             let used = located.directory.to_string_lossy().into();
             events.send(LocalEvent::OtherDirectory(batch.job, used));
         }
-        let skip = |hardware| probes::skip(program, linkage::examine(&located), hardware);
+        let linkage = linkage::examine(&located);
+        let skip = |hardware| probes::skip(program, linkage.as_ref(), hardware);
         let mut skipping = batch.hardware.map(skip).unwrap_or_default();
         if skipping.wants_topology
             && batch.ranks.len() > 1
             && let Some(file) = &*topology_file
         {
             skipping.give_topology(program, file.as_os_str());
+        }
+        // Short jobs without MPI come by the thousand, and are spared the look at other runs.
+        let crowding = match linkage {
+            Err(Unknown::NoMpi) => &crowding_alone,
+            _ => &*crowding,
+        };
+        if let Some(why) = crowding {
+            skipping.ask_to_yield(program, linkage.as_ref().ok(), why);
         }
         for remark in skipping.remarks.into_iter().filter(|_| batch.remarks) {
             events.send(LocalEvent::Remark(batch.job, remark));

@@ -37,7 +37,7 @@ pub(super) struct LocalJob {
     pub ranks: Option<Ranks>,
     staging: Option<Unpacker>,
     releasing: bool,
-    _cores: Cores,
+    pub cores: Cores,
 }
 
 impl LocalNode {
@@ -78,7 +78,7 @@ impl LocalNode {
             ranks: None,
             staging,
             releasing: false,
-            _cores: cores,
+            cores,
         };
         self.jobs.borrow_mut().insert(id, job);
         Ok(())

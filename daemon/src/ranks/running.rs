@@ -92,8 +92,9 @@ impl LocalNode {
         self.keeper
             .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
+        let load = job.cores.load.clone();
         let finding = BlockingTask::start(move || {
-            let images = images::find(&mut batch, &directory, &events);
+            let images = images::find(&mut batch, &directory, &load, &events);
             Order::Spawn(batch, images)
         });
         let node = Rc::clone(self);

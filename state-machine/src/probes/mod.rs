@@ -1,16 +1,18 @@
 //! The variables that keep an MPI library from probing for hardware that no host has.
 //!
 //! A probe is skipped only if it is bound to find nothing, and nobody has said anything about what
-//! it probes for. Whatever is in doubt stays as it is.
+//! it probes for. Whatever is in doubt stays as it is. On a crowded node, other
+//! variables keep its ranks from spinning.
 
 mod open_mpi;
 mod parameters;
 #[cfg(test)]
 mod tests;
 mod ucx;
+mod yielding;
 
-use std::error::Error;
 use std::ffi::OsStr;
+use std::fmt::Display;
 
 use crate::{Environment, Hardware, Linkage, MpiLibrary, Program, Variables};
 
@@ -40,22 +42,47 @@ impl Skipping {
         let remark = "the node is discovered once for all its ranks, and given as HWLOC_XMLFILE";
         self.remarks.push(format!("{} {remark}", opening(program)));
     }
+
+    pub fn ask_to_yield(
+        &mut self,
+        program: &Program,
+        linkage: Option<&Linkage>,
+        why: impl Display,
+    ) {
+        let variables = yielding::yielding(linkage, &program.environment);
+        if !variables.is_empty() {
+            let (name, settings) = (name_of(program), assignments(&variables));
+            (self.remarks).push(format!("{why}, so {name} is asked to yield, by {settings}"));
+            self.variables.extend(variables);
+        }
+    }
+}
+
+fn name_of(program: &Program) -> impl Display {
+    (program.argv.first())
+        .map_or(OsStr::new(""), |name| name)
+        .display()
 }
 
 fn opening(program: &Program) -> String {
-    let name = program.argv.first().map(|name| name.to_string_lossy());
-    format!("probes of {}:", name.unwrap_or_default())
+    format!("probes of {}:", name_of(program))
+}
+
+fn assignments(variables: &Variables) -> String {
+    let each =
+        (variables.iter()).map(|(name, value)| format!("{}={}", name.display(), value.display()));
+    Vec::from_iter(each).join(" ")
 }
 
 pub fn skip(
     program: &Program,
-    linkage: Result<Linkage, impl Error + 'static>,
+    linkage: Result<&Linkage, impl Display>,
     hardware: Hardware,
 ) -> Skipping {
     let opening = opening(program);
-    let decided = linkage
-        .map_err(Box::<dyn Error>::from)
-        .and_then(|linkage| Ok(decide(&linkage, &program.environment, hardware)?));
+    let decided = linkage.map_err(|why| why.to_string()).and_then(|linkage| {
+        decide(linkage, &program.environment, hardware).map_err(|why| why.to_string())
+    });
     let Decision {
         variables,
         kept,
@@ -69,24 +96,21 @@ pub fn skip(
             };
         }
     };
-    let settings: Vec<_> = variables
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
-    let mut remarks = vec![match settings.is_empty() {
+    let variables = variables.into_iter();
+    let variables = Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into())));
+    let mut remarks = vec![match variables.is_empty() {
         true => format!("{opening} none skipped"),
         false => format!(
             "{opening} skipped where no host has the hardware, by {}",
-            settings.join(" ")
+            assignments(&variables)
         ),
     }];
     remarks.extend(
         kept.iter()
             .map(|(what, why)| format!("{opening} {what} left alone, since {why}")),
     );
-    let variables = variables.into_iter();
     Skipping {
-        variables: Vec::from_iter(variables.map(|(name, value)| (name.into(), value.into()))),
+        variables,
         remarks,
         wants_topology,
     }
