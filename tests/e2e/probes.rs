@@ -211,15 +211,32 @@ fn one_host_with_the_hardware_keeps_the_probes_on_all() {
     let adapter = "mkdir -p /sys/class/infiniband/mlx5_0";
     linked(
         Mpi::OpenMpi4,
-        "rankrun -v -H node1,node2 ./linked mtl; rankrun -H node1 ./linked mtl",
+        "rankrun -v -H node1,node2 ./linked btl; rankrun -H node1 ./linked btl",
     )
     .nodes(2)
     .set_up(&format!("cluster exec node1 sh -ec '{BARE}'"))
     .set_up(&format!("cluster exec node2 sh -ec '{BARE}; {adapter}'"))
     .run()
     .ok()
-    .stdout("mtl is unset\nmtl is unset\nmtl=^ofi,psm,psm2\n")
+    .stdout("btl is unset\nbtl is unset\nbtl=^uct,openib,ofi,usnic\n")
     .stderr_has("node2 has or may have a fabric adapter");
+}
+
+#[test]
+fn a_device_keeps_only_the_probes_that_could_use_it() {
+    needs!(Mpi::OpenMpi5);
+    let script = r#"
+        on() { mkdir -p /sys/$1; rankrun -n 1 "${@:2}" ./linked mtl pml | xargs; rmdir /sys/$1; }
+        mkdir rocm; cc -shared -xc /dev/null -o rocm/libhsa-runtime64.so.1
+        on module/i915
+        on module/amdgpu
+        on module/amdgpu -x LD_LIBRARY_PATH=rocm
+        on module/nvidia
+        on class/infiniband/mlx5_0"#;
+    let (laptop, gpu) = ("mtl=^ofi,psm2 pml=^ucx\n", "mtl=^ofi,psm2 pml is unset\n");
+    let infiniband = "mtl=^psm2 pml is unset\n";
+    (linked(Mpi::OpenMpi5, script).run().ok())
+        .stdout(&[laptop, laptop, gpu, gpu, infiniband].concat());
 }
 
 /// The components that carry messages and windows, with and without, on one node and on two.

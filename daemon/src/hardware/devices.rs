@@ -18,24 +18,47 @@ struct Signs {
     modules: &'static [&'static str],
 }
 
-const FABRIC: Signs = Signs {
-    classes: &["infiniband", "infiniband_verbs", "cxi", "gni"],
-    devices: &["infiniband", "hfi1", "ipath", "cxi", "kgni", "bxi", "tofu"],
+const VERBS: Signs = Signs {
+    classes: &["infiniband", "infiniband_verbs"],
+    devices: &["infiniband"],
+    modules: &[],
+};
+
+/// A container may have the adapter's class without its device, and then PSM gives up.
+const OMNI_PATH: Signs = Signs {
+    classes: &[],
+    devices: &["hfi1", "ipath"],
+    modules: &[],
+};
+
+const OTHER_FABRIC: Signs = Signs {
+    classes: &["cxi", "gni"],
+    devices: &["cxi", "kgni", "bxi", "tofu", "klpp"],
     modules: &[],
 };
 
 /// `/dev/dri` proves nothing, since the console of most servers has an entry there.
 const GPU: Signs = Signs {
-    classes: &["kfd", "accel", "habanalabs", "neuron_device"],
-    devices: &["nvidia", "nvhost", "kfd", "dxg", "neuron"],
-    modules: &["nvidia", "amdgpu", "i915", "xe"],
+    classes: &["habanalabs", "neuron_device"],
+    devices: &["nvidia", "nvhost", "neuron"],
+    modules: &["nvidia"],
 };
 
-const COPY_MODULE: Signs = Signs {
-    classes: &[],
-    devices: &["xpmem", "knem"],
-    modules: &["xpmem", "knem"],
+/// Under Windows, `dxg` stands for any maker's adapter.
+const AMD_GRAPHICS: Signs = Signs {
+    classes: &["kfd"],
+    devices: &["kfd", "dxg"],
+    modules: &["amdgpu"],
 };
+
+const INTEL_GRAPHICS: Signs = Signs {
+    classes: &["accel"],
+    devices: &["dxg"],
+    modules: &["i915", "xe"],
+};
+
+/// Windows puts it there if the adapter is NVIDIA's.
+const CUDA_OF_WINDOWS: &str = "usr/lib/wsl/lib/libcuda.so.1";
 
 impl Signs {
     fn are_in_sys(&self, root: &Path) -> bool {
@@ -64,10 +87,14 @@ pub(super) fn detect(root: &Path) -> Hardware {
         };
         devices.as_ref().is_none_or(|it| it.iter().any(is_named)) || signs.are_in_sys(root)
     };
+    let (verbs, omni_path) = (is_present(VERBS), is_present(OMNI_PATH));
     Hardware {
-        fabric: is_present(FABRIC),
-        gpu: is_present(GPU),
-        copy_module: is_present(COPY_MODULE),
+        fabric: verbs || omni_path || is_present(OTHER_FABRIC),
+        verbs,
+        omni_path,
+        gpu: is_present(GPU) || root.join(CUDA_OF_WINDOWS).exists(),
+        amd_graphics: is_present(AMD_GRAPHICS),
+        intel_graphics: is_present(INTEL_GRAPHICS),
     }
 }
 
@@ -80,26 +107,39 @@ fn names_in(directory: &Path) -> Option<Vec<OsString>> {
 mod tests {
     use super::*;
 
-    /// Fabric, GPU and copy module on a node with just these paths.
-    fn detected(paths: &[&str]) -> [bool; 3] {
+    /// What a node with just these paths has.
+    fn detected(paths: &[&str]) -> String {
         let root = tempfile::tempdir().unwrap();
         for path in paths {
             fs::create_dir_all(root.path().join(path)).unwrap();
         }
         let hardware = detect(root.path());
-        [hardware.fabric, hardware.gpu, hardware.copy_module]
+        let kinds = [
+            (hardware.fabric, "fabric"),
+            (hardware.verbs, "verbs"),
+            (hardware.omni_path, "omni-path"),
+            (hardware.gpu, "gpu"),
+            (hardware.amd_graphics, "amd"),
+            (hardware.intel_graphics, "intel"),
+        ];
+        Vec::from_iter(kinds.iter().filter(|kind| kind.0).map(|kind| kind.1)).join(" ")
     }
 
     #[test]
     fn each_sign_reveals_its_own_kind_of_hardware() {
         for (path, expected) in [
-            ("dev/dri/card0", [false; 3]),
-            ("sys/class/infiniband", [false; 3]),
-            ("sys/class/infiniband/mlx5_0", [true, false, false]),
-            ("dev/cxi0", [true, false, false]),
-            ("dev/nvidiactl", [false, true, false]),
-            ("sys/module/amdgpu", [false, true, false]),
-            ("dev/xpmem", [false, false, true]),
+            ("dev/dri/card0", ""),
+            ("dev/xpmem", ""),
+            ("sys/class/infiniband", ""),
+            ("sys/class/infiniband/mlx5_0", "fabric verbs"),
+            ("dev/hfi1_0", "fabric omni-path"),
+            ("dev/cxi0", "fabric"),
+            ("dev/klpp0", "fabric"),
+            ("dev/nvidiactl", "gpu"),
+            (CUDA_OF_WINDOWS, "gpu"),
+            ("dev/dxg", "amd intel"),
+            ("sys/module/amdgpu", "amd"),
+            ("sys/module/i915", "intel"),
         ] {
             let found = detected(&["dev/null", "sys/class/net/lo", path]);
             assert_eq!(found, expected, "{path}");
@@ -108,8 +148,9 @@ mod tests {
 
     #[test]
     fn a_node_that_hides_its_devices_may_have_anything() {
-        assert_eq!(detected(&["dev/null"]), [true; 3]);
-        assert_eq!(detected(&["dev/null", "sys/class"]), [true; 3]);
-        assert_eq!(detected(&["sys/class/net/lo"]), [true; 3]);
+        let all = "fabric verbs omni-path gpu amd intel";
+        assert_eq!(detected(&["dev/null"]), all);
+        assert_eq!(detected(&["dev/null", "sys/class"]), all);
+        assert_eq!(detected(&["sys/class/net/lo"]), all);
     }
 }

@@ -33,7 +33,7 @@ impl Discovery {
     pub fn run() -> Result<Self, TopologyError> {
         let hardware = devices::detect(Path::new("/"));
         // MPI libraries pick the adapter nearest to a rank from the topology that they are given.
-        let loaded = load(hardware.fabric || hardware.gpu)?;
+        let loaded = load(hardware.fabric || hardware.gpu || hardware.amd_graphics)?;
         Ok(Self {
             hardware,
             localities: Localities::new(&loaded),

@@ -145,10 +145,17 @@ fn describe(linked: &Linked, program: &Program) -> Result<Linkage, Unknown> {
         Family::Intel => MpiLibrary::Intel,
     };
     let core = loader.dependency(mpi, "libucs.");
+    let can_load = |name| loader.find(name, &mpi.object, &mpi.inherited).is_some();
+    // UCX's module may know where its runtime is.
+    let module = core.as_ref().and_then(Object::origin);
+    let has_rocm = module.is_some_and(|it| it.join("ucx/libuct_rocm.so.0").exists())
+        || can_load("libhsa-runtime64.so.1");
     let ucx = core.map(|core| describe_ucx(&core, linked, located));
     Ok(Linkage {
         library,
         ucx: ucx.transpose()?,
+        has_rocm,
+        has_level_zero: can_load("libze_loader.so.1"),
     })
 }
 

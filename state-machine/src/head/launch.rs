@@ -203,7 +203,9 @@ fn hardware_of_family(job: &mut Job, daemons: &Daemons, cx: &mut Context) -> Opt
         let kinds: [(_, Test); 3] = [
             ("a fabric adapter", |hardware| hardware.fabric),
             ("a GPU", |hardware| hardware.gpu),
-            ("xpmem or knem", |hardware| hardware.copy_module),
+            ("AMD or Intel graphics", |it| {
+                it.amd_graphics || it.intel_graphics
+            }),
         ];
         for (kind, is_in) in kinds {
             if let Some((host, _)) = daemons.hardware().find(|&(_, it)| is_in(it)) {

@@ -165,17 +165,26 @@ impl NodeInfo {
 pub struct Hardware {
     /// InfiniBand, RoCE, Omni-Path, EFA, Slingshot and their kind.
     pub fabric: bool,
+    /// A fabric that libibverbs serves.
+    pub verbs: bool,
+    /// Omni-Path, or True Scale before it.
+    pub omni_path: bool,
+    /// NVIDIA's, or an accelerator that drives no display.
     pub gpu: bool,
-    /// xpmem or knem.
-    pub copy_module: bool,
+    /// These two are GPUs only for a library that has their compute runtime.
+    pub amd_graphics: bool,
+    pub intel_graphics: bool,
 }
 
 impl Hardware {
     pub fn union(self, other: Self) -> Self {
         Self {
             fabric: self.fabric || other.fabric,
+            verbs: self.verbs || other.verbs,
+            omni_path: self.omni_path || other.omni_path,
             gpu: self.gpu || other.gpu,
-            copy_module: self.copy_module || other.copy_module,
+            amd_graphics: self.amd_graphics || other.amd_graphics,
+            intel_graphics: self.intel_graphics || other.intel_graphics,
         }
     }
 }

@@ -5,6 +5,10 @@ pub struct Linkage {
     pub library: MpiLibrary,
     /// Present if loading the MPI library loads UCX.
     pub ucx: Option<Ucx>,
+    /// It could load ROCm, and so compute on AMD's graphics.
+    pub has_rocm: bool,
+    /// The same for Level Zero and Intel's.
+    pub has_level_zero: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

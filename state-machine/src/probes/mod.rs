@@ -122,6 +122,11 @@ fn decide(
     hardware: Hardware,
 ) -> Result<Decision, parameters::UnclearLine> {
     let mut decision = Decision::default();
+    let hardware = Hardware {
+        amd_graphics: hardware.amd_graphics && linkage.has_rocm,
+        intel_graphics: hardware.intel_graphics && linkage.has_level_zero,
+        ..hardware
+    };
     let mpi_uses_ucx = match &linkage.library {
         MpiLibrary::OpenMpi(library) => {
             open_mpi::exclude(library, environment, hardware, &mut decision)?
@@ -142,11 +147,15 @@ fn decide(
 
 fn share_topology(environment: &Environment, hardware: Hardware, decision: &mut Decision) {
     // Only hwloc's plugins see all of a GPU, and rankrun loads none.
-    let has_gpu = hardware.gpu.then(|| "a host may have a GPU".into());
-    match has_gpu.or_else(|| set_among(environment, &["HWLOC_"])) {
+    let gpu = has_gpu(hardware).then(|| "a host may have a GPU".into());
+    match gpu.or_else(|| set_among(environment, &["HWLOC_"])) {
         Some(why) => decision.kept.push(("hwloc's discovery", why)),
         None => decision.wants_topology = true,
     }
+}
+
+fn has_gpu(hardware: Hardware) -> bool {
+    hardware.gpu || hardware.amd_graphics || hardware.intel_graphics
 }
 
 /// Says so if a variable that begins with one of the prefixes is set.

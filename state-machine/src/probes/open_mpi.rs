@@ -13,8 +13,7 @@ struct Stack {
     name: &'static str,
     /// Each with its framework, and the series in which it cannot win without hardware.
     components: &'static [(&'static str, &'static str, &'static [OpenMpiSeries])],
-    /// GPUs and copy modules concern it too, not only fabrics.
-    uses_all_hardware: bool,
+    could_use: fn(Hardware) -> bool,
     /// A parameter that names one of these is somebody's choice.
     words: &'static [&'static str],
     /// So is a variable that begins with one of these.
@@ -26,7 +25,7 @@ const BOTH: &[OpenMpiSeries] = &[V4_1, V5_0];
 const LIBFABRIC: Stack = Stack {
     name: "libfabric",
     components: &[("mtl", "ofi", BOTH), ("btl", "ofi", BOTH)],
-    uses_all_hardware: true,
+    could_use: |hardware| hardware.fabric,
     words: &["ofi", "usnic", "cm"],
     variables: &["FI_", "PSM3_"],
 };
@@ -35,13 +34,14 @@ const LIBFABRIC: Stack = Stack {
 const USNIC: Stack = Stack {
     name: "usNIC",
     components: &[("btl", "usnic", BOTH)],
+    could_use: |hardware| hardware.verbs,
     ..LIBFABRIC
 };
 
 const PSM: Stack = Stack {
     name: "PSM",
     components: &[("mtl", "psm", &[V4_1]), ("mtl", "psm2", BOTH)],
-    uses_all_hardware: false,
+    could_use: |hardware| hardware.omni_path,
     words: &["psm", "psm2", "cm"],
     variables: &["PSM_", "PSM2_"],
 };
@@ -49,7 +49,7 @@ const PSM: Stack = Stack {
 const VERBS: Stack = Stack {
     name: "verbs",
     components: &[("btl", "openib", &[V4_1])],
-    uses_all_hardware: false,
+    could_use: |hardware| hardware.verbs,
     words: &["openib"],
     variables: &[],
 };
@@ -57,14 +57,18 @@ const VERBS: Stack = Stack {
 const UCX: Stack = Stack {
     name: "UCX",
     // In 4.1, osc/ucx needs no hardware, and serves windows that span nodes over TCP.
-    components: &[
-        ("pml", "ucx", BOTH),
-        ("btl", "uct", BOTH),
-        ("osc", "ucx", &[V5_0]),
-    ],
-    uses_all_hardware: true,
+    components: &[("pml", "ucx", BOTH), ("osc", "ucx", &[V5_0])],
+    // They ask for a transport of verbs, `cuda_ipc` or `rocm_ipc`.
+    could_use: |hardware| hardware.verbs || hardware.gpu || hardware.amd_graphics,
     words: &["ucx", "uct", "ucc", "hcoll"],
     variables: &["UCX_", "UCC_"],
+};
+
+const UCT: Stack = Stack {
+    name: "UCT",
+    components: &[("btl", "uct", BOTH)],
+    could_use: |hardware| hardware.verbs,
+    ..UCX
 };
 
 /// Adds to the lists of excluded components, and returns whether the library may still call UCX.
@@ -76,7 +80,7 @@ pub fn exclude(
 ) -> Result<bool, UnclearLine> {
     let parameters = Parameters::read(library, environment)?;
     let objection = |stack: &Stack| {
-        if hardware.fabric || stack.uses_all_hardware && hardware != Hardware::default() {
+        if (stack.could_use)(hardware) {
             return Some(HARDWARE_IS_PRESENT.to_owned());
         }
         let needs_none = library.software_fabric && stack.name == LIBFABRIC.name;
@@ -85,7 +89,7 @@ pub fn exclude(
             .or_else(|| set_among(environment, stack.variables))
     };
     let mut additions = BTreeMap::<_, Vec<_>>::new();
-    for stack in [LIBFABRIC, USNIC, PSM, VERBS, UCX] {
+    for stack in [LIBFABRIC, USNIC, PSM, VERBS, UCX, UCT] {
         let components = stack
             .components
             .iter()
@@ -124,5 +128,7 @@ pub fn exclude(
                 .get(framework)
                 .is_some_and(|added| added.contains(component))
     };
-    Ok(parameters.naming(UCX.words).is_some() || UCX.components.iter().any(is_left))
+    let mut callers = UCX.components.iter().chain(UCT.components);
+    // libfabric has a provider on UCX.
+    Ok(hardware.fabric || parameters.naming(UCX.words).is_some() || callers.any(is_left))
 }

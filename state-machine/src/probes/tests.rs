@@ -4,7 +4,10 @@ use crate::{OpenMpi, OpenMpiSeries, Ucx};
 const NONE: Hardware = Hardware {
     fabric: false,
     gpu: false,
-    copy_module: false,
+    verbs: false,
+    omni_path: false,
+    amd_graphics: false,
+    intel_graphics: false,
 };
 
 fn open_mpi(series: OpenMpiSeries, files: &[&str], overrides: &str) -> Linkage {
@@ -17,6 +20,8 @@ fn open_mpi(series: OpenMpiSeries, files: &[&str], overrides: &str) -> Linkage {
     Linkage {
         library: MpiLibrary::OpenMpi(library),
         ucx: Some(ucx()),
+        has_rocm: false,
+        has_level_zero: false,
     }
 }
 
@@ -69,27 +74,32 @@ fn open_mpi_4_keeps_ucx_for_its_windows() {
 }
 
 #[test]
-fn hardware_keeps_the_probes_that_it_concerns() {
-    assert_eq!(
-        settings(
-            &five(&[]),
-            &[],
-            Hardware {
-                fabric: true,
-                ..NONE
-            }
-        ),
-        ""
-    );
-    for hardware in [
-        Hardware { gpu: true, ..NONE },
-        Hardware {
-            copy_module: true,
-            ..NONE
-        },
-    ] {
-        assert_eq!(settings(&five(&[]), &[], hardware), "mtl=^psm2");
+fn hardware_keeps_only_the_probes_that_could_use_it() {
+    let on = |linkage: &Linkage, kinds: &str| {
+        let hardware = Hardware {
+            fabric: kinds.contains("fabric"),
+            verbs: kinds.contains("verbs"),
+            omni_path: kinds.contains("omni-path"),
+            gpu: kinds.contains("nvidia"),
+            amd_graphics: kinds.contains("amd"),
+            intel_graphics: kinds.contains("intel"),
+        };
+        settings(linkage, &[], hardware)
+    };
+    let (plain, grace) = (five(&[]), "UCX_MEM_BISTRO_GRACE_DURATION=0");
+    assert_eq!(on(&plain, "amd intel"), on(&plain, ""));
+    assert_eq!(on(&plain, "fabric verbs omni-path"), grace);
+    assert_eq!(on(&plain, "fabric verbs nvidia"), "mtl=^psm2");
+    let slingshot = format!("btl=^usnic,uct mtl=^psm2 osc=^ucx pml=^ucx {grace}");
+    assert_eq!(on(&plain, "fabric"), slingshot);
+    let with_rocm = Linkage {
+        has_rocm: true,
+        ..five(&[])
+    };
+    for (linkage, kinds) in [(&plain, "nvidia"), (&with_rocm, "amd")] {
+        assert_eq!(on(linkage, kinds), "btl=^ofi,usnic,uct mtl=^ofi,psm2");
     }
+    assert_eq!(on(&with_rocm, "intel"), on(&plain, ""));
 }
 
 #[test]
@@ -148,6 +158,7 @@ fn ucx_in_use_keeps_its_hooks_and_waits_only_if_there_may_be_threads() {
                 discovers_topology: false,
             },
             ucx: Some(ucx),
+            ..five(&[])
         };
         settings(&linkage, variables, NONE)
     };
@@ -200,6 +211,7 @@ fn a_topology_is_given_only_where_it_is_what_the_ranks_would_find() {
         let linkage = Linkage {
             library: MpiLibrary::Mpich { discovers_topology },
             ucx: None,
+            ..five(&[])
         };
         let decision = decide(
             &linkage,

@@ -1,7 +1,7 @@
 //! What UCX does while it loads: it hooks eight memory calls, waiting after each for other threads
 //! to leave the patched code, and it opens a module for each kind of hardware.
 
-use super::{Decision, HARDWARE_IS_PRESENT, set_among};
+use super::{Decision, HARDWARE_IS_PRESENT, has_gpu, set_among};
 use crate::{Environment, Hardware, Ucx};
 
 pub fn shorten_start(
@@ -11,10 +11,9 @@ pub fn shorten_start(
     hardware: Hardware,
     decision: &mut Decision,
 ) {
-    if hardware != Hardware::default() {
-        return decision
-            .kept
-            .push(("UCX's start", HARDWARE_IS_PRESENT.into()));
+    // A GPU's module adds hooks of its own, when threads may long be running.
+    if has_gpu(hardware) {
+        (decision.kept).push(("UCX's memory hooks", HARDWARE_IS_PRESENT.into()));
     }
     let mut set = |what, prefixes: &[&str], name: &str, value: &str| {
         let is_in_file = |prefix: &&&str| ucx.files.iter().any(|text| sets(text, prefix));
@@ -28,7 +27,7 @@ pub fn shorten_start(
         }
     };
     let hooks = "UCX's memory hooks";
-    if !mpi_uses_it && !ucx.has_other_users {
+    if !has_gpu(hardware) && !mpi_uses_it && !ucx.has_other_users {
         return set(
             hooks,
             &["UCX_MEM_", "UCX_RCACHE_ENABLE"],
@@ -36,16 +35,21 @@ pub fn shorten_start(
             "no",
         );
     }
-    if ucx.knows_modules {
-        set(
-            "UCX's modules",
-            &["UCX_MODULE"],
-            "UCX_MODULES",
-            "^ib,rdmacm,cuda,rocm",
-        );
+    let modules = [
+        ("ib,rdmacm", hardware.verbs),
+        ("cuda", hardware.gpu),
+        ("rocm", hardware.amd_graphics),
+    ];
+    let idle = Vec::from_iter(modules.iter().filter(|it| !it.1).map(|it| it.0));
+    if ucx.knows_modules && !idle.is_empty() {
+        let list = format!("^{}", idle.join(","));
+        set("UCX's modules", &["UCX_MODULE"], "UCX_MODULES", &list);
     }
     // Without hooks UCX has no registration cache, and may pick other protocols. So they stay.
-    match (ucx.knows_grace, ucx.loads_before_threads) {
+    match (
+        ucx.knows_grace && !has_gpu(hardware),
+        ucx.loads_before_threads,
+    ) {
         (true, true) => set(hooks, &["UCX_MEM_"], "UCX_MEM_BISTRO_GRACE_DURATION", "0"),
         (true, false) => decision
             .kept
