@@ -113,6 +113,8 @@ pub struct JobOptions {
     pub staging: bool,
     /// Send `Notice::Started`.
     pub report_ranks: bool,
+    /// Send `Notice::Endings`.
+    pub report_endings: bool,
     /// Send `Notice::Remark`.
     pub remarks: bool,
     /// Send `Notice::Log`.
@@ -150,6 +152,7 @@ impl Default for JobOptions {
             skip_probes: true,
             staging: false,
             report_ranks: false,
+            report_endings: false,
             remarks: false,
             trace: false,
             queueing: crate::Queueing::default(),

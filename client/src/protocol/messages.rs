@@ -12,8 +12,8 @@ use placement::{CpuSet, Host};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Entry, FinishedJob, HostChange, JobSpec, NodeId, RankFailure, ResourceUsage, Signal,
-    Status,
+    Cause, Ending, Entry, FinishedJob, HostChange, JobSpec, NodeId, RankFailure, ResourceUsage,
+    Signal, Status,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +119,8 @@ pub enum Notice {
         host: String,
         ranks: Vec<StartedRank>,
     },
+    /// How a job's ranks ended, by host.
+    Endings(Vec<(String, Vec<Ending>)>),
     /// All ranks of a job wait for a debugger.
     Held,
     /// The client may send this many more bytes of the feed.

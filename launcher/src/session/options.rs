@@ -17,6 +17,8 @@ pub struct SessionOptions {
     pub display_map: Option<Format>,
     pub display_allocation: Option<Format>,
     pub report_bindings: bool,
+    /// This host, if every rank's exit code is to be shown.
+    pub exit_codes: Option<String>,
     pub proctable: Option<Destination>,
     /// Passed on to the ranks, besides USR1, USR2, ABRT and ALRM.
     pub forward_signals: Vec<Signal>,
@@ -39,6 +41,7 @@ impl SessionOptions {
             || self.report_bindings
             || self.proctable.is_some()
             || self.output.needs_processes();
+        job.report_endings = self.exit_codes.is_some();
         job.remarks |= self.verbosity >= Verbosity::Verbose;
         job.staging = !self.staged.is_empty();
         job.trace |= self.trace.is_on();

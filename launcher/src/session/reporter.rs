@@ -7,7 +7,7 @@ use client::{Cause, Channel, JobId, Notice, StartedRank, StatusReason};
 use super::{Destination, SessionOptions, Verbosity};
 use crate::output::{Output, READER_GONE};
 use crate::report::map::{self, Row};
-use crate::report::{Report, cause, stuck, terminal, warning, words};
+use crate::report::{Report, cause, exit_codes, stuck, terminal, warning, words};
 
 pub struct Reporter<'a> {
     options: &'a SessionOptions,
@@ -71,6 +71,10 @@ impl<'a> Reporter<'a> {
                 }
             }
             Notice::Started { job, host, ranks } => return self.started(*job, host, ranks, output),
+            Notice::Endings(hosts) => {
+                let launcher = self.options.exit_codes.as_deref().unwrap_or_default();
+                output.write_message(Channel::Stdout, exit_codes::line(launcher, hosts));
+            }
             Notice::Held => {
                 let report = Report::note("the ranks wait for a debugger").detail(format!(
                     "to let them go on: kill -CONT {}",

@@ -6,7 +6,7 @@ use pmix_server::{ConnectionId, ExternalClient, SharedLayout};
 
 use super::Node;
 use crate::tree::{EndedRank, ExternalOrder, ExternalReport, JobReport};
-use crate::{Fault, JobId, LocalEffect, NodeId, Orphans, ProcId, Rank, Singleton};
+use crate::{Ending, Fault, JobId, LocalEffect, NodeId, Orphans, ProcId, Rank, Singleton};
 
 pub struct External {
     connection: ConnectionId,
@@ -113,7 +113,7 @@ impl Node {
         }
         let ended = EndedRank {
             rank: Rank(0),
-            status: 0,
+            ending: Ending::Exited(0),
             initialized: true,
         };
         // It removes the files that the client has registered.

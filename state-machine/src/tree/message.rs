@@ -14,7 +14,7 @@ use pmix_server::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Contact, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NodeId,
+    Contact, Ending, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NodeId,
     RankStatus, Signal, Singleton, StartedRank, TaskId, Time,
 };
 
@@ -244,7 +244,7 @@ pub enum JobReport {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct EndedRank {
     pub rank: Rank,
-    pub status: u8,
+    pub ending: Ending,
     pub initialized: bool,
 }
 

@@ -75,6 +75,15 @@ fn intels_rank_map_umask_and_stdin_work() {
 }
 
 #[test]
+fn every_ranks_wait_status_is_shown_as_hydra_shows_it() {
+    needs!(Testbed);
+    let script = "mpirun -print-all-exitcodes -disable-auto-cleanup -hosts head:2,node1:1 -n 3 \
+        sh -c '[ $PMI_RANK = 2 ] && kill -9 $$; exit $PMI_RANK'";
+    let outcome = sh(script).nodes(1).run();
+    outcome.stdout("[mpiexec@head] Exit codes: [head] 0,256 [node1] 9\n");
+}
+
+#[test]
 fn intels_time_limit_ends_the_job() {
     let outcome = sh("I_MPI_JOB_TIMEOUT=1 mpirun -n 1 sleep 100").run();
     outcome.check(outcome.stderr.contains("time limit of 1"), "no time limit");

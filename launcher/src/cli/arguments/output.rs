@@ -100,7 +100,7 @@ pub struct ReportArguments {
     /// Accepted, and not needed: a slow launch shows progress on a terminal
     #[arg(long)]
     pub show_progress: bool,
-    /// Accepted with a warning: only failures are reported
+    /// Show each rank's wait status at the end, as Hydra does
     #[arg(long)]
     pub print_all_exitcodes: bool,
 }

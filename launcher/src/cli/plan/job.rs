@@ -59,9 +59,6 @@ pub fn plan_job<T>(
         (apps.iter()).any(|app| app.placement.policy.bind_to.is_some_and(|it| it.report));
     let staged = staging::stage(job, &mut apps, context)?;
     let mut warnings: Vec<_> = parameters.warnings().chain(exports.warnings()).collect();
-    if job.reports.print_all_exitcodes {
-        warnings.push("-print-all-exitcodes has no effect: only failures are reported".into());
-    }
     if job.memory_alloc_kinds.is_some() && dialect.dialect != Dialect::OpenMpi {
         warnings.push("-memory-alloc-kinds reaches only Open MPI's library".into());
     }
@@ -89,6 +86,7 @@ pub fn plan_job<T>(
         session: SessionOptions {
             output,
             staged,
+            exit_codes: (job.reports.print_all_exitcodes).then(|| context.local.name().into()),
             ..session::reports(job, &displays, parameters)?
         },
         is_dry_run: job.reports.do_not_launch,

@@ -37,7 +37,7 @@ impl Jobs {
             job.ranks.iter().map(|(rank, proc)| ProcRecord {
                 proc: ProcId { job: job.id, rank },
                 pid: proc.pid,
-                status: proc.ended.map(|ended| ended.status.into()),
+                status: proc.ended.map(|ended| ended.ending.status().into()),
             })
         });
         let listed = self.layouts().filter(|layout| is_listed(layout.job));

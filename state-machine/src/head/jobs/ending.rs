@@ -11,7 +11,7 @@ use super::state::Transition;
 use super::{Job, Jobs, Stop};
 use crate::head::context::{Context, Event, JobTimer};
 use crate::tree::JobOrder;
-use crate::{Cause, JobId, JobStep, NodeId, ProcId, StopReason, Warning};
+use crate::{Cause, JobId, JobStep, NodeId, Notice, ProcId, StopReason, Warning};
 
 /// How long a node that should have killed its ranks may say nothing.
 const AWAIT_CONFIRMATION: Duration = Duration::from_secs(5);
@@ -173,6 +173,9 @@ impl Jobs {
         }
         if !job.is_pending_spawn() {
             self.notify_relatives(&job, cx);
+        }
+        if job.spec.options.report_endings && job.ranks.size() > 0 {
+            cx.notify(job.client, Notice::Endings(job.ranks.endings()));
         }
         cx.raise(Event::Ended(Box::new(job)));
         for child in self.families.followers(id) {

@@ -173,7 +173,7 @@ impl Jobs {
 
 /// Those of the ranks that exited with 0 before they had initialized.
 fn uninitialized(job: &Job, ended: impl Iterator<Item = EndedRank>) -> Vec<RankFailure> {
-    let absent = ended.filter(|ended| ended.status == 0 && !ended.initialized);
+    let absent = ended.filter(|ended| ended.ending.status() == 0 && !ended.initialized);
     let failure = |ended: EndedRank| job.failure(ended.rank, Fault::NotInitialized);
     absent.filter_map(failure).collect()
 }

@@ -6,7 +6,7 @@ use std::mem::{replace, take};
 use pmix_server::{SharedLayout, Status};
 
 use crate::tree::EndedRank;
-use crate::{NodeId, Rank};
+use crate::{Ending, NodeId, Rank};
 
 /// Empty until the job is mapped.
 #[derive(Default)]
@@ -107,6 +107,20 @@ impl Ranks {
         })
     }
 
+    /// How each host's ranks have ended, in their order.
+    pub fn endings(&self) -> Vec<(String, Vec<Ending>)> {
+        let ending = |rank| Some(self.get(rank)?.ended?.ending);
+        let nodes = self.layout.iter().flat_map(|layout| &layout.nodes);
+        nodes
+            .map(|node| {
+                (
+                    node.name.clone(),
+                    node.ranks.iter().filter_map(ending).collect(),
+                )
+            })
+            .collect()
+    }
+
     pub fn uses(&self, node: NodeId) -> bool {
         self.nodes.contains_key(&node)
     }
@@ -157,7 +171,7 @@ impl Ranks {
         let ranks = here.into_iter().flat_map(|here| here.ranks.iter());
         let ended = |rank| EndedRank {
             rank,
-            status: 1,
+            ending: Ending::Exited(1),
             initialized: true,
         };
         ranks

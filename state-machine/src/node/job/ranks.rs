@@ -90,7 +90,7 @@ impl NodeJob {
         let initialized = proc.registration != Registration::Never;
         self.ended.push(EndedRank {
             rank,
-            status: ending.map_or(1, Ending::status),
+            ending: ending.unwrap_or(Ending::Exited(1)),
             initialized,
         });
         self.live -= 1;
