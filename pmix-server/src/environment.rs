@@ -19,6 +19,8 @@ impl Server {
             ("PMIX_NAMESPACE", (&job.layout.namespace).into()),
             // A client takes the newest of these that it knows, and with it the encoding.
             ("PMIX_SERVER_URI41", (&uri).into()),
+            // With `OMPI_MCA_orte_hnp_uri` but no name server, Open MPI 4 connects to no other job.
+            ("OMPI_MCA_pmix_server_uri", (&uri).into()),
             ("PMIX_SERVER_URI3", (&uri).into()),
             ("PMIX_SERVER_URI21", (&uri).into()),
             // libpmix 2.0 is refused by name. Finding no server, it would run each rank alone.

@@ -34,7 +34,7 @@ const RUNTIME_OWN: &[&str] = &[
     "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
     "OMPI_COMM_WORLD_*", "OMPI_ARGV", "OMPI_PARENT_PORT", "OMPI_MCA_ess*", "OMPI_MCA_schizo",
     "OMPI_MCA_orte_ess_*", "OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_local_daemon_uri",
-    "OMPI_MCA_orte_launch", "OMPI_MCA_orte_app_num", "OMPI_MCA_orte_num_nodes",
+    "OMPI_MCA_pmix_server_uri", "OMPI_MCA_orte_launch", "OMPI_MCA_orte_app_num", "OMPI_MCA_orte_num_nodes",
     "OMPI_MCA_orte_top_session_dir", "OMPI_MCA_orte_jobfam_session_dir",
     "OMPI_MCA_orte_bound_at_launch", "RANKRUN_SECRET", "RANKRUN_SECRET_FILE", STARTED_BY_SCHEDULER,
 ];
