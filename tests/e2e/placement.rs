@@ -4,7 +4,8 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::harness::{Outcome, rankrun, sh};
+use crate::harness::{Mpi, Need, Outcome, Testbed, rankrun, sh};
+use crate::steps::with_mpi;
 
 const CASES: &str = include_str!("../../placement/tests/cases.jsonl");
 const ALLOWED_CPUS: &str = "sed -n 's/^Cpus_allowed_list:\t//p' /proc/self/status";
@@ -210,4 +211,24 @@ fn each_rank_gets_the_gpu_beside_it() {
         .run()
         .status(1)
         .stderr_has("GPUs");
+}
+
+#[test]
+fn programs_of_every_hydra_family_run_round_the_hosts_and_spawn_beyond_the_cores() {
+    needs!(Testbed);
+    for mpi in [Mpi::Mpich5, Mpi::Intel].into_iter().filter(Need::is_met) {
+        let script = sh("mpiexec -hosts node1,node2 -ppn 1 -n 4 ./hello");
+        let greeting = |rank| format!("rank {rank} of 4, sum 10, 2 on this node");
+        let outcome = script.program(mpi, "hello").nodes(2).run();
+        outcome.ok().lines((0..4).map(greeting));
+
+        let script = sh(
+            "mpiexec -hosts node1,node2 -ppn 1 -n 1 ./mpi_steps spawn 5 [ describe leave ] leave",
+        );
+        let place = |rank| format!("{rank}/5 app 0 on node{}", 2 - rank % 2);
+        with_mpi(script.nodes(2), mpi)
+            .run()
+            .ok()
+            .lines((0..5).map(place));
+    }
 }

@@ -66,7 +66,7 @@ fn info_keys_choose_hosts_and_each_new_host_gets_a_daemon() {
 #[test]
 fn info_keys_choose_the_mapping_ranking_and_binding() {
     needs!(Testbed);
-    for mpi in spawning_mpis().filter(|&mpi| mpi != Mpi::Intel) {
+    for mpi in spawning_mpis() {
         let script = sh(
             "rankrun -n 1 -H node1:4,node2:4 --bind-to none ./mpi_steps spawn 4 \
             map_by=ppr:2:node rank_by=node bind_to=hwthread:overload-allowed \

@@ -147,7 +147,7 @@ impl HostSelection {
     fn in_turns(mut self, of_bare_name: Slots) -> Self {
         self.hydra = !self.is_empty();
         for (_, entry) in &mut self.entries {
-            if matches!(entry.slots, Slots::Line | Slots::Mention) {
+            if matches!(entry.slots, Slots::Line | Slots::Mention | Slots::All) {
                 entry.slots = of_bare_name;
             }
         }

@@ -111,6 +111,8 @@ pub fn make_room_for_threads(
     let fixed = asked.iter().flat_map(|part| &ranks[part.ranks.clone()]);
     let mut taken: CpuSet = fixed.flat_map(|rank| &rank.cpus).chain([held]).collect();
     let each = || (open.iter()).flat_map(|part| part.ranks.clone().map(move |index| (part, index)));
+    let packages = topology.objects(Object::Package);
+    let is_in_one_package = |cpus: &CpuSet| packages.iter().any(|it| cpus.is_subset(it));
     let widened = each().map(|(part, index)| {
         let old = ranks[index].cpus.as_ref().unwrap_or(topology.cpus());
         let gather = |place: &CpuSet| {
@@ -122,12 +124,9 @@ pub fn make_room_for_threads(
         // The nearer the better, since the old place may be beside the rank's GPUs.
         let around = [Object::Numa, Object::Package].map(|level| {
             let objects = topology.objects(level).iter();
-            objects.filter(|object| object.intersects(old))
+            objects.filter(|object| object.intersects(old) && is_in_one_package(object))
         });
-        let anywhere = topology
-            .objects(Object::Package)
-            .iter()
-            .chain([topology.cpus()]);
+        let anywhere = packages.iter().chain([topology.cpus()]);
         let cpus = around
             .into_iter()
             .flatten()

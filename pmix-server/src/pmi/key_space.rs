@@ -65,7 +65,7 @@ impl KeySpace {
     }
 }
 
-/// Which node each rank is on, as blocks of (first node, nodes, ranks on each) that clients repeat.
+/// Which node each rank is on, as blocks of (first node, nodes, ranks on each) that MPICH repeats.
 /// None if it does not fit a value; MPICH then compares host names.
 fn process_mapping(layout: &Layout) -> Option<String> {
     let mut nodes = vec![0; layout.size() as usize];
@@ -74,14 +74,13 @@ fn process_mapping(layout: &Layout) -> Option<String> {
             *nodes.get_mut(rank.0 as usize)? = index;
         }
     }
-    // MPICH tells a job on one node by a single block that holds all its ranks.
-    let length = if layout.nodes.len() == 1 {
-        nodes.len()
-    } else {
-        period(&nodes)
-    };
+    // Intel MPI repeats nothing, so the blocks cover every rank whenever they fit.
+    mapping_blocks(&nodes).or_else(|| mapping_blocks(&nodes[..period(&nodes)]))
+}
+
+fn mapping_blocks(nodes: &[usize]) -> Option<String> {
     let mut blocks: Vec<(usize, usize, usize)> = Vec::new();
-    for run in nodes[..length].chunk_by(|a, b| a == b) {
+    for run in nodes.chunk_by(|a, b| a == b) {
         match blocks.last_mut() {
             Some((first, count, each)) if *first + *count == run[0] && *each == run.len() => {
                 *count += 1

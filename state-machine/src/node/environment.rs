@@ -322,18 +322,19 @@ impl EnvironmentBuilder<'_> {
     }
 
     /// Each local rank's cpus, if Intel MPI is to be told of them.
-    fn intel_pinning(&self) -> impl Iterator<Item = Option<&CpuSet>> {
+    fn intel_pinning(&self) -> impl Iterator<Item = &CpuSet> {
         let bindings = match self.launch.spec.options.dialect {
             Dialect::Intel => &self.prepared.bindings[..],
             Dialect::OpenMpi | Dialect::Hydra => &[],
         };
-        bindings.iter().map(|bound| Some(&bound.as_ref()?.0))
+        let all = self.topology().cpus();
+        (bindings.iter()).map(move |bound| bound.as_ref().map_or(all, |(cpus, _)| cpus))
     }
 
     /// `I_MPI_PIN_MAPPING`: the number of local ranks, and each with its first cpu.
     fn intel_mapping(&self) -> Option<String> {
         let ranks = self.share.ranks.iter().zip(self.intel_pinning());
-        let ranks = ranks.map(|(it, cpus)| Some(format!("{} {}", it.rank, cpus?.first()?)));
+        let ranks = ranks.map(|(it, cpus)| Some(format!("{} {}", it.rank, cpus.first()?)));
         let ranks: Vec<_> = ranks.collect::<Option<_>>()?;
         // The kernel refuses any one string past 128 KiB.
         let fits = (1..8000).contains(&ranks.len());
@@ -382,7 +383,7 @@ impl EnvironmentBuilder<'_> {
             let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
             variables.push(variable(first.vendor.variable(), devices.join(",")));
         }
-        if let Some(Some(cpus)) = self.intel_pinning().nth(local_rank) {
+        if let Some(cpus) = self.intel_pinning().nth(local_rank) {
             let cpus = Vec::from_iter(cpus.iter().map(|cpu| cpu.to_string()));
             variables.push(variable("I_MPI_PIN_INFO", cpus.join(",")));
         }

@@ -24,11 +24,11 @@ pub fn plan_hosts(arguments: &HostArguments, context: &Context) -> Result<Reques
 
 type InTurns = fn(HostSelection) -> HostSelection;
 
-/// For several programs, Intel's launcher reads a hostfile as Hydra does.
+/// For several programs, Intel's launcher gives a bare name in a hostfile one rank a turn.
 fn intel_hostfile(programs: usize) -> InTurns {
     match programs {
         ..=1 => HostSelection::intel,
-        _ => HostSelection::hydra,
+        _ => |hosts| hosts.intel().hydra(),
     }
 }
 
@@ -69,7 +69,7 @@ impl Named {
     /// A list selects from a file, the program's own or else the shared one.
     pub fn or(self, shared: &Self) -> HostSelection {
         match (self.listed.is_empty(), self.in_files.is_empty()) {
-            (true, true) => shared.listed.clone().within(shared.in_files.clone()),
+            (true, true) => (shared.listed.clone().shared()).within(shared.in_files.clone()),
             (false, true) => self.listed.within(shared.in_files.clone()),
             (_, false) => self.listed.within(self.in_files),
         }

@@ -68,9 +68,8 @@ pub fn complete<T>(
     }
     if policy.turn.is_some() && defaults.hosts.whole_hosts {
         let per_host = variables.parse("I_MPI_PERHOST", per_host)?;
-        policy.mapping = (policy.mapping.or(per_host.map(Mapping::PerHost))).filter(|_| {
-            own.hosts.machinefile.is_empty() && line.shared.hosts.machinefile.is_empty()
-        });
+        let has_file = line.parts().any(|part| !part.hosts.machinefile.is_empty());
+        policy.mapping = (policy.mapping.or(per_host.map(Mapping::PerHost))).filter(|_| !has_file);
     }
 
     if policy.pinning.is_none() && policy.implies_no_binding() {
