@@ -6,6 +6,7 @@
 pub mod harness;
 
 mod command_lines;
+mod comparison;
 mod doctor;
 mod dvm;
 mod families;

@@ -113,6 +113,11 @@ impl Script {
         self.built(name, &[])
     }
 
+    /// `tests/programs/NAME.c` as `./NAME`, for `LD_PRELOAD`.
+    pub fn shared_library(self, name: &str) -> Self {
+        self.built(name, &["-shared".into(), "-fPIC".into()])
+    }
+
     /// Runs on the test bed, where `head` reaches `node1` to `nodeN` by ssh.
     pub fn nodes(mut self, count: u32) -> Self {
         self.testbed.extend(["--nodes".into(), count.to_string()]);
