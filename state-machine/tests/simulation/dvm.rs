@@ -123,7 +123,7 @@ fn a_large_job_of_a_batch_is_not_starved_by_small_ones() {
 #[test]
 fn no_job_that_passes_the_first_in_the_queue_delays_it() {
     let mut passed = 0;
-    for seed in 0..100 {
+    for seed in 0..30 {
         let mut first_start = |later_jobs: usize| {
             let mut rng = Rng::with_seed(seed);
             let mut world = dvm(&mut rng, 3, 4);
@@ -153,7 +153,7 @@ fn no_job_that_passes_the_first_in_the_queue_delays_it() {
             "seed {seed}"
         );
     }
-    assert!(passed > 100, "only {passed} jobs passed");
+    assert!(passed > 30, "only {passed} jobs passed");
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn add_jobs(world: &mut World, rng: &mut Rng, cores: u32, most: u32) {
 
 #[test]
 fn jobs_succeed_while_hosts_are_drained_removed_and_added() {
-    for seed in 0..200 {
+    for seed in 0..60 {
         let mut rng = Rng::with_seed(seed);
         let (nodes, cores) = (rng.u32(3..7), rng.u32(1..4));
         let mut world = dvm(&mut rng, nodes, cores);

@@ -86,3 +86,15 @@ fn a_variable_sends_mpirun_to_the_dvm() {
     .stdout("2\nprterun\n")
     .stderr_has("RANKRUN_DVM: expected search");
 }
+
+#[test]
+fn a_batch_within_a_job_keeps_its_order_too() {
+    in_dvm(
+        r#"printf '%s\n' "bash -c 'await test -e go'" '-n 2 true' 'touch passed' >jobs
+        start prun -n 1 rankrun dvm batch -q --keep-order jobs; await listed 2 queued
+        [[ ! -e passed ]]; touch go; wait $!; ls passed"#,
+    )
+    .env("dvm", "-H head:3")
+    .run()
+    .ok();
+}

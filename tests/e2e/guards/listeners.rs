@@ -11,6 +11,7 @@ fn disturbs_no_job(script: &str) {
         r#"(ulimit -n 400; {MEMORY_CAP}
             rankrun dvm start --no-ready-msg -H head:2,node1:2 --report-uri uri) || fail "no DVM"
         pmix_tcp=$(sed -n '1s|.*//||p' uri) link=node1:$(port_on node1)
+        remote=head:$(grep -o '"port":[0-9]*' ~/.rankrun/dvm/* | cut -d: -f2)
         control=$(echo /tmp/rankrun-*/head.socket); pmix_unix=${{control%/*}}/pmix
         start prun --bind-to none bash -c \
             'echo >>up; ((PMIX_RANK % 2)) && await test -e go; exec ./pmix_data collected'
@@ -33,7 +34,7 @@ fn garbage_and_huge_lengths_are_cut_off_at_once() {
     needs!(Testbed);
     // The second and third begin with lengths of nearly 256 MiB, and of 128 KiB and a byte.
     disturbs_no_job(
-        r#"for listener in $pmix_tcp $pmix_unix $control $link; do
+        r#"for listener in $pmix_tcp $pmix_unix $control $link $remote; do
             for start in 'GET / HTTP/1.1\r\n' '\17\377\377\377\17\17\17\17\17\17\17\17' '\0\0\0\0\0\0\0\0\1\0\2\0'; do
                 { printf "$start"; seq 100; } | timeout 20 ./stranger $listener 8 0 >/dev/null ||
                     fail "$listener kept $start"
@@ -54,7 +55,7 @@ fn floods_of_silent_and_half_open_connections_are_shed() {
         }
         for start in '' '\0'; do
             flood $pmix_tcp 100 "$start"; flood $pmix_unix 100 "$start"
-            flood $control 100 "$start"; flood $link 128 "$start"
+            flood $control 100 "$start"; flood $link 128 "$start"; flood $remote 100 "$start"
         done"#,
     );
 }
@@ -71,6 +72,8 @@ fn another_user_gets_nowhere_even_if_the_runs_directory_is_opened() {
         for listener in $pmix_tcp $pmix_unix $control; do
             other $listener </dev/null >/dev/null || fail "$listener kept another user"
         done
-        { printf '\0\60'; seq 100; } | other $link >/dev/null || fail "the link took a wrong key""#,
+        for port in $link $remote; do
+            { printf '\0\60'; seq 100; } | other $port >/dev/null || fail "$port took a wrong key"
+        done"#,
     );
 }

@@ -24,11 +24,11 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
         return Ok(0);
     };
     let (mut job, head) = plan(&line, &line.options, context)?;
-    let within = enclosing_namespace(context);
-    let connection = match &within {
+    let within = enclosing_namespace(&head, context);
+    let connection = match within {
         // Those that take up the room may be waiting for its parent's slots.
-        Some(namespace) if namespace.starts_with(&head.name) => remote::connect(&head)?,
-        _ => control::connect_when_room(&head)?,
+        Some(_) => remote::connect(&head)?,
+        None => control::connect_when_room(&head)?,
     };
     job.spec.options.queueing.within = within;
     let submit = Request::Submit(Box::new(job.spec));
@@ -53,9 +53,10 @@ pub fn plan<T>(
     Ok((job, head))
 }
 
-/// Of the job in which this process runs.
-pub fn enclosing_namespace(context: &Context) -> Option<String> {
-    context.variable("PMIX_NAMESPACE").map(Into::into)
+/// Of the DVM's job in which this process runs.
+pub fn enclosing_namespace(head: &HeadInfo, context: &Context) -> Option<String> {
+    let namespace = context.variable("PMIX_NAMESPACE")?;
+    (namespace.rsplit_once('@')?.0 == head.name).then(|| namespace.into())
 }
 
 /// Refuses what `mpirun` does without a head.

@@ -256,6 +256,9 @@ impl Queue {
         view: View<'a>,
         cx: &mut Context,
     ) -> Option<(&'a Job, Result<Map, Cause>)> {
+        if self.submissions.is_empty() {
+            return None;
+        }
         let (jobs, pool) = (view.jobs, view.pool);
         let is_full = (0..pool.nodes().len()).all(|host| pool.free_slots(host) == 0);
         let others = self
@@ -271,7 +274,9 @@ impl Queue {
             .filter_map(|&id| jobs.get(id))
         {
             let is_nested = self.nested.contains_key(&job.id);
-            let fit = if is_nested || reservations.is_empty() {
+            // The job that it would yield to may be waiting for its parent's slots.
+            let is_exempt = is_nested && !job.spec.options.queueing.keeps_order;
+            let fit = if is_exempt || reservations.is_empty() {
                 view.fit(job, &Reservations::default(), cx)
             } else if reservations.leave_room_for(job, pool, cx.now) {
                 view.fit(job, &reservations, cx)

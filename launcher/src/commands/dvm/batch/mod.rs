@@ -124,7 +124,7 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
         queueing: Queueing {
             batch: Some(BatchId(call.context.nonce)),
             keeps_order: rules.keep_order,
-            within: submit::enclosing_namespace(&call.context),
+            within: submit::enclosing_namespace(&head, &call.context),
             ..Queueing::default()
         },
         warned,

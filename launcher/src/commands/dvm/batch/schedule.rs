@@ -12,7 +12,6 @@ use crate::session::Outcome;
 pub struct Rules {
     pub retries: u32,
     pub max_failures: Option<u32>,
-    #[serde(default)]
     pub keep_order: bool,
 }
 
