@@ -87,6 +87,7 @@ fn the_library_is_found_behind_any_wrapper() {
         show sub/names
         show sh sub/names"#;
     let per_rank = r#"#!/usr/bin/env bash
+        set -euo pipefail
         # Each rank gets a device, unlike under ./other.
         device=$((OMPI_COMM_WORLD_LOCAL_RANK % 4))
         export CUDA_VISIBLE_DEVICES=$device
@@ -123,7 +124,7 @@ fn a_wrapper_that_may_mislead_has_nothing_skipped() {
         shell 'cannot be told' 'p=$1; true && p=sub/linked; env $p mtl'
         shell 'cannot be told' '$(echo sub/linked) mtl; exit; "$@"'
         shell 'cannot be told' '. ./settings; exec "$@"'
-        shell 'cannot be told' 'set -- sub/linked mtl; exec "$@"'
+        shell 'cannot be told' 'set -e sub/linked mtl; exec "$@"'
         shell 'change LD_LIBRARY_PATH' 'export LD_LIBRARY_PATH=/nowhere; exec "$@"'
         shell 'change HOME' 'HOME=/nowhere "$@"'
         show 'change OPAL_SYSCONFDIR' env OPAL_SYSCONFDIR=/nowhere
@@ -303,11 +304,11 @@ fn each_library_is_asked_to_yield_only_on_a_crowded_node() {
         asked -n $cpus
         rankrun -n $cpus --oversubscribe sh -c 'echo >>up; exec sleep 60' 2>/dev/null & await has_lines $cpus up
         asked -n 1 --full-probe
-        asked -n 1 -x "$1"
+        asked -n 1 -x "$1" -x MVP_ENABLE_HEAVY_YIELD=0
         kill $!; wait $! || :
         asked -n 1"#;
     let throttle = "MPIR_CVAR_CH4_PROGRESS_THROTTLE";
-    let mpich = format!("{throttle}=1 {throttle}_NO_PROGRESS_COUNT=16");
+    let mpich = format!("{throttle}=1 {throttle}_NO_PROGRESS_COUNT=16 MVP_ENABLE_HEAVY_YIELD=1");
     let open_mpi = "OMPI_MCA_mpi_yield_when_idle=0";
     for (mpi, settings, own) in [
         (Mpi::OpenMpi4, "OMPI_MCA_mpi_oversubscribe=1", open_mpi),

@@ -33,9 +33,9 @@ const COMMON_SETTINGS: [&str; 6] = ["PATH", "HOME", "LD_PRELOAD", "CDPATH", "IFS
 
 /// Built-in commands that run nothing.
 #[rustfmt::skip]
-const INERT: [&str; 16] = [
+const INERT: [&str; 18] = [
     ":", "[", "[[", "test", "true", "false", "echo", "printf", "pwd", "exit", "return", "shift",
-    "wait", "ulimit", "umask", "kill",
+    "wait", "ulimit", "umask", "kill", "break", "continue",
 ];
 
 /// What each file was found to be, by working directory and path.
@@ -341,19 +341,11 @@ impl<'a> Search<'a> {
             let Some((first, rest)) = words.split_first() else {
                 continue;
             };
-            let is_option = |word: &Word| word.text.starts_with(['-', '+']) && word.text != "--";
             match first.exact().unwrap_or_default() {
                 "exec" | "command" | "time" => self.run_builtin(rest),
                 "cd" if matches!(rest, [path] if path.exact().is_some_and(|it| self.enter(it))) => {
                 }
-                "set" if rest.first().is_some_and(is_option) && rest.len() <= 4 => {
-                    let replaces = rest.iter().any(|it| it.text == "--");
-                    self.note(
-                        (!replaces)
-                            .then_some(())
-                            .ok_or(Unknown::Unclear("set".into())),
-                    );
-                }
+                "set" if are_options(rest) => {}
                 "for" => rest.iter().take(1).for_each(|word| self.assign(word)),
                 name if ASSIGNERS.contains(&name) => rest.iter().for_each(|it| self.assign(it)),
                 name if INERT.contains(&name) => self.mention(rest),
@@ -374,6 +366,21 @@ impl<'a> Search<'a> {
             self.note(Err(Unknown::Unclear(first.text.clone())));
         }
     }
+}
+
+/// Any other word after `set` replaces the script's arguments.
+fn are_options(words: &[Word]) -> bool {
+    let is_option = |text: &str| text.starts_with(['-', '+']) && text != "--";
+    let mut texts = words.iter().map(|word| word.text.as_str());
+    while let Some(text) = texts.next() {
+        if !is_option(text) {
+            return false;
+        }
+        if text.ends_with('o') {
+            texts.next();
+        }
+    }
+    true
 }
 
 fn is_executable(file: &Path) -> bool {

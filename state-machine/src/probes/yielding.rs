@@ -24,6 +24,16 @@ const MPICH: Switch = Switch {
     ],
 };
 
+/// It yields by itself, but still spins much. This makes each yield a short sleep.
+const MVAPICH: Switch = Switch {
+    settings: &[("MVP_ENABLE_HEAVY_YIELD", "1")],
+    choices: &[
+        "MVP_ENABLE_HEAVY_YIELD",
+        "MPIR_CVAR_ENABLE_HEAVY_YIELD",
+        "MPICH_ENABLE_HEAVY_YIELD",
+    ],
+};
+
 const INTEL: Switch = Switch {
     settings: &[("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")],
     choices: &[
@@ -50,8 +60,8 @@ const OPEN_MPI_5: Switch = Switch {
 /// A library that is not known gets those of all that can outrank no file.
 pub fn yielding(linkage: Option<&Linkage>, environment: &Environment) -> Variables {
     let switches: &[Switch] = match linkage.map(|linkage| &linkage.library) {
-        None => &[OPEN_MPI_4, MPICH, INTEL],
-        Some(MpiLibrary::Mpich { .. }) => &[MPICH],
+        None => &[OPEN_MPI_4, MPICH, MVAPICH, INTEL],
+        Some(MpiLibrary::Mpich { .. }) => &[MPICH, MVAPICH],
         Some(MpiLibrary::Intel) => &[INTEL],
         Some(MpiLibrary::OpenMpi(library)) if library.series == OpenMpiSeries::V4_1 => {
             &[OPEN_MPI_4]
