@@ -104,11 +104,7 @@ pub struct Map {
     pub too_few_cpus: Option<TooFewCpus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error(
-    "rank {rank} is bound to {cpus} cpu(s), but OMP_NUM_THREADS is {threads}\n  \
-     try: --map-by slot:PE={threads}, -bind-to core:{threads}, or no binding"
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TooFewCpus {
     pub rank: u32,
     pub cpus: u32,

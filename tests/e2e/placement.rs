@@ -232,3 +232,11 @@ fn programs_of_every_hydra_family_run_round_the_hosts_and_spawn_beyond_the_cores
             .lines((0..5).map(place));
     }
 }
+
+#[test]
+fn a_binding_with_fewer_cpus_than_threads_draws_a_warning() {
+    let run = |options| sh(format!("OMP_NUM_THREADS=2 mpirun -n 1 {options} true")).run();
+    let warning = "rank 0 is bound to 1 cpu(s), but OMP_NUM_THREADS is 2";
+    run("--bind-to hwthread").ok().stderr_has(warning);
+    run("").ok().stderr("");
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::{Channel, JobId, ProcId, Rank};
 use bytes::Bytes;
-use placement::{CpuSet, Host};
+use placement::{CpuSet, Host, TooFewCpus};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -267,6 +267,7 @@ pub enum Warning {
     Unconfirmed {
         host: String,
     },
+    TooFewCpus(TooFewCpus),
     /// The caller got an error.
     SpawnFailed {
         parent: ProcId,

@@ -1,6 +1,7 @@
 //! What the user should know about a job that goes on.
 
 use client::{JobId, Warning};
+use placement::TooFewCpus;
 
 use super::{Report, cause, words};
 
@@ -68,6 +69,10 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             Report::warning(format!("{host} has not confirmed that its ranks are gone"))
                 .advice(format!("look for them on {host} once it answers"))
         }
+        Warning::TooFewCpus(TooFewCpus { rank, cpus, threads }) => Report::warning(format!(
+            "rank {rank} is bound to {cpus} cpu(s), but OMP_NUM_THREADS is {threads}"
+        ))
+        .advice(format!("--map-by slot:PE={threads}, -bind-to core:{threads}, or no binding")),
         Warning::SpawnFailed { parent, cause } => Report::warning(format!(
             "rank {}{} could not spawn a job: {}",
             parent.rank,

@@ -129,6 +129,9 @@ pub fn place(
     let size = layout.size();
     job.mapped(layout, cx.now);
     job.log(JobStep::Mapping, cx);
+    if let Some(short) = map.too_few_cpus {
+        cx.warn(job.client, Warning::TooFewCpus(short));
+    }
     cx.notify(
         job.client,
         Notice::Mapped {
