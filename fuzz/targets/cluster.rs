@@ -72,6 +72,7 @@ impl Cluster {
             nonce: 1,
             width: 2,
             patience: Duration::from_secs(30),
+            piece_size: Run::PIECE_SIZE,
         };
         let config = HeadConfig {
             run: run.clone(),

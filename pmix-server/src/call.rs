@@ -8,6 +8,7 @@ use crate::{Channel, CleanupPath, VariableEdit};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::modex::{Chunk, Piece};
 use crate::{
     ConnectionId, Event, ExternalClient, JobId, Member, ProcId, RequestId, SharedLayout, StopAt,
     Value,

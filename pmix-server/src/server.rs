@@ -7,6 +7,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::external::PendingExternal;
 use crate::job::{LocalRank, ServerJob};
+use crate::modex::Collected;
 use crate::wire::Info;
 use crate::{
     Answer, Call, ConnectionId, ExternalClient, ExternalKind, JobId, LocalJob, Output,
@@ -35,6 +36,8 @@ pub struct Server {
     pub(crate) pending: BTreeMap<RequestId, Pending>,
     pub(crate) outputs: VecDeque<Output>,
     pub(crate) cached_events: VecDeque<pmix::CachedEvent>,
+    /// Newer than the jobs' `remote` data, into which `unpack` moves it.
+    pub(crate) collected: BTreeMap<JobId, Collected>,
     /// From the last collective. Its context id comes only with the answers that follow.
     pub(crate) arrived_group_info: Vec<(ProcId, Vec<Info>)>,
     last_request: u64,
@@ -219,6 +222,7 @@ impl Server {
                 }
                 !belongs
             });
+        self.collected.remove(&id);
         self.pending.retain(|_, pending| pending.proc.job != id);
         self.cached_events.retain(|cached| !cached.ends_with(id));
     }

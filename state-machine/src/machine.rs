@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use crate::head::{Command, Head};
 use crate::node::Node;
-use crate::tree::{Arrival, DaemonReport, Order, Report, Router};
+use crate::tree::{
+    Arrival, DaemonReport, Order, Relay, Report, Router, TransferReport, Transferred,
+};
 use crate::{
     DaemonLog, Effect, Entry, Event, HeadConfig, LaunchEvent, LocalEvent, NodeId, Run, Step, Time,
     TreeEffect, TreeEvent,
@@ -15,6 +17,7 @@ use crate::{
 pub struct Machine {
     id: NodeId,
     router: Router,
+    relay: Relay,
     node: Node,
     head: Option<Head>,
     effects: VecDeque<Effect>,
@@ -45,6 +48,7 @@ impl Machine {
         Self {
             id,
             router: Router::new(&run, id),
+            relay: Relay::default(),
             node: Node::new(run, id),
             head: None,
             effects: VecDeque::new(),
@@ -102,6 +106,7 @@ impl Machine {
     pub fn poll(&mut self) -> Option<Effect> {
         if self.effects.is_empty() {
             self.router.flush(&mut self.effects);
+            self.relay.flush(&mut self.effects);
             if let Life::Leaving(why) = &mut self.life {
                 self.effects.push_back(Effect::Exit(why.take()));
                 self.life = Life::Gone;
@@ -156,6 +161,25 @@ impl Machine {
             }
             TreeEvent::LinkLost(node, why) => self.router.link_lost(node, why),
             TreeEvent::Frame(node, frame) => self.router.receive(node, frame),
+            TreeEvent::Relayed(frame) => {
+                let whole = self.relay.receive(frame, true);
+                self.finish_transfer(whole);
+            }
+            TreeEvent::RelayUnreachable(node) => {
+                self.report_transfer(TransferReport::Unreachable(node))
+            }
+            TreeEvent::RelayLost(node) => self.report_transfer(TransferReport::LinkLost(node)),
+        }
+    }
+
+    fn report_transfer(&mut self, report: TransferReport) {
+        self.router.report(Report::Transfer(report));
+    }
+
+    fn finish_transfer(&mut self, whole: Option<Transferred>) {
+        if let Some((transfer, pieces)) = whole {
+            self.report_transfer(TransferReport::Finished(transfer));
+            self.node.transferred(transfer, pieces);
         }
     }
 
@@ -168,6 +192,7 @@ impl Machine {
         } else if let Some(command) = self.head.as_mut().and_then(Head::next_command) {
             match command {
                 Command::Order(nodes, order) => self.router.order(&nodes, order),
+                Command::Relay(route, pieces) => self.relay.originate(&route, &pieces),
                 Command::Resume(nodes) => self.router.resume(&nodes),
                 Command::Forget(node) => self.router.forget(node),
                 Command::Notify(client, notice) => {
@@ -211,6 +236,15 @@ impl Machine {
                 TreeEffect::Abandon(node)
             }
             Order::TellTime(asked) => return self.router.report(Report::Time { asked, now }),
+            Order::Route(route) => {
+                let whole = self.relay.route(route);
+                return self.finish_transfer(whole);
+            }
+            Order::Piece(frame) => {
+                self.report_transfer(TransferReport::Confirmed(frame.transfer, frame.index));
+                let whole = self.relay.receive(frame, false);
+                return self.finish_transfer(whole);
+            }
             Order::Exit => return self.life = Life::Leaving(None),
             Order::Node(order) => return self.node.obey(order),
         };

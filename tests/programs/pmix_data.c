@@ -108,6 +108,46 @@ static void subset(void) {
     fence(false);
 }
 
+/* Data that does not compress, and takes several pieces on every node. */
+static void large(void) {
+    static long words[40000];
+    for (uint32_t round = 0; round < 2; round++) {
+        const char *key = round ? "second" : "first";
+        srandom(1 + 2 * me.rank + round);
+        for (size_t index = 0; index < sizeof words / sizeof *words; index++) words[index] = random() << 32 | random();
+        put(PMIX_GLOBAL, key, VALUE(PMIX_BYTE_OBJECT, bo, {(char *)words, sizeof words}));
+        OK(PMIx_Commit());
+        fence(true);
+        for (uint32_t rank = 0; rank < size; rank++) {
+            pmix_proc_t peer = rank_of(me, rank);
+            pmix_value_t *value;
+            OK(PMIx_Get(&peer, key, INFOS(INFO(PMIX_IMMEDIATE, YES)), &value));
+            CHECK(value->data.bo.size == sizeof words);
+            srandom(1 + 2 * rank + round);
+            for (size_t index = 0; index < sizeof words / sizeof *words; index++)
+                CHECK(((long *)value->data.bo.bytes)[index] == (random() << 32 | random()));
+        }
+    }
+    fence(false);
+}
+
+/* Each round adds a key, and reads the peer's new one and one that it never asked for. */
+static void many_keys(void) {
+    pmix_proc_t peer = rank_of(me, (me.rank + 1) % size);
+    for (uint32_t round = 0; round < 30; round++) {
+        char keys[2][16];
+        for (int index = 0; index < 2; index++) {
+            sprintf(keys[index], "key%u.%d", round, index);
+            put(PMIX_GLOBAL, keys[index], NUMBER(round + me.rank));
+        }
+        OK(PMIx_Commit());
+        fence(true);
+        for (int index = 0; index < 2; index++) CHECK(get(peer, keys[index])->data.uint32 == round + peer.rank);
+    }
+    CHECK(get(peer, "key0.1")->data.uint32 == peer.rank);
+    fence(false);
+}
+
 static void timeout(void) {
     if (me.rank == 0) {
         pmix_proc_t pair[] = {me, rank_of(me, size - 1)};
@@ -126,7 +166,8 @@ int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
         {"information", information}, {"collected", collected}, {"fetched", fetched},
         {"unfenced", unfenced}, {"overwritten", overwritten}, {"refreshed", refreshed},
-        {"subset", subset}, {"timeout", timeout}, {"twin", twin}, {NULL},
+        {"subset", subset}, {"timeout", timeout}, {"twin", twin},
+        {"large", large}, {"many_keys", many_keys}, {NULL},
     };
     return play(scenarios, argv[1]);
 }

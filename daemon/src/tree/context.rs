@@ -37,7 +37,13 @@ impl RunConfig {
     }
 }
 
-/// A parent's first message.
+/// The first message of a daemon that has dialled another.
+#[derive(Serialize, Deserialize)]
+pub enum Greeting {
+    Parent(Box<Adoption>),
+    Relay,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Adoption {
     pub parent: NodeId,

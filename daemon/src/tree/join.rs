@@ -13,12 +13,12 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
 use super::arguments::{Announcement, Callback, DaemonArguments};
-use super::context::{Adoption, Context};
+use super::context::{Context, Greeting};
 use super::link::{
     Dialer, Handshake, Keepalive, LinkError, Listener, PrivateKey, Secret, Transport,
 };
 use super::start::JoinRequest;
-use super::{Tree, spawn};
+use super::{Tree, relays, spawn};
 use crate::os::readiness::watch;
 use crate::{DAEMON_FLAG, Events};
 
@@ -52,7 +52,7 @@ impl Tree {
         let (key, run_key) = (PrivateKey::random(), arguments.run_key);
         let public = key.public();
         let mut listener =
-            Listener::<Adoption>::open(&arguments.links, move || Handshake::child(&key, &run_key))?;
+            Listener::<Greeting>::open(&arguments.links, move || Handshake::child(&key, &run_key))?;
         let announcement = Announcement {
             endpoint: listener.endpoint.clone(),
             key: public,
@@ -72,7 +72,8 @@ impl Tree {
         let is_manual = arguments.callback.is_some();
         let (link, adoption) = tokio::select! {
             biased;
-            adopted = listener.accept() => adopted,
+            // Nothing is relayed to a daemon that has no ranks yet.
+            (link, Greeting::Parent(adoption)) = listener.accept() => (link, adoption),
             Some(Ok(Err(_))) = by_tunnel, if is_manual => return Err(JoinError::Abandoned),
             // The end of stdin means nothing: some stand-ins for ssh pass none.
             Ok(()) = stdout_closed(), if !is_manual => return Err(JoinError::Abandoned),
@@ -85,12 +86,14 @@ impl Tree {
         let _ = io::stderr().write_all(line.as_bytes());
 
         let mut tree = Self::new(Context::new(adoption.child, adoption.config, events));
-        let links = tree.links.clone();
+        let (links, context) = (tree.links.clone(), tree.context.clone());
         links.add_parent(adoption.parent, link);
         tree._adoptions = Some(spawn(async move {
             loop {
-                let (link, adoption) = listener.accept().await;
-                links.add_parent(adoption.parent, link);
+                match listener.accept().await {
+                    (link, Greeting::Parent(adoption)) => links.add_parent(adoption.parent, link),
+                    (link, Greeting::Relay) => relays::accept(context.clone(), link),
+                }
             }
         }));
         Ok(tree)

@@ -8,7 +8,7 @@ use state_machine::{Activity, Contact, Frame, NodeId, TreeEvent};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::arguments::Announcement;
-use super::context::{Adoption, Context};
+use super::context::{Adoption, Context, Greeting};
 use super::link::{self, Dialer, Handshake, Link, LinkError, Transport};
 use super::{SHUTDOWN_TIMEOUT, Task, spawn};
 use crate::os::clock;
@@ -121,6 +121,8 @@ async fn adopt(
         config: config.clone(),
     };
     let mut link = link?;
-    link.send(&adoption).await.map_err(LinkError::Broken)?;
+    link.send(&Greeting::Parent(Box::new(adoption)))
+        .await
+        .map_err(LinkError::Broken)?;
     Ok((link, tunnel))
 }

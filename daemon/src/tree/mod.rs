@@ -9,6 +9,7 @@ mod context;
 mod join;
 mod link;
 mod links;
+mod relays;
 mod remote_clients;
 mod start;
 
@@ -21,6 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Events, Settings};
 use context::{Context, RunConfig};
 use links::Links;
+use relays::Relays;
 use start::Starter;
 
 pub use arguments::{Announcement, check_build};
@@ -40,8 +42,9 @@ fn spawn(work: impl Future<Output = ()> + 'static) -> Task {
 pub struct Tree {
     context: Rc<Context>,
     links: Links,
+    relays: Relays,
     starter: Starter,
-    /// Lets an ancestor adopt this daemon.
+    /// Lets an ancestor adopt this daemon, and any other relay to it.
     _adoptions: Option<Task>,
 }
 
@@ -61,6 +64,7 @@ impl Tree {
         let context = Rc::new(context);
         Self {
             links: Links::new(context.clone()),
+            relays: Relays::new(context.clone()),
             starter: Starter::new(context.clone()),
             context,
             _adoptions: None,
@@ -81,6 +85,7 @@ impl Tree {
                 contact,
             } => self.links.adopt(node, host, contact),
             TreeEffect::Send(node, frame) => self.links.send(node, frame),
+            TreeEffect::Relay(to, frame) => self.relays.send(to, frame),
             TreeEffect::Abandon(node) => {
                 self.links.abandon(node);
                 self.starter.abandon(node);

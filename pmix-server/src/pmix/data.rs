@@ -3,6 +3,7 @@
 //! A reply to a get is any number of blobs, each a process and its keys. The client keeps them all
 //! and then looks for the key it wanted.
 
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +12,8 @@ use super::collective::{CONTEXT_ID, qualified};
 use super::job_info::Detail;
 use super::{Caller, Code, Continuation, Outcome, RequestError};
 use crate::job::ServerJob;
-use crate::modex::{Pair, QUALIFIED, holds, is_written_once, merged, stored_size};
+use crate::modex::{ModexData, Pair, QUALIFIED, holds, is_written_once, merged, stored_size};
+use crate::server::Peer;
 use crate::wire::{Dialect, Infos, Int, Kind, Name, Reader, Writer};
 use crate::{
     Answer, Call, DeviceDistance, DirectModex, Member, ModexScope, Output, ProcId, Rank, Server,
@@ -25,6 +27,12 @@ const LATE_KEY_WAIT: Duration = Duration::from_secs(2);
 const DISTANCES: &str = "pmix.dev.dist";
 const DEVICE_DISTANCE: Kind = Kind(54);
 const BULK_BYTES: usize = 8 << 20;
+/// libpmix searches all its keys for each one in a reply. So of a rank with more keys than this, a
+/// client is sent only those that it asks for or has not had.
+const FEW_KEYS: usize = 32;
+
+/// What a client has been sent of such ranks.
+pub type SentValues = BTreeMap<ProcId, HashMap<Bytes, Value>>;
 
 /// A get of committed data.
 pub struct Get {
@@ -141,6 +149,9 @@ impl Server {
             self.send(caller.connection, reply);
             return Ok(());
         }
+        if let Some(node) = self.job(target.job)?.node_of(target.rank) {
+            self.unpack(target.job, Some(node.id));
+        }
         let job = self.job(target.job)?;
         let is_current = job.is_local(target.rank)
             || get.key.is_some() && !directives.is_set("pmix.get.refresh");
@@ -245,7 +256,11 @@ impl Server {
     /// A get asks at most twice: for the target's first commit, and then for the key.
     pub(super) fn resume_get(&mut self, caller: Caller, get: Get, answer: Answer) {
         match answer {
-            Answer::Data(modex) => self.store_modex(&modex),
+            Answer::Data(bytes) => {
+                if let Some(modex) = ModexData::decode(&bytes) {
+                    self.store_modex(modex);
+                }
+            }
             Answer::Failed(status) if status != Status::MemberGone => {
                 return self.reply_status(caller, status.into());
             }
@@ -264,6 +279,7 @@ impl Server {
 
     fn reply_data(&mut self, caller: Caller, get: &Get) {
         let bulk_key = self.bulk_key(caller, get);
+        let unsent = self.unsent_pairs(caller, get);
         let Ok(job) = self.job(get.target.job) else {
             return self.reply_status(caller, Code::NOT_FOUND);
         };
@@ -273,7 +289,10 @@ impl Server {
             if get.step == Step::Refresh {
                 return reply.pairs(pairs);
             }
-            blob(reply, &get.name, pairs);
+            match &unsent {
+                Some(unsent) => blob(reply, &get.name, unsent),
+                None => blob(reply, &get.name, pairs),
+            };
             // Open MPI names a peer's host in its messages, but never asks for it.
             if let Some(node) =
                 node.filter(|node| node.id != self.site.node && !job.lists_everything())
@@ -300,6 +319,25 @@ impl Server {
             })
         });
         self.send(caller.connection, reply);
+    }
+
+    /// `None` if the client is to get all the target's pairs.
+    fn unsent_pairs(&mut self, caller: Caller, get: &Get) -> Option<Vec<Pair>> {
+        let key = get.key.as_ref()?;
+        let pairs = (self.jobs.get(&get.target.job)?).visible(get.target.rank, caller.proc.job);
+        pairs.clone().nth(FEW_KEYS)?;
+        let Peer::Pmix(client) = &mut self.connections.get_mut(&caller.connection)?.peer else {
+            return None;
+        };
+        let sent = client.sent.entry(get.target).or_default();
+        let mut unsent = Vec::new();
+        for pair in pairs {
+            if sent.get(&pair.0) != Some(&pair.1) || holds([pair], key) {
+                sent.insert(pair.0.clone(), pair.1.clone());
+                unsent.push(pair.clone());
+            }
+        }
+        Some(unsent)
     }
 
     /// The key, if the client should now get it for every rank on the target's node.
@@ -343,6 +381,10 @@ impl Server {
     ) -> Outcome<Bytes> {
         let id = self.job_named(caller, &name.namespace)?.layout.job;
         let is_first_request = id != caller.proc.job && self.client(caller)?.described.insert(id);
+        let key_of_any_rank = key.filter(|_| name.rank != Name::WILDCARD);
+        if key_of_any_rank.is_some() {
+            self.unpack(id, None);
+        }
         let job = self.job(id)?;
         let mut facts = if is_first_request {
             self.job_facts(job)
@@ -366,9 +408,7 @@ impl Server {
         if key == Some(b"pmix.ltopo") && !self.topology.xml.is_empty() {
             facts.push(("pmix.ltopo", Value::text(&self.topology.xml)));
         }
-        let owner = key
-            .filter(|_| name.rank != Name::WILDCARD)
-            .and_then(|key| any_owner(job, caller, key));
+        let owner = key_of_any_rank.and_then(|key| any_owner(job, caller, key));
         if facts.is_empty() && owner.is_none() {
             return Err(Code::NOT_FOUND.into());
         }

@@ -326,6 +326,7 @@ impl Server {
             monitors: Default::default(),
             groups: Default::default(),
             sent_in_bulk: Default::default(),
+            sent: Default::default(),
             described: Default::default(),
         }
     }

@@ -52,6 +52,7 @@ pub struct Client {
     groups: BTreeMap<String, Vec<Member>>,
     /// The nodes, by job, whose values of a key the client has been sent all at once.
     sent_in_bulk: BTreeSet<(JobId, u32, Bytes)>,
+    sent: data::SentValues,
     /// The other jobs that a get has already described to it in full.
     described: BTreeSet<JobId>,
 }
@@ -123,6 +124,7 @@ impl Client {
     /// One parent may spawn jobs without end.
     pub fn forget(&mut self, job: JobId) {
         self.sent_in_bulk.retain(|&(of, ..)| of != job);
+        self.sent.retain(|proc, _| proc.job != job);
         self.described.remove(&job);
     }
 }

@@ -62,11 +62,15 @@ fn fence(servers: &mut [Server; 2], collect: bool) {
             server.only_call().0
         };
         let entered: Vec<_> = ranks.map(enter).collect();
-        server.contribution(&entered, collect)
+        Piece::from(server.contribution(&entered, collect, 1))
     });
+    let collective = Collective {
+        kind: CollectiveKind::Fence,
+        members: vec![Member::all_of(JOB)],
+    };
     servers
         .iter_mut()
-        .for_each(|server| server.store_contributions(&contributions));
+        .for_each(|server| server.store_contributions(&collective, &contributions));
 }
 
 #[test]
@@ -166,4 +170,19 @@ fn a_million_ranks_do_not_enlarge_the_job_information() {
         facts.contains(&"999942 pmix.lrank=42".into())
             && facts.contains(&"999942 pmix.hname=node9999".into())
     );
+}
+
+#[test]
+fn of_many_keys_a_client_is_sent_only_those_that_it_lacks_or_asks_for() {
+    let [mut near, _] = two_nodes();
+    let keys = Vec::from_iter((0..50).map(|index| format!("key{index}")));
+    let pairs = Vec::from_iter(keys.iter().map(|key| (key.as_str(), number(1))));
+    near.commit_as(1, &pairs);
+    near.get_as(0, 1, "key0");
+    assert_eq!(cached(&mut near).len(), 52);
+    near.commit_as(1, &[("key7", number(2)), ("new", number(3))]);
+    near.get_as(0, 1, "key0");
+    assert_eq!(cached(&mut near), ["1 key7=2", "1 new=3", "1 key0=1"]);
+    near.get_as(2, 1, "key0");
+    assert_eq!(cached(&mut near).len(), 53);
 }

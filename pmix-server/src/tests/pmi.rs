@@ -49,10 +49,17 @@ fn a_barrier_carries_puts_to_other_nodes() {
     let (mut first, mut second) = (attached(0, &layout, 0), attached(1, &layout, 1));
     say(&mut first, "cmd=put kvsname=run@1 key=card value=a b=c");
     first.receive(socket(0), b"cmd=barrier_in group=0,1:17\n");
-    let (id, Call::Enter { collect, .. }) = first.only_call() else {
+    let (
+        id,
+        Call::Enter {
+            collective,
+            collect,
+        },
+    ) = first.only_call()
+    else {
         panic!("no barrier")
     };
-    second.store_contributions(&[first.contribution(&[id], collect)]);
+    second.store_contributions(&collective, &[first.contribution(&[id], collect, 1).into()]);
     assert_eq!(
         say(&mut second, "cmd=get kvsname=run@1 key=card"),
         "cmd=get_result rc=0 msg=success value=a b=c"

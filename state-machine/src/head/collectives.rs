@@ -6,16 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use pmix_server::{Answer, Collective, CollectiveKind, DirectModex, Member, Status};
+use pmix_server::{Answer, Chunk, Collective, CollectiveKind, DirectModex, Member, Status};
 
 use super::context::Context;
+use super::contributions::Contributions;
 use super::daemons::Daemons;
 use super::jobs::Jobs;
-use crate::tree::{Completion, NodeOrder, Requester};
+use super::transfers::{Transfers, into_pieces};
+use crate::tree::{CollectedData, Completion, Contribution, NodeOrder, Requester};
 use crate::{JobStep, NodeId};
+
+/// How many pieces' worth of a collective's chunks may be on their way to the head.
+const GATHER_WINDOW: usize = 32;
+/// Data that is this many times smaller than a piece goes down the tree with the completion.
+const SMALL_DATA_DIVISOR: usize = 4;
 
 #[derive(Default)]
 pub struct Collectives {
+    pub transfers: Transfers,
     trackers: BTreeMap<Collective, Tracker>,
     /// The last context id given to a group.
     last_context: u64,
@@ -25,8 +33,21 @@ pub struct Collectives {
 
 struct Tracker {
     awaited: BTreeSet<NodeId>,
-    /// With each node's modex data.
-    entered: BTreeMap<NodeId, Bytes>,
+    entered: Contributions,
+}
+
+impl Tracker {
+    fn request_chunks(&mut self, collective: &Collective, cx: &mut Context) {
+        let nodes = (self.entered).request(GATHER_WINDOW * cx.config.run.piece_size);
+        // A node that is named twice in an order would get it only once if it is the head's.
+        let (own, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|&&it| it == NodeId::HEAD);
+        for nodes in own
+            .chunks(1)
+            .chain((!others.is_empty()).then_some(&others[..]))
+        {
+            cx.order(nodes.to_vec(), NodeOrder::SendChunk(collective.clone()));
+        }
+    }
 }
 
 impl Collectives {
@@ -34,18 +55,34 @@ impl Collectives {
         &mut self,
         node: NodeId,
         collective: Collective,
-        data: Bytes,
+        data: Contribution,
         jobs: &mut Jobs,
+        daemons: &Daemons,
         cx: &mut Context,
     ) {
         let tracker = self.trackers.remove(&collective);
         let mut tracker = tracker.unwrap_or_else(|| Tracker {
             awaited: jobs.live_nodes(&collective.members),
-            entered: BTreeMap::new(),
+            entered: Contributions::default(),
         });
         tracker.awaited.remove(&node);
-        tracker.entered.insert(node, data);
-        self.complete_or_keep(collective, tracker, jobs, cx);
+        tracker.entered.add(node, data);
+        self.complete_or_keep(collective, tracker, jobs, daemons, cx);
+    }
+
+    pub fn add_chunk(
+        &mut self,
+        node: NodeId,
+        collective: Collective,
+        chunk: Chunk,
+        jobs: &mut Jobs,
+        daemons: &Daemons,
+        cx: &mut Context,
+    ) {
+        if let Some(mut tracker) = self.trackers.remove(&collective) {
+            tracker.entered.add_chunk(node, chunk);
+            self.complete_or_keep(collective, tracker, jobs, daemons, cx);
+        }
     }
 
     /// If the collective has completed meanwhile, the node is about to hear that instead.
@@ -54,22 +91,30 @@ impl Collectives {
         node: NodeId,
         collective: Collective,
         jobs: &mut Jobs,
+        daemons: &Daemons,
         cx: &mut Context,
     ) {
         if let Some(tracker) = self.trackers.get_mut(&collective)
-            && tracker.entered.remove(&node).is_some()
+            && tracker.entered.remove(node)
         {
             tracker.awaited.insert(node);
+            tracker.request_chunks(&collective, cx);
             if tracker.entered.is_empty() {
                 self.trackers.remove(&collective);
             }
             cx.order([node], NodeOrder::Withdrawn(collective));
-            self.ranks_ended(node, jobs, cx);
+            self.ranks_ended(node, jobs, daemons, cx);
         }
     }
 
     /// Stops waiting for the node wherever it has no live member left.
-    pub fn ranks_ended(&mut self, node: NodeId, jobs: &mut Jobs, cx: &mut Context) {
+    pub fn ranks_ended(
+        &mut self,
+        node: NodeId,
+        jobs: &mut Jobs,
+        daemons: &Daemons,
+        cx: &mut Context,
+    ) {
         let runs = |it: &Member| {
             jobs.get(it.job)
                 .is_some_and(|job| job.ranks.runs_on(it.rank, node))
@@ -80,23 +125,25 @@ impl Collectives {
         let affected: Vec<_> = self.trackers.extract_if(.., waits_in_vain).collect();
         for (collective, mut tracker) in affected {
             tracker.awaited.remove(&node);
-            self.complete_or_keep(collective, tracker, jobs, cx);
+            self.complete_or_keep(collective, tracker, jobs, daemons, cx);
         }
     }
 
     fn complete_or_keep(
         &mut self,
         collective: Collective,
-        tracker: Tracker,
+        mut tracker: Tracker,
         jobs: &mut Jobs,
+        daemons: &Daemons,
         cx: &mut Context,
     ) {
-        if !tracker.awaited.is_empty() {
+        if !tracker.awaited.is_empty() || tracker.entered.lacks_chunks() {
+            tracker.request_chunks(&collective, cx);
             self.trackers.insert(collective, tracker);
             return;
         }
-        let (nodes, mut data): (Vec<_>, Vec<_>) = tracker.entered.into_iter().unzip();
-        data.retain(|data| !data.is_empty());
+        let (nodes, chunks) = tracker.entered.finish();
+        let pieces = into_pieces(chunks, cx.config.run.piece_size);
         let mut ids: BTreeSet<_> = collective.members.iter().map(|it| it.job).collect();
         let spans_jobs = ids.len() > 1;
         ids.retain(|&id| jobs.get(id).is_some());
@@ -136,13 +183,27 @@ impl Collectives {
                 context: self.last_context,
             }
         });
-        let completion = Completion {
-            collective,
-            answer,
-            data,
-            jobs: layouts,
+        let complete = |data| {
+            NodeOrder::Complete(Box::new(Completion {
+                collective: collective.clone(),
+                answer: answer.clone(),
+                data,
+                jobs: layouts.clone(),
+            }))
         };
-        cx.order(nodes, NodeOrder::Complete(Box::new(completion)));
+        let size: usize = pieces
+            .iter()
+            .flat_map(|it| it.iter())
+            .map(Chunk::size)
+            .sum();
+        if size <= cx.config.run.piece_size / SMALL_DATA_DIVISOR {
+            return cx.order(nodes, complete(CollectedData::Whole(pieces)));
+        }
+        let (own, others) = nodes.split_at(nodes.partition_point(|&it| it == NodeId::HEAD));
+        if let Some(transfer) = self.transfers.start(others, pieces.clone(), daemons, cx) {
+            cx.order(others.to_vec(), complete(CollectedData::Transfer(transfer)));
+        }
+        cx.order(own.to_vec(), complete(CollectedData::Whole(pieces)));
     }
 
     /// `None` if the answer is to come from the owner's node.
@@ -177,7 +238,20 @@ impl Collectives {
         self.modex_requests.remove(&requester);
     }
 
-    pub fn node_lost(&mut self, lost: NodeId, cx: &mut Context) {
+    pub fn node_lost(
+        &mut self,
+        lost: NodeId,
+        jobs: &mut Jobs,
+        daemons: &Daemons,
+        cx: &mut Context,
+    ) {
+        self.transfers.node_lost(lost, cx);
+        // Without its data it has not entered.
+        let trackers = self.trackers.iter();
+        let lacking = trackers.filter(|(_, tracker)| tracker.entered.lacks_chunks_of(lost));
+        for collective in Vec::from_iter(lacking.map(|(collective, _)| collective.clone())) {
+            self.withdraw(lost, collective, jobs, daemons, cx);
+        }
         let needs_it =
             |requester: &Requester, holder: &mut NodeId| requester.node == lost || *holder == lost;
         for (requester, _) in self.modex_requests.extract_if(.., needs_it) {

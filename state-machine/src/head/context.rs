@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use pmix_server::Answer;
+use pmix_server::{Answer, Piece};
 
 use super::jobs::Job;
 use crate::timers::Timers;
-use crate::tree::{ExternalOrder, JobOrder, NodeOrder, Order, Requester};
+use crate::tree::{ExternalOrder, JobOrder, NodeOrder, Order, Requester, Route};
 use crate::{
     Cause, ClientId, Entry, HeadConfig, JobId, NodeId, Notice, Step, TaskId, Time, Warning,
 };
@@ -23,6 +23,8 @@ pub enum Owner {
 #[derive(Debug)]
 pub enum Command {
     Order(Vec<NodeId>, Order),
+    /// Send a transfer's pieces over relay links.
+    Relay(Route, Vec<Piece>),
     /// These nodes have a path to the head again.
     Resume(Vec<NodeId>),
     Forget(NodeId),

@@ -16,7 +16,7 @@ use super::pool::Pool;
 use crate::tree::{DaemonReport, NodeOrder, Order, Shape, size_of_message};
 use crate::{
     Cause, Contact, DaemonFailure, DaemonFault, DaemonStep, Entry, Hardware, HeadConfig,
-    LaunchEvent, LaunchMode, NodeId, NodeState, Notice, Signal, Step, Warning,
+    LaunchEvent, LaunchMode, NodeId, NodeState, Notice, RelayTarget, Signal, Step, Warning,
 };
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -111,6 +111,12 @@ impl Daemons {
 
     pub fn host(&self, node: NodeId) -> String {
         self.get(node).host.name.clone()
+    }
+
+    /// The head and lost daemons have none.
+    pub fn relay_target(&self, node: NodeId) -> Option<RelayTarget> {
+        let contact = self.get(node).contact.clone()?;
+        self.is_alive(node).then_some(RelayTarget { node, contact })
     }
 
     pub fn pid(&self, node: NodeId) -> Option<u32> {

@@ -6,6 +6,7 @@
 mod clients;
 mod collectives;
 mod context;
+mod contributions;
 mod daemons;
 mod dvm;
 mod jobs;
@@ -16,6 +17,7 @@ mod queue;
 mod spawn;
 mod status;
 mod trace;
+mod transfers;
 
 use pmix_server::{Answer, Call, Member, Status};
 
@@ -254,10 +256,16 @@ impl Head {
                 self.names.cancel(requester(request));
                 jobs.cancel_spawn(requester(request), cx);
             }
-            Report::Enter(collective, data) => {
-                self.collectives.enter(node, collective, data, jobs, cx)
-            }
-            Report::Withdraw(collective) => self.collectives.withdraw(node, collective, jobs, cx),
+            Report::Enter(collective, data) => self
+                .collectives
+                .enter(node, collective, data, jobs, daemons, cx),
+            Report::Chunk(collective, chunk) => self
+                .collectives
+                .add_chunk(node, collective, chunk, jobs, daemons, cx),
+            Report::Transfer(report) => self.collectives.transfers.report(node, report, cx),
+            Report::Withdraw(collective) => self
+                .collectives
+                .withdraw(node, collective, jobs, daemons, cx),
             Report::ModexData(requester, data) => self.collectives.modex_data(requester, data, cx),
             Report::External(report) => self.clients.external_report(*report, &self.pool, jobs, cx),
             Report::Status(query, ranks) => self.queries.answered(query, node, ranks, cx),
@@ -402,7 +410,7 @@ impl Head {
                 }
                 self.queue.reconsider();
                 jobs.node_lost(node, &cause, daemons.has_running_step(node), cx);
-                self.collectives.node_lost(node, cx);
+                self.collectives.node_lost(node, jobs, daemons, cx);
                 self.queries.node_lost(node, cx);
             }
             Event::StepEnded { node, cancelled } => jobs.step_ended(node, cancelled, cx),
@@ -494,7 +502,7 @@ impl Head {
             job.ranks.mark_ended(ranks);
             self.names
                 .procs_ended(id, ranks.iter().map(|ended| ended.rank));
-            self.collectives.ranks_ended(node, jobs, cx);
+            self.collectives.ranks_ended(node, jobs, &self.daemons, cx);
             jobs.require_mpi_init(id, ranks, cx);
         }
     }

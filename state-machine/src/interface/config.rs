@@ -19,9 +19,14 @@ pub struct Run {
     /// How long a daemon that lost its parent waits to be adopted, and how long one may stay
     /// silent before that is reported.
     pub patience: Duration,
+    /// The bytes in a piece of a collective's data.
+    pub piece_size: usize,
 }
 
 impl Run {
+    /// It takes 0.2 ms at 10 Gbit/s, which each daemon on a piece's way adds.
+    pub const PIECE_SIZE: usize = 256 << 10;
+
     pub fn namespace(&self, job: JobId) -> String {
         format!("{}@{job}", self.name)
     }

@@ -13,8 +13,8 @@ use pmix_server::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClientId, Ending, Environment, Frame, InputKind, Inspection, Limits, NodeId, Notice, Request,
-    Signal, Span, StartError, Stdout, WorkingDirectory,
+    ClientId, Ending, Environment, Frame, InputKind, Inspection, Limits, NodeId, Notice,
+    RelayFrame, Request, Signal, Span, StartError, Stdout, WorkingDirectory,
 };
 
 /// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
@@ -257,6 +257,12 @@ pub struct RankStart {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact(pub Bytes);
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RelayTarget {
+    pub node: NodeId,
+    pub contact: Contact,
+}
+
 /// RuntimeEvent of other daemons.
 #[derive(Debug)]
 pub enum TreeEvent {
@@ -276,6 +282,11 @@ pub enum TreeEvent {
     /// The link closed, or the peer's node has been unreachable for too long.
     LinkLost(NodeId, String),
     Frame(NodeId, Frame),
+    Relayed(RelayFrame),
+    /// No relay link could be made to that daemon, and the frames for it are dropped.
+    RelayUnreachable(NodeId),
+    /// The relay link to that daemon has ended, perhaps with frames under way.
+    RelayLost(NodeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -307,6 +318,8 @@ pub enum TreeEffect {
         contact: Contact,
     },
     Send(NodeId, Frame),
+    /// Send over the relay link to that daemon, which is made if there is none.
+    Relay(Arc<RelayTarget>, RelayFrame),
     /// Drop the link to the daemon, and end its command if that serves no other. No news follows.
     Abandon(NodeId),
 }

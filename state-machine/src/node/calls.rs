@@ -116,6 +116,10 @@ impl Node {
                     .effect(LocalEffect::FindDevices(TaskId(id.0), cpus));
             }
             Call::Sleep => return wait(self, On::Node),
+            Call::DirectModex(modex) => {
+                wait(self, On::Head(Awaited::Data(modex.target)));
+                return self.request_modex(id, modex);
+            }
             Call::Spawn(spawn) => {
                 let files = spawn
                     .apps
@@ -134,7 +138,6 @@ impl Node {
             }
             call => {
                 let awaited = match &call {
-                    Call::DirectModex(modex) => Awaited::Data(modex.target),
                     Call::Lookup { keys, .. } => Awaited::Names(keys.clone()),
                     _ => Awaited::Head,
                 };
@@ -173,6 +176,7 @@ impl Node {
     pub(super) fn time_out(&mut self, id: RequestId) {
         match self.calls.waiting.get(&id).map(|waiting| &waiting.on) {
             Some(On::Collective(collective)) => return self.withdraw(id, &collective.clone()),
+            Some(&On::Head(Awaited::Data(target))) => self.leave_modex_request(id, target),
             Some(On::Head(_)) => self.out.report(Report::Cancel(id)),
             Some(On::LocalData(target)) => {
                 let this = self.requester(id);

@@ -1,16 +1,21 @@
 //! The local half of fences and other collectives: who of this node has entered.
 //!
 //! The node enters a collective at the head once all its live members have. It has at most one
-//! such entry open for each collective, so the head's replies cannot be mistaken.
+//! such entry open for each collective, so the head's replies cannot be mistaken. A fence
+//! whose members all live on this node completes without the head.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use bytes::Bytes;
-use pmix_server::{Answer, Collective, RequestId, Status};
+use pmix_server::{Answer, Chunk, Collective, CollectiveKind, Member, Piece, RequestId, Status};
 
 use super::{JobTimer, Node};
-use crate::tree::{Completion, Interface, JobReport, Report};
+use crate::tree::{
+    CollectedData, Completion, Contribution, Interface, JobReport, Report, TransferId,
+};
 use crate::{ProcId, ProcStep};
+
+/// A contribution that is this many times smaller than a piece goes to the head unasked.
+const SMALL_CONTRIBUTION_DIVISOR: usize = 64;
 
 /// A rank may enter one collective again before the first has completed, so each has rounds.
 pub type Collectives = BTreeMap<Collective, VecDeque<Round>>;
@@ -22,6 +27,38 @@ pub struct Round {
     at_head: bool,
     /// Calls that timed out after the node had entered. The head says whether that was in time.
     withdrawing: Vec<RequestId>,
+    /// The chunks that the head has yet to ask for.
+    offered: VecDeque<Chunk>,
+}
+
+/// Completions and their data arrive apart, and either waits for the other.
+#[derive(Default)]
+pub struct Completions {
+    waiting: Vec<Completion>,
+    transferred: BTreeMap<TransferId, Vec<Piece>>,
+}
+
+impl Completions {
+    /// A job's collectives complete in order, or older data could replace newer.
+    fn pop_ready(&mut self) -> Option<(Collective, Answer, Vec<Piece>)> {
+        let mut held_jobs = BTreeSet::new();
+        let index = self.waiting.iter().position(|completion| {
+            let jobs = || completion.collective.members.iter().map(|it| it.job);
+            let has_data = match completion.data {
+                CollectedData::Whole(_) => true,
+                CollectedData::Transfer(id) => self.transferred.contains_key(&id),
+            };
+            let is_ready = has_data && !jobs().any(|job| held_jobs.contains(&job));
+            held_jobs.extend(jobs());
+            is_ready
+        })?;
+        let completion = self.waiting.remove(index);
+        let pieces = match completion.data {
+            CollectedData::Whole(pieces) => pieces,
+            CollectedData::Transfer(id) => self.transferred.remove(&id)?,
+        };
+        Some((completion.collective, completion.answer, pieces))
+    }
 }
 
 impl Node {
@@ -88,24 +125,63 @@ impl Node {
                     None => job.launch.layout.nodes.len() == 1,
                 })
         });
-        let data = if all_here {
-            Bytes::new()
-        } else {
-            self.server.contribution(&requests, round.collect)
+        let (limit, collect) = (self.run.piece_size, round.collect);
+        if let Some(rounds) = self.collectives.get_mut(collective) {
+            rounds.retain(|round| !round.entered.is_empty());
+        }
+        if all_here && self.is_plain_fence(collective) {
+            return self.finish_round(collective, Answer::Completed { context: 0 });
+        }
+        let chunks = match all_here {
+            true => Vec::new(),
+            false => self.server.contribution(&requests, collect, limit),
         };
+        let sizes: Vec<_> = chunks.iter().map(Chunk::size).collect();
+        let (data, offered) =
+            match sizes.iter().sum::<usize>() <= limit / SMALL_CONTRIBUTION_DIVISOR {
+                true => (Contribution::Whole(chunks), Vec::new()),
+                false => (Contribution::Offered(sizes), chunks),
+            };
         // The head must know of the members that have ended before it completes the collective.
         for member in &collective.members {
             self.with_job(member.job, |job, out| job.report_exits(out));
         }
         self.out.report(Report::Enter(collective.clone(), data));
-        if let Some(rounds) = self.collectives.get_mut(collective) {
-            rounds.retain(|round| !round.entered.is_empty());
-            rounds[0].at_head = true;
+        if let Some(round) = self.first_round(collective) {
+            (round.at_head, round.offered) = (true, offered.into());
+        }
+    }
+
+    fn first_round(&mut self, collective: &Collective) -> Option<&mut Round> {
+        self.collectives.get_mut(collective)?.front_mut()
+    }
+
+    /// Whether the head would have nothing to decide. It numbers groups, keeps track of which jobs
+    /// are connected, and judges what a member's end means.
+    fn is_plain_fence(&self, Collective { kind, members }: &Collective) -> bool {
+        let is_live = |&Member { job, rank }: &Member| match rank {
+            Some(rank) => self.is_live(ProcId { job, rank }),
+            None => {
+                (self.jobs.get(&job)).is_some_and(|it| it.live == it.launch.layout.size() as usize)
+            }
+        };
+        matches!(
+            kind,
+            CollectiveKind::Fence | CollectiveKind::TaggedBarrier(_)
+        ) && members
+            .iter()
+            .all(|member| member.job == members[0].job && is_live(member))
+    }
+
+    pub(super) fn send_chunk(&mut self, collective: Collective) {
+        let round = self.first_round(&collective);
+        if let Some(chunk) = round.and_then(|round| round.offered.pop_front()) {
+            self.out.report(Report::Chunk(collective, chunk));
         }
     }
 
     fn live_members(&self, collective: &Collective) -> usize {
-        let live = |member: &pmix_server::Member| match member.rank {
+        let live = |member: &Member| match member.rank {
             Some(rank) => usize::from(self.is_live(ProcId {
                 job: member.job,
                 rank,
@@ -116,25 +192,31 @@ impl Node {
         collective.members.iter().map(live).sum()
     }
 
-    pub(super) fn complete(
-        &mut self,
-        Completion {
-            collective,
-            answer,
-            data,
-            jobs,
-        }: Completion,
-    ) {
-        let Some(round) = self
-            .collectives
-            .get_mut(&collective)
-            .and_then(VecDeque::pop_front)
-        else {
+    pub(super) fn complete(&mut self, mut completion: Completion) {
+        for layout in completion.jobs.drain(..) {
+            self.server.learn_job(layout);
+        }
+        self.completions.waiting.push(completion);
+        self.finish_ready_rounds();
+    }
+
+    pub fn transferred(&mut self, transfer: TransferId, pieces: Vec<Piece>) {
+        self.completions.transferred.insert(transfer, pieces);
+        self.finish_ready_rounds();
+    }
+
+    fn finish_ready_rounds(&mut self) {
+        while let Some((collective, answer, pieces)) = self.completions.pop_ready() {
+            self.server.store_contributions(&collective, &pieces);
+            self.finish_round(&collective, answer);
+        }
+    }
+
+    fn finish_round(&mut self, collective: &Collective, answer: Answer) {
+        let rounds = self.collectives.get_mut(collective);
+        let Some(round) = rounds.and_then(VecDeque::pop_front) else {
             return;
         };
-        jobs.into_iter()
-            .for_each(|layout| self.server.learn_job(layout));
-        self.server.store_contributions(&data);
         for (proc, id) in round.entered {
             self.with_job(proc.job, |job, out| {
                 job.log(proc.rank, ProcStep::FenceLeft, out);
@@ -143,7 +225,7 @@ impl Node {
             });
             self.answer(id, answer.clone());
         }
-        self.enter_at_head(&collective);
+        self.enter_at_head(collective);
     }
 
     pub(super) fn withdraw(&mut self, id: RequestId, collective: &Collective) {
@@ -164,11 +246,7 @@ impl Node {
     }
 
     pub(super) fn withdrawn(&mut self, collective: &Collective) {
-        let Some(round) = self
-            .collectives
-            .get_mut(collective)
-            .and_then(VecDeque::front_mut)
-        else {
+        let Some(round) = self.first_round(collective) else {
             return;
         };
         round.at_head = false;

@@ -5,6 +5,7 @@ mod collectives;
 mod environment;
 mod external;
 mod job;
+mod modex_requests;
 mod proc;
 mod status;
 mod torch;
@@ -14,12 +15,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use placement::Share;
-use pmix_server::{ConnectionId, JobId, Output, RequestId, Server, ServerConfig};
+use pmix_server::{ConnectionId, JobId, Output, RequestId, RuntimeEvent, Server, ServerConfig};
 
 use self::calls::Calls;
-use self::collectives::Collectives;
+use self::collectives::{Collectives, Completions};
 use self::external::External;
 use self::job::{NodeJob, Via};
+use self::modex_requests::ModexRequests;
 use crate::TIME_TO_SAVE;
 use crate::timers::Timers;
 use crate::tree::{ExternalReport, JobOrder, JobReport, NodeOrder, Report, size_of_message};
@@ -90,7 +92,9 @@ pub struct Node {
     /// Ranks that have exited and whose sockets are still open.
     awaiting_close: BTreeSet<ProcId>,
     calls: Calls,
+    modex_requests: ModexRequests,
     collectives: Collectives,
+    completions: Completions,
     /// The bytes of ranks' events that the head has not been told of.
     events_delivered: usize,
     /// It has had the scheduler's TERM.
@@ -112,7 +116,9 @@ impl Node {
             calls: Calls::default(),
             events_delivered: 0,
             is_terminated: false,
+            modex_requests: ModexRequests::default(),
             collectives: Collectives::default(),
+            completions: Completions::default(),
             status_queries: BTreeMap::new(),
             out: Outbox {
                 node,
@@ -249,7 +255,8 @@ impl Node {
             NodeOrder::Background { job, keep: false } => {
                 self.out.effect(LocalEffect::Kill(job, Orphans::All))
             }
-            NodeOrder::Answer(request, answer) => self.answer(request, answer),
+            NodeOrder::Answer(request, answer) => self.answer_callers(request, answer),
+            NodeOrder::SendChunk(collective) => self.send_chunk(collective),
             NodeOrder::Complete(completion) => self.complete(*completion),
             NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
             NodeOrder::DirectModex(requester, modex) => self.direct_modex(requester, modex),
@@ -262,6 +269,13 @@ impl Node {
                 }
             }
             NodeOrder::NotifyClients(event, audience) => self.server.announce(event, &audience),
+            NodeOrder::NotifyOfFailures(failed, audience) => {
+                let (job, status, how) = (failed.job, failed.status, failed.how);
+                for proc in failed.ranks.iter().map(|rank| ProcId { job, rank }) {
+                    let event = RuntimeEvent::ProcFailed { proc, status, how };
+                    self.server.announce(event, &audience);
+                }
+            }
             NodeOrder::LearnJob(layout) => self.server.learn_job(layout),
             NodeOrder::External(order) => self.obey_external(order),
             NodeOrder::Status { task, jobs, stacks } => {

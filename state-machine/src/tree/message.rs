@@ -8,11 +8,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use placement::{Host, Share, Topology};
 use pmix_server::{
-    Answer, Call, Channel, Collective, ConnectionId, DirectModex, ExternalClient, JobId, Member,
-    ParentAddress, ProcId, Rank, RequestId, RuntimeEvent, SharedLayout, Spawn, Unclaimed,
+    Answer, Call, Channel, Chunk, Collective, ConnectionId, DirectModex, ExternalClient, JobId,
+    Member, ParentAddress, Piece, ProcId, Rank, RankSet, RequestId, RuntimeEvent, SharedLayout,
+    Spawn, Termination, Unclaimed,
 };
 use serde::{Deserialize, Serialize};
 
+use super::{RelayFrame, Route, TransferId};
 use crate::{
     Contact, Ending, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NodeId,
     RankStatus, Signal, Singleton, StartedRank, TaskId, Time,
@@ -28,6 +30,9 @@ pub enum Order {
     },
     Abandon(NodeId),
     TellTime(Time),
+    Route(Route),
+    /// The relay links have failed the piece's transfer.
+    Piece(RelayFrame),
     Exit,
     Node(NodeOrder),
 }
@@ -47,12 +52,16 @@ pub enum NodeOrder {
         keep: bool,
     },
     Answer(RequestId, Answer),
+    /// Send the next of the chunks that were offered.
+    SendChunk(Collective),
     Complete(Box<Completion>),
     /// The node's entry into the collective no longer counts.
     Withdrawn(Collective),
     DirectModex(Requester, DirectModex),
     Deliver(pmix_server::Event),
     NotifyClients(RuntimeEvent, Vec<Member>),
+    /// A `RuntimeEvent::ProcFailed` for each.
+    NotifyOfFailures(Box<FailedRanks>, Vec<Member>),
     /// The node will have to name a job that it has no ranks of.
     LearnJob(SharedLayout),
     External(ExternalOrder),
@@ -129,9 +138,30 @@ pub struct Launch {
 pub struct Completion {
     pub collective: Collective,
     pub answer: Answer,
-    pub data: Vec<Bytes>,
+    pub data: CollectedData,
     /// The members' jobs, if there are several.
     pub jobs: Vec<SharedLayout>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CollectedData {
+    Whole(Vec<Piece>),
+    Transfer(TransferId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Contribution {
+    Whole(Vec<Chunk>),
+    /// The sizes of chunks that the head is to ask for.
+    Offered(Vec<usize>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedRanks {
+    pub job: JobId,
+    pub ranks: RankSet,
+    pub status: i32,
+    pub how: Termination,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -182,13 +212,26 @@ pub enum Report {
     /// The caller has been told that the call timed out.
     Cancel(RequestId),
     /// All of the node's live members have entered.
-    Enter(Collective, Bytes),
+    Enter(Collective, Contribution),
+    Chunk(Collective, Chunk),
+    Transfer(TransferReport),
     Withdraw(Collective),
     /// This many more bytes of ranks' events have arrived.
     Delivered(usize),
     ModexData(Requester, Option<Bytes>),
     Status(TaskId, Vec<(JobId, RankStatus)>),
     External(Box<ExternalReport>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum TransferReport {
+    /// The node has all the pieces.
+    Finished(TransferId),
+    /// It has had the `Order::Piece` with this index.
+    Confirmed(TransferId, usize),
+    /// These two are about a relay link to that node.
+    Unreachable(NodeId),
+    LinkLost(NodeId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -282,6 +325,7 @@ impl Report {
             | Self::Addresses { .. }
             | Self::Ready { .. }
             | Self::Timed(_)
+            | Self::Transfer(TransferReport::Finished(_))
             | Self::Status(..) => Pace::Soon,
             _ => Pace::Now,
         }

@@ -12,6 +12,7 @@ mod network;
 mod node;
 mod pmix;
 mod rank;
+mod relay;
 mod requests;
 mod scale;
 mod scenario;

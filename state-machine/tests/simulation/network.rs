@@ -7,6 +7,8 @@ use bytes::Bytes;
 use rankrun_state_machine::{
     Contact, Ending, Event, Frame, LaunchEvent, Machine, NodeId, Time, TreeEffect, TreeEvent,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::world::{Action, Daemon, HEAD, Process, World};
 
@@ -14,6 +16,9 @@ pub const LATENCY_MICROS: u64 = 50;
 pub const LOGIN_MICROS: u64 = 100_000;
 /// 10 Gbit/s.
 pub const BYTES_PER_MICRO: u64 = 1250;
+
+/// A real contact holds a key and some addresses.
+const CONTACT_WORDS: usize = 8;
 
 /// Says that the next thing on the link from that process has arrived.
 pub struct Packet {
@@ -24,6 +29,17 @@ pub struct Packet {
 #[derive(Default)]
 pub struct Link {
     under_way: [VecDeque<(Time, Option<Frame>)>; 2],
+}
+
+/// A node has one for all its links, and it sends and receives at the same time.
+#[derive(Default)]
+pub struct Card {
+    pub sends_until: Time,
+    receives_until: Time,
+}
+
+pub fn process_at(contact: &Contact) -> Process {
+    usize::from_le_bytes(contact.0[..size_of::<usize>()].try_into().unwrap())
 }
 
 fn ends(one: Process, other: Process, nodes: &[Daemon]) -> ((Process, Process), usize) {
@@ -43,7 +59,7 @@ impl World {
                     .for_each(|(node, host)| self.start(process, node, host.name));
             }
             TreeEffect::Adopt { node, contact, .. } => {
-                let child = usize::from_le_bytes(contact.0[..].try_into().unwrap());
+                let child = process_at(&contact);
                 self.after(4 * LATENCY_MICROS, process, Action::Dial(node, child));
             }
             TreeEffect::Send(node, frame) => {
@@ -51,6 +67,7 @@ impl World {
                     self.transmit(process, peer, Some(frame));
                 }
             }
+            TreeEffect::Relay(to, frame) => self.relay(process, &to, frame),
             TreeEffect::Abandon(node) => {
                 self.daemons[process].started.remove(&node);
                 if let Some(peer) = self.daemons[process].peers.remove(&node) {
@@ -86,7 +103,7 @@ impl World {
     pub fn announce(&mut self, starter: Process, process: Process) {
         let Daemon { node, gone, .. } = self.daemons[process];
         if self.daemons[starter].started.get(&node) == Some(&process) && !gone {
-            let contact = Contact(Bytes::copy_from_slice(&process.to_le_bytes()));
+            let contact = Contact(Bytes::from(process.to_le_bytes().repeat(CONTACT_WORDS)));
             self.feed(
                 starter,
                 Event::Tree(TreeEvent::Starter(node, LaunchEvent::Announced(contact))),
@@ -128,26 +145,44 @@ impl World {
         }
     }
 
+    /// Returns when the frame's last byte has left, and how long it takes a network card.
+    pub fn put_on_wire<T: Serialize + DeserializeOwned>(
+        &mut self,
+        from: Process,
+        to: Process,
+        frame: &mut T,
+    ) -> (Time, Duration) {
+        let Some(meter) = &mut self.meter else {
+            *frame = postcard::from_bytes(&postcard::to_stdvec(frame).unwrap()).unwrap();
+            return (self.now, Duration::ZERO);
+        };
+        let bytes = meter.carry(from, to, frame) as u64;
+        let transfer_time = Duration::from_nanos(1000 * bytes / BYTES_PER_MICRO);
+        let Daemon {
+            card, busy_until, ..
+        } = &mut self.daemons[from];
+        card.sends_until = card.sends_until.max(*busy_until).max(self.now) + transfer_time;
+        (card.sends_until, transfer_time)
+    }
+
+    pub fn arrive(&mut self, at: Time, transfer_time: Duration, to: Process, action: Action) {
+        match self.meter {
+            Some(_) => self.at(at, to, Action::Arriving(transfer_time, Box::new(action))),
+            None => self.at(at, to, action),
+        }
+    }
+
+    pub fn take_off_wire(&mut self, to: Process, transfer_time: Duration, action: Action) {
+        let until = &mut self.daemons[to].card.receives_until;
+        *until = self.now.max(*until + transfer_time);
+        let received = *until;
+        self.at(received, to, action);
+    }
+
     fn transmit(&mut self, from: Process, to: Process, mut frame: Option<Frame>) {
         self.frames_at_head += usize::from(frame.is_some() && (from == HEAD || to == HEAD));
-        let mut transfer_time = Duration::ZERO;
-        if let Some(meter) = &mut self.meter {
-            let bytes = frame
-                .as_mut()
-                .map_or(0, |frame| meter.carry(from, to, frame));
-            transfer_time = Duration::from_micros(bytes as u64 / BYTES_PER_MICRO);
-            // A node has one network card for all its links.
-            self.daemons[from].busy_until =
-                self.daemons[from].busy_until.max(self.now) + transfer_time;
-        } else if let Some(frame) = &mut frame {
-            *frame = postcard::from_bytes(&postcard::to_stdvec(frame).unwrap()).unwrap();
-        }
+        let (sent, transfer_time) = self.put_on_wire(from, to, &mut frame);
         let (key, direction) = ends(from, to, &self.daemons);
-        let sent = if transfer_time.is_zero() {
-            self.now
-        } else {
-            self.daemons[from].busy_until
-        };
         let arrival = sent + self.delay(LATENCY_MICROS);
         let Some(under_way) = self
             .links
@@ -160,7 +195,7 @@ impl World {
             .back()
             .map_or(arrival, |&(last, _)| arrival.max(last));
         under_way.push_back((arrival, frame));
-        self.at(arrival, to, Action::Packet(Packet { from }));
+        self.arrive(arrival, transfer_time, to, Action::Packet(Packet { from }));
     }
 
     pub fn receive(&mut self, to: Process, Packet { from }: Packet) {

@@ -26,7 +26,11 @@ pub enum Reply {
     Value(Rank, String),
 }
 
-fn value(proc: ProcId, version: u32) -> String {
+fn value(key: &str, proc: ProcId, version: u32) -> String {
+    if key == Exchange::Card.key(version) {
+        let mut rng = fastrand::Rng::with_seed(proc.rank.0.into());
+        return (0..500).map(|_| char::from(rng.u8(1..128))).collect();
+    }
     format!("version {version} of {}.{}", proc.job, proc.rank)
 }
 
@@ -82,7 +86,10 @@ pub fn pmix(step: &Step, proc: ProcId, namespace: &str, version: u32) -> Option<
         Step::Fence { collect } => (pmix::fence(collect), Reply::Fence),
         Step::Finalize => (pmix::finalize(), Reply::Success),
         Step::Put(kind) => (
-            pmix::commit(&kind.key(version), &value(proc, version)),
+            pmix::commit(
+                &kind.key(version),
+                &value(&kind.key(version), proc, version),
+            ),
             Reply::Success,
         ),
         Step::Get(kind, peer) => {
@@ -125,7 +132,10 @@ impl World {
                 assert!(Reader::new(bytes).is_success(), "{id:?} was refused");
                 true
             }
-            Reply::Fence => Reader::new(bytes).is_success(),
+            Reply::Fence => {
+                self.fences_left += 1;
+                Reader::new(bytes).is_success()
+            }
             Reply::Value(peer, key) => {
                 let mut reply = Reader::new(bytes);
                 let is_found = reply.is_success();
@@ -135,7 +145,11 @@ impl World {
                 self.count("get that brought a node's data", values.len() > 1);
                 for (rank, found) in values {
                     let rank = Rank(rank);
-                    assert_eq!(found, value(ProcId { rank, ..id }, version), "for {id:?}");
+                    assert_eq!(
+                        found,
+                        value(&key, ProcId { rank, ..id }, version),
+                        "for {id:?}"
+                    );
                 }
                 is_found
             }
@@ -151,7 +165,7 @@ impl World {
     pub fn check_get(&mut self, process: Process, id: ProcId, kind: Exchange, rank: Rank) {
         let is_remote = self.proc(process, ProcId { rank, ..id }).is_none();
         let waits = (self.proc(process, id)).is_some_and(|proc| proc.awaited_reply.is_some());
-        let is_collected = kind == Exchange::Collected;
+        let is_collected = matches!(kind, Exchange::Collected | Exchange::Card);
         assert!(
             !(is_collected && waits),
             "the fence did not bring {id:?} the data of rank {rank}"

@@ -1,16 +1,20 @@
 //! What a large job costs the head, by a model.
 //!
-//! The state machine's own time is measured and charged to the virtual clock. Logins, links and
+//! The state machine's own CPU time is measured and charged to the virtual clock. Logins, links and
 //! process starts take the fixed times in `network` and `node`.
 
 use std::alloc::System;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use cpu_time::ThreadTime;
 use fastrand::Rng;
-use rankrun_state_machine::{Effect, Event, Frame, Machine, Time};
+use rankrun_state_machine::{Effect, Event, HeadConfig, Machine, Time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::client::Expected;
+use crate::network::BYTES_PER_MICRO;
 use crate::scenario::{config, job, shut_down};
 use crate::world::{Cluster, HEAD, Process, World};
 
@@ -22,6 +26,9 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 pub struct Meter {
     frames: usize,
     bytes: usize,
+    /// Those of them that it sent.
+    sent: usize,
+    longest_frame: usize,
     busy: Duration,
     memory: isize,
     peak_memory: isize,
@@ -48,7 +55,7 @@ impl Meter {
         now: Time,
         event: Event,
     ) -> (Vec<Effect>, Duration) {
-        let began = Instant::now();
+        let began = ThreadTime::now();
         let mut effects = Vec::with_capacity(if process == HEAD { 256 } else { 0 });
         let work = || {
             machine.handle(now, event);
@@ -65,7 +72,12 @@ impl Meter {
 
     /// Returns the frame's size. Only the head's frames are copied: the other daemons share what
     /// they would each have a copy of, or 10,000 would not fit in one process.
-    pub fn carry(&mut self, from: Process, to: Process, frame: &mut Frame) -> usize {
+    pub fn carry<T: Serialize + DeserializeOwned>(
+        &mut self,
+        from: Process,
+        to: Process,
+        frame: &mut T,
+    ) -> usize {
         if from != HEAD && to != HEAD {
             return postcard::experimental::serialized_size(frame).unwrap();
         }
@@ -76,11 +88,63 @@ impl Meter {
         } else {
             let sent = std::mem::replace(frame, decode());
             self.charge(|| drop(sent));
+            self.sent += bytes.len();
         }
         self.frames += 1;
+        self.longest_frame = self.longest_frame.max(bytes.len());
         self.bytes += bytes.len();
         bytes.len()
     }
+}
+
+/// The costs since the last reading.
+fn read_meter(world: &mut World) -> Meter {
+    let meter = world.meter.unwrap();
+    world.meter = Some(Meter {
+        memory: meter.memory,
+        peak_memory: meter.memory,
+        ..Meter::default()
+    });
+    meter
+}
+
+/// A job whose ranks run the script between a PMIx connect and a finalize.
+fn pmix_job(config: HeadConfig, ranks_per_node: u32, steps: &[&str]) -> World {
+    let size = config.hosts.len() as u32 * ranks_per_node;
+    let cluster = Cluster {
+        cores: ranks_per_node,
+        ..Cluster::default()
+    };
+    let mut world = World::new(Rng::with_seed(0), config, cluster);
+    let script = [&["connect"], steps, &["finalize"]].concat();
+    let script = Vec::from_iter(script.into_iter().map(String::from));
+    world.add_client(
+        Duration::ZERO,
+        job("job", &script, size),
+        Expected::Success,
+        0,
+        10,
+    );
+    world
+}
+
+/// A fence that collects 500 bytes of each rank, from the first rank's call to the last one's return.
+fn fence_with_data(config: HeadConfig, ranks_per_node: u32) -> (Duration, Meter) {
+    let size = config.hosts.len() * ranks_per_node as usize;
+    let get = format!("0:get-card={}", size - 1);
+    let mut world = pmix_job(
+        config,
+        ranks_per_node,
+        &["card", "barrier", "collect", &get, "forever"],
+    );
+    world.meter = Some(Meter::default());
+    world.run_until("the barrier", |world| world.fences_left > 0);
+    let began = world.now;
+    read_meter(&mut world);
+    world.run_until("the fence", |world| world.fences_left == 2 * size);
+    let cost = (world.now.since(began), read_meter(&mut world));
+    world.run_until("the get", |world| world.replies > 4 * size);
+    cost
 }
 
 /// Each phase, how long it took, and what it cost the head.
@@ -104,12 +168,7 @@ fn model(nodes: u32, ranks_per_node: u32, width: u32) -> Vec<(&'static str, Dura
     let mut phase = |name, run: &dyn Fn(&mut World)| {
         let began = world.now;
         run(&mut world);
-        let meter = world.meter.unwrap();
-        world.meter = Some(Meter {
-            memory: meter.memory,
-            peak_memory: meter.memory,
-            ..Meter::default()
-        });
+        let meter = read_meter(&mut world);
         phases.push((name, world.now.since(began), meter));
     };
     let replies = |each: u32| move |world: &World| world.replies >= (each * size) as usize;
@@ -151,6 +210,62 @@ fn the_heads_frames_grow_with_the_width_and_not_with_nodes_or_ranks() {
         world.frames_at_head - before
     };
     assert_eq!(frames(340, 16), frames(4, 1));
+}
+
+#[test]
+fn the_head_sends_a_fences_data_about_once_and_in_short_frames() {
+    let mut config = config(80, 16);
+    config.run.piece_size = 4096;
+    let (data, (_, meter)) = (80 * 20 * 500, fence_with_data(config, 20));
+    assert!((data / 2..data * 3 / 2).contains(&meter.sent), "{meter:?}");
+    assert!(meter.longest_frame < data / 5, "{meter:?}");
+}
+
+/// The frames to and from the head while two nodes' ranks take these steps.
+fn frames_for(ranks_per_node: u32, steps: &[&str]) -> usize {
+    let steps = [&["card", "barrier"], steps, &["forever"]].concat();
+    let mut world = pmix_job(config(2, 64), ranks_per_node, &steps);
+    let size = 2 * ranks_per_node as usize;
+    world.run_until("the barrier", |world| world.fences_left == size);
+    let before = world.frames_at_head;
+    world.run_until("the steps", |world| world.replies == steps.len() * size);
+    world.frames_at_head - before
+}
+
+#[test]
+fn a_nodes_ranks_share_their_trips_for_one_peers_data() {
+    // There and back, by way of the head. The first caller's trip is its own.
+    assert_eq!(frames_for(100, &["fetch-card=0"]), 2 * 4);
+}
+
+#[test]
+fn a_fence_among_one_nodes_ranks_stays_there() {
+    let frames = |fences| {
+        let mut world = pmix_job(config(1, 64), 4, &vec!["barrier"; fences]);
+        world.run_until("finished", |world| world.clients[0].is_finished());
+        assert_eq!(world.fences_left, 4 * fences);
+        world.frames_at_head
+    };
+    assert!(frames(50) <= frames(1) + 1);
+}
+
+#[test]
+#[ignore = "a model to read, which takes minutes and gigabytes; run it with --release"]
+fn fences_with_data() {
+    println!(
+        "| Nodes | Ranks | Modelled time | One copy | Ratio | Head's CPU | It sends | Longest frame | Peak memory |"
+    );
+    for (nodes, ranks_per_node) in [(1000, 100), (10_000, 10), (10_000, 100)] {
+        let (time, meter) = fence_with_data(config(nodes, 64), ranks_per_node);
+        let ranks = nodes * ranks_per_node;
+        let copy = Duration::from_micros(500 * u64::from(ranks) / BYTES_PER_MICRO);
+        let (ratio, busy) = (time.div_duration_f64(copy), meter.busy);
+        let [sent, frame, memory] =
+            [meter.sent, meter.longest_frame, meter.peak_memory as usize].map(|it| it as f64 / 1e6);
+        println!(
+            "| {nodes} | {ranks} | {time:.1?} | {copy:.1?} | {ratio:.2} | {busy:.1?} | {sent:.1} MB | {frame:.1} MB | {memory:.1} MB |"
+        );
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
             nonce: 1,
             width,
             patience: GIVE_UP_AFTER,
+            piece_size: Run::PIECE_SIZE,
         },
         hosts: (1..=workers)
             .map(|index| host(format!("node{index}")))
@@ -74,6 +75,7 @@ pub fn run(seed: u64) -> World {
     let (workers, cores) = (rng.u32(1..14), rng.u32(1..5));
     let mut config = config(workers, rng.u32(1..5));
     config.persistent = rng.bool();
+    config.run.piece_size = [1, 100, Run::PIECE_SIZE][rng.usize(..3)];
     config.launch_mode = if rng.u8(..4) == 0 {
         LaunchMode::Head
     } else {
@@ -95,6 +97,8 @@ pub fn run(seed: u64) -> World {
         bad_starts: if rng.u8(..10) == 0 { 6 } else { 0 },
         workers_cannot_log_in: rng.u8(..8) == 0,
         workers_cannot_dial: rng.u8(..12) == 0,
+        workers_cannot_relay: rng.u8(..8) == 0,
+        relay_breaks: if rng.u8(..4) == 0 { 10 } else { 0 },
     };
     let mut world = World::new(rng.fork(), config, cluster);
     let mut faults = rng.u32(..4);

@@ -55,12 +55,17 @@ pub enum Exchange {
     Collected,
     /// The same, with a fence that does not.
     Fenced,
+    /// 500 random characters, put once and collected.
+    Card,
+    /// The same, got on demand.
+    FetchedCard,
 }
 
 impl Exchange {
     pub fn key(self, version: u32) -> String {
         match self {
             Self::Address => "btl.tcp.5.0".into(),
+            Self::Card | Self::FetchedCard => "card".into(),
             Self::NewKey => format!("key{version}"),
             Self::Collected | Self::Fenced => "key".into(),
         }
@@ -94,6 +99,11 @@ fn parse(word: &str, rank: u32) -> Vec<Step> {
     vec![match name {
         "init" if value == "pmix" => return vec![Step::Connect, Step::Init],
         "init" => Step::Init,
+        "connect" => Step::Connect,
+        "card" => Step::Put(Exchange::Card),
+        "get-card" => Step::Get(Exchange::Card, Rank(value.parse().unwrap())),
+        "fetch-card" => Step::Get(Exchange::FetchedCard, Rank(value.parse().unwrap())),
+        "collect" => Step::Fence { collect: true },
         "barrier" => Step::Fence { collect: false },
         "finalize" => Step::Finalize,
         "names" => return vec![Step::Publish, Step::Lookup],

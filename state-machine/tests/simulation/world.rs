@@ -1,6 +1,6 @@
 //! The clock, the schedule, and the daemons that act on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -9,8 +9,9 @@ use rankrun_state_machine::{
 };
 
 use crate::client::Client;
-use crate::network::{Link, Packet};
+use crate::network::{Card, Link, Packet};
 use crate::node::{LocalState, NodeAction};
+use crate::relay::Relayed;
 use crate::scale::Meter;
 use crate::tool::{Tool, ToolAction};
 
@@ -23,6 +24,9 @@ pub enum Action {
     Event(Event),
     Tick,
     Packet(Packet),
+    Relayed(Relayed),
+    /// It waits for the network card, which it then takes for this long.
+    Arriving(Duration, Box<Action>),
     Node(NodeAction),
     /// The client acts, on the head's node.
     Client(ClientId),
@@ -53,6 +57,9 @@ pub struct Daemon {
     /// Its parents and children.
     pub peers: BTreeMap<NodeId, Process>,
     pub started: BTreeMap<NodeId, Process>,
+    /// Those that have a relay link to it.
+    pub relayers: BTreeSet<Process>,
+    pub card: Card,
     pub local: LocalState,
     pub busy_until: Time,
     pub cut_until: Time,
@@ -69,6 +76,8 @@ impl Daemon {
             starter,
             peers: BTreeMap::new(),
             started: BTreeMap::new(),
+            relayers: BTreeSet::new(),
+            card: Card::default(),
             local: LocalState::default(),
             busy_until: Time(0),
             cut_until: Time(0),
@@ -87,6 +96,9 @@ pub struct Cluster {
     pub bad_starts: u32,
     pub workers_cannot_log_in: bool,
     pub workers_cannot_dial: bool,
+    pub workers_cannot_relay: bool,
+    /// A relay link breaks under one frame in this many; 0 for none.
+    pub relay_breaks: u32,
     pub has_scheduler: bool,
 }
 
@@ -111,6 +123,8 @@ pub struct World {
     pub frames_at_head: usize,
     /// How many replies ranks have had from their servers.
     pub replies: usize,
+    /// How many of them were to PMIx fences.
+    pub fences_left: usize,
     pub meter: Option<Meter>,
     schedule: BTreeMap<(Time, u64), (Process, Action)>,
     faults: BTreeMap<(Time, u64), (u32, NodeFault)>,
@@ -138,6 +152,7 @@ impl World {
             counts: BTreeMap::new(),
             frames_at_head: 0,
             replies: 0,
+            fences_left: 0,
             meter: None,
             schedule: BTreeMap::new(),
             faults: BTreeMap::new(),
@@ -204,7 +219,8 @@ impl World {
             let (process, action) = self.schedule.remove(&next).unwrap();
             self.now = next.0;
             let daemon = &self.daemons[process];
-            if daemon.busy_until > self.now && !daemon.gone {
+            let needs_cpu = !matches!(action, Action::Arriving(..));
+            if daemon.busy_until > self.now && !daemon.gone && needs_cpu {
                 // The old entry number keeps the order of what it has missed.
                 self.schedule
                     .insert((daemon.busy_until, next.1), (process, action));
@@ -248,6 +264,8 @@ impl World {
             }
             Action::Tick => {}
             Action::Packet(packet) => self.receive(process, packet),
+            Action::Relayed(relayed) => self.receive_relayed(process, relayed),
+            Action::Arriving(time, action) => self.take_off_wire(process, time, *action),
             Action::Node(action) => self.node_acts(process, action),
             Action::Client(client) => self.client_acts(client),
             Action::Tool(socket, action) => self.tool_acts(socket, action),
@@ -302,5 +320,6 @@ impl World {
         let daemon = &mut self.daemons[process];
         (daemon.machine, daemon.gone, daemon.local) = (None, true, LocalState::default());
         self.close_links_of(process);
+        self.close_relay_links_to(process);
     }
 }

@@ -51,12 +51,34 @@ fn ranks_know_their_job_and_where_their_peers_run() {
 
 #[test]
 fn values_reach_the_peers_in_their_scope_with_or_without_a_fence() {
-    passes(DATA, &["collected", "fetched", "unfenced", "subset"]);
+    passes(
+        DATA,
+        &["collected", "fetched", "unfenced", "subset", "many_keys"],
+    );
 }
 
 #[test]
 fn a_value_first_asked_for_after_it_was_overwritten_is_the_new_one() {
     passes(DATA, &["overwritten", "refreshed"]);
+}
+
+#[test]
+fn large_data_takes_relay_links_or_where_they_are_blocked_the_tree() {
+    needs!(Testbed);
+    let Some(pmix) = Pmix::installed().last() else {
+        return;
+    };
+    let script = "run() { rankrun -H node1:2,node2:2,node3:2,node4:2 --bind-to none \
+            --mca oob_base_verbose 5 --leave-session-attached ./pmix_data large 2>log; }
+        run
+        if grep 'no relay link' log; then exit 1; fi
+        cluster exec node2 nft 'add table ip wall;
+            add chain ip wall in { type filter hook input priority 0; };
+            add rule ip wall in ip saddr != 10.77.0.254 iif eth0 drop'
+        run
+        grep -q 'no relay link to daemon 2' log";
+    let outcome = sh(script).program(pmix, DATA).nodes(4).run();
+    outcome.ok().lines(vec!["passed"; 16]);
 }
 
 #[test]

@@ -81,6 +81,15 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
         link.ok_or(LinkError::Unreachable(failures))
     }
 
+    /// For a caller that has another way: TCP gets only the time that it has ahead of a tunnel.
+    pub async fn dial_if_near(&self, endpoint: &Endpoint) -> Option<Link> {
+        tokio::select! {
+            biased;
+            link = self.by_tcp(&endpoint.addresses, endpoint.port) => link,
+            () = self.head_start() => None,
+        }
+    }
+
     async fn by_tcp(&self, addresses: &[IpAddr], port: u16) -> Option<Link> {
         let addresses = addresses.iter().map(|&ip| SocketAddr::new(ip, port));
         let attempts = addresses.map(async |address| (address, self.attempt(address).await));

@@ -71,6 +71,7 @@ pub fn plan_run(
                 nonce: context.nonce,
                 width: width(given, hosts.len(), parameters)?,
                 patience: links.give_up_after,
+                piece_size: Run::PIECE_SIZE,
             },
             hosts,
             local: context.local.clone(),

@@ -10,8 +10,8 @@ use pmix_server::{Member, RuntimeEvent, Termination};
 use super::state::Transition;
 use super::{Job, Jobs, Stop};
 use crate::head::context::{Context, Event, JobTimer};
-use crate::tree::JobOrder;
-use crate::{Cause, JobId, JobStep, NodeId, Notice, ProcId, StopReason, Warning};
+use crate::tree::{FailedRanks, JobOrder};
+use crate::{Cause, JobId, JobStep, NodeId, Notice, StopReason, Warning};
 
 /// How long a node that should have killed its ranks may say nothing.
 const AWAIT_CONFIRMATION: Duration = Duration::from_secs(5);
@@ -191,11 +191,13 @@ impl Jobs {
         let survivors = peers.filter(|&peer| self.active(peer).is_some());
         let audience: Vec<_> = survivors.map(Member::all_of).collect();
         if job.stop().is_some() && !audience.is_empty() {
-            for (rank, _) in job.ranks.iter() {
-                let (proc, how) = (ProcId { job: job.id, rank }, Termination::Aborted);
-                let event = RuntimeEvent::ProcFailed { proc, status, how };
-                self.notify_ranks(event, audience.clone(), cx);
-            }
+            let failed = FailedRanks {
+                job: job.id,
+                ranks: job.ranks.iter().map(|(rank, _)| rank).collect(),
+                status,
+                how: Termination::Aborted,
+            };
+            self.notify_of_failures(failed, audience, cx);
         }
         if let Some(spawner) = job.spawner().filter(|spawner| spawner.notify_end) {
             let event = RuntimeEvent::JobEnded {

@@ -3,12 +3,12 @@
 use std::mem::{replace, take};
 use std::time::Duration;
 
-use pmix_server::{Member, RuntimeEvent, Termination};
+use pmix_server::{Member, RankSet, Termination};
 
 use super::{Job, Jobs, State};
 use crate::head::context::{Context, Event, JobTimer};
-use crate::tree::EndedRank;
-use crate::{Cause, Fault, JobId, NodeId, OnFailure, ProcId, RankFailure, Signal, Warning};
+use crate::tree::{EndedRank, FailedRanks};
+use crate::{Cause, Fault, JobId, NodeId, OnFailure, RankFailure, Signal, Warning};
 
 /// A rank can see its peer's socket close, and abort, before the peer's death is reported. Nobody
 /// is signalled for this long, so that a death reported meanwhile is none of our doing.
@@ -78,19 +78,33 @@ impl Jobs {
             cx.raise(Event::ExitStatus(job.client, status));
         }
         cx.warn(job.client, Warning::RankFailed(failure.clone()));
-        self.notify_survivors(proc, how, Cause::Ranks(vec![failure]), cx);
+        let ranks = RankSet::from_iter([proc.rank]);
+        self.notify_survivors(proc.job, ranks, how, Cause::Ranks(vec![failure]), cx);
     }
 
     /// The cause ends the job if no rank is left that has not failed.
-    fn notify_survivors(&mut self, proc: ProcId, how: Termination, cause: Cause, cx: &mut Context) {
-        let audience = self.families.connected_to(proc.job).chain([proc.job]);
-        let status = cause.status().into();
-        let event = RuntimeEvent::ProcFailed { proc, status, how };
-        self.notify_ranks(event, audience.map(Member::all_of).collect(), cx);
-        if let Some(job) = self.get_mut(proc.job) {
-            job.survived += 1;
-            if job.survived == job.ranks.size() {
-                self.fail(proc.job, cause, cx);
+    fn notify_survivors(
+        &mut self,
+        id: JobId,
+        ranks: RankSet,
+        how: Termination,
+        cause: Cause,
+        cx: &mut Context,
+    ) {
+        let audience = self.families.connected_to(id).chain([id]);
+        let count = ranks.count() as usize;
+        let failed = FailedRanks {
+            job: id,
+            ranks,
+            status: cause.status().into(),
+            how,
+        };
+        self.notify_of_failures(failed, audience.map(Member::all_of).collect(), cx);
+        if let Some(job) = self.get_mut(id) {
+            let was_short = job.survived < job.ranks.size();
+            job.survived += count;
+            if was_short && job.survived >= job.ranks.size() {
+                self.fail(id, cause, cx);
             }
         }
     }
@@ -153,10 +167,9 @@ impl Jobs {
             // Ranks that never started are nothing that the others could recover from.
             (State::Running, Cause::NodeLost { host, why }) if recovers => {
                 cx.warn(job.client, Warning::NodeLost { host, why });
-                for EndedRank { rank, .. } in job.ranks.written_off(node) {
-                    let proc = ProcId { job: id, rank };
-                    self.notify_survivors(proc, Termination::NodeLost, cause.clone(), cx);
-                }
+                let lost = job.ranks.written_off(node);
+                let ranks = lost.iter().map(|ended| ended.rank).collect();
+                self.notify_survivors(id, ranks, Termination::NodeLost, cause.clone(), cx);
             }
             // Ranks may miss a node before the daemons do, so a loss that comes second may be the cause.
             (State::Stopping(stop), Cause::NodeLost { host, why }) => {

@@ -23,7 +23,7 @@ pub use self::job::{Job, Origin, Spawner};
 pub use self::state::{DaemonWait, State, Stop};
 pub use self::streams::OUTPUT_BUDGET;
 use super::context::{Context, Event, Owner};
-use crate::tree::{Interface, JobOrder, JobReport, NodeOrder};
+use crate::tree::{FailedRanks, Interface, JobOrder, JobReport, NodeOrder};
 use crate::{Cause, Fault, JobId, JobSpec, JobStep, NodeId, Notice, RankFailure, Warning};
 
 #[derive(Default)]
@@ -99,6 +99,13 @@ impl Jobs {
         cx.order(
             self.live_nodes(&audience),
             NodeOrder::NotifyClients(event, audience),
+        );
+    }
+
+    fn notify_of_failures(&self, failed: FailedRanks, audience: Vec<Member>, cx: &mut Context) {
+        cx.order(
+            self.live_nodes(&audience),
+            NodeOrder::NotifyOfFailures(Box::new(failed), audience),
         );
     }
 

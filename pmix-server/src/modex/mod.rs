@@ -3,16 +3,21 @@
 //! libpmix keeps whatever a reply holds and never asks for it again, and a server cannot correct
 //! that copy. So data that nobody asked for travels only under keys that are written once.
 
+mod chunk;
+
 use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use self::chunk::Chunker;
+pub use self::chunk::{Chunk, Collected, Piece};
 use crate::job::ServerJob;
 use crate::server::Continuation;
 use crate::wire::Info;
 use crate::{
-    DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits, pmi, pmix,
+    Collective, DirectModex, JobId, ModexScope, Output, ProcId, RequestId, Server, Value, limits,
+    pmi, pmix,
 };
 
 pub type Pair = (Bytes, Value);
@@ -31,8 +36,8 @@ pub struct Committed {
 
 /// What one node brings to a collective, or sends in answer to a direct modex request.
 #[derive(Default, Serialize, Deserialize)]
-struct ModexData {
-    node: u32,
+pub struct ModexData {
+    pub node: u32,
     commits: Vec<(ProcId, Vec<Pair>)>,
     /// Write-once keys of ranks that nobody asked about.
     neighbours: Vec<(ProcId, Vec<Pair>)>,
@@ -106,24 +111,42 @@ impl ServerJob {
 }
 
 impl ModexData {
-    fn new(node: u32) -> Self {
+    pub fn new(node: u32) -> Self {
         Self {
             node,
             ..Self::default()
         }
     }
 
-    fn encode(&self) -> Bytes {
+    pub fn has_only_commits(&self) -> bool {
+        self.outdated.is_empty() && self.puts.is_empty() && self.group_info.is_empty()
+    }
+
+    /// It comes from a daemon of the same build.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+
+    pub fn encode(&self) -> Bytes {
         postcard::to_stdvec(self)
             .expect("it has only sized collections")
             .into()
     }
 }
 
+fn encoded_size(item: &impl Serialize) -> usize {
+    postcard::serialize_with_flavor(item, postcard::ser_flavors::Size::default()).unwrap_or(0)
+}
+
 impl Server {
-    /// What this node brings to the collective that these calls entered.
-    pub fn contribution(&mut self, entered: &[RequestId], collect: bool) -> Bytes {
-        let mut modex = ModexData::new(self.site.node);
+    /// What this node brings to the collective that these calls entered, in chunks of about `limit` bytes.
+    pub fn contribution(
+        &mut self,
+        entered: &[RequestId],
+        collect: bool,
+        limit: usize,
+    ) -> Vec<Chunk> {
+        let mut chunker = Chunker::new(self.site.node, limit);
         let mut barriers = BTreeSet::new();
         for pending in entered.iter().filter_map(|id| self.pending.get(id)) {
             let proc = pending.proc;
@@ -133,15 +156,19 @@ impl Server {
                 .and_then(|job| job.committed(proc.rank))
             {
                 Some(data) if collect && data.count > 0 => {
+                    let modex = chunker.room_for(encoded_size(&data.remote));
                     modex.commits.push((proc, data.remote.clone()))
                 }
-                Some(data) if data.count > 1 => modex.outdated.push(proc),
+                Some(data) if data.count > 1 => {
+                    chunker.room_for(encoded_size(&proc)).outdated.push(proc)
+                }
                 _ => {}
             }
             match &pending.continuation {
                 Continuation::Pmix(_, pmix::Continuation::Construct(group))
                     if !group.info.is_empty() =>
                 {
+                    let modex = chunker.room_for(encoded_size(&group.info));
                     modex.group_info.push((proc, group.info.clone()));
                 }
                 Continuation::Pmi(_, pmi::Continuation::Barrier { whole_job, .. }) => {
@@ -155,17 +182,51 @@ impl Server {
         }
         for (id, whole_job) in barriers {
             if let Some(job) = self.jobs.get_mut(&id) {
-                modex.puts.push((id, job.key_space.share(whole_job)));
+                for put in job.key_space.share(whole_job) {
+                    let puts = &mut chunker.room_for(encoded_size(&put)).puts;
+                    match puts.last_mut() {
+                        Some((job, puts)) if *job == id => puts.push(put),
+                        _ => puts.push((id, vec![put])),
+                    }
+                }
             }
         }
-        modex.encode()
+        chunker.finish()
     }
 
     /// Takes in every node's contribution to a collective that has completed.
-    pub fn store_contributions(&mut self, contributions: &[Bytes]) {
+    pub fn store_contributions(&mut self, collective: &Collective, pieces: &[Piece]) {
         self.arrived_group_info.clear();
-        for contribution in contributions {
-            self.store_modex(contribution);
+        if pieces.is_empty() {
+            return;
+        }
+        for id in BTreeSet::from_iter(collective.members.iter().map(|member| member.job)) {
+            if self.jobs.contains_key(&id) {
+                self.unpack(id, None);
+                self.collected
+                    .insert(id, Collected::new(pieces, self.site.node));
+            }
+        }
+        let chunks = pieces.iter().flat_map(|piece| piece.iter());
+        for modex in chunks.filter(|it| !it.can_wait()).filter_map(Chunk::unpack) {
+            self.store_modex(modex);
+        }
+    }
+
+    /// Makes `visible` what collectives have brought from the node, or with `None` from any.
+    pub(crate) fn unpack(&mut self, id: JobId, node: Option<u32>) {
+        let (Some(job), Some(collected)) = (self.jobs.get_mut(&id), self.collected.get_mut(&id))
+        else {
+            return;
+        };
+        let unpacked = match node {
+            Some(node) => collected.take_node(node),
+            None => collected.take_all(),
+        };
+        for (proc, pairs) in unpacked.into_iter().flat_map(|modex| modex.commits) {
+            if proc.job == id {
+                job.remote.insert(proc.rank, pairs);
+            }
         }
     }
 
@@ -199,11 +260,7 @@ impl Server {
         Some(modex.encode())
     }
 
-    pub(crate) fn store_modex(&mut self, bytes: &[u8]) {
-        // It comes from a daemon of the same build; empty bytes are a node with nothing to say.
-        let Ok(modex) = postcard::from_bytes::<ModexData>(bytes) else {
-            return;
-        };
+    pub(crate) fn store_modex(&mut self, modex: ModexData) {
         if modex.node == self.site.node {
             return;
         }
@@ -213,6 +270,8 @@ impl Server {
             }
         }
         for (proc, pairs) in modex.commits {
+            // Or what is still packed, and older, would replace this later.
+            self.unpack(proc.job, Some(modex.node));
             if let Some(job) = self.jobs.get_mut(&proc.job) {
                 job.remote.insert(proc.rank, pairs);
             }
