@@ -116,3 +116,17 @@ fn the_version_and_help_name_one_launcher_as_tools_expect_it() {
     let expected = "(rankrun) (Open MPI) 5.0\n(rankrun) HYDRA MPICH\n(rankrun) Intel(R) MPI\n";
     chosen(script).ok().stdout(&expected.repeat(2));
 }
+
+#[test]
+fn each_line_of_a_batch_has_its_own_library_s_dialect() {
+    let script = r#"
+        cc "$TESTS/programs/linked.c" -o other $(pkg-config --libs ompi-c)
+        for program in linked other linked; do
+            echo "-n 1 sh -c './$program pml >/dev/null; printenv MPIR_CVAR_CH3_INTERFACE_HOSTNAME || echo none'"
+        done >jobs
+        rankrun dvm start -H head:2 >/dev/null; trap 'rankrun dvm stop >/dev/null' EXIT
+        rankrun dvm batch -q jobs -o out
+        cat out/{1,2,3}.out"#;
+    let outcome = sh(script).program(Mpi::Mpich4, "linked").run();
+    outcome.ok().stdout("head\nnone\nhead\n");
+}

@@ -1,13 +1,14 @@
 //! Turns the lines of a batch into jobs, through the code of `prun`.
 //!
-//! Most lines differ only in their program's arguments, so a plan is reused for equal options.
+//! Most lines differ only in their program's arguments, so a plan is reused for equal options
+//! and the same MPI library.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::sync::Arc;
 
 use clap::Command;
-use client::{JobSpec, Stdin};
+use client::{Dialect, JobSpec, Stdin};
 use placement::Mapping;
 
 use super::array;
@@ -40,8 +41,8 @@ pub struct Planner<'a> {
     context: &'a Context,
     common: &'a Common,
     run_name: &'a str,
-    /// The words before the program, and the plan of a line that had them.
-    known: VecDeque<(Vec<OsString>, Arc<Plan>)>,
+    /// The words before the program, its library's dialect, and the plan of a line that had them.
+    known: VecDeque<(Vec<OsString>, Option<Dialect>, Arc<Plan>)>,
 }
 
 struct Plan {
@@ -91,10 +92,11 @@ impl<'a> Planner<'a> {
     pub fn plan(&mut self, line: &Line) -> Result<Job, PlanError> {
         let words = self.common.words(line)?;
         let index = self.common.array.as_ref().map(|_| line.number);
-        let reusable = |(options, plan): &(Vec<OsString>, Arc<Plan>)| {
+        let dialect_of = &self.context.dialect_of_library;
+        let reusable = |(options, dialect, plan): &(Vec<OsString>, Option<Dialect>, Arc<Plan>)| {
             let argv = words
                 .strip_prefix(&options[..])
-                .filter(|it| is_one_program(it))?;
+                .filter(|it| is_one_program(it) && dialect_of(it) == *dialect)?;
             Some(Job {
                 plan: Arc::clone(plan),
                 argv: Some(argv.to_vec()),
@@ -116,7 +118,8 @@ impl<'a> Planner<'a> {
             && let Some(options) = words.strip_suffix(&app.argv[..])
         {
             self.known.truncate(REMEMBERED - 1);
-            self.known.push_front((options.to_vec(), Arc::clone(&plan)));
+            let known = (options.to_vec(), dialect_of(&app.argv), Arc::clone(&plan));
+            self.known.push_front(known);
         }
         Ok(Job {
             plan,
