@@ -105,7 +105,7 @@ pub fn intel_case(seed: u64) -> String {
     // can serve only where the case says.
     let is_told = case.has_any(&["-ppn", "-perhost", "rr", "-machine", "SLURM"]);
     let is_counted = case.has_any(&["-n ", "-np "]) && !case.has_any(&["host"]);
-    if case.has_any(&["allcores", "='all'"]) || !(is_told || is_counted) {
+    if case.has_any(&["I_MPI_PERHOST='all"]) || !(is_told || is_counted) {
         case.topology = THIS_MACHINE;
     }
     case.script()

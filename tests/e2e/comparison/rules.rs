@@ -132,7 +132,7 @@ pub const RULES: &[Rule] = &[
             field == "size"
                 && it.mapping().starts_with("ppr")
                 && it.has(" -n")
-                && it.real.ranks.len() > it.ours.ranks.len()
+                && (it.real.ranks.is_empty() || it.real.ranks.len() > it.ours.ranks.len())
         },
     ),
     rule(
@@ -360,4 +360,15 @@ pub const RULES: &[Rule] = &[
             && (it.real.status, it.ours.status) == (255, 3)
             && !it.real.ranks.is_empty()
     }),
+    rule(
+        "`allcores` with no more ranks than packages",
+        &[Intel],
+        |it, field| {
+            is_cpus(field)
+                && it.has("I_MPI_PIN_PROCESSOR_LIST")
+                && it.has("allcores")
+                && it.real.widths().any(|width| width > 1)
+                && it.ours.widths().all(|width| width == 1)
+        },
+    ),
 ];
