@@ -4,13 +4,13 @@ use std::ffi::OsString;
 
 use std::time::Duration;
 
-use crate::{Channel, CleanupPath, VariableEdit};
+use crate::{Channel, CleanupPath};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use crate::modex::{Chunk, Piece};
 use crate::{
-    ConnectionId, Event, ExternalClient, JobId, Member, ProcId, RequestId, SharedLayout, StopAt,
+    ConnectionId, Event, ExternalClient, JobId, Member, ProcId, RequestId, SharedLayout, Spawn,
     Value,
 };
 
@@ -95,6 +95,16 @@ pub enum Call {
     ProcessTable { procs_of: Option<JobId> },
     /// An external client wants a copy of these jobs' output. Answer: `Done`.
     PullOutput(Vec<JobId>),
+    /// For the stdin of a spawned job. Answer: `Done`, once the bytes are on their way.
+    PushInput {
+        targets: Vec<Member>,
+        bytes: Bytes,
+        is_last: bool,
+    },
+    /// Answer: `Hosts`.
+    Hosts,
+    /// A tool ends the run. Answer: `Done`.
+    Shutdown,
     /// The tool that started this run lets its job start. Answer: `Done`.
     ReleaseLaunch,
     /// Only the timeout ends it. The caller does not wait, and is not stuck.
@@ -107,6 +117,9 @@ pub enum Call {
 pub enum Answer {
     Done,
     Failed(Status),
+    /// With the cause, for the user.
+    Refused(Status, String),
+    Hosts(Vec<HostSlots>),
     /// The collective's data has already gone to `Server::store_contributions`.
     Completed {
         context: u64,
@@ -215,39 +228,11 @@ pub enum Persistence {
     Run,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spawn {
-    pub apps: Vec<SpawnApp>,
-    /// `PMIX_SPAWN_CHILD_SEP`, if given.
-    pub separate: Option<bool>,
-    /// The caller is an MPI library, and will wait for the children to initialize.
-    pub is_mpi: bool,
-    /// The caller wants an event when the job ends.
-    pub notify_end: bool,
-    pub stop_at: Option<StopAt>,
-    /// The output that an external client does not want printed.
-    pub withheld: Vec<Channel>,
-    pub preput: Vec<(String, String)>,
-}
-
-/// One program of a spawn. Keys given for the whole job are repeated in each.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SpawnApp {
-    pub argv: Vec<OsString>,
-    pub count: u32,
-    pub environment: Vec<(OsString, OsString)>,
-    /// Changes to make, in order, once `environment` is laid over what the children inherit.
-    pub edits: Vec<(OsString, VariableEdit)>,
-    pub directory: Option<OsString>,
-    pub search_path: Option<OsString>,
-    pub hosts: Option<String>,
-    pub hostfile: Option<OsString>,
-    pub add_hosts: Option<String>,
-    pub add_hostfile: Option<OsString>,
-    pub map_by: Option<String>,
-    pub rank_by: Option<String>,
-    pub bind_to: Option<String>,
-    pub process_set: Option<String>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostSlots {
+    pub name: String,
+    pub slots: u32,
+    pub free: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,6 +45,8 @@ pub fn parent_handshake(parent: &ParentAddress, uid: u32, gid: u32) -> Vec<u8> {
 /// How an external client is to be served once it is admitted.
 pub enum PendingExternal {
     Pmix(pmix::ExternalHandshake),
+    /// With the warning about its directives for the job.
+    ParentTool(pmix::ExternalHandshake, Option<String>),
     Pmi1,
 }
 
@@ -72,6 +74,12 @@ impl Server {
         self.add_job(layout, local);
         match self.set_peer(id, Peer::AwaitingHandshake) {
             Some(Peer::AwaitingAdmission(PendingExternal::Pmix(pending))) => {
+                self.admit_guest(id, proc, pending)
+            }
+            Some(Peer::AwaitingAdmission(PendingExternal::ParentTool(pending, warning))) => {
+                if let Some(job) = self.jobs.get_mut(&proc.job) {
+                    job.launch_warning = warning;
+                }
                 self.admit_guest(id, proc, pending)
             }
             Some(Peer::AwaitingAdmission(PendingExternal::Pmi1)) => {

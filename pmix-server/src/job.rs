@@ -30,6 +30,8 @@ pub struct ServerJob {
     pub packed: BTreeMap<(Dialect, View), Bytes>,
     /// Whether any rank on this node has initialized.
     pub has_initialized: bool,
+    /// For the tool that started the run, once it listens.
+    pub launch_warning: Option<String>,
 }
 
 #[derive(Default)]
@@ -44,6 +46,8 @@ pub struct LocalRank {
     pub put_bytes: usize,
     /// No debugger holds it any longer.
     pub released: bool,
+    /// Open MPI has logged that a peer's socket closed, and will abort for it.
+    pub lost_peer: bool,
 }
 
 impl ServerJob {
@@ -60,6 +64,7 @@ impl ServerJob {
             attribute_waits: Vec::new(),
             packed: BTreeMap::new(),
             has_initialized: false,
+            launch_warning: None,
         }
     }
 
@@ -90,8 +95,11 @@ impl ServerJob {
 
     /// Whether the rank is to wait for a debugger when it initializes.
     pub fn holds(&self, rank: Rank) -> bool {
-        matches!(self.layout.stop_at, Some(StopAt::Init | StopAt::App))
-            && !self.ranks.get(&rank).is_some_and(|rank| rank.released)
+        matches!(self.layout.stop_at, Some(StopAt::Init | StopAt::App)) && !self.is_released(rank)
+    }
+
+    pub fn is_released(&self, rank: Rank) -> bool {
+        self.layout.is_debugger(rank) || self.ranks.get(&rank).is_some_and(|rank| rank.released)
     }
 
     pub fn committed(&self, rank: Rank) -> Option<&Committed> {

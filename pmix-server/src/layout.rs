@@ -7,7 +7,7 @@ use crate::StopAt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, ProcId, Rank};
+use crate::{JobId, ProcId, Rank, Value};
 
 /// The shape of a job, the same on every node. It grows with nodes, not ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Layout {
     /// Keys that a PMI-1 parent left for its children.
     pub preput: Vec<(String, String)>,
     pub stop_at: Option<StopAt>,
+    /// What a PMIx parent left for them.
+    pub facts: Vec<(String, Value)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub struct AppLayout {
     pub argv: Vec<String>,
     pub directory: String,
     pub process_sets: Vec<String>,
+    /// A debugger's daemon, which is never held.
+    pub is_debugger: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +139,17 @@ impl Layout {
             .skip(1)
             .take_while(|&first| first <= rank)
             .count()
+    }
+
+    pub fn is_debugger(&self, rank: Rank) -> bool {
+        let app = self.apps.get(self.app_of(rank));
+        app.is_some_and(|app| app.is_debugger)
+    }
+
+    /// How many ranks a stop for a debugger holds.
+    pub fn debuggees(&self) -> u32 {
+        let apps = self.apps.iter().filter(|app| !app.is_debugger);
+        apps.map(|app| app.size).sum()
     }
 
     pub fn node(&self, id: u32) -> Option<&NodeLayout> {

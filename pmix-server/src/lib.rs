@@ -17,6 +17,7 @@ mod pmi;
 mod pmix;
 mod rendezvous;
 mod server;
+mod spawn;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -32,4 +33,5 @@ pub use layout::*;
 pub use pmix::{Event, Unclaimed};
 pub use rendezvous::{Rendezvous, server_uri, system_file};
 pub use server::{Protocol, Server};
+pub use spawn::*;
 pub use wire::Value;

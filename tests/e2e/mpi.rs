@@ -100,6 +100,20 @@ fn a_death_outranks_the_abort_of_a_peer_that_saw_it_first() {
     }
 }
 
+#[test]
+fn only_a_closed_socket_is_blamed_on_the_network() {
+    needs!(Mpi::OpenMpi5, Testbed);
+    let run = |script| sh(script).program(Mpi::OpenMpi5, "ending").nodes(2).run();
+    let hint = "check the network";
+    // The shell hides the end of its program.
+    let hidden = "rankrun -H node1,node2 bash -c './ending exit 5; ((PMIX_RANK == 0)) || sleep 60'";
+    run(hidden).status(14).stderr_has(hint);
+    let outcome = run("rankrun -n 2 --oversubscribe ./ending abort 14");
+    outcome
+        .status(14)
+        .check(!outcome.stderr.contains(hint), "it has the hint");
+}
+
 /// Makes a module for each MPI, with a test for each function above.
 macro_rules! for_each_mpi {
     ($tests:tt $($module:ident: $mpi:ident),+) => {

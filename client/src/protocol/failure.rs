@@ -129,6 +129,8 @@ pub enum Ending {
 const NO_SUCH_FILE: i32 = 2;
 /// What Open MPI 5 aborts with when a peer's socket closes.
 const MPI_ERR_UNKNOWN: i32 = 14;
+/// What it logs before that, and then the message of the abort.
+pub const SOCKET_CLOSED: &str = "Socket closed";
 
 impl Signal {
     fn status(self) -> u8 {

@@ -169,9 +169,9 @@ fn advice(failure: &RankFailure) -> Option<String> {
         Fault::Exited(127) => {
             format!("127 often means that a command or shared library is missing on {host}")
         }
-        fault if fault.may_be_secondary() => format!(
-            "if Open MPI said \"Socket closed\", {host} lost a peer that was not seen to end; check the network"
-        ),
+        Fault::Aborted { message, .. } if message == crate::SOCKET_CLOSED => {
+            format!("{host} lost a peer that was not seen to end; check the network")
+        }
         Fault::Exited(_) | Fault::Aborted { .. } => {
             "look for the rank's own message above; --tag-output shows who wrote each line".into()
         }

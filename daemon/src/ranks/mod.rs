@@ -236,6 +236,10 @@ impl LocalNode {
                 let devices = self.devices(cpus).unwrap_or_default();
                 events.send(LocalEvent::DevicesFound(task, devices));
             }
+            LocalEffect::Pack(task, files) => drop(BlockingTask::start(move || {
+                let feed = session_directory::staging::preload(files);
+                events.send(LocalEvent::Packed(task, feed));
+            })),
             LocalEffect::ReadFile(task, path) => drop(BlockingTask::start(move || {
                 let text = read_text(path.as_ref());
                 let text = text.map_err(|error| format!("{}: {error}", path.display()));

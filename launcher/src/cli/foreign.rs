@@ -91,7 +91,7 @@ static OPTIONS: &[Foreign] = &[
     valued(&["pmix-prefix"], "DIR", Ignored("rankrun uses no PMIx library")),
     flag(&["app-pmix-prefix"], Refused("use --prepend-env LD_LIBRARY_PATH DIR/lib")),
     flag(&["max-restarts", "autorestart"], Refused(NO_RESTARTS)),
-    flag(&["hnp", "report-uri", "ompi-server", "system-server", "system-server-only"], Refused(USE_DVM)),
+    flag(&["hnp", "ompi-server", "system-server", "system-server-only"], Refused(USE_DVM)),
     flag(&["singleton"], Refused("start the program with mpirun -n 1")),
     flag(&["xterm"], Refused("run the program as: xterm -e PROGRAM")),
     flag(&["stop-in-app"], Refused("use --stop-in-init or --stop-on-exec")),

@@ -12,6 +12,7 @@ mod invocation;
 mod links;
 pub mod mpirun;
 mod parallel;
+mod reported;
 mod singleton;
 mod status;
 mod steps;

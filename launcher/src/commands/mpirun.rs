@@ -7,11 +7,12 @@ use daemon::{Head, Startup};
 use super::debugger::Debugger;
 use super::error::Error;
 use super::invocation::Invocation;
+use super::reported::Reported;
 pub use super::steps::plan;
 use super::{dry_run, dvm, steps};
 use crate::cli::arguments::Mpirun;
 use crate::cli::{Context, Grammar, JobPlan, Parameters, RunPlan};
-use crate::session;
+use crate::session::{self, Destination};
 
 pub(super) fn command(name: &'static str) -> Command {
     let about = "Run an MPI program on this host, on those named, or in a scheduler's allocation";
@@ -24,7 +25,8 @@ pub fn grammar(name: &'static str) -> Grammar<Mpirun> {
 
 /// What a command line comes to.
 enum Action {
-    Launch(Box<(JobPlan, RunPlan)>),
+    /// With the destination of `--report-uri`.
+    Launch(Box<(JobPlan, RunPlan)>, Option<Destination>),
     SubmitToDvm,
     Done(u8),
 }
@@ -36,9 +38,9 @@ pub(super) fn run(call: Invocation, command: Command) -> Result<u8, Error> {
     // The topology is discovered while the command line is read.
     let startup = Startup::begin();
     let action = read(&call, command);
-    if let Ok(Action::Launch(plans)) = action {
+    if let Ok(Action::Launch(plans, uri)) = action {
         let (job, run) = *plans;
-        return launch(startup?, job, run, &call.context);
+        return launch(startup?, job, run, uri, &call.context);
     }
     startup.into_iter().for_each(Startup::abandon);
     match action? {
@@ -69,13 +71,30 @@ fn read(call: &Invocation, command: Command) -> Result<Action, Error> {
     if job.is_dry_run {
         return dry_run::run(&job, &run).map(Action::Done);
     }
-    Ok(Action::Launch(Box::new((job, run))))
+    Ok(Action::Launch(
+        Box::new((job, run)),
+        line.options.report_uri.clone(),
+    ))
 }
 
-fn launch(startup: Startup, job: JobPlan, run: RunPlan, context: &Context) -> Result<u8, Error> {
-    let debugger = Debugger::find(context, &run.head.run.namespace(JobId::DAEMONS))?;
+fn launch(
+    startup: Startup,
+    job: JobPlan,
+    run: RunPlan,
+    report_uri: Option<Destination>,
+    context: &Context,
+) -> Result<u8, Error> {
+    let namespace = run.head.run.namespace(JobId::DAEMONS);
+    let debugger = Debugger::find(context, &namespace)?;
     let head = Head::start(startup, run.head, run.settings)?;
     let connection = head.connect();
+    let mut reported = Reported::default();
+    if let Some(destination) = &report_uri
+        && let Err(error) = reported.write_uri(destination, &head.pmix_uri(&namespace), &head)
+    {
+        head.stop()?;
+        return Err(error);
+    }
     if !debugger.await_release(&head, connection.sender())? {
         head.stop()?;
         return Err(Error::DebuggerGone);

@@ -173,7 +173,7 @@ impl Server {
                 let next = Continuation::Bootstrap(Box::new(state));
                 self.call(caller, Call::JobInfo { namespace }, None, next);
             }
-            Err(RequestError::Fail(code)) => {
+            Err(RequestError::Fail(code) | RequestError::Refuse(code, _)) => {
                 self.withdraw_leader(caller, state.own_key);
                 self.reply_status(caller, code);
             }

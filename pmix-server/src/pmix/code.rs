@@ -22,6 +22,7 @@ impl Code {
     pub const READY_FOR_DEBUGGER: Self = Self(-58);
     pub const JOB_ENDED: Self = Self(-145);
     pub const GROUP_COMPLETE: Self = Self(-166);
+    pub const INPUT_COMPLETE: Self = Self(-173);
     pub const LAUNCH_COMPLETE: Self = Self(-174);
     pub const PROC_ENDED_UNFINALIZED: Self = Self(-200);
     pub const PROC_SIGNALED: Self = Self(-402);

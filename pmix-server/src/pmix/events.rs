@@ -207,10 +207,11 @@ impl Server {
 
     fn announce_step(&mut self, code: Code, job: JobId, to: &[Member]) {
         let name = self.name_of(Member::all_of(job));
-        let infos = vec![
-            Info::new("pmix.nspace", Value::text(&name.namespace)),
-            Info::new(AFFECTED, Value::name(&name)),
-        ];
+        let mut infos = vec![Info::new("pmix.nspace", Value::text(&name.namespace))];
+        // PRRTE names none here, so debuggers get away with waiting for the launcher's name.
+        if code != Code::READY_FOR_DEBUGGER {
+            infos.push(Info::new(AFFECTED, Value::name(&name)));
+        }
         self.deliver(&self.own_event(code, to.to_vec(), infos));
     }
 
@@ -279,6 +280,9 @@ impl Server {
             && matches!(external, Some(ExternalKind::ParentTool { .. }))
         {
             *external = Some(ExternalKind::Tool);
+            let job = self.jobs.get_mut(&caller.proc.job);
+            let warning = job.and_then(|job| job.launch_warning.take());
+            self.warn_user(caller, warning);
             self.call(caller, Call::ReleaseLaunch, None, Continuation::Acknowledge);
             return Ok(());
         }
@@ -356,10 +360,7 @@ impl Server {
         interest.extend(&codes);
         self.reply_status(caller, Code::SUCCESS);
         if codes.contains(&Code::DEBUGGER_RELEASE) {
-            if self
-                .local_rank(caller.proc)
-                .is_some_and(|rank| rank.released)
-            {
+            if self.job(caller.proc.job)?.is_released(caller.proc.rank) {
                 let rank = vec![caller.proc.into()];
                 self.send_event(&self.own_event(Code::DEBUGGER_RELEASE, rank, Vec::new()));
             } else if self.job(caller.proc.job)?.holds(caller.proc.rank) {

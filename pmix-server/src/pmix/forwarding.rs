@@ -1,4 +1,5 @@
-//! Ranks' output on its way to an external client, whose library prints it or hands it to a callback.
+//! Ranks' output on its way to an external client, whose library prints it or hands it to a callback,
+//! and the input that a client pushes to them.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::frame::OUTPUT_TAG;
+use super::refusal::{ignore, refusal};
 use super::{Caller, Code, Continuation, Outcome, WireFormat};
 use crate::server::Peer;
-use crate::wire::{Int, Name, Reader, Writer};
+use crate::wire::{Infos, Int, Name, Reader, Writer};
 use crate::{Call, Channel, ConnectionId, ProcId, Server, limits};
 
 /// The handler that libpmix has from the start, which prints.
@@ -69,6 +71,13 @@ impl Piece {
     }
 }
 
+pub(super) fn read_push(request: &mut Reader) -> Outcome<(Vec<Name>, Infos, Bytes)> {
+    let (names, directives) = (request.names()?, request.infos()?);
+    // A push that only closes the input may have no bytes at all.
+    let bytes = request.one().and_then(Reader::blob).unwrap_or_default();
+    Ok((names, directives, bytes))
+}
+
 impl Server {
     pub fn forward(
         &mut self,
@@ -111,7 +120,8 @@ impl Server {
         let handler = request.one()?.int(Int::Size)?;
         let client = self.client_at(caller.connection).ok_or(Code::ERROR)?;
         if client.external.is_none() {
-            return Err(Code::NOT_SUPPORTED.into());
+            let why = "only tools and singletons can pull output";
+            return Err(refusal(Code::NOT_SUPPORTED, "PMIx_IOF_pull", why));
         }
         if client.forwarding.pulls.len() >= limits::PULLS {
             return Err(Code::OUT_OF_RESOURCE.into());
@@ -135,6 +145,30 @@ impl Server {
         for piece in due {
             self.send(caller.connection, piece.message(caller.format, handler));
         }
+        Ok(())
+    }
+
+    pub(super) fn push_input(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
+        const PUSH: &str = "PMIx_IOF_push";
+        const KNOWN: [&str; 4] = ["pmix.iof.cmp", "pmix.iof.stdin", "pmix.euid", "pmix.egid"];
+        let (names, directives, bytes) = read_push(request)?;
+        let unknown = directives.iter().filter(|it| !KNOWN.contains(&&*it.key));
+        let warning = ignore(PUSH, unknown)?;
+        if names.is_empty() && !bytes.is_empty() {
+            return Err(refusal(Code::BAD_PARAMETER, PUSH, "it names no process"));
+        }
+        // After a success libpmix would read the end of its stdin again, for ever.
+        let next = match bytes.is_empty() {
+            true => Continuation::Fail(Code::INPUT_COMPLETE),
+            false => Continuation::Acknowledge,
+        };
+        let call = Call::PushInput {
+            targets: self.members(caller, &names)?,
+            is_last: bytes.is_empty() || directives.is_set("pmix.iof.cmp"),
+            bytes,
+        };
+        self.warn_user(caller, warning);
+        self.call(caller, call, None, next);
         Ok(())
     }
 

@@ -183,6 +183,7 @@ impl Server {
                 .text(&job.layout.namespace)
                 .pairs(&self.job_facts(job));
             if view == View::Own {
+                writer.pairs(&job.layout.facts);
                 writer.pairs(&self.own_job_facts(job));
             }
             // Before 3.1.5, libpmix does not look into a node's array.

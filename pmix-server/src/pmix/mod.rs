@@ -7,6 +7,7 @@ mod code;
 mod collective;
 mod control;
 mod data;
+mod directives;
 mod events;
 mod forwarding;
 mod frame;
@@ -17,6 +18,7 @@ mod monitor;
 mod parent_tool;
 mod publish;
 mod query;
+mod refusal;
 mod spawn;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -78,6 +80,7 @@ pub struct Caller {
 pub enum Continuation {
     Nothing,
     Acknowledge,
+    Fail(Code),
     /// Serve this request again, now that the namespace it names is known.
     Retry {
         namespace: String,
@@ -99,6 +102,8 @@ pub enum Continuation {
 /// Why a handler stopped.
 enum RequestError {
     Fail(Code),
+    /// With the cause, for the user.
+    Refuse(Code, String),
     UnknownNamespace(String),
 }
 
@@ -180,6 +185,9 @@ impl Server {
         ) {
             Ok(()) => {}
             Err(RequestError::Fail(code)) => self.reply_status(caller, code),
+            Err(RequestError::Refuse(code, why)) => {
+                self.tell_user(caller, why, Continuation::Fail(code))
+            }
             Err(RequestError::UnknownNamespace(namespace)) => {
                 let call = Call::JobInfo {
                     namespace: namespace.clone(),
@@ -216,13 +224,14 @@ impl Server {
             18 => self.control(caller, request),
             19 => self.monitor(caller, request),
             22 => self.pull_output(caller, request),
+            23 => self.push_input(caller, request),
             24 => self.construct_group(caller, request),
             28 => self.destruct_group(caller, request),
             29 => self.stop_pulling(caller, request),
             33 => self.refresh(caller, request),
             37 => self.resolve_peers(caller, request),
             38 => self.resolve_nodes(caller, request),
-            _ => Err(Code::NOT_SUPPORTED.into()),
+            command => Err(refusal::unserved(command)),
         }
     }
 
@@ -243,6 +252,13 @@ impl Server {
             (Continuation::Get(get), answer) => self.resume_get(caller, get, answer),
             (Continuation::Query(progress), answer) => self.resume_query(caller, progress, answer),
             (Continuation::Period(index), answer) => self.end_period(caller, index, &answer),
+            (Continuation::Retry { namespace, request }, Answer::Failed(status)) => {
+                self.refuse_namespace(caller, &namespace, request, status.into())
+            }
+            (_, Answer::Refused(status, why)) => {
+                self.tell_user(caller, why, Continuation::Fail(status.into()))
+            }
+            (Continuation::Fail(code), _) => self.reply_status(caller, code),
             (_, Answer::Failed(status)) => self.reply_status(caller, status.into()),
             (Continuation::Acknowledge, _) => self.reply_status(caller, Code::SUCCESS),
             (Continuation::Control, _) => self.reply(caller, |reply| reply.list(&[], Writer::info)),

@@ -5,8 +5,9 @@
 
 use bytes::{Buf, Bytes};
 
+use super::directives::{is_off, stop_at};
 use super::handshake::{ExternalHandshake, NAME_BYTES, Role, UNTAGGED_BUFFERS};
-use super::spawn::stop_at;
+use super::refusal::warning;
 use super::{Framing, WireFormat};
 use crate::server::Peer;
 use crate::wire::{Dialect, Info, Infos, Int, Reader, Value};
@@ -23,6 +24,16 @@ const FORMAT: WireFormat = WireFormat {
     dialect: Dialect::V41,
     version: [5, 0, 0],
 };
+
+/// Launch directives, besides the stops, that are heeded or ask for what always happens.
+const IMPLIED: [&str; 6] = [
+    "pmix.nohup",
+    "pmix.notecomp",
+    "pmix.note.jev",
+    "pmix.fwd.stdout",
+    "pmix.fwd.stderr",
+    "pmix.fwd.stddiag",
+];
 
 pub enum ParentTool {
     Greeted,
@@ -106,7 +117,7 @@ impl Server {
         directives: &Infos,
     ) {
         let kind = ExternalKind::ParentTool {
-            stop_at: stop_at(directives),
+            stop_at: directives.iter().find_map(stop_at),
             detached: directives.is_set("pmix.nohup"),
         };
         let handshake = ExternalHandshake {
@@ -121,6 +132,14 @@ impl Server {
             pid: None,
             command: None,
         };
-        self.request_admission(id, external::PendingExternal::Pmix(handshake), external);
+        let is_ignored = |info: &&Info| {
+            stop_at(info).is_none() && !is_off(&info.value) && !IMPLIED.contains(&&*info.key)
+        };
+        let warning = warning(
+            "PMIX_LAUNCH_DIRECTIVES",
+            directives.iter().filter(is_ignored),
+        );
+        let pending = external::PendingExternal::ParentTool(handshake, warning);
+        self.request_admission(id, pending, external);
     }
 }

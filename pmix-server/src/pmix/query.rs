@@ -1,24 +1,47 @@
 //! Queries, and the requests that resolve a job's nodes and a node's ranks.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::path::Path;
 
+use super::directives::{FOR_DEBUGGERS, FOR_SPAWNS};
+use super::refusal::ignore;
 use super::{Caller, Code, Continuation, Outcome};
 use crate::job::{ServerJob, comma_separated};
 use crate::wire::{Info, Infos, Int, Kind, Name, Reader, Writer};
-use crate::{Answer, Call, JobId, ProcRecord, Server, Value, limits};
+use crate::{
+    Answer, Call, HostSlots, JobId, Layout, ProcRecord, Server, Value, limits, server_uri,
+};
 
-const NAMESPACES: &str = "pmix.qry.ns";
-const PROCESS_TABLE: &str = "pmix.qry.ptable";
-const LOCAL_PROCESS_TABLE: &str = "pmix.qry.lptable";
+const QUERY: &str = "PMIx_Query_info";
+const KEYS: &str = "pmix.qry.keys,pmix.qry.quals,pmix.qry.spawn,pmix.qry.debug,pmix.qry.ns,\
+    pmix.qry.nsinfo,pmix.qry.ptable,pmix.qry.lptable,pmix.job.size,pmix.qry.aslots,\
+    pmix.query.allc,pmix.hwlocxml2,pmix.srvr.uri,pmix.qry.psetnum,pmix.qry.psets,pmix.qry.pmems,\
+    pmix.qry.pgrpnum,pmix.qry.pgrp,pmix.qry.pgrpmems";
+const QUALIFIERS: &str = "pmix.nspace,pmix.rank,pmix.procid,pmix.hname,pmix.nodeid,pmix.pset.nm,\
+    pmix.grp.id,pmix.qry.rfsh,pmix.euid,pmix.egid";
 
 /// A query with some of its keys answered.
 #[derive(Default)]
 pub struct Progress {
     results: Vec<Info>,
-    /// The keys that need the head, each with the job it asks about.
-    open: VecDeque<(String, Option<JobId>)>,
+    /// The keys that need the head.
+    open: VecDeque<(String, Question)>,
     /// Why a key went unanswered.
     failure: Option<Code>,
+    /// For the user, before the reply.
+    complaints: Vec<String>,
+}
+
+enum Question {
+    Namespaces,
+    /// Of one job, or of all.
+    NamespaceInfo(Option<JobId>),
+    ProcessTable {
+        job: JobId,
+        node: Option<u32>,
+    },
+    FreeSlots,
+    Allocation,
 }
 
 impl Progress {
@@ -52,12 +75,61 @@ fn process_set_members(job: &ServerJob, set: &String) -> Vec<Name> {
         .collect()
 }
 
-fn process_table(job: &ServerJob, mut records: Vec<ProcRecord>, only_local: bool) -> Value {
+fn number(number: u32) -> Value {
+    Value::number(Kind::UINT32, number)
+}
+
+fn namespace_info(layout: &Layout) -> Info {
+    let command = layout.apps.first().map(|app| app.argv.join(" "));
+    let mut facts = vec![
+        Info::new("pmix.nspace", Value::text(&layout.namespace)),
+        Info::new("pmix.cmd.line", Value::text(command.unwrap_or_default())),
+        Info::new("pmix.job.size", number(layout.size())),
+    ];
+    for node in &layout.nodes {
+        for (local_rank, rank) in (0u32..).zip(node.ranks.iter()) {
+            let of_rank = [
+                Info::new("pmix.rank", Value::number(Kind::RANK, rank.0)),
+                Info::new("pmix.hname", Value::text(&node.name)),
+                Info::new("pmix.lrank", Value::number(Kind::UINT16, local_rank)),
+            ];
+            facts.push(Info::new("pmix.pdata", Value::infos(&of_rank)));
+        }
+    }
+    Info::new("pmix.job.arr", Value::infos(&facts))
+}
+
+fn host_info(host: &HostSlots) -> Info {
+    let facts = [
+        Info::new("pmix.hname", Value::text(&host.name)),
+        Info::new("pmix.max.size", number(host.slots)),
+    ];
+    Info::new("pmix.node.info", Value::infos(&facts))
+}
+
+/// A debugger has to open it, from a directory of its own.
+fn executable(layout: &Layout, app: usize) -> String {
+    let Some((app, program)) = (layout.apps.get(app)).and_then(|it| Some((it, it.argv.first()?)))
+    else {
+        return String::new();
+    };
+    match program.contains('/') {
+        true => Path::new(&app.directory)
+            .join(program)
+            .display()
+            .to_string(),
+        false => program.clone(),
+    }
+}
+
+fn process_table(job: &ServerJob, mut records: Vec<ProcRecord>, node: Option<u32>) -> Value {
     const LAUNCHING: u8 = 2;
     const RUNNING: u8 = 5;
     const ENDED: u8 = 20;
     const FAILED: u8 = 62;
-    records.retain(|record| !only_local || job.is_local(record.proc.rank));
+    if let Some(node) = node.map(|node| job.layout.node(node)) {
+        records.retain(|record| node.is_some_and(|it| it.ranks.contains(record.proc.rank)));
+    }
     Value::array(Kind::PROC_INFO, &records, |row, record| {
         let rank = record.proc.rank;
         let state = match record.status {
@@ -66,14 +138,9 @@ fn process_table(job: &ServerJob, mut records: Vec<ProcRecord>, only_local: bool
             Some(0) => ENDED,
             Some(_) => FAILED,
         };
-        let program = job
-            .layout
-            .apps
-            .get(job.layout.app_of(rank))
-            .and_then(|app| app.argv.first());
         row.name(&job.name(Some(rank)))
             .text(job.node_of(rank).map_or("", |node| &node.name));
-        row.text(program.map_or("", String::as_str))
+        row.text(executable(&job.layout, job.layout.app_of(rank)))
             .int(Int::Pid, record.pid)
             .int(Int::U8, state)
     })
@@ -92,22 +159,56 @@ impl Server {
         }
         let mut progress = Progress::default();
         for (keys, qualifiers) in queries {
-            let job = self.job_named(
-                caller,
-                &qualifiers.string("pmix.nspace").unwrap_or_default(),
-            )?;
+            let is_unknown = |info: &&Info| !QUALIFIERS.split(',').any(|key| key == info.key);
+            let warning = ignore(QUERY, qualifiers.iter().filter(is_unknown))?;
+            progress.complaints.extend(warning);
+            let of_proc = || Some(qualifiers.get("pmix.procid")?.as_names()?.pop()?.namespace);
+            // Debuggers name the launcher when they ask for its jobs.
+            let namespace = (qualifiers.string("pmix.nspace").or_else(of_proc))
+                .filter(|name| !name.is_empty() && *name != self.site.namespace);
+            let job = self.job_named(caller, namespace.as_deref().unwrap_or_default())?;
+            let (id, node) = (job.layout.job, self.node_named(job, &qualifiers));
             for key in keys {
-                match &*key {
-                    NAMESPACES => progress.open.push_back((key, None)),
-                    PROCESS_TABLE | LOCAL_PROCESS_TABLE => {
-                        progress.open.push_back((key, Some(job.layout.job)))
+                let question = match &*key {
+                    "pmix.qry.ns" => Question::Namespaces,
+                    "pmix.qry.nsinfo" => Question::NamespaceInfo(namespace.as_ref().map(|_| id)),
+                    "pmix.qry.ptable" => Question::ProcessTable {
+                        job: id,
+                        node: None,
+                    },
+                    "pmix.qry.lptable" if node.is_some() => {
+                        Question::ProcessTable { job: id, node }
                     }
-                    _ => progress.record(&key, self.known_here(caller, job, &key, &qualifiers)),
-                }
+                    "pmix.qry.aslots" => Question::FreeSlots,
+                    "pmix.query.allc" => Question::Allocation,
+                    _ => {
+                        let result = self.known_here(caller, job, &key, &qualifiers);
+                        let why = match result {
+                            Err(Code::NOT_SUPPORTED) => Some("it is not supported"),
+                            Err(Code::BAD_PARAMETER) => Some("a qualifier is missing or wrong"),
+                            _ => None,
+                        };
+                        let complaint = why.map(|why| format!("{QUERY} refuses {key:?}: {why}"));
+                        progress.complaints.extend(complaint);
+                        progress.record(&key, result);
+                        continue;
+                    }
+                };
+                progress.open.push_back((key, question));
             }
         }
         self.advance_query(caller, progress);
         Ok(())
+    }
+
+    /// This one, unless the qualifiers name another. `None` if the job has no host of that name.
+    fn node_named(&self, job: &ServerJob, qualifiers: &Infos) -> Option<u32> {
+        match qualifiers.string("pmix.hname") {
+            Some(host) if host != self.site.host => {
+                Some(job.layout.nodes.iter().find(|node| node.name == host)?.id)
+            }
+            _ => qualifiers.number("pmix.nodeid").or(Some(self.site.node)),
+        }
     }
 
     fn known_here(
@@ -120,7 +221,23 @@ impl Server {
         let subject = |key| qualifiers.string(key).ok_or(Code::BAD_PARAMETER);
         let groups = || self.clients().flat_map(|(_, client)| &client.groups);
         let group_names = || groups().map(|(name, _)| name).collect::<BTreeSet<_>>();
+        let is_here = self.node_named(job, qualifiers) == Some(self.site.node);
         let members = match key {
+            "pmix.qry.keys" => return Ok(Value::text(KEYS)),
+            "pmix.qry.quals" => return Ok(Value::text(QUALIFIERS)),
+            "pmix.qry.spawn" => return Ok(Value::text(FOR_SPAWNS)),
+            "pmix.qry.debug" => return Ok(Value::text(FOR_DEBUGGERS)),
+            "pmix.job.size" => return Ok(number(job.size)),
+            // Open MPI 3 asks for the older form of the topology, and does without.
+            "pmix.qry.lptable" | "pmix.hwlocxml1" => return Err(Code::NOT_FOUND),
+            "pmix.hwlocxml2" | "pmix.srvr.uri" if !is_here => return Err(Code::BAD_PARAMETER),
+            "pmix.hwlocxml2" if self.topology.xml.is_empty() => return Err(Code::NOT_FOUND),
+            "pmix.hwlocxml2" => return Ok(Value::text(&self.topology.xml)),
+            "pmix.srvr.uri" => {
+                let site = &self.site;
+                let uri = server_uri(&site.namespace, site.node, site.endpoints.tcp_port);
+                return Ok(Value::text(uri));
+            }
             "pmix.qry.psetnum" => return Ok(size(process_sets(job).len())),
             "pmix.qry.psets" => return Ok(Value::text(comma_separated(process_sets(job)))),
             "pmix.qry.pgrpnum" => return Ok(size(group_names().len())),
@@ -147,14 +264,22 @@ impl Server {
         Ok(Value::array(Kind::PROC, &members, Writer::name))
     }
 
-    fn advance_query(&mut self, caller: Caller, progress: Progress) {
-        if let Some(&(_, procs_of)) = progress.open.front() {
-            return self.call(
-                caller,
-                Call::ProcessTable { procs_of },
-                None,
-                Continuation::Query(progress),
-            );
+    fn advance_query(&mut self, caller: Caller, mut progress: Progress) {
+        if let Some((_, question)) = progress.open.front() {
+            let call = match *question {
+                Question::Namespaces | Question::NamespaceInfo(_) => {
+                    Call::ProcessTable { procs_of: None }
+                }
+                Question::ProcessTable { job, .. } => Call::ProcessTable {
+                    procs_of: Some(job),
+                },
+                Question::FreeSlots | Question::Allocation => Call::Hosts,
+            };
+            return self.call(caller, call, None, Continuation::Query(progress));
+        }
+        if !progress.complaints.is_empty() {
+            let text = std::mem::take(&mut progress.complaints).join("\nrankrun: ");
+            return self.tell_user(caller, text, Continuation::Query(progress));
         }
         let code = match progress.failure {
             Some(code) if progress.results.is_empty() => code,
@@ -168,18 +293,29 @@ impl Server {
     }
 
     pub(super) fn resume_query(&mut self, caller: Caller, mut progress: Progress, answer: Answer) {
-        let Some((key, job)) = progress.open.pop_front() else {
-            return;
+        let Some((key, question)) = progress.open.pop_front() else {
+            return self.advance_query(caller, progress);
         };
-        let result = match (answer, job) {
-            (Answer::ProcessTable { jobs, .. }, None) => Ok(Value::text(comma_separated(
-                jobs.iter().map(|job| &job.namespace),
-            ))),
-            (Answer::ProcessTable { procs, .. }, Some(job)) => self
+        let result = match (answer, question) {
+            (Answer::ProcessTable { jobs, .. }, Question::Namespaces) => Ok(Value::text(
+                comma_separated(jobs.iter().map(|job| &job.namespace)),
+            )),
+            (Answer::ProcessTable { mut jobs, .. }, Question::NamespaceInfo(only)) => {
+                jobs.retain(|layout| only.is_none_or(|job| job == layout.job));
+                let infos: Vec<_> = jobs.iter().map(|job| namespace_info(job)).collect();
+                Ok(Value::infos(&infos))
+            }
+            (Answer::ProcessTable { procs, .. }, Question::ProcessTable { job, node }) => self
                 .jobs
                 .get(&job)
-                .map(|job| process_table(job, procs, key == LOCAL_PROCESS_TABLE))
+                .map(|job| process_table(job, procs, node))
                 .ok_or(Code::NOT_FOUND),
+            (Answer::Hosts(hosts), Question::FreeSlots) => Ok(number(
+                hosts.iter().map(|it| it.free).fold(0, u32::saturating_add),
+            )),
+            (Answer::Hosts(hosts), Question::Allocation) => {
+                Ok(Value::infos(&Vec::from_iter(hosts.iter().map(host_info))))
+            }
             (Answer::Failed(status), _) => Err(status.into()),
             _ => Err(Code::ERROR),
         };

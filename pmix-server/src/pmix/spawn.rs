@@ -1,30 +1,14 @@
 //! Reads a spawn request, with the directives that Open MPI and plain clients attach to it.
 
-use std::ffi::OsString;
+use client::Stdin;
 
+use super::directives::{Draft, SPAWN, bad_spawn};
+use super::refusal::{ignore, refusal};
 use super::{Caller, Code, Continuation, Outcome, View};
-use crate::wire::{self, Info, Infos, Int, Kind, Reader, os_string};
+use crate::wire::{self, Info, Infos, Int, Name, Reader, os_string};
 use crate::{
-    Call, Channel, Server, SharedLayout, Spawn, SpawnApp, StopAt, Value, VariableEdit, limits,
+    Call, Colocation, Density, Member, Server, SharedLayout, Spawn, SpawnApp, StopAt, Value, limits,
 };
-
-/// Directives for the job as a whole, and those that ask for what always happens.
-const UNDERSTOOD: [&str; 14] = [
-    "pmix.dbg.exec",
-    "pmix.dbg.init",
-    "pmix.dbg.notify",
-    "pmix.pers",
-    "pmix.nonpmi",
-    "pmix.spchildsep",
-    "pmix.notecomp",
-    "pmix.note.jev",
-    "pmix.timeout",
-    "pmix.sp.time",
-    "pmix.fwd.stdout",
-    "pmix.fwd.stderr",
-    "pmix.fwd.stddiag",
-    "pmix.wdir.user",
-];
 
 fn read_app(request: &mut Reader) -> wire::Result<(SpawnApp, Vec<Info>)> {
     let command = request.text()?;
@@ -57,97 +41,9 @@ fn read_app(request: &mut Reader) -> wire::Result<(SpawnApp, Vec<Info>)> {
     Ok((app, request.counted(Int::Size, Reader::info)?))
 }
 
-fn apply(app: &mut SpawnApp, Info { key, flags, value }: &Info) -> Outcome {
-    let string = || value.as_string().ok_or(Code::BAD_PARAMETER).map(Some);
-    let path = || {
-        value
-            .as_text()
-            .map(os_string)
-            .ok_or(Code::BAD_PARAMETER)
-            .map(Some)
-    };
-    match &**key {
-        "pmix.host" => app.hosts = string()?,
-        "pmix.hostfile" => app.hostfile = path()?,
-        "pmix.addhost" => app.add_hosts = string()?,
-        "pmix.addhostfile" => app.add_hostfile = path()?,
-        "pmix.wdir" => app.directory = path()?,
-        "pmix.prefix" => {
-            app.search_path = path()?.map(|prefix| std::path::Path::new(&prefix).join("bin").into())
-        }
-        "pmix.mapby" => app.map_by = string()?,
-        "pmix.rankby" => app.rank_by = string()?,
-        "pmix.bindto" => app.bind_to = string()?,
-        "pmix.pset.nm" => app.process_set = string()?,
-        // Open MPI 4 writes `2:n` for two to a node.
-        "pmix.ppr" => {
-            app.map_by = string()?.map(|pattern| match pattern.strip_suffix(":n") {
-                Some(count) => format!("ppr:{count}:node"),
-                None => format!("ppr:{pattern}"),
-            });
-        }
-        _ if key.starts_with("pmix.envar.") => {
-            match variable_edit(key, value).ok_or(Code::BAD_PARAMETER)? {
-                (name, VariableEdit::Set(text)) if app.edits.is_empty() => {
-                    app.environment.push((name, text))
-                }
-                edit => app.edits.push(edit),
-            }
-        }
-        // The children would start without the files they need.
-        "pmix.preloadbin" if value.is_true() => return Err(Code::NOT_SUPPORTED.into()),
-        "pmix.preloadfiles" => return Err(Code::NOT_SUPPORTED.into()),
-        _ if flags & Info::REQUIRED != 0 && !UNDERSTOOD.contains(&&**key) => {
-            return Err(Code::NOT_SUPPORTED.into());
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
-fn variable_edit(key: &str, value: &Value) -> Option<(OsString, VariableEdit)> {
-    if key == "pmix.envar.unset" {
-        return Some((os_string(value.as_text()?), VariableEdit::Unset));
-    }
-    let mut variable = value.open(Kind::VARIABLE)?;
-    let (name, text) = (
-        os_string(variable.text().ok()?),
-        os_string(variable.text().ok()?),
-    );
-    let separator = variable.int(Int::U8).ok()?;
-    let edit = match key {
-        "pmix.envar.set" => VariableEdit::Set(text),
-        "pmix.envar.add" => VariableEdit::SetIfAbsent(text),
-        "pmix.envar.prepnd" | "pmix.envar.first" => VariableEdit::Prepend(text, separator),
-        "pmix.envar.appnd" => VariableEdit::Append(text, separator),
-        _ => return None,
-    };
-    Some((name, edit))
-}
-
-/// A value that names ranks stops them all.
-pub fn stop_at(directives: &Infos) -> Option<StopAt> {
-    let places = [
-        ("pmix.dbg.exec", StopAt::Exec),
-        ("pmix.dbg.init", StopAt::Init),
-        ("pmix.dbg.notify", StopAt::App),
-    ];
-    let is_asked = |key| (directives.get(key)).is_some_and(|it| it.is_true() || !it.is_flag());
-    let mut asked = places.into_iter().filter(|(key, _)| is_asked(key));
-    asked.next().map(|(_, place)| place)
-}
-
-fn withheld(directives: &Infos) -> Vec<Channel> {
-    let channels = [
-        ("pmix.fwd.stdout", Channel::Stdout),
-        ("pmix.fwd.stderr", Channel::Stderr),
-    ];
-    let is_declined = |key| directives.get(key).is_some_and(|value| !value.is_true());
-    let declined = channels.into_iter().filter(|(key, _)| is_declined(key));
-    declined.map(|(_, channel)| channel).collect()
-}
-
-fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
+/// Reads the programs into the draft. Returns the job's directives, followed by theirs.
+fn read_apps(draft: &mut Draft, request: &mut Reader) -> Outcome<Infos> {
+    let mut directives = request.infos()?;
     let listed = request.list(limits::LIST_ITEMS, read_app)?;
     // Each program gets its own copy of the job's directives.
     let shared_bytes: usize = directives
@@ -155,46 +51,103 @@ fn read_spawn(directives: &Infos, request: &mut Reader) -> Outcome<Spawn> {
         .map(|info| info.value.packed_size() + limits::BYTES_PER_KEY)
         .sum();
     if shared_bytes.saturating_mul(listed.len()) > limits::MESSAGE_BYTES {
-        return Err(Code::OUT_OF_RESOURCE.into());
+        let why = "it has too many programs and directives";
+        return Err(refusal(Code::OUT_OF_RESOURCE, SPAWN, why));
     }
-    let mut apps = Vec::new();
+    if listed.is_empty() || listed.iter().any(|(app, _)| app.argv.is_empty()) {
+        return Err(bad_spawn("it names no program"));
+    }
+    let (mut stops, mut of_apps) = (Vec::new(), Vec::new());
     for (mut app, own) in listed {
-        directives
-            .iter()
-            .chain(&own)
-            .try_for_each(|info| apply(&mut app, info))?;
-        apps.push(app);
+        for info in directives.iter().chain(&own) {
+            draft.apply(&mut app, info)?;
+        }
+        stops.push((app.is_debugger, draft.stop_at.take()));
+        draft.spawn.apps.push(app);
+        of_apps.extend(own);
     }
-    if apps.is_empty() || apps.iter().any(|app| app.argv.is_empty()) {
-        return Err(Code::BAD_PARAMETER.into());
+    draft.spawn.stop_at = common_stop(&stops)?;
+    directives.0.extend(of_apps);
+    Ok(directives)
+}
+
+/// Given, for each program, whether it is a debugger and where it is to stop.
+fn common_stop(stops: &[(bool, Option<StopAt>)]) -> Outcome<Option<StopAt>> {
+    let unsupported = |why| Err(refusal(Code::NOT_SUPPORTED, SPAWN, why));
+    let debuggees = stops.iter().filter(|(is_debugger, _)| !is_debugger);
+    let mut places: Vec<_> = debuggees.map(|&(_, place)| place).collect();
+    let has_debugger = places.len() < stops.len();
+    places.dedup();
+    match places[..] {
+        [] if stops.iter().all(|(_, place)| place.is_none()) => Ok(None),
+        [] => unsupported("a debugger's daemons cannot be held for another debugger"),
+        [Some(StopAt::Exec)] if has_debugger => {
+            unsupported("\"pmix.dbg.exec\" would stop the daemons too; spawn them separately")
+        }
+        [place] => Ok(place),
+        _ => unsupported("its programs are not all to stop in the same place"),
     }
-    let is_open_mpi = directives
-        .string("pmix.pers")
-        .is_some_and(|name| name.starts_with("ompi"));
-    Ok(Spawn {
-        apps,
-        separate: directives.get("pmix.spchildsep").map(Value::is_true),
-        is_mpi: is_open_mpi && !directives.is_set("pmix.nonpmi"),
-        notify_end: directives.get("pmix.notecomp").is_none_or(Value::is_true)
-            || directives.is_set("pmix.note.jev"),
-        stop_at: stop_at(directives),
-        withheld: withheld(directives),
-        preput: Vec::new(),
-    })
 }
 
 impl Server {
     pub(super) fn spawn(&mut self, caller: Caller, request: &mut Reader) -> Outcome {
-        let directives = request.infos()?;
-        let spawn = read_spawn(&directives, request)?;
+        let mut draft = Draft {
+            from_tool: self.client(caller)?.external.is_some(),
+            ..Draft::default()
+        };
+        let directives = read_apps(&mut draft, request)?;
+        let (debug_target, colocation) = self.targets_of(caller, &mut draft)?;
+        let personality = directives.string("pmix.pers");
+        let is_open_mpi = personality.is_some_and(|name| name.starts_with("ompi"));
+        // It means the launcher's input, and would never push any.
+        let reads = |stdin: &mut Stdin| is_open_mpi && *stdin != Stdin::None;
+        if draft.spawn.options.stdin.take_if(reads).is_some() {
+            draft.ignored.push(Info::new("pmix.stdin", Value::yes()));
+        }
+        let warning = ignore(SPAWN, &draft.ignored)?;
+        let spawn = Spawn {
+            separate: directives.get("pmix.spchildsep").map(Value::is_true),
+            is_mpi: is_open_mpi && !directives.is_set("pmix.nonpmi"),
+            notify_end: directives.get("pmix.notecomp").is_none_or(Value::is_true)
+                || directives.is_set("pmix.note.jev"),
+            facts: draft.facts.into_iter().collect(),
+            debug_target,
+            colocation,
+            ..draft.spawn
+        };
         let timeout = directives.seconds("pmix.sp.time").or(directives.timeout());
-        self.call(
-            caller,
-            Call::Spawn(Box::new(spawn)),
-            timeout,
-            Continuation::Spawn,
-        );
+        self.warn_user(caller, warning);
+        let call = Call::Spawn(Box::new(spawn));
+        self.call(caller, call, timeout, Continuation::Spawn);
         Ok(())
+    }
+
+    /// The ranks that the job is to debug, and those beside which it is to run.
+    fn targets_of(
+        &self,
+        caller: Caller,
+        draft: &mut Draft,
+    ) -> Outcome<(Option<Member>, Option<Colocation>)> {
+        let members = |names: &[Name]| self.members(caller, names);
+        let debugged = members(draft.debug_target.as_slice())?;
+        if let Some(name) = &draft.debug_target {
+            draft.facts.insert("pmix.dbg.tgt".into(), Value::name(name));
+        }
+        let named = members(&draft.colocate_with)?;
+        let colocation = |targets, density| Some(Colocation { targets, density });
+        let colocation = match draft.density {
+            _ if !named.is_empty() => {
+                colocation(named, draft.density.unwrap_or(Density::PerNode(1)))
+            }
+            Some(_) if debugged.is_empty() => {
+                let why =
+                    "a count for each node or process needs \"pmix.dbg.tgt\" or \"pmix.colproc\"";
+                return Err(bad_spawn(why));
+            }
+            Some(density) => colocation(debugged.clone(), density),
+            None => None,
+        };
+        Ok((debugged.first().copied(), colocation))
     }
 
     pub(super) fn reply_spawned(&mut self, caller: Caller, layout: SharedLayout) {

@@ -56,10 +56,12 @@ fn layout<R: IntoIterator<Item = u32>>(
             argv: vec!["a.out".into()],
             directory: "/".into(),
             process_sets: Vec::new(),
+            is_debugger: false,
         }],
         nodes,
         preput: Vec::new(),
         stop_at: None,
+        facts: Vec::new(),
     })
 }
 

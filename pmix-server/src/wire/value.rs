@@ -9,7 +9,7 @@ use super::{Dialect, Int, Kind, Reader, Result, WireError, Writer};
 use crate::{Rank, limits};
 
 /// A PMIx value of any type. It stays packed, so it takes no more memory than it did on the wire.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value {
     pub(super) kind: Kind,
     /// Always in the dialect `v41`.

@@ -94,10 +94,12 @@ pub enum JobTimer {
     RelaySignals,
     TimeToSave,
     AwaitScheduler,
+    /// Of a spawned job.
+    TimeLimit,
 }
 
 impl JobTimer {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Progress,
         Self::SlowDaemons,
         Self::SpawnWait,
@@ -106,6 +108,7 @@ impl JobTimer {
         Self::RelaySignals,
         Self::TimeToSave,
         Self::AwaitScheduler,
+        Self::TimeLimit,
     ];
 }
 

@@ -1,6 +1,7 @@
 //! The steps that launch a job: wait for its daemons, book its slots, send the launch order.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use pmix_server::NodeLayout;
 
 use super::context::{Context, JobTimer};
 use super::daemons::Daemons;
-use super::jobs::{DaemonWait, Job, Jobs, State};
+use super::jobs::{DaemonWait, Job, Jobs, Origin, State};
 use super::pool::Pool;
 use crate::tree::{Launch, NodeOrder};
 use crate::{Cause, Hardware, InputKind, JobId, JobStep, NodeId, Notice, Rank, Warning};
@@ -104,14 +105,21 @@ pub fn place(
         await_daemons(job, &hosts, pool, daemons, cx);
         return None;
     };
+    let debuggers = ranks_of_debuggers(job, &map.sizes);
     let (mut shares, mut nodes, mut hosts) = (Shares::new(), Vec::new(), Vec::new());
     for (node, (host, share)) in ids.into_iter().zip(map.shares) {
         let share = Arc::new(share);
+        let mut booked = share.clone();
+        for ranks in &debuggers {
+            Arc::make_mut(&mut booked)
+                .ranks
+                .retain(|it| !ranks.contains(&it.rank));
+        }
         nodes.push(NodeLayout {
             id: node.0,
             name: daemons.host(node),
             ranks: share.ranks.iter().map(|placed| Rank(placed.rank)).collect(),
-            first_node_rank: pool.take(host, job.id, share.clone()),
+            first_node_rank: pool.take(host, job.id, booked, share.ranks.len()),
         });
         let known = &pool.nodes()[host];
         hosts.push(Host {
@@ -142,6 +150,16 @@ pub fn place(
     );
     cx.await_clock();
     Some(shares)
+}
+
+/// They take no slots.
+fn ranks_of_debuggers(job: &Job, sizes: &[u32]) -> Vec<Range<u32>> {
+    let ranges = sizes.iter().scan(0, |next, size| {
+        let first = std::mem::replace(next, *next + size);
+        Some(first..*next)
+    });
+    let debuggers = ranges.enumerate().filter(|&(app, _)| job.is_debugger(app));
+    debuggers.map(|(_, ranks)| ranks).collect()
 }
 
 pub fn send(
@@ -189,6 +207,12 @@ pub fn send(
     cx.order(job.ranks.open_nodes(), NodeOrder::Launch(Arc::new(launch)));
     job.log(JobStep::LaunchSent, cx);
     job.grant_input(InputKind::Staging, cx);
+    if let Origin::Spawned(spawner) = &mut job.origin
+        && let Some(feed) = spawner.preloaded.take()
+    {
+        job.queue_input(InputKind::Staging, feed, None, cx);
+        job.queue_input(InputKind::Staging, bytes::Bytes::new(), None, cx);
+    }
 }
 
 /// The hardware that the job has to reckon with. Nodes skip the probes for the rest.

@@ -181,6 +181,10 @@ impl Head {
                     self.daemons.set_silent(node, true);
                 }
             }
+            JobTimer::TimeLimit => {
+                let limit = job.spec.options.timeout.unwrap_or_default();
+                jobs.fail(id, crate::Cause::Timeout(limit), cx);
+            }
             JobTimer::RelaySignals => job.relay_signals(cx),
             JobTimer::TimeToSave => jobs.kill_ranks(id, Grace::AfterFailure, cx),
             JobTimer::AwaitScheduler => jobs.end_if_closed(id, cx),
@@ -369,6 +373,17 @@ impl Head {
                 self.daemons.deliver_event(event, requester.node, nodes, cx)
             }
             Call::PullOutput(ids) => clients.pull_output(from.job, ids),
+            Call::PushInput {
+                targets,
+                bytes,
+                is_last,
+            } => jobs.push_input((requester, from), is_tool, &targets, (bytes, is_last), cx)?,
+            Call::Hosts => Answer::Hosts(self.pool.slots()),
+            Call::Shutdown => {
+                cx.answer(requester, Answer::Done);
+                clients.request(Owner::External(from.job), Request::Shutdown, jobs, cx);
+                return None;
+            }
             Call::ReleaseLaunch => clients.release_launch(cx),
             Call::ProcessTable { procs_of } => {
                 jobs.process_table(procs_of, |id| !clients.is_tool(id))

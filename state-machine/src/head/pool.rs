@@ -1,11 +1,13 @@
 //! The run's hosts, and what running jobs hold on each.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use placement::{
     BindTo, Host, LocalNames, Map, MapError, Node, Policy, Request, Share, Topology, Usage,
 };
+use pmix_server::HostSlots;
 
 use super::jobs::Job;
 use crate::{JobId, NodeId, NodeState};
@@ -31,8 +33,8 @@ struct Booking {
     daemon: Option<NodeId>,
     lost: bool,
     admission: Admission,
-    /// Each job's share, and the first of its node ranks.
-    held: BTreeMap<JobId, (Arc<Share>, u16)>,
+    /// What each job holds, and its node ranks.
+    held: BTreeMap<JobId, (Arc<Share>, Range<usize>)>,
 }
 
 /// Whether the user lets jobs start on a host.
@@ -164,6 +166,16 @@ impl Pool {
         u32::from(is_open) * node.slots().saturating_sub(node.used.slots())
     }
 
+    pub fn slots(&self) -> Vec<HostSlots> {
+        let hosts = (0..self.nodes.len()).filter(|&host| !self.is_lost(host));
+        let describe = |host: usize| HostSlots {
+            name: self.hosts[host].name.clone(),
+            slots: self.nodes[host].slots(),
+            free: self.free_slots(host),
+        };
+        hosts.map(describe).collect()
+    }
+
     /// The jobs that hold slots there, and how many.
     pub fn holders(&self, host: usize) -> impl Iterator<Item = (JobId, u32)> {
         let held = self.bookings[host].held.iter();
@@ -288,24 +300,24 @@ impl Pool {
         self.nodes[host].used = Usage::default();
     }
 
-    /// Returns the first of the node ranks that the job gets.
-    pub fn take(&mut self, host: usize, job: JobId, share: Arc<Share>) -> u16 {
+    /// Returns the first of the `ranks` node ranks that the job gets. Only the share takes slots.
+    pub fn take(&mut self, host: usize, job: JobId, share: Arc<Share>, ranks: usize) -> u16 {
         self.nodes[host].used.take(&share);
         let held = &mut self.bookings[host].held;
         let mut taken: Vec<_> = held
             .values()
-            .map(|(share, first)| (usize::from(*first), share.ranks.len()))
+            .map(|(_, taken)| (taken.start, taken.len()))
             .collect();
         taken.sort_unstable();
         let mut first = 0;
         for (start, count) in taken {
-            if first + share.ranks.len() <= start {
+            if first + ranks <= start {
                 break;
             }
             first = start + count;
         }
-        let first = u16::try_from(first + share.ranks.len()).map_or(0, |_| first as u16);
-        held.insert(job, (share, first));
+        let first = u16::try_from(first + ranks).map_or(0, |_| first as u16);
+        held.insert(job, (share, usize::from(first)..usize::from(first) + ranks));
         first
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -89,6 +90,8 @@ pub enum LocalEvent {
     Inspected(TaskId, Vec<Option<Inspection>>),
     DevicesFound(TaskId, Devices),
     FileRead(TaskId, Result<String, String>),
+    /// The staging feed, or why there is none.
+    Packed(TaskId, Result<Bytes, String>),
 }
 
 #[derive(Debug)]
@@ -125,6 +128,17 @@ pub enum LocalEffect {
     /// With their distances from these cpus.
     FindDevices(TaskId, Option<CpuSet>),
     ReadFile(TaskId, OsString),
+    Pack(TaskId, Preload),
+}
+
+/// The files that a spawn takes along.
+#[derive(Debug)]
+pub struct Preload {
+    /// The caller's.
+    pub directory: PathBuf,
+    pub files: Vec<PathBuf>,
+    /// A bare name is looked for in `PATH` first.
+    pub programs: Vec<PathBuf>,
 }
 
 /// Which of the processes that ranks left running are meant.

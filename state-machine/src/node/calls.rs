@@ -6,11 +6,12 @@ use std::mem::take;
 use std::path::Path;
 use std::time::Duration;
 
+use bytes::Bytes;
 use pmix_server::{Answer, Call, Collective, Devices, DirectModex, RequestId, Spawn, Status};
 
 use super::{Node, Timer};
 use crate::tree::{Report, Requester, SpawnRequest, UnreadableHostfile, size_of_message};
-use crate::{Awaited, Fault, LocalEffect, ProcId, TaskId, Time};
+use crate::{Awaited, Fault, LocalEffect, Preload, ProcId, TaskId, Time};
 
 /// How many bytes of unanswered calls a rank may have before more are refused.
 const CALL_BUDGET: usize = 64 << 20;
@@ -227,7 +228,15 @@ impl Node {
         self.continue_spawn(RequestId(id), Some(text.map_err(UnreadableHostfile)));
     }
 
-    /// A spawn's hostfiles are the caller's, so they are read on its node, one after another.
+    pub(super) fn packed(&mut self, TaskId(id): TaskId, feed: Result<Bytes, String>) {
+        let waiting = self.calls.waiting.get_mut(&RequestId(id));
+        if let Some(On::Files { spawn, .. }) = waiting.map(|it| &mut it.on) {
+            spawn.preloaded = Some(feed);
+            self.continue_spawn(RequestId(id), None);
+        }
+    }
+
+    /// A spawn's files are the caller's, so they are read on its node, one after another.
     fn continue_spawn(&mut self, id: RequestId, text: Option<Result<String, UnreadableHostfile>>) {
         let Some(Waiting { from, on, .. }) = self.calls.waiting.get_mut(&id) else {
             return;
@@ -243,16 +252,21 @@ impl Node {
         let outcome = text.transpose();
         let outcome =
             outcome.map(|text| read.extend(text.and_then(|text| Some((unread.pop()?, text)))));
+        let layout = self.jobs.get(&from.job).map(|job| &job.launch.layout);
+        let app = layout.and_then(|layout| layout.apps.get(layout.app_of(from.rank)));
+        // A tool's or singleton's directory is known only from what it asks for its children.
+        let asked = spawn.apps.first().and_then(|app| app.directory.as_deref());
+        let directory = app.map(|app| app.directory.as_ref()).or(asked);
+        let (directory, task) = (Path::new(directory.unwrap_or_default()), TaskId(id.0));
         if let (Ok(()), Some(file)) = (&outcome, unread.last()) {
-            let layout = self.jobs.get(&from.job).map(|job| &job.launch.layout);
-            let app = layout.and_then(|layout| layout.apps.get(layout.app_of(from.rank)));
-            // A tool's or singleton's directory is known only from what it asks for its children.
-            let asked = spawn.apps.first().and_then(|app| app.directory.as_deref());
-            let directory = app.map(|app| app.directory.as_ref()).or(asked);
-            let path = Path::new(directory.unwrap_or_default()).join(file);
+            let path = directory.join(file).into();
+            return self.out.effect(LocalEffect::ReadFile(task, path));
+        }
+        if outcome.is_ok() && spawn.preloaded.is_none() && spawn.apps.iter().any(|it| it.preloads())
+        {
             return self
                 .out
-                .effect(LocalEffect::ReadFile(TaskId(id.0), path.into()));
+                .effect(LocalEffect::Pack(task, preload(spawn, directory)));
         }
         let request = SpawnRequest {
             parent: *from,
@@ -261,5 +275,16 @@ impl Node {
         };
         self.out.report(Report::Spawn(id, Box::new(request)));
         *on = On::Head(Awaited::Spawn);
+    }
+}
+
+fn preload(spawn: &Spawn, directory: &Path) -> Preload {
+    let files = spawn.apps.iter().flat_map(|app| &app.preload_files);
+    let programs = spawn.apps.iter().filter(|app| app.preload_binary);
+    let programs = programs.filter_map(|app| app.argv.first());
+    Preload {
+        directory: directory.into(),
+        files: files.map(Into::into).collect(),
+        programs: programs.map(Into::into).collect(),
     }
 }

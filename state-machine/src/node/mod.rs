@@ -224,6 +224,7 @@ impl Node {
             LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
             LocalEvent::DevicesFound(task, devices) => self.devices_found(task, devices),
+            LocalEvent::Packed(task, feed) => self.packed(task, feed),
             LocalEvent::FileRead(task, text) => self.file_read(task, text),
         }
     }

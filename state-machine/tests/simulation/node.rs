@@ -196,6 +196,7 @@ impl World {
             LocalEffect::RegisterCleanup(..) => {}
             LocalEffect::FindDevices(..)
             | LocalEffect::ReadFile(..)
+            | LocalEffect::Pack(..)
             | LocalEffect::Dial(_)
             | LocalEffect::EndParent(_) => {
                 unreachable!("no rank asks for this")

@@ -143,7 +143,14 @@ fn an_event_reaches_those_who_registered_before_and_after_it() {
 
 #[test]
 fn queries_are_answered_and_other_requests_refused() {
-    passes(SERVICES, &["queries", "unsupported"]);
+    let lines = ["queries", "unsupported"].map(|it| format!("--pset ocean ./{SERVICES} {it}"));
+    let told = "rankrun: PMIx_Query_info refuses \"pmix.qry.qlst\": it is not supported\n\
+        rankrun: PMIx_Allocation_request is refused: it is not supported\n";
+    for pmix in Pmix::installed() {
+        for outcome in launch(pmix, SERVICES, &[&lines[0], &lines[1]]) {
+            outcome.ok().lines(["passed"; 8]).stderr(told);
+        }
+    }
 }
 
 #[test]

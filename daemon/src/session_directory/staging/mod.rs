@@ -4,6 +4,7 @@
 //! an end mark that tells a whole feed from one that was cut short.
 
 mod pack;
+mod preload;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -11,6 +12,7 @@ mod unpack;
 use std::path::Path;
 
 pub use pack::{PackError, StagedFile, pack};
+pub(crate) use preload::preload;
 pub(crate) use unpack::Unpacker;
 
 const ARCHIVE_ENTRY: u8 = b'A';

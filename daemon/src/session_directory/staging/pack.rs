@@ -32,7 +32,12 @@ pub struct StagedFile {
 
 /// The bytes of a job's staging feed. The files are read as the bytes are.
 pub fn pack(files: Vec<StagedFile>) -> Result<impl Read + Send + 'static, PackError> {
-    let files = name(files)?;
+    pack_from(Path::new(""), files)
+}
+
+/// With paths that are relative to `directory`.
+pub(super) fn pack_from(directory: &Path, files: Vec<StagedFile>) -> Result<Packed, PackError> {
+    let files = name(directory, files)?;
     let (pipe, writer) = io::pipe()?;
     let packer = thread::Builder::new()
         .name("staging".into())
@@ -43,7 +48,7 @@ pub fn pack(files: Vec<StagedFile>) -> Result<impl Read + Send + 'static, PackEr
     })
 }
 
-struct Packed {
+pub(super) struct Packed {
     pipe: PipeReader,
     packer: Option<JoinHandle<Result<(), PackError>>>,
 }
@@ -64,12 +69,13 @@ fn failure(path: &Path, error: io::Error) -> PackError {
 }
 
 /// Gives each file its path on the nodes, and refuses at once what cannot work.
-fn name(files: Vec<StagedFile>) -> Result<Vec<(StagedFile, PathBuf)>, PackError> {
+fn name(directory: &Path, files: Vec<StagedFile>) -> Result<Vec<(StagedFile, PathBuf)>, PackError> {
     let mut sources = HashMap::new();
     let mut named = Vec::new();
-    for file in files {
-        let path = &file.path;
-        let source = fs::canonicalize(path).map_err(|error| failure(path, error))?;
+    for mut file in files {
+        let path = std::mem::take(&mut file.path);
+        file.path = directory.join(&path);
+        let source = fs::canonicalize(&file.path).map_err(|error| failure(&file.path, error))?;
         let parts = path.components().filter(|part| *part != Component::CurDir);
         let is_below = (parts.clone()).all(|part| matches!(part, Component::Normal(_)));
         let target: PathBuf = match path.file_name().or(source.file_name()) {

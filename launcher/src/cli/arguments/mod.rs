@@ -20,6 +20,9 @@ pub use program::{
 };
 pub use run::{Launcher, RunArguments};
 
+use super::values;
+use crate::session::Destination;
+
 // Everything that `mpirun` takes besides each program's own options.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
@@ -28,6 +31,9 @@ pub struct Mpirun {
     pub job: JobArguments,
     #[command(flatten)]
     pub run: RunArguments,
+    /// Write the URI for PMIx tools to stdout (-), to stderr (+) or to a file
+    #[arg(long, value_name = "FILE", value_parser = values::destination, help_heading = "Daemons")]
+    pub report_uri: Option<Destination>,
     /// Run in a DVM, as prun does: search, file:F, uri:URI, pid:P or ns:NAME
     #[arg(long, value_name = "WHICH", help_heading = "Daemons")]
     pub dvm: Option<String>,

@@ -14,6 +14,7 @@ pub mod submit;
 use clap::Command;
 use client::HostChange::{Drain, Remove, Resume};
 
+pub(super) use self::choice::uri_file;
 use super::error::Error;
 use super::invocation::Invocation;
 use super::steps::print;

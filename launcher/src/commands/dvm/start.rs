@@ -1,7 +1,6 @@
 //! `prte`: starts a head with a daemon on every host, and keeps it until it is told to stop.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
 use std::time::Duration;
 
 use clap::Command;
@@ -11,11 +10,12 @@ use daemon::Head;
 
 use super::detach::{self, Parent, Role};
 use super::lifetime::Watch;
-use super::{choice, remote};
+use super::remote;
 use crate::cli::arguments::Prte;
 use crate::cli::{self, Context, Grammar, Parameters, RunKind, RunPlan};
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
+use crate::commands::reported::Reported;
 use crate::commands::singleton::{self, Pipes};
 use crate::commands::steps;
 use crate::report::Report;
@@ -58,7 +58,7 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
     let head = Head::start(daemon::Startup::begin()?, run.head, run.settings)?;
     // A request counts only while its connection is open.
     let control = head.connect();
-    let mut written = Vec::new();
+    let mut written = Reported::default();
     let started = start_daemons(&head, control.sender(), &options);
     let announced = (started == 0).then(|| {
         let (uri, control) = (head.pmix_uri(&namespace), control.sender());
@@ -86,7 +86,7 @@ pub fn run(call: Invocation, detaches_by_default: bool) -> Result<u8, Error> {
         Some(Ok(())) => head.wait(),
         _ => head.stop(),
     };
-    remove_reported(&written);
+    drop(written);
     drop(publication);
     announced.transpose()?;
     // A head that gives up before it has heard of this client tells its reason only here.
@@ -165,23 +165,15 @@ fn announce(
     uri: &str,
     pipes: Pipes,
     control: Sender,
-    written: &mut Vec<(PathBuf, String)>,
+    written: &mut Reported,
 ) -> Result<(), Error> {
-    let mut report = |destination: &Destination, text: String| {
-        steps::report(destination, &text)?;
-        if let Destination::File(path) = destination {
-            written.push((path.clone(), text));
-        }
-        Ok::<_, Error>(())
-    };
-    let socket = head.socket()?;
+    // Waits until clients can connect.
+    head.socket()?;
     if let Some(destination) = &arguments.run.report_pid {
-        report(destination, format!("{}\n", std::process::id()))?;
+        written.write(destination, format!("{}\n", std::process::id()))?;
     }
-    match (arguments.report_uri.as_ref()).filter(|_| pipes.uri.is_none()) {
-        Some(file @ Destination::File(_)) => report(file, choice::uri_file(uri, &socket))?,
-        Some(stream) => report(stream, format!("{uri}\n"))?,
-        None => {}
+    if let Some(destination) = (arguments.report_uri.as_ref()).filter(|_| pipes.uri.is_none()) {
+        written.write_uri(destination, uri, head)?;
     }
     let served = pipes.serve(uri, control, Duration::ZERO);
     served.map_err(Error::system(
@@ -191,15 +183,4 @@ fn announce(
         steps::print("DVM ready\n")?;
     }
     Ok(())
-}
-
-/// Removes the files that name this DVM, unless another has taken them over.
-fn remove_reported(written: &[(PathBuf, String)]) {
-    for (path, text) in written {
-        let is_plain = fs::symlink_metadata(path).is_ok_and(|found| found.is_file());
-        if is_plain && fs::read_to_string(path).is_ok_and(|found| found == *text) {
-            // A file that stays names a DVM which clients find gone.
-            let _ = fs::remove_file(path);
-        }
-    }
 }

@@ -209,16 +209,21 @@ impl Clients {
         }
     }
 
-    /// A singleton's children have had their time to follow it.
+    /// Whether it is a tool whose daemons get time to report, now that `mpirun` has seen its job end.
+    pub(super) fn awaits_daemons(&self, id: Owner, jobs: &Jobs, cx: &Context) -> bool {
+        let is_daemon = |job: &JobId| jobs.active(*job).is_some_and(Job::debugs_another);
+        let client = self.clients.get(&id).filter(|it| it.kind.is_tool());
+        !cx.config.persistent
+            && self.closing == Some(Cause::Shutdown)
+            && client.is_some_and(|client| client.jobs.iter().any(is_daemon))
+    }
+
+    /// A singleton's children, or a tool's daemons, have had their time.
     pub fn stop_orphans(&self, id: Owner, jobs: &mut Jobs, cx: &mut Context) {
         if let Some(client) = self.clients.get(&id) {
-            self.stop(
-                id,
-                &Cause::Relative(client.root),
-                Grace::AfterFailure,
-                jobs,
-                cx,
-            );
+            let cause = self.closing.clone().filter(|_| client.kind.is_tool());
+            let cause = cause.unwrap_or(Cause::Relative(client.root));
+            self.stop(id, &cause, Grace::AfterFailure, jobs, cx);
         }
     }
 }

@@ -21,6 +21,9 @@ use crate::{
     StatusReason, Warning, WorkingDirectory,
 };
 
+/// How long a debugger's daemons may outlive the job of an `mpirun`.
+const TIME_FOR_DAEMONS: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct Clients {
     /// Those that have jobs.
@@ -321,6 +324,13 @@ impl Clients {
         job.log(JobStep::Notified, cx);
         let kind = self.clients.get(&id).map(|client| client.kind);
         let result = self.finish_if_last(job, cx);
+        if job.debugs_another()
+            && self.closing.is_some()
+            && !self.awaits_daemons(id, jobs, cx)
+            && cx.timers.cancel(Timer::Orphans(id))
+        {
+            self.stop_orphans(id, jobs, cx);
+        }
         for &killer in &job.killers {
             cx.notify(killer, Notice::Finished(0));
         }
@@ -391,9 +401,13 @@ impl Clients {
     fn close(&mut self, cause: Cause, jobs: &mut Jobs, cx: &mut Context) {
         let again = replace(&mut self.was_shut_down, cause == Cause::Shutdown);
         let grace = if again { Grace::None } else { Grace::Full };
-        let cause = self.closing.get_or_insert(cause);
-        for client in self.clients.values() {
-            jobs.stop_all(client.jobs.iter().copied().collect(), cause, grace, cx);
+        let cause = self.closing.get_or_insert(cause).clone();
+        for (&id, client) in &self.clients {
+            if !again && self.awaits_daemons(id, jobs, cx) {
+                cx.timers.set(Timer::Orphans(id), cx.now + TIME_FOR_DAEMONS);
+            } else {
+                jobs.stop_all(client.jobs.iter().copied().collect(), &cause, grace, cx);
+            }
         }
     }
 

@@ -3,17 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use pmix_server::{Answer, Member, ProcRecord, SharedLayout, Status, Termination};
 
 use super::{Grace, Jobs, Origin, Stop};
 use crate::head::context::Context;
 use crate::tree::{JobOrder, Requester};
-use crate::{Cause, Fault, JobId, NodeId, ProcId, Rank, Signal, Warning};
+use crate::{Cause, Fault, InputKind, JobId, NodeId, ProcId, Rank, Signal, Stdin, Warning};
 
 pub const SLOW_LOOKUP: Duration = Duration::from_secs(5);
 
 /// By job, with `None` for a whole job.
 type Targets = BTreeMap<JobId, Option<BTreeSet<Rank>>>;
+
+fn refusal(function: &str, status: Status, why: &str) -> Answer {
+    Answer::Refused(status, format!("{function} is refused: {why}"))
+}
+
+fn bad_targets(function: &str, status: Status) -> Answer {
+    let why = match status {
+        Status::NoPermission => "it names a job of another client, with which it is not connected",
+        _ => "it names a process that is not running",
+    };
+    refusal(function, status, why)
+}
 
 impl Jobs {
     pub fn layouts(&self) -> impl Iterator<Item = &SharedLayout> {
@@ -73,11 +86,14 @@ impl Jobs {
         }
     }
 
-    /// A rank may act on its own client's jobs and on those connected to it, and a tool on any.
+    /// A rank may act on its own client's jobs, on those connected to it and on the one that it
+    /// debugs. A tool may act on any.
     fn targets(&self, from: JobId, is_tool: bool, members: &[Member]) -> Result<Targets, Status> {
         let own = [Member::all_of(from)];
         let client = self.get(from).map(|job| job.client);
-        let is_connected = |id| self.families.connected_to(from).any(|peer| peer == id);
+        let debugged = self.get(from).and_then(|job| job.debug_target());
+        let peers = || self.families.connected_to(from).chain(debugged);
+        let is_connected = |id| peers().any(|peer| peer == id);
         let mut targets = Targets::new();
         for member in if members.is_empty() { &own } else { members } {
             let job = self.get(member.job).ok_or(Status::NotFound)?;
@@ -105,12 +121,61 @@ impl Jobs {
     ) -> Answer {
         let targets = match self.targets(from.job, is_tool, members) {
             Ok(targets) => targets,
-            Err(status) => return Answer::Failed(status),
+            Err(status) => return bad_targets("PMIx_Job_control", status),
         };
         for (id, ranks) in targets {
             self.jobs[&id].order(JobOrder::Signal(ranks.map(Vec::from_iter), signal), cx);
         }
         Answer::Done
+    }
+
+    /// `None` if the answer has to wait for the ranks to read.
+    pub fn push_input(
+        &mut self,
+        (requester, from): (Requester, ProcId),
+        is_tool: bool,
+        members: &[Member],
+        (bytes, is_last): (Bytes, bool),
+        cx: &mut Context,
+    ) -> Option<Answer> {
+        const PUSH: &str = "PMIx_IOF_push";
+        let refuse = |why| Some(refusal(PUSH, Status::NotSupported, why));
+        if members.is_empty() {
+            return Some(Answer::Done);
+        }
+        let mut targets = match self.targets(from.job, is_tool, members) {
+            Ok(targets) => targets,
+            Err(Status::NotFound) if bytes.is_empty() => return Some(Answer::Done),
+            Err(status) => return Some(bad_targets(PUSH, status)),
+        };
+        let (Some((id, ranks)), true) = (targets.pop_first(), targets.is_empty()) else {
+            return refuse("it names several jobs; push to each in turn");
+        };
+        let Some(job) = self.get_mut(id).filter(|job| job.spawner().is_some()) else {
+            return refuse("the job reads the input of its mpirun or prun");
+        };
+        match (job.spec.options.stdin, ranks) {
+            (Stdin::None, _) => return refuse("the job was not spawned with PMIX_FWD_STDIN"),
+            (_, None) => {}
+            (Stdin::Rank(reader), Some(ranks)) if ranks == [reader].into() => {}
+            (_, Some(_)) => return refuse("it names other ranks than the job's spawn did"),
+        }
+        let pieces = [
+            (!bytes.is_empty()).then_some(bytes),
+            is_last.then(Bytes::new),
+        ];
+        let mut pieces = pieces.into_iter().flatten().peekable();
+        if !job.takes_pushes() {
+            return match pieces.peek() {
+                Some(bytes) if !bytes.is_empty() => refuse("the job's input has ended"),
+                _ => Some(Answer::Done),
+            };
+        }
+        while let Some(piece) = pieces.next() {
+            let requester = pieces.peek().is_none().then_some(requester);
+            job.queue_input(InputKind::Stdin, piece, requester, cx);
+        }
+        None
     }
 
     pub fn abort(

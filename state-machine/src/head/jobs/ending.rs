@@ -199,12 +199,18 @@ impl Jobs {
             };
             self.notify_of_failures(failed, audience, cx);
         }
-        if let Some(spawner) = job.spawner().filter(|spawner| spawner.notify_end) {
+        let debuggers = self.iter().filter(|it| it.debug_target() == Some(job.id));
+        let parent = job
+            .spawner()
+            .filter(|it| it.notify_end)
+            .map(|it| it.parent.into());
+        let audience = Vec::from_iter(debuggers.map(|it| Member::all_of(it.id)).chain(parent));
+        if !audience.is_empty() {
             let event = RuntimeEvent::JobEnded {
                 job: job.id,
                 status,
             };
-            self.notify_ranks(event, vec![spawner.parent.into()], cx);
+            self.notify_ranks(event, audience, cx);
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::sync::Arc;
 
-use pmix_server::{AppLayout, Layout, NodeLayout, SharedLayout};
+use bytes::Bytes;
+use pmix_server::{AppLayout, Layout, NodeLayout, SharedLayout, Value};
 
 use super::ranks::Ranks;
 use super::requeue::FalseStarts;
@@ -70,6 +71,12 @@ pub struct Spawner {
     pub is_mpi: bool,
     pub notify_end: bool,
     pub preput: Vec<(String, String)>,
+    pub facts: Vec<(String, Value)>,
+    /// For each program, whether it is a debugger's daemon.
+    pub debuggers: Vec<bool>,
+    pub debug_target: Option<JobId>,
+    /// The staging feed, until the launch.
+    pub preloaded: Option<Bytes>,
 }
 
 impl Job {
@@ -123,6 +130,18 @@ impl Job {
 
     pub fn parent(&self) -> Option<ProcId> {
         self.spawner().map(|spawner| spawner.parent)
+    }
+
+    pub fn debug_target(&self) -> Option<JobId> {
+        self.spawner()?.debug_target
+    }
+
+    pub fn debugs_another(&self) -> bool {
+        self.debug_target().is_some()
+    }
+
+    pub fn is_debugger(&self, app: usize) -> bool {
+        self.spawner().is_some_and(|spawner| spawner.debuggers[app])
     }
 
     pub fn is_external(&self) -> bool {
@@ -182,7 +201,11 @@ impl Job {
 
     pub fn start_time_limit(&self, cx: &mut Context) {
         if let Some(limit) = self.spec.options.timeout {
-            cx.timers.set(Timer::TimeLimit(self.client), cx.now + limit);
+            let timer = match self.origin {
+                Origin::Spawned(_) => self.timer(JobTimer::TimeLimit),
+                _ => Timer::TimeLimit(self.client),
+            };
+            cx.timers.set(timer, cx.now + limit);
         }
     }
 
@@ -211,7 +234,8 @@ impl Job {
         slots: u32,
         nodes: Vec<NodeLayout>,
     ) -> SharedLayout {
-        let apps = self.spec.apps.iter().zip(sizes).map(|(app, &size)| {
+        let apps = self.spec.apps.iter().zip(sizes).enumerate();
+        let apps = apps.map(|(index, (app, &size))| {
             let directory = app.directory.path().unwrap_or_default();
             AppLayout {
                 size,
@@ -222,6 +246,7 @@ impl Job {
                     .collect(),
                 directory: directory.to_string_lossy().into(),
                 process_sets: app.process_set.iter().cloned().collect(),
+                is_debugger: self.is_debugger(index),
             }
         });
         Arc::new(Layout {
@@ -232,6 +257,7 @@ impl Job {
             apps: apps.collect(),
             nodes,
             preput: self.spawner().map_or(Vec::new(), |it| it.preput.clone()),
+            facts: self.spawner().map_or(Vec::new(), |it| it.facts.clone()),
             stop_at: self.spec.options.stop_at,
         })
     }
@@ -281,8 +307,10 @@ impl Job {
 
     /// Whether all ranks have come to wait for a debugger.
     pub fn is_held(&self) -> bool {
+        let debuggees = self.ranks.layout().map_or(0, |it| it.debuggees() as usize);
         matches!(self.state, State::Running)
-            && (self.stops_on_exec() || self.held.len() == self.ranks.size())
+            && debuggees > 0
+            && (self.stops_on_exec() || self.held.len() == debuggees)
     }
 
     /// True at most once. Ranks that were stopped for a debugger are late on purpose.

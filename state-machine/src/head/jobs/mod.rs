@@ -166,6 +166,7 @@ impl Jobs {
             }
             JobReport::Held(rank) => job.rank_held(rank, cx),
             JobReport::InputWritten(kind, bytes) => job.input_written(node, kind, bytes, cx),
+            JobReport::StdinRead(_) if job.spawner().is_some() => {}
             JobReport::StdinRead(bytes) => cx.notify(job.client, Notice::StdinRead(bytes)),
             JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node), cx),
             JobReport::Failed { rank, pid, fault } => {

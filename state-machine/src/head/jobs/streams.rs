@@ -1,15 +1,16 @@
 //! A job's flow control. Output and input move only against credit, so a slow reader slows the
 //! writer and nothing piles up between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 use bytes::Bytes;
+use pmix_server::{Answer, Status};
 
 use super::ranks::Ranks;
 use super::{Job, Jobs};
 use crate::head::context::Context;
-use crate::tree::JobOrder;
+use crate::tree::{JobOrder, Requester};
 use crate::{Cause, InputKind, JobId, JobOptions, NodeId, Notice, Stdin};
 
 /// The output that one job may have under way, shared among its nodes.
@@ -17,6 +18,7 @@ pub const OUTPUT_BUDGET: usize = 8 << 20;
 const SMALLEST_WINDOW: usize = 4 << 10;
 const LARGEST_WINDOW: usize = 2 << 20;
 const INPUT_WINDOW: usize = 1 << 20;
+const INPUT_PIECE: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Streams {
@@ -44,6 +46,10 @@ struct Input {
     counts: BTreeMap<usize, usize>,
     credit: usize,
     granted: usize,
+    /// A spawned job's input comes in calls, and waits here for credit. Each is answered when its
+    /// piece has gone. An empty piece ends the input.
+    queued: VecDeque<(Bytes, Option<Requester>)>,
+    is_ended: bool,
 }
 
 impl Input {
@@ -110,7 +116,43 @@ impl Job {
         }
     }
 
-    /// Sends the client the credit that it has newly earned.
+    /// Whether some rank could still read what a call pushes.
+    pub fn takes_pushes(&self) -> bool {
+        let input = &self.streams.input[InputKind::Stdin as usize];
+        !input.is_ended && !input.written.is_empty()
+    }
+
+    pub fn queue_input(
+        &mut self,
+        kind: InputKind,
+        bytes: Bytes,
+        requester: Option<Requester>,
+        cx: &mut Context,
+    ) {
+        let input = &mut self.streams.input[kind as usize];
+        input.is_ended |= bytes.is_empty();
+        input.queued.push_back((bytes, requester));
+        self.send_queued(kind, cx);
+    }
+
+    fn send_queued(&mut self, kind: InputKind, cx: &mut Context) {
+        let input = &mut self.streams.input[kind as usize];
+        while input.credit > 0
+            && let Some((bytes, _)) = input.queued.front_mut()
+        {
+            let piece = bytes.split_to(bytes.len().min(input.credit).min(INPUT_PIECE));
+            input.credit -= piece.len();
+            let nodes = input.written.keys().copied();
+            cx.order_job(nodes, self.id, JobOrder::Input(kind, piece));
+            if bytes.is_empty()
+                && let Some((_, Some(requester))) = input.queued.pop_front()
+            {
+                cx.answer(requester, Answer::Done);
+            }
+        }
+    }
+
+    /// Uses the credit that is newly earned, or sends it to the client.
     pub fn grant_input(&mut self, kind: InputKind, cx: &mut Context) {
         let input = &mut self.streams.input[kind as usize];
         if let Some(slowest) = input.counts.keys().next()
@@ -119,7 +161,10 @@ impl Job {
         {
             input.granted += earned;
             input.credit += earned;
-            cx.notify(self.client, Notice::Credit(kind, earned));
+            match self.spawner() {
+                Some(_) => self.send_queued(kind, cx),
+                None => cx.notify(self.client, Notice::Credit(kind, earned)),
+            }
         }
     }
 
@@ -143,6 +188,12 @@ impl Job {
             let input = &mut self.streams.input[kind as usize];
             if input.remove(node).is_some() && input.granted > 0 {
                 self.grant_input(kind, cx);
+            }
+            let input = &mut self.streams.input[kind as usize];
+            if input.written.is_empty() {
+                for requester in take(&mut input.queued).into_iter().filter_map(|it| it.1) {
+                    cx.answer(requester, Answer::Failed(Status::MemberGone));
+                }
             }
         }
     }

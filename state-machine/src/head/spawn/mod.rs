@@ -1,5 +1,8 @@
 //! Jobs that a rank asks for, and what they inherit.
 
+mod colocation;
+mod preload;
+
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -20,6 +23,16 @@ const PARENT_PORT: &str = "OMPI_PARENT_PORT";
 enum SpawnError {
     #[error("the spawn names no program")]
     NoProgram,
+    #[error("the job that it is to run beside has ended")]
+    TargetGone,
+    #[error("it is to run beside other processes, and also names hosts or a mapping")]
+    PlacedTwice,
+    #[error("it would put more than 65535 processes on a host")]
+    TooDense,
+    #[error("it names a working directory, and is also to run in the job's own")]
+    TwoDirectories,
+    #[error("{0}")]
+    Preload(String),
     #[error(transparent)]
     Hostfile(#[from] UnreadableHostfile),
     #[error(transparent)]
@@ -41,7 +54,7 @@ pub fn submit(
         return cx.answer(requester, Answer::Failed(Status::FailedToStart));
     };
     let client = job.client;
-    let spec = match job_spec(job, &request, pool, &cx.config.local) {
+    let spec = match job_spec(job, &request, jobs, pool, &cx.config.local) {
         Ok(spec) => spec,
         Err(error) => {
             let cause = Cause::Refused(error.to_string());
@@ -65,7 +78,11 @@ pub fn submit(
         answered: false,
         is_mpi: request.spawn.is_mpi,
         notify_end: request.spawn.notify_end && !for_tool,
+        debuggers: request.spawn.apps.iter().map(|it| it.is_debugger).collect(),
+        debug_target: request.spawn.debug_target.map(|target| target.job),
         preput: request.spawn.preput,
+        facts: request.spawn.facts,
+        preloaded: request.spawn.preloaded.and_then(Result::ok),
     };
     let id = jobs.next_id();
     jobs.families.add_child(parent.job, id, dependence);
@@ -76,6 +93,7 @@ pub fn submit(
 fn job_spec(
     job: &Job,
     request: &SpawnRequest,
+    jobs: &Jobs,
     pool: &Pool,
     local: &LocalNames,
 ) -> Result<JobSpec, SpawnError> {
@@ -84,6 +102,9 @@ fn job_spec(
     if spawn.apps.is_empty() || spawn.apps.iter().any(|app| app.argv.is_empty()) {
         return Err(SpawnError::NoProgram);
     }
+    if let Some(Err(why)) = &spawn.preloaded {
+        return Err(SpawnError::Preload(why.clone()));
+    }
     let parent_app = &parent.apps[job.app_of(request.parent.rank)];
     let (mut apps, mut add_hosts) = (Vec::new(), Vec::new());
     for app in &spawn.apps {
@@ -91,16 +112,29 @@ fn job_spec(
         let named = hosts(&app.hosts, &app.hostfile, files, local)?;
         add_hosts.extend(added.hosts());
         add_hosts.extend(named.hosts().into_iter().filter(|it| !pool.has(&it.name)));
-        apps.push(app_spec(parent_app, app, named)?);
+        let mut spec = app_spec(parent_app, app, named)?;
+        colocation::place(&mut spec.placement, spawn, app, jobs)?;
+        // A tool's library names the tool's directory, which is known in no other way.
+        let is_chosen = !job.is_external() && spec.directory.path() != parent_app.directory.path();
+        preload::relocate(&mut spec, app, is_chosen)?;
+        apps.push(spec);
     }
+    let (asked, inherited) = (spawn.options.clone(), &parent.options);
     let options = JobOptions {
-        stdin: Stdin::None,
+        stdin: asked.stdin.unwrap_or(Stdin::None),
         // The parent's limit is for the whole family.
-        timeout: None,
+        timeout: asked.timeout,
+        on_failure: asked.on_failure.unwrap_or(inherited.on_failure),
+        forward: asked.forward.unwrap_or(inherited.forward),
+        merge_stderr: asked.merge_stderr.unwrap_or(inherited.merge_stderr),
+        repeat_messages: asked.repeat_messages.unwrap_or(inherited.repeat_messages),
+        report_children_separately: (asked.report_children_separately)
+            .unwrap_or(inherited.report_children_separately),
+        exec_agent: (asked.exec_agent).unwrap_or_else(|| inherited.exec_agent.clone()),
         stop_at: spawn.stop_at,
         withheld: [&parent.options.withheld[..], &spawn.withheld].concat(),
         torch: false,
-        staging: false,
+        staging: spawn.preloaded.is_some(),
         ..parent.options.clone()
     };
     Ok(JobSpec {
@@ -113,7 +147,7 @@ fn job_spec(
 
 fn app_spec(parent: &AppSpec, app: &SpawnApp, hosts: HostSelection) -> Result<AppSpec, WordError> {
     let mut policy = parent.placement.policy.for_child();
-    if let Some(words) = &app.map_by {
+    for words in app.map_by.iter().chain(&app.map_qualifiers) {
         policy.set_map_by(words.parse()?);
     }
     if let Some(words) = &app.rank_by {

@@ -1,5 +1,8 @@
 //! PMIx tools on every stock libpmix, and debuggers. `programs/tool.c` explains the tool's steps.
 
+mod daemons;
+mod directives;
+
 use crate::harness::{Library, Mpi, Need, Outcome, Pmix, Script, Testbed, sh};
 use crate::processes::{AS_NOBODY, Root};
 
@@ -29,7 +32,8 @@ fn in_dvm(pmix: Pmix, script: &str) -> Script {
 fn has_table(outcome: &Outcome, job: u32, hosts: &[&str]) {
     let pids = outcome.file("pids");
     for (rank, host) in hosts.iter().enumerate() {
-        let row = |pid| format!("job @{job} rank {rank} on {host}: ./waiter {pid}\n");
+        let program = outcome.path("./waiter").display().to_string();
+        let row = |pid| format!("job @{job} rank {rank} on {host}: {program} {pid}\n");
         let is_listed = pids.lines().any(|pid| outcome.stdout.contains(&row(pid)));
         outcome.check(is_listed, format!("rank {rank} is not among {pids}"));
     }
