@@ -81,6 +81,8 @@ pub enum Timer {
     Orphans(Owner),
     /// The host, by its index in the pool, has been set aside for long enough.
     Trial(usize),
+    /// The queue's pause is over.
+    Queue,
     Job(JobId, JobTimer),
 }
 

@@ -152,6 +152,8 @@ impl Head {
                     self.dvm.health.begin_trial(host);
                     self.queue.reconsider();
                 }
+                // `next_command` lets it make up for what has changed meanwhile.
+                Timer::Queue => {}
                 Timer::Job(id, timer) => self.job_timer(id, timer),
             }
             self.handle_events();

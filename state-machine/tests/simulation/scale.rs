@@ -249,6 +249,41 @@ fn a_fence_among_one_nodes_ranks_stays_there() {
     assert!(frames(50) <= frames(1) + 1);
 }
 
+/// A DVM in which a job of `waiting` ranks is queued behind one that fills it, and whose ranks are
+/// about to take these steps.
+fn full_dvm(nodes: u32, steps: &[&str], waiting: u32) -> World {
+    let mut config = config(nodes, 64);
+    config.persistent = true;
+    let mut world = pmix_job(config, 100, &[&["sleep=2000000"], steps].concat());
+    let next = job("job", &[], waiting);
+    world.add_client(Duration::from_secs(1), next, Expected::Success, 0, 10);
+    world.run_until("queued", |world| world.clients[1].was_queued);
+    world
+}
+
+#[test]
+fn a_large_job_that_waits_starts_soon_after_the_last_node_that_it_needs_is_free() {
+    let mut world = full_dvm(8, &["0:forever"], 700);
+    world.run_until("finalized", |world| world.replies == 800 + 799);
+    let began = world.now;
+    world.run_until("mapped", |world| world.clients[1].is_mapped());
+    assert!(world.now.since(began) < Duration::from_millis(100));
+}
+
+#[test]
+#[ignore = "a model to read; run it with --release"]
+fn a_large_job_that_waits() {
+    for nodes in [250, 500, 1000] {
+        let mut world = full_dvm(nodes, &[], 100 * nodes);
+        world.meter = Some(Meter::default());
+        world.run_until("mapped", |world| world.clients[1].is_mapped());
+        let busy = read_meter(&mut world).busy;
+        println!(
+            "{nodes} nodes finish while a job waits for them all: {busy:.1?} of the head's CPU"
+        );
+    }
+}
+
 #[test]
 #[ignore = "a model to read, which takes minutes and gigabytes; run it with --release"]
 fn fences_with_data() {

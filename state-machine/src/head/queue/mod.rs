@@ -28,6 +28,10 @@ use crate::{Cause, JobId, JobStep, Notice, Warning};
 const SPAWN_WAIT: Duration = Duration::from_secs(10);
 /// A pass ends when it has found this many jobs waiting for slots.
 const DEPTH: usize = 256;
+/// Mapping takes time for each rank, and every node that finishes is a change. So a pass that has
+/// started nothing is followed by a pause, of this much for each rank of the largest waiting job.
+const PAUSE_PER_RANK: Duration = Duration::from_micros(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Queue {
@@ -129,6 +133,10 @@ fn is_decided(job: &Job, fit: &Fit) -> bool {
     }
 }
 
+fn holds_slots(job: &Job) -> bool {
+    job.launched.is_some() && !job.is_external()
+}
+
 impl Queue {
     /// `None` if the job has to wait.
     pub fn add(&mut self, job: &Job, view: View, cx: &mut Context) -> Option<Decision> {
@@ -212,6 +220,31 @@ impl Queue {
     }
 
     pub fn next(&mut self, view: View, cx: &mut Context) -> Option<Decision> {
+        if (!self.changed && self.untried.is_empty())
+            || (cx.timers.is_set(Timer::Queue) && view.jobs.iter().any(holds_slots))
+        {
+            return None;
+        }
+        cx.timers.cancel(Timer::Queue);
+        let decision = self.pass(view, cx);
+        if decision.is_none() {
+            let waiting = self
+                .spawns
+                .iter()
+                .chain(self.submissions.keys().take(DEPTH));
+            let largest = waiting
+                .filter_map(|&id| view.jobs.get(id))
+                .map(least_size)
+                .max();
+            let pause = PAUSE_PER_RANK * largest.unwrap_or(0);
+            if pause >= SHORTEST_PAUSE {
+                cx.timers.set(Timer::Queue, cx.now + pause);
+            }
+        }
+        decision
+    }
+
+    fn pass(&mut self, view: View, cx: &mut Context) -> Option<Decision> {
         loop {
             if self.untried.is_empty() {
                 if !take(&mut self.changed) {
@@ -330,9 +363,8 @@ impl Queue {
         let blocked_clients: BTreeSet<_> = waiting().map(|job| job.client).collect();
         let ancestors = waiting().flat_map(|job| jobs.families.ancestors(job.id));
         let blocked_jobs: BTreeSet<_> = ancestors.collect();
-        let holds_slots = |job: &&Job| job.launched.is_some() && !job.is_external();
         let mut source = SlotSource::None;
-        for other in jobs.iter().filter(holds_slots) {
+        for other in jobs.iter().filter(|job| holds_slots(job)) {
             if other.client != spawn.client && !blocked_clients.contains(&other.client) {
                 return SlotSource::OtherClient;
             } else if other.stop().is_some() || !blocked_jobs.contains(&other.id) {
