@@ -71,7 +71,7 @@ impl Cluster {
             name: RUN.into(),
             nonce: 1,
             width: 2,
-            patience: Duration::from_secs(30),
+            node_timeout: Duration::from_secs(30),
             piece_size: Run::PIECE_SIZE,
         };
         let config = HeadConfig {

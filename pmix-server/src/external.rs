@@ -1,4 +1,4 @@
-//! Guests: tools and singletons, which the runtime serves and did not start.
+//! External clients: tools and singletons, which the runtime serves and did not start.
 //!
 //! The runtime makes each a job of one rank, so that it spawns, connects and publishes as ranks do.
 
@@ -74,13 +74,13 @@ impl Server {
         self.add_job(layout, local);
         match self.set_peer(id, Peer::AwaitingHandshake) {
             Some(Peer::AwaitingAdmission(PendingExternal::Pmix(pending))) => {
-                self.admit_guest(id, proc, pending)
+                self.admit_external(id, proc, pending)
             }
             Some(Peer::AwaitingAdmission(PendingExternal::ParentTool(pending, warning))) => {
                 if let Some(job) = self.jobs.get_mut(&proc.job) {
                     job.launch_warning = warning;
                 }
-                self.admit_guest(id, proc, pending)
+                self.admit_external(id, proc, pending)
             }
             Some(Peer::AwaitingAdmission(PendingExternal::Pmi1)) => {
                 self.set_peer(id, Peer::Pmi(pmi::Client::new(proc)));

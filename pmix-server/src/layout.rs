@@ -15,6 +15,8 @@ pub struct Layout {
     pub job: JobId,
     pub namespace: String,
     pub universe: u32,
+    /// PMI clients are told no size.
+    pub is_universe_infinite: bool,
     /// The process that spawned the job.
     pub parent: Option<ProcId>,
     /// In rank order: a program's ranks are consecutive.
@@ -69,6 +71,15 @@ pub struct LocalJob {
     /// One for each of this node's ranks, in rank order.
     pub bindings: Vec<Option<Binding>>,
     pub oversubscribed: bool,
+    pub policy: Option<PolicyNames>,
+}
+
+/// How a job was mapped, ranked and bound, in PRRTE's words.
+#[derive(Clone, Debug)]
+pub struct PolicyNames {
+    pub mapping: String,
+    pub ranking: &'static str,
+    pub binding: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,9 +114,10 @@ pub struct Endpoints {
 /// The node's topology, in the forms that spare clients their own discovery. Any may be lacking.
 #[derive(Clone, Debug, Default)]
 pub struct TopologyCopies {
-    /// hwloc 2 XML, and a file that holds the same.
+    /// hwloc 2 XML.
     pub xml: Bytes,
-    pub xml_file: Option<OsString>,
+    /// In bytes.
+    pub memory: Option<u64>,
     pub mapped: Option<SharedTopology>,
 }
 
@@ -120,6 +132,15 @@ pub struct SharedTopology {
 pub type SharedLayout = Arc<Layout>;
 
 impl Layout {
+    /// The universe's size in PMI, where -1 is none.
+    pub(crate) fn pmi_universe(&self) -> i64 {
+        if self.is_universe_infinite {
+            -1
+        } else {
+            self.universe.into()
+        }
+    }
+
     pub fn size(&self) -> u32 {
         self.apps.iter().map(|app| app.size).sum()
     }

@@ -1,6 +1,6 @@
 //! Skipping probes: when it happens, what survives it, and that it changes no choice of the library.
 
-use crate::harness::{Library, Mpi, Script, Testbed, Wheels, sh};
+use crate::harness::{Library, Mpi, Python, Script, Testbed, sh};
 
 const SKIPPED: &str = "skipped where no host has the hardware";
 
@@ -140,12 +140,12 @@ fn a_wrapper_that_may_mislead_has_nothing_skipped() {
 
 #[test]
 fn the_wheels_of_mpi4py_and_open_mpi_are_known() {
-    needs!(Wheels);
+    needs!(Python::Wheels);
     let script = r#"
         rankrun -v -n 2 --oversubscribe env "$1" -c 'from mpi4py import MPI; print(MPI.COMM_WORLD.size)'
         MPI4PY_MPIABI=mpich rankrun -v -n 1 "$1" -c pass"#;
     sh(script)
-        .args([Wheels::python()])
+        .args([Python::Wheels.path()])
         .set_up(BARE)
         .run()
         .ok()

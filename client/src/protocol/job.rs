@@ -30,6 +30,8 @@ pub struct AppSpec {
     pub exports: Variables,
     /// What spawns asked to change, in order, after the exports. Only a node knows the old values.
     pub edits: Vec<(OsString, VariableEdit)>,
+    /// In place of the job's.
+    pub forward: Option<Forward>,
     /// Already normalized against the launcher's names.
     pub placement: Request,
     pub process_set: Option<String>,
@@ -96,8 +98,7 @@ pub struct JobOptions {
     pub kill_background: bool,
     /// The ranks deal with TERM, so the scheduler's does not end the job.
     pub forwards_term: bool,
-    /// Stands in for the slot total.
-    pub universe: Option<u32>,
+    pub universe: Universe,
     /// Without them, ranks have their daemon's.
     pub limits: Option<Limits>,
     /// Words that precede every program.
@@ -143,7 +144,7 @@ impl Default for JobOptions {
             linger: Duration::from_secs(5),
             kill_background: false,
             forwards_term: false,
-            universe: None,
+            universe: Universe::Slots,
             limits: None,
             exec_agent: Vec::new(),
             stop_at: None,
@@ -235,4 +236,13 @@ pub enum StopAt {
     Init,
     /// Where the program chooses. Open MPI 5 chooses `MPI_Init`.
     App,
+}
+
+/// What `MPI_UNIVERSE_SIZE` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Universe {
+    Slots,
+    /// It is not set for a PMI client. PMIx requires a number, and gets the slots.
+    Infinite,
+    Size(u32),
 }

@@ -4,7 +4,7 @@
 //! XML. It can do without either, so a copy that cannot be made is left out.
 
 use std::ffi::{c_int, c_ulong, c_void};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -18,9 +18,8 @@ impl super::Discovery {
     pub fn copy_into(&self, directory: &Path) -> Option<TopologyCopies> {
         let topology = &self.loaded;
         let xml = xml_of(topology)?;
-        let xml_file = directory.join("topology.xml");
         Some(TopologyCopies {
-            xml_file: fs::write(&xml_file, &xml).ok().map(|()| xml_file.into()),
+            memory: Some(topology.root_object().total_memory()),
             xml,
             mapped: write_mappable(topology, &directory.join("topology.map")),
         })

@@ -182,12 +182,9 @@ impl LocalNode {
         let directory = self.writable_directory()?;
         directory.restore().ok()?;
         let copies = self.discovery.get()?.copy_into(&directory.path)?;
-        let files = copies
-            .mapped
-            .iter()
-            .map(|it| &it.file)
-            .chain(&copies.xml_file);
-        files.for_each(|file| directory.keep_file(file.as_ref()));
+        if let Some(mapped) = &copies.mapped {
+            directory.keep_file(mapped.file.as_ref());
+        }
         self.events.send(LocalEvent::TopologyCopied(copies.into()));
         Some(())
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use client::{Rank, Signal, Stdin, Stdout};
+use client::{Rank, Signal, Stdin, Stdout, Universe};
 use nix::sys::signal::Signal as Named;
 
 use crate::session::Destination;
@@ -110,13 +110,13 @@ pub fn pmi(text: &str) -> Result<bool, BadValue> {
     }
 }
 
-/// Hydra's `-usize`. `None` is the slot total.
-pub fn universe(text: &str) -> Result<Option<u32>, BadValue> {
+/// Hydra's `-usize`.
+pub fn universe(text: &str) -> Result<Universe, BadValue> {
     match text.to_ascii_lowercase().as_str() {
-        "system" => Ok(None),
-        "infinite" => Ok(Some(i32::MAX.unsigned_abs())),
+        "system" => Ok(Universe::Slots),
+        "infinite" => Ok(Universe::Infinite),
         other => positive(other)
-            .map(Some)
+            .map(Universe::Size)
             .map_err(|_| BadValue("expected a number, SYSTEM or INFINITE")),
     }
 }

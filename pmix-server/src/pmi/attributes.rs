@@ -15,7 +15,7 @@ pub struct AttributeWait {
 impl ServerJob {
     pub(super) fn attribute(&self, key: &[u8]) -> Option<Bytes> {
         match key {
-            b"universeSize" => Some(self.layout.universe.to_string().into()),
+            b"universeSize" => Some(self.layout.pmi_universe().to_string().into()),
             b"hasNameServ" => Some("TRUE".into()),
             _ => self.key_space.get(&self.layout, key),
         }

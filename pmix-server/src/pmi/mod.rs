@@ -187,7 +187,7 @@ impl Server {
                 rank: proc.rank,
                 size: job.size,
                 app: job.layout.app_of(proc.rank),
-                universe: job.layout.universe,
+                universe: job.layout.pmi_universe(),
                 spawner: job.key_space.get(&job.layout, SPAWNER_KEY.as_bytes()),
             })),
             Request::Put { key, value } => {

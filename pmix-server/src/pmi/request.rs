@@ -81,7 +81,7 @@ pub struct Description {
     pub rank: Rank,
     pub size: u32,
     pub app: usize,
-    pub universe: u32,
+    pub universe: i64,
     /// The namespace of the job that spawned this one through PMI.
     pub spawner: Option<Bytes>,
 }

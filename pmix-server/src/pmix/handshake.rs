@@ -31,7 +31,7 @@ impl Role {
     pub const STARTED_LAUNCHER: u8 = 8;
     const SINGLETON: u8 = 9;
 
-    fn is_guest(self) -> bool {
+    fn is_external(self) -> bool {
         (Self::NAMELESS_TOOL..=Self::SINGLETON).contains(&self.0)
     }
 
@@ -144,7 +144,7 @@ impl Hello {
             let library = Library::parse(string(hello)?, hello)?;
             return Ok(Self::Rank(Framing::Network, name, library));
         }
-        if !role.is_guest() {
+        if !role.is_external() {
             return Ok(Self::OtherRole);
         }
         let _user_and_group = hello.array::<8>()?;
@@ -219,7 +219,7 @@ impl Server {
             Ok(Hello::ExternalClient(role, name, library, about)) => {
                 self.guest_handshake(id, role, name, &library, &about);
             }
-            Ok(Hello::OtherRole) => self.refuse_guest(id),
+            Ok(Hello::OtherRole) => self.refuse_external(id),
             Err(_) => self.close(id),
         }
     }
@@ -233,7 +233,7 @@ impl Server {
         about: &Infos,
     ) {
         let Ok(format) = library.format(Framing::Network) else {
-            return self.refuse_guest(id);
+            return self.refuse_external(id);
         };
         // A debugger's daemon is a rank that calls `PMIx_tool_init`.
         let as_rank = name.as_ref().filter(|_| role.may_be_rank());
@@ -257,12 +257,12 @@ impl Server {
         self.request_admission(id, external::PendingExternal::Pmix(handshake), external);
     }
 
-    fn refuse_guest(&mut self, id: ConnectionId) {
+    fn refuse_external(&mut self, id: ConnectionId) {
         self.send(id, Code::NOT_SUPPORTED.0.to_be_bytes().to_vec());
         self.close(id);
     }
 
-    pub(crate) fn admit_guest(
+    pub(crate) fn admit_external(
         &mut self,
         id: ConnectionId,
         proc: ProcId,

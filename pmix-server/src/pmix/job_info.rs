@@ -265,11 +265,23 @@ impl Server {
                 .as_ref()
                 .map(|local| ("pmix.nsdir", Value::text(local.directory.as_bytes()))),
         );
+        if let Some(policy) = job.local.as_ref().and_then(|local| local.policy.as_ref()) {
+            facts.extend([
+                ("pmix.mapby", Value::text(&policy.mapping)),
+                ("pmix.rankby", Value::text(policy.ranking)),
+                ("pmix.bindto", Value::text(policy.binding)),
+            ]);
+        }
         match layout.stop_at {
             Some(StopAt::Init) => facts.push(("pmix.dbg.init", Value::yes())),
             Some(StopAt::App) => facts.push(("pmix.dbg.notify", Value::yes())),
             Some(StopAt::Exec) | None => {}
         }
+        facts.extend(
+            self.topology
+                .memory
+                .map(|it| ("pmix.pmem", Value::number(Kind::UINT64, it))),
+        );
         if let Some(shared) = &self.topology.mapped {
             facts.extend([
                 ("pmix.hwlocfile", Value::text(shared.file.as_bytes())),

@@ -50,6 +50,7 @@ fn layout<R: IntoIterator<Item = u32>>(
         job,
         namespace: format!("run@{job}"),
         universe: size,
+        is_universe_infinite: false,
         parent: None,
         apps: vec![AppLayout {
             size,

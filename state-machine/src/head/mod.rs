@@ -3,6 +3,7 @@
 //! Each part owns its state, and is lent the others that it needs. What concerns further parts it
 //! returns, or raises as an [`Event`]. [`Head`] routes inputs and events, and decides nothing.
 
+mod calls;
 mod clients;
 mod collectives;
 mod context;
@@ -19,8 +20,6 @@ mod status;
 mod trace;
 mod transfers;
 
-use pmix_server::{Answer, Call, Member, Status};
-
 use self::clients::Clients;
 use self::collectives::Collectives;
 pub use self::context::Command;
@@ -28,15 +27,14 @@ use self::context::{Context, Event, JobTimer, Owner, Timer};
 use self::daemons::Daemons;
 use self::dvm::Dvm;
 use self::jobs::{Grace, Job, Jobs};
-use self::name_server::{Caller, NameServer};
+use self::name_server::NameServer;
 use self::pool::Pool;
 use self::queue::{Decision, Queue, View};
 use self::status::StatusQueries;
 use self::trace::Trace;
 use crate::tree::{EndedRank, JobReport, Report, Requester};
 use crate::{
-    ClientId, DaemonLog, Fault, HeadConfig, JobId, NodeId, ProcId, Request, ResourceUsage, Signal,
-    StatusReason, Time,
+    ClientId, DaemonLog, HeadConfig, JobId, NodeId, Request, ResourceUsage, StatusReason, Time,
 };
 
 pub struct Head {
@@ -308,95 +306,6 @@ impl Head {
             }
             report => jobs.report(id, node, report, cx),
         }
-    }
-
-    /// Each call is answered exactly once. `None` if a part has taken that on.
-    fn call(&mut self, requester: Requester, from: ProcId, call: Call) -> Option<Answer> {
-        let (jobs, clients, cx) = (&mut self.jobs, &mut self.clients, &mut self.cx);
-        let caller = Caller {
-            proc: from,
-            node: requester.node,
-        };
-        let is_tool = clients.is_tool(from.job);
-        Some(match call {
-            Call::Abort {
-                code,
-                message,
-                targets,
-            } => jobs.abort(
-                from,
-                is_tool,
-                &targets,
-                &Fault::Aborted { code, message },
-                cx,
-            ),
-            Call::Signal { targets, signal } => {
-                jobs.signal(from, is_tool, &targets, Signal(signal), cx)
-            }
-            Call::Log { channel, text, key } => {
-                if let Some(job) = jobs.get_mut(from.job)
-                    && job.is_new_message(key)
-                {
-                    clients.message(job, requester, from, channel, text, cx);
-                    return None;
-                }
-                Answer::Done
-            }
-            Call::DirectModex(request) => {
-                self.collectives
-                    .direct_modex(requester, request, jobs, &self.daemons, cx)?
-            }
-            Call::JobInfo { namespace } => jobs.job_info(&namespace, requester.node),
-            Call::Publish {
-                entries,
-                range,
-                persistence,
-            } => {
-                let answer = self.names.publish(caller, entries, range, persistence);
-                for (requester, answer) in self.names.take_satisfied() {
-                    cx.answer(requester, answer);
-                }
-                answer
-            }
-            Call::Lookup {
-                keys,
-                range,
-                wait_for,
-            } => {
-                cx.timers
-                    .set(Timer::Lookup(requester), cx.now + jobs::SLOW_LOOKUP);
-                self.names
-                    .look_up(requester, caller, keys, range, wait_for)?
-            }
-            Call::Unpublish { keys, range } => self.names.unpublish(from, &keys, range),
-            Call::Notify { event, jobs: ids } => {
-                let members: Vec<_> = ids.into_iter().map(Member::all_of).collect();
-                let nodes = (!members.is_empty()).then(|| jobs.live_nodes(&members));
-                self.daemons.deliver_event(event, requester.node, nodes, cx)
-            }
-            Call::PullOutput(ids) => clients.pull_output(from.job, ids),
-            Call::PushInput {
-                targets,
-                bytes,
-                is_last,
-            } => jobs.push_input((requester, from), is_tool, &targets, (bytes, is_last), cx)?,
-            Call::Hosts => Answer::Hosts(self.pool.slots()),
-            Call::Shutdown => {
-                cx.answer(requester, Answer::Done);
-                clients.request(Owner::External(from.job), Request::Shutdown, jobs, cx);
-                return None;
-            }
-            Call::ReleaseLaunch => clients.release_launch(cx),
-            Call::ProcessTable { procs_of } => {
-                jobs.process_table(procs_of, |id| !clients.is_tool(id))
-            }
-            // Nodes handle these themselves, or report them in another form.
-            Call::Cleanup(_)
-            | Call::Devices { .. }
-            | Call::Sleep
-            | Call::Enter { .. }
-            | Call::Spawn(_) => Answer::Failed(Status::NotSupported),
-        })
     }
 
     fn handle_events(&mut self) {

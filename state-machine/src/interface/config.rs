@@ -18,7 +18,7 @@ pub struct Run {
     pub width: u32,
     /// How long a daemon that lost its parent waits to be adopted, and how long one may stay
     /// silent before that is reported.
-    pub patience: Duration,
+    pub node_timeout: Duration,
     /// The bytes in a piece of a collective's data.
     pub piece_size: usize,
 }

@@ -242,7 +242,7 @@ pub struct SpawnBatch {
     pub hardware: Option<Hardware>,
     /// Send `Remark`s on that.
     pub remarks: bool,
-    /// A `NAME=value` in the ranks' environment that tells their strays from other jobs'.
+    /// A `NAME=value` in the ranks' environment that tells their orphans from other jobs'.
     pub mark: OsString,
 }
 

@@ -56,6 +56,7 @@ fn inherited<'a>(
     Launch { spec, changed, .. }: &'a Launch,
     node: NodeId,
     here: &'a NodeInfo,
+    forward: Forward,
 ) -> impl Iterator<Item = (&'a OsStr, &'a OsStr)> {
     let is_slurm = |name: &OsStr| name.as_encoded_bytes().starts_with(b"SLURM_");
     let is_remote = node != NodeId::HEAD;
@@ -70,7 +71,7 @@ fn inherited<'a>(
     let launcher = spec
         .environment
         .iter()
-        .filter(move |(name, _)| match spec.options.forward {
+        .filter(move |(name, _)| match forward {
             _ if !is_remote => true,
             _ if is_node_own(name) || daemon_has(name) => false,
             Forward::All => true,
@@ -86,7 +87,9 @@ fn inherited<'a>(
 impl EnvironmentBuilder<'_> {
     pub fn batch(&self) -> SpawnBatch {
         let (spec, layout) = (&self.launch.spec, &self.launch.layout);
-        let inherited = Inherited::from_iter(inherited(self.launch, self.node, self.here));
+        let inherit =
+            |forward| Inherited::from_iter(inherited(self.launch, self.node, self.here, forward));
+        let inherited = inherit(spec.options.forward);
         let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
@@ -107,7 +110,9 @@ impl EnvironmentBuilder<'_> {
             let app = first_ranks.partition_point(|&first| first <= rank) - 1;
             let environment = self.of_rank(placed, index, first_node_rank, in_slurm);
             if last_app.replace(app) != Some(app) {
-                programs.push(self.program(&spec.apps[app], &inherited, &of_job, &environment));
+                let own = spec.apps[app].forward.map(inherit);
+                let inherited = own.as_ref().unwrap_or(&inherited);
+                programs.push(self.program(&spec.apps[app], inherited, &of_job, &environment));
             }
             ranks.push(RankStart {
                 rank,

@@ -6,6 +6,7 @@ mod environment;
 mod external;
 mod job;
 mod modex_requests;
+mod policy_names;
 mod proc;
 mod status;
 mod torch;

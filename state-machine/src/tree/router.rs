@@ -102,7 +102,7 @@ impl Router {
         Self {
             node,
             shape,
-            heartbeat: (run.patience / HEARTBEATS_PER_TIMEOUT).max(HOLD_FOR_STRAGGLERS),
+            heartbeat: (run.node_timeout / HEARTBEATS_PER_TIMEOUT).max(HOLD_FOR_STRAGGLERS),
             now: Time::default(),
             timers: Timers::default(),
             parent: node,

@@ -258,12 +258,12 @@ impl World {
             return;
         }
         self.daemons[process].cut_until = self.now + span;
-        if span > self.run.patience {
+        if span > self.run.node_timeout {
             self.failed_hosts.push(self.daemons[process].host.clone());
             for peer in self.peers(process) {
                 self.links.remove(&ends(process, peer, &self.daemons).0);
                 for (side, other) in [(process, peer), (peer, process)] {
-                    let noticed = self.now + self.run.patience + self.delay(1000);
+                    let noticed = self.now + self.run.node_timeout + self.delay(1000);
                     self.at(noticed, side, Action::GiveUpOn(other));
                 }
             }

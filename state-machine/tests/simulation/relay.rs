@@ -46,9 +46,9 @@ impl World {
     pub fn receive_relayed(&mut self, to: Process, relayed: Relayed) {
         let from = relayed.from;
         let healed = self.daemons[from].cut_until.max(self.daemons[to].cut_until);
-        if healed > self.now + self.run.patience {
+        if healed > self.now + self.run.node_timeout {
             let lost = Event::Tree(TreeEvent::RelayLost(self.daemons[to].node));
-            self.at(self.now + self.run.patience, from, Action::Event(lost));
+            self.at(self.now + self.run.node_timeout, from, Action::Event(lost));
         } else if healed > self.now {
             self.at(healed, to, Action::Relayed(relayed));
         } else if !self.daemons[from].gone {

@@ -29,7 +29,7 @@ pub fn config(workers: u32, width: u32) -> HeadConfig {
             name: "simulation".into(),
             nonce: 1,
             width,
-            patience: GIVE_UP_AFTER,
+            node_timeout: GIVE_UP_AFTER,
             piece_size: Run::PIECE_SIZE,
         },
         hosts: (1..=workers)

@@ -1,11 +1,11 @@
-//! Strangers on every listener of a DVM that the test has started.
+//! Unauthenticated connections on every listener of a DVM that the test has started.
 
 use super::MEMORY_CAP;
 use crate::harness::{Pmix, Testbed};
 use crate::hosts::on_nodes;
 
 /// Runs `script` while half of a job's ranks wait in a fence. The others connect afterwards, and
-/// then a new client comes. The head has 400 descriptors, and so room for 100 strangers.
+/// then a new client comes. The head has 400 descriptors, and so room for 100 unauthenticated connections.
 fn disturbs_no_job(script: &str) {
     let script = format!(
         r#"(ulimit -n 400; {MEMORY_CAP}
@@ -22,7 +22,7 @@ fn disturbs_no_job(script: &str) {
     );
     on_nodes(1, &script)
         .set_up("chmod a+rx .. .")
-        .plain_program("stranger")
+        .plain_program("raw_client")
         .program(Pmix::V4, "pmix_data")
         .run()
         .ok()
@@ -36,7 +36,7 @@ fn garbage_and_huge_lengths_are_cut_off_at_once() {
     disturbs_no_job(
         r#"for listener in $pmix_tcp $pmix_unix $control $link $remote; do
             for start in 'GET / HTTP/1.1\r\n' '\17\377\377\377\17\17\17\17\17\17\17\17' '\0\0\0\0\0\0\0\0\1\0\2\0'; do
-                { printf "$start"; seq 100; } | timeout 20 ./stranger $listener 8 0 >/dev/null ||
+                { printf "$start"; seq 100; } | timeout 20 ./raw_client $listener 8 0 >/dev/null ||
                     fail "$listener kept $start"
             done
         done"#,
@@ -49,7 +49,7 @@ fn floods_of_silent_and_half_open_connections_are_shed() {
     // `timeout` ends before the listeners' own deadlines would.
     disturbs_no_job(
         r#"flood() {
-            printf "$3" | ./stranger $1 450 $2 >shed &
+            printf "$3" | ./raw_client $1 450 $2 >shed &
             timeout 25 bash -c 'await test -s shed' || fail "$1 kept them"
             rm shed
         }
@@ -64,7 +64,7 @@ fn floods_of_silent_and_half_open_connections_are_shed() {
 fn another_user_gets_nowhere_even_if_the_runs_directory_is_opened() {
     needs!(Testbed);
     disturbs_no_job(
-        r#"other() { timeout 20 setpriv --reuid=54321 --regid=54321 --clear-groups ./stranger $1 1 0; }
+        r#"other() { timeout 20 setpriv --reuid=54321 --regid=54321 --clear-groups ./raw_client $1 1 0; }
         for socket in $pmix_unix $control; do
             other $socket </dev/null 2>&1 | grep -q 'Permission denied' || fail "$socket is open"
         done

@@ -1,4 +1,4 @@
-//! What `docs/security.md` promises: strangers disturb no job, and input past a limit is refused.
+//! What `docs/security.md` promises: unauthenticated connections disturb no job, and input past a limit is refused.
 
 mod limits;
 mod listeners;

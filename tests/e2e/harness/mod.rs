@@ -28,7 +28,7 @@ mod tests;
 
 pub use needs::{Need, Testbed};
 pub use outcome::Outcome;
-pub use programs::{Library, Mpi, Pmi2, Pmix, Python, Wheels};
+pub use programs::{Library, Mpi, Pmi2, Pmix, Python};
 pub use script::{Script, rankrun, sh};
 
 /// The root of the repository.

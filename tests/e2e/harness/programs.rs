@@ -152,6 +152,8 @@ pub enum Python {
     Dask,
     /// PyTorch, Lightning and JAX.
     Torch,
+    /// A virtual environment with mpi4py and Open MPI 5 from PyPI.
+    Wheels,
 }
 
 impl Python {
@@ -164,22 +166,6 @@ impl Need for Python {
     fn lack(&self) -> Option<String> {
         let missing = !self.path().exists();
         missing.then(|| format!("{self:?} is missing; contrib/test installs it"))
-    }
-}
-
-/// A virtual environment with mpi4py and Open MPI 5 from PyPI.
-pub struct Wheels;
-
-impl Wheels {
-    pub fn python() -> PathBuf {
-        installed_prefix("wheels").join("bin/python")
-    }
-}
-
-impl Need for Wheels {
-    fn lack(&self) -> Option<String> {
-        let missing = !Self::python().exists();
-        missing.then(|| "the wheels of mpi4py are missing; contrib/test installs them".into())
     }
 }
 

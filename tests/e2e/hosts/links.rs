@@ -1,4 +1,4 @@
-//! Links between daemons: addresses, firewalls, strangers and lost nodes.
+//! Links between daemons: addresses, firewalls, unauthenticated connections and lost nodes.
 
 use super::{names, on_nodes};
 use crate::harness::Testbed;

@@ -136,8 +136,8 @@ fn every_client_gets_its_own_jobs_output_and_status_and_the_daemons_stay_flat() 
 }
 
 #[test]
-fn a_jobs_strays_are_swept_without_touching_anothers() {
-    // The last stray sheds all that tells whose it is, and so lives as long as either job.
+fn a_jobs_orphans_are_swept_without_touching_anothers() {
+    // The last orphan sheds all that tells whose it is, and so lives as long as either job.
     let rank = r#"#!/bin/bash
         leave() { ("${@:2}" /bin/sh -c "echo \$\$ >>$1; exec sleep 1000" &>/dev/null &); }
         leave $1.known; leave $1.known setsid; leave $1.known env -i

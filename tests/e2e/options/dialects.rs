@@ -130,3 +130,17 @@ fn each_line_of_a_batch_has_its_own_library_s_dialect() {
     let outcome = sh(script).program(Mpi::Mpich4, "linked").run();
     outcome.ok().stdout("head\nnone\nhead\n");
 }
+
+#[test]
+fn the_universe_has_no_size_where_hydra_gives_it_none() {
+    let script = r#"universe() { "$@" -n 1 bash -c 'ask() { echo "cmd=$1" >&$PMI_FD; head -n 1 <&$PMI_FD; }
+            ask "init pmi_version=1 pmi_subversion=1"; ask get_universe_size; ask finalize' | grep -o 'size=.*'; }
+        universe mpiexec -hosts head:3
+        universe mpiexec -hosts head:3 -usize SYSTEM
+        universe mpiexec -usize 7
+        universe mpiexec -H head:3 --dialect open-mpi"#;
+    sh(script)
+        .run()
+        .ok()
+        .stdout("size=-1\nsize=3\nsize=7\nsize=3\n");
+}

@@ -13,6 +13,19 @@ fn variables_are_edited_on_every_node() {
 }
 
 #[test]
+fn each_program_chooses_what_other_hosts_get() {
+    needs!(Testbed);
+    let script =
+        "A=a B=b mpirun -hosts node1 -n 1 -envnone ./show : -n 1 -envlist B ./show : -n 1 ./show";
+    sh(script)
+        .executable("show", "#!/bin/sh\necho $PMI_RANK ${A--} ${B--}")
+        .nodes(1)
+        .run()
+        .ok()
+        .lines(["0 - -", "1 - b", "2 a b"]);
+}
+
+#[test]
 fn a_prefix_leads_the_paths_of_remote_ranks() {
     needs!(Testbed);
     let script = r#"for forwarding in --fwd-environment --export-only; do

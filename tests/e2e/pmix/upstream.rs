@@ -12,8 +12,6 @@ const KEYS_LEFT_OUT: Exceptions = &[
     (&["pmix.bfrops.mod", "pmix.pdata", "pmix.ppid"], "libpmix's own server keeps these for itself"),
     (&["pmix.alias"], "a node has one name in a job, and listing its addresses would slow each start"),
     (&["pmix.hwlocxml1", "pmix.toposig"], "the topology is given in hwloc 2's forms"),
-    (&["pmix.mapby", "pmix.rankby", "pmix.bindto"], "the server is not told the policy"),
-    (&["pmix.pmem"], "the topology has the node's memory"),
     (&["pmix.pdir"], "a library that wants a directory for its rank makes one in pmix.nsdir"),
     (&["far pmix.cpuset", "far pmix.locstr"], "a rank's cpus are settled on its own node"),
 ];
@@ -21,6 +19,7 @@ const KEYS_LEFT_OUT: Exceptions = &[
 #[rustfmt::skip]
 const KEYS_THAT_DIFFER: Exceptions = &[
     (&["pmix.jobid", "pmix.srv.nspace", "pmix.srvr.uri", "pmix.tmpdir", "pmix.nsdir", "pmix.hwloc*"], "each run has its own"),
+    (&["pmix.rankby"], "ORTE has other words for it than PRRTE"),
     (&["job pmix.num.nodes"], "PRRTE counts each node twice"),
     (&["pmix.offset", "pmix.srv.rank"], "ORTE does not give them the standard's type"),
 ];

@@ -12,7 +12,7 @@ echo $PPID >keeper
 echo $$ >>ranks
 exec "$@""#;
 
-/// Two ranks with strays run under `$launcher`, which leads a process group, when `then` begins.
+/// Two ranks with orphans run under `$launcher`, which leads a process group, when `then` begins.
 fn with_running_ranks(then: &str) -> Script {
     let start = "start setsid rankrun -n 2 --oversubscribe ./spreader sleep 1000
         launcher=$!

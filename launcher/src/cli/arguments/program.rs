@@ -155,10 +155,10 @@ pub struct ExportArguments {
     /// Send only these variables to this program's other hosts
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub envlist: Vec<OsString>,
-    /// As --export-only, if every program has it
+    /// As --export-only, for this program
     #[arg(long)]
     pub envnone: bool,
-    /// As --fwd-environment
+    /// As --fwd-environment, for this program
     #[arg(long)]
     pub envall: bool,
 }

@@ -68,6 +68,8 @@ impl Choice {
         // rankrun's own scripts keep their ranks and hosts whatever MPI they meet, and a DVM its queue.
         if context.is_called_rankrun && matches!(reason, Reason::Library(_) | Reason::Path(_)) {
             defaults.hosts = defaults::of(Dialect::OpenMpi).hosts;
+            // Programs spawn as many ranks as it says.
+            defaults.universe_is_slots = true;
         }
         Ok(Self {
             dialect,

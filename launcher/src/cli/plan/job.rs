@@ -136,6 +136,7 @@ fn apps<T>(
             search_path: search_path.collect(),
             edits: edits::of_program(&shared.edits, &own.edits, &exports, context)?,
             exports,
+            forward: options::forward_of_program(&own.exports),
             placement: request(count, hosts, policy, context)?,
             process_set: own.pset.clone().or_else(|| shared.pset.clone()),
         })

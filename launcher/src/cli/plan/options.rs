@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use client::{Forward, JobOptions, OnFailure, StopAt};
+use client::{Forward, JobOptions, OnFailure, StopAt, Universe};
 
 use super::gtool;
-use crate::cli::arguments::{JobArguments, LimitArguments, PLAIN_OPTIONS};
+use crate::cli::arguments::{ExportArguments, JobArguments, LimitArguments, PLAIN_OPTIONS};
 use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
 use crate::cli::values::{self, duration};
@@ -24,7 +24,7 @@ pub fn job_options<T>(
     // Open MPI 4.1 has one pause for every way in which a job ends.
     let pause = parameters.parse(Parameter::KillTimeout, duration)?;
     let mut options = JobOptions {
-        forward: forward(line, job, parameters)?,
+        forward: forward(&line.shared.exports, job, parameters)?,
         stdin: job.output.stdin.unwrap_or(usual.stdin),
         dialect: dialect.dialect,
         stdout: dialect.defaults.stdout,
@@ -39,7 +39,10 @@ pub fn job_options<T>(
         stack_traces: limits.get_stack_traces,
         grace: pause.unwrap_or(usual.grace),
         failure_grace: pause.unwrap_or(usual.failure_grace),
-        universe: universe(job, context)?,
+        universe: universe(job, context)?.unwrap_or(match dialect.defaults.universe_is_slots {
+            true => Universe::Slots,
+            false => Universe::Infinite,
+        }),
         exec_agent: exec_agent(job, parameters, context)?,
         limits: Some(context.limits.clone()),
         stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))
@@ -58,27 +61,27 @@ pub fn job_options<T>(
     Ok(options)
 }
 
-/// The choice is the job's, so Hydra's options for one program count only if all programs agree.
-fn forward<T>(
-    line: &CommandLine<T>,
+fn forward(
+    shared: &ExportArguments,
     job: &JobArguments,
     parameters: &Parameters,
 ) -> Result<Forward, Error> {
-    let mut restricts =
-        (line.parts()).map(|part| part.exports.envnone || !part.exports.envlist.is_empty());
-    let is_restricted = restricts.next() == Some(true) || restricts.all(|restricts| restricts);
-    let all = if let Some(all) = job.fwd_environment {
-        all
-    } else if line.parts().any(|part| part.exports.envall) {
-        true
-    } else {
-        job.genvlist.is_empty()
-            && !(is_restricted
-                || job.export_only
-                || parameters.is_on(Parameter::ExportOnly)?
-                || parameters.is_off(Parameter::ForwardEnvironment)?)
-    };
-    Ok(if all { Forward::All } else { Forward::Exports })
+    let is_restricted = !job.genvlist.is_empty()
+        || job.export_only
+        || parameters.is_on(Parameter::ExportOnly)?
+        || parameters.is_off(Parameter::ForwardEnvironment)?;
+    Ok(match (job.fwd_environment, forward_of_program(shared)) {
+        (Some(true), _) => Forward::All,
+        (Some(false), _) => Forward::Exports,
+        (None, Some(forward)) => forward,
+        (None, None) if is_restricted => Forward::Exports,
+        (None, None) => Forward::All,
+    })
+}
+
+pub fn forward_of_program(given: &ExportArguments) -> Option<Forward> {
+    let is_restricted = given.envnone || !given.envlist.is_empty();
+    (given.envall.then_some(Forward::All)).or(is_restricted.then_some(Forward::Exports))
 }
 
 fn on_failure(limits: &LimitArguments, parameters: &Parameters) -> Result<OnFailure, Error> {
@@ -105,14 +108,16 @@ fn timeout(limits: &LimitArguments, parameters: &Parameters) -> Result<Option<Du
     Ok(timeout.filter(|timeout| !timeout.is_zero()))
 }
 
-fn universe(job: &JobArguments, context: &Context) -> Result<Option<u32>, Error> {
+fn universe(job: &JobArguments, context: &Context) -> Result<Option<Universe>, Error> {
     const VARIABLE: &str = "MPIEXEC_UNIVERSE_SIZE";
     let (origin, text) = match (&job.universe, context.variable(VARIABLE)) {
         (Some(text), _) => ("-usize", text.as_str()),
         (None, Some(text)) => (VARIABLE, text),
         (None, None) => return Ok(None),
     };
-    values::universe(text).map_err(|why| Error::value(origin, text, why))
+    values::universe(text)
+        .map(Some)
+        .map_err(|why| Error::value(origin, text, why))
 }
 
 fn exec_agent(

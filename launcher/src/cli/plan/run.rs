@@ -70,7 +70,7 @@ pub fn plan_run(
                 name: format!("{command}-{}-{}", context.local.name(), context.pid),
                 nonce: context.nonce,
                 width: width(given, hosts.len(), parameters)?,
-                patience: links.give_up_after,
+                node_timeout: links.give_up_after,
                 piece_size: Run::PIECE_SIZE,
             },
             hosts,

@@ -108,21 +108,25 @@ fn a_script_for_hydra_may_have_more_ranks_than_slots() {
 }
 
 #[test]
-fn the_environment_is_forwarded_unless_all_programs_decline() {
-    for (line, forward) in [
-        ("a", Forward::All),
-        ("--export-only a", Forward::Exports),
-        ("-genvnone a", Forward::Exports),
-        ("-genvlist HOME a", Forward::Exports),
-        ("-envnone a : -envlist HOME b", Forward::Exports),
-        ("-envnone a : b", Forward::All),
+fn the_environment_is_forwarded_to_each_program_that_does_not_decline() {
+    use Forward::{All, Exports};
+    for (line, expected) in [
+        ("a : b", [All, All]),
+        ("--export-only a : b", [Exports, Exports]),
+        ("-genvnone a : -envall b", [Exports, All]),
+        ("-genvlist HOME a : b", [Exports, Exports]),
+        ("-envnone a : -envlist HOME b", [Exports, Exports]),
+        ("-envnone a : b", [Exports, All]),
+        ("-envnone : a : b", [Exports, Exports]),
         (
-            "--mca rankrun_export_only 1 --fwd-environment a",
-            Forward::All,
+            "--mca rankrun_export_only 1 --fwd-environment a : b",
+            [All, All],
         ),
-        ("--fwd-environment=false a", Forward::Exports),
+        ("--fwd-environment=false a : b", [Exports, Exports]),
     ] {
-        assert_eq!(plan(line).job.spec.options.forward, forward, "{line}");
+        let spec = plan(line).job.spec;
+        let forward = |app: usize| spec.apps[app].forward.unwrap_or(spec.options.forward);
+        assert_eq!([0, 1].map(forward), expected, "{line}");
     }
 }
 

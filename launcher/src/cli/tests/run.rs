@@ -116,7 +116,7 @@ fn link_parameters_reach_the_daemons() {
     assert_eq!(
         (
             links.give_up_after.as_secs(),
-            plan.run.head.run.patience.as_secs()
+            plan.run.head.run.node_timeout.as_secs()
         ),
         (5, 5)
     );

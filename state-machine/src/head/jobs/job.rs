@@ -16,7 +16,7 @@ use crate::head::context::{Context, Event, JobTimer, Owner, Timer};
 use crate::tree::{Interface, JobOrder, Requester};
 use crate::{
     Entry, Fault, Hardware, InputKind, JobId, JobSpec, JobStep, NodeId, Notice, OnFailure, ProcId,
-    Rank, RankFailure, ResourceUsage, StartedRank, Step, StopAt, Time,
+    Rank, RankFailure, ResourceUsage, StartedRank, Step, StopAt, Time, Universe,
 };
 
 /// Past this many different messages from one job, repeats are no longer looked for.
@@ -252,7 +252,11 @@ impl Job {
         Arc::new(Layout {
             job: self.id,
             namespace,
-            universe: self.spec.options.universe.unwrap_or(slots),
+            universe: match self.spec.options.universe {
+                Universe::Size(size) => size,
+                Universe::Slots | Universe::Infinite => slots,
+            },
+            is_universe_infinite: self.spec.options.universe == Universe::Infinite,
             parent: self.parent(),
             apps: apps.collect(),
             nodes,

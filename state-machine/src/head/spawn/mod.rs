@@ -189,6 +189,7 @@ fn app_spec(parent: &AppSpec, app: &SpawnApp, hosts: HostSelection) -> Result<Ap
         search_path: own_path.chain(parent.search_path.iter().cloned()).collect(),
         exports: kept.chain(given).cloned().collect(),
         edits: kept_edits.chain(&app.edits).cloned().collect(),
+        forward: parent.forward,
         placement: Request {
             count: Some(app.count).filter(|&count| count > 0),
             hosts,

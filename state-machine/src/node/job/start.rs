@@ -6,9 +6,9 @@ use placement::CpuSet;
 use pmix_server::{Binding, LocalJob, Server};
 
 use super::{NodeJob, Phase};
-use crate::node::Outbox;
 use crate::node::environment::EnvironmentBuilder;
 use crate::node::proc::{Life, Registration};
+use crate::node::{Outbox, policy_names};
 use crate::tree::JobReport;
 use crate::{
     Fault, LocalEffect, NodeInfo, Prepared, ProcStep, Rank, Run, Signal, StartError, StartedRank,
@@ -56,6 +56,8 @@ impl NodeJob {
                 .map(|bound| bound.as_ref().map(binding))
                 .collect(),
             oversubscribed: self.share.oversubscribed,
+            policy: (self.launch.spec.apps.first())
+                .map(|app| policy_names::of(&app.placement.policy, &self.share, &self.topology)),
         };
         server.add_job(self.launch.layout.clone(), local);
         let builder = EnvironmentBuilder {

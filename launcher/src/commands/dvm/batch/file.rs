@@ -94,7 +94,7 @@ impl Line {
         if let Some(operator) = scanner.operator {
             return Err(Syntax::Shell(operator));
         }
-        let words = shlex::split(&joined).ok_or(Syntax::OpenQuote)?;
+        let words = state_machine::parameter_file::split_words(&joined).ok_or(Syntax::OpenQuote)?;
         if (words.iter()).any(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
             return Err(Syntax::Encoding);
         }

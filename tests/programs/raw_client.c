@@ -1,4 +1,4 @@
-/* stranger PATH|HOST:PORT COUNT KEPT <BYTES
+/* raw_client PATH|HOST:PORT COUNT KEPT <BYTES
  *
  * Opens COUNT connections to a listener of the run under test, and writes the bytes on each. It says
  * "shed" once no more than KEPT are still open, and exits when none is. */
@@ -14,7 +14,7 @@
 static int dial(const struct sockaddr *address, socklen_t length) {
     int connection = socket(address->sa_family, SOCK_STREAM, 0);
     if (connection < 0 || connect(connection, address, length) != 0) {
-        perror("stranger");
+        perror("raw_client");
         exit(1);
     }
     return connection;
