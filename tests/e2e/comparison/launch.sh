@@ -33,6 +33,8 @@ record() {
 	local file=$3/${1##*/}
 	[[ ! -e $file ]] || return 0
 	launch "$1" "$2" >"$file.new"
+	# PRRTE's launch hangs now and then. rankrun gets no second try.
+	if [[ $2 == "$real" ]] && grep -qxE 'status=(124|137)' "$file.new"; then launch "$1" "$2" >"$file.new"; fi
 	mv "$file.new" "$file"
 }
 

@@ -15,7 +15,8 @@ fn an_endless_file_is_refused() {
         "rankrun --tune /dev/zero true",
         "rankrun --app /dev/zero",
         "prte --daemonize; trap pterm EXIT; rankrun dvm batch /dev/zero",
-        "prte --daemonize; trap pterm EXIT; yes | rankrun dvm batch -",
+        "prte --daemonize; trap pterm EXIT; rankrun dvm batch - </dev/zero",
+        "prte --daemonize; trap pterm EXIT; yes | rankrun dvm batch /dev/stdin",
     ] {
         capped(command).run().status(1).stderr_has("64 MiB");
     }

@@ -109,10 +109,18 @@ fn both(launcher: &str, [one, two]: [&str; 2], command: &str) -> Script {
     sh(format!(
         r#"export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
         echo '[ "${{PMIX_RANK-$PMI_RANK}}" != "$1" ] || env' >variables
-        for side in "theirs {launcher}" "ours mpiexec"; do
-            read -r name launcher <<<"$side"
-            LAST=1; $launcher {one} {command} >${{name}}1
-            LAST=3; $launcher {two} {command} >${{name}}2
+        ours() {{ mpiexec "${{@:2}}" >$1; }}
+        # PRRTE's launch hangs now and then. rankrun gets no second try.
+        theirs() {{
+            for _ in 1 2 3; do
+                timeout -k 1 15 {launcher} "${{@:2}}" >$1 && return
+                pkill -KILL -x prted || :; rm -rf /tmp/prte.* /tmp/ompi.* /tmp/pmix.*
+            done
+            false
+        }}
+        for side in theirs ours; do
+            LAST=1; $side ${{side}}1 {one} {command}
+            LAST=3; $side ${{side}}2 {two} {command}
         done"#
     ))
 }

@@ -94,7 +94,14 @@ impl World {
         };
         let parameters = Parameters::gather(&line.parameters(), &context)?;
         let (job, run) = mpirun::plan(&line, &parameters, &context)?;
-        let others = format!("{:?}", (&line.options.dvm, &line.options.run.report_pid));
+        let others = format!(
+            "{:?}",
+            (
+                &line.options.dvm,
+                &line.options.run.report_pid,
+                &line.options.report_uri
+            )
+        );
         Ok(Some(Plan { job, run, others }))
     }
 
