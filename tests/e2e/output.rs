@@ -224,7 +224,8 @@ fn a_stalled_reader_holds_the_ranks_in_bounded_memory() {
             written() { awk '/^wchar/ { print $2 }' "/proc/$(head -1 pids)/io"; }
             is_held() { local before=$(written); sleep 0.3; [[ $before == "$(written)" ]]; }
             await is_held
-            awk '/^VmHWM/ && $2 > 32000' /proc/$!/status
+            # The program's own code does not count.
+            awk '/^VmHWM/ { peak = $2 } /^RssFile/ && peak - $2 > 20000 { print peak - $2 }' /proc/$!/status
             kill $!; wait $!"#)
         .args([options])
         .run()
