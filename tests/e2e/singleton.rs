@@ -72,13 +72,21 @@ fn its_children_end_when_it_aborts_or_is_killed() {
 }
 
 #[test]
-fn children_that_stay_on_after_it_are_ended() {
-    for mpi in libraries().take(1) {
-        on_one_host(mpi, "children-stay")
+fn its_children_finish_their_work_after_it_has_ended_well() {
+    for mpi in libraries() {
+        let before = "export OMPI_MCA_btl_tcp_if_include=lo RANKRUN_LINGER=0.1";
+        let lines = [
+            "sum 3",
+            "child 0 on head",
+            "child 1 on head",
+            "saved",
+            "saved",
+        ];
+        alone(mpi, before, "children-stay")
             .run()
             .ok()
-            .lines(["sum 3", "child 0 on head", "child 1 on head"])
-            .stderr_has("job 2 was ended along with job 1");
+            .lines(lines)
+            .stderr("");
     }
 }
 

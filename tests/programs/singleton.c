@@ -37,6 +37,9 @@ int main(int argc, char **argv) {
     }
     MPI_Finalize();
     if (is_child) printf("child %d on %s\n", rank, host);
-    while (is_child && ENDS("children-stay")) pause();
+    if (is_child && ENDS("children-stay")) {
+        sleep(2);
+        puts("saved");
+    }
     return 0;
 }

@@ -8,7 +8,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::parent_id;
-use std::time::Duration;
 
 use clap::Command;
 use client::Sender;
@@ -26,8 +25,6 @@ use crate::session;
 pub const MPICH_FLAG: &str = "-pmi_args";
 /// Open MPI leaves its segment behind always, and MPICH unless it finalizes.
 const SHARED_MEMORY: [&str; 2] = ["/dev/shm/sm_segment.", "/dev/shm/mpich_"];
-/// The head goes by the singleton's connection, and should have ended the run long before.
-const SHUTDOWN_MARGIN: Duration = Duration::from_secs(3);
 
 /// The pipes that Open MPI's singleton shares with the launcher.
 #[derive(Default)]
@@ -113,14 +110,14 @@ fn serve(
     policy.oversubscribe.get_or_insert(true);
     // The singleton has chosen its transport, and its children must be able to choose the same.
     job.spec.options.skip_probes = false;
-    let grace = job.spec.options.linger + job.spec.options.failure_grace + SHUTDOWN_MARGIN;
     let namespace = run.head.run.namespace(JobId::DAEMONS);
     let head = Head::start(daemon::Startup::begin()?, run.head, run.settings)?;
     let (connection, uri) = (head.connect(), head.pmix_uri(&namespace));
     let control = connection.sender();
     let adopt = Request::Singleton(Box::new(job.spec), who);
     let status = session::run_once_sent(connection, adopt, &job.session, || {
-        pipes.serve(&uri, control, grace)
+        // It may die before it has connected. After that, the head goes by its connection.
+        pipes.serve(&uri, control, Request::Withdraw)
     });
     Ok(steps::stop_head(head, status))
 }
@@ -132,14 +129,13 @@ fn program_of(pid: u32) -> Option<OsString> {
 }
 
 impl Pipes {
-    /// Once the keepalive has closed, the run has `grace` to end by itself.
-    pub fn serve(self, uri: &str, control: Sender, grace: Duration) -> io::Result<()> {
+    /// `last` is sent when the keepalive closes.
+    pub fn serve(self, uri: &str, control: Sender, last: Request) -> io::Result<()> {
         if let Some(mut pipe) = self.keepalive {
             std::thread::Builder::new().spawn(move || {
                 // An error is as good as the end.
                 let _ = io::copy(&mut pipe, &mut io::sink());
-                std::thread::sleep(grace);
-                control.send(Request::Shutdown);
+                control.send(last);
             })?;
         }
         // libpmix takes the first of these names that it knows, and with it the encoding.

@@ -1,7 +1,6 @@
 //! `prte`: starts a head with a daemon on every host, and keeps it until it is told to stop.
 
 use std::fs::File;
-use std::time::Duration;
 
 use clap::Command;
 use client::Sender;
@@ -175,7 +174,7 @@ fn announce(
     if let Some(destination) = (arguments.report_uri.as_ref()).filter(|_| pipes.uri.is_none()) {
         written.write_uri(destination, uri, head)?;
     }
-    let served = pipes.serve(uri, control, Duration::ZERO);
+    let served = pipes.serve(uri, control, Request::Shutdown);
     served.map_err(Error::system(
         "use the pipes of --keepalive and --report-uri",
     ))?;

@@ -197,7 +197,7 @@ impl Clients {
     ) {
         if let Owner::External(_) = job.client {
             self.gone(job.client, jobs, cx);
-        } else if self.clients.contains_key(&job.client) {
+        } else if job.stop().is_some() && self.clients.contains_key(&job.client) {
             let due = cx.now + job.spec.options.linger;
             cx.timers.set(Timer::Orphans(job.client), due);
         }
@@ -218,7 +218,7 @@ impl Clients {
             && client.is_some_and(|client| client.jobs.iter().any(is_daemon))
     }
 
-    /// A singleton's children, or a tool's daemons, have had their time.
+    /// A failed singleton's children, or a tool's daemons, have had their time.
     pub fn stop_orphans(&self, id: Owner, jobs: &mut Jobs, cx: &mut Context) {
         if let Some(client) = self.clients.get(&id) {
             let cause = self.closing.clone().filter(|_| client.kind.is_tool());
