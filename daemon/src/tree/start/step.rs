@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -19,6 +20,8 @@ use crate::tree::arguments::Announcement;
 use crate::tree::context::Context;
 
 /// After `TERM`, srun would wait for a crashed node. After `KILL`, its child cancels the step.
+/// One node's task may die of `scancel` before another node has said that the step was cancelled.
+const AWAIT_CANCELLATION: Duration = Duration::from_millis(500);
 const SIGNALS: &[Signal] = &[Signal::SIGINT, Signal::SIGKILL];
 /// Every node's report holds the command, so it names no more hosts than this.
 const HOSTS_SHOWN: usize = 4;
@@ -33,7 +36,7 @@ enum Stage {
 }
 
 struct Step<'a> {
-    context: &'a Context,
+    context: &'a Rc<Context>,
     commands: &'a Commands,
     source: Source,
     tasks: Vec<(&'a PendingDaemon, Cell<Stage>)>,
@@ -65,7 +68,7 @@ pub async fn run(context: Rc<Context>, commands: Commands, daemons: Vec<PendingD
 
 impl<'a> Step<'a> {
     fn new(
-        context: &'a Context,
+        context: &'a Rc<Context>,
         commands: &'a Commands,
         source: Source,
         daemons: Vec<&'a PendingDaemon>,
@@ -159,8 +162,9 @@ impl<'a> Step<'a> {
     }
 
     fn parse_line(&self, line: &str) {
-        // Only the step's first node says it, and it may follow the end of the daemons' links.
-        if line.contains("*** STEP ") && line.contains(" CANCELLED AT ") {
+        // The first node's word may be lost. Either may follow the end of the daemons' links.
+        let is_of_node = line.contains("*** STEP ") && line.contains(" CANCELLED AT ");
+        if is_of_node || line.starts_with("srun: Job step aborted") {
             for (daemon, _) in &self.tasks {
                 self.context
                     .report_launch(daemon.node, LaunchEvent::StepCancelled);
@@ -217,8 +221,11 @@ impl<'a> Step<'a> {
         if matches!(stage.get(), Stage::Starting | Stage::Announced) {
             self.advance(stage, Stage::Ended);
             daemon.report(event);
-            self.context
-                .report_launch(daemon.node, LaunchEvent::TaskEnded);
+            let (context, node) = (self.context.clone(), daemon.node);
+            tokio::task::spawn_local(async move {
+                tokio::time::sleep(AWAIT_CANCELLATION).await;
+                context.report_launch(node, LaunchEvent::TaskEnded);
+            });
         }
     }
 
