@@ -12,3 +12,4 @@ pub(crate) mod socket;
 pub(crate) mod tcp_table;
 pub(crate) mod this_process;
 pub(crate) mod unauthenticated;
+pub(crate) mod usage;

@@ -93,7 +93,7 @@ pub(super) fn status_field(pid: Pid, label: &str, radix: u32) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let value = status.lines().find_map(|line| line.strip_prefix(label))?;
-    u64::from_str_radix(value.trim(), radix).ok()
+    u64::from_str_radix(value.split_whitespace().next()?, radix).ok()
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {

@@ -6,12 +6,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use nix::unistd::{SysconfVar, sysconf};
 use state_machine::Inspection;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use crate::os::blocking::BlockingTask;
+use crate::os::usage::ProcessUsage;
 
 /// A debugger takes a core and much memory, on a node that is busy already.
 const DEBUGGERS_AT_ONCE: usize = 4;
@@ -49,17 +49,11 @@ pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspecti
 }
 
 fn kernel_view(pid: u32) -> Option<Inspection> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The program's name may hold spaces and parentheses. proc(5) numbers the rest from 3.
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-    let constant = |name| u64::try_from(sysconf(name).ok()??).ok();
-    let ticks = number(14)? + number(15)?;
+    let usage = ProcessUsage::of(pid)?;
     Some(Inspection {
-        kernel_state: fields.first()?.chars().next()?,
-        cpu_time: Duration::from_millis(ticks * 1000 / constant(SysconfVar::CLK_TCK)?),
-        resident_bytes: number(24)? * constant(SysconfVar::PAGE_SIZE)?,
+        kernel_state: usage.state(),
+        cpu_time: usage.cpu_time,
+        resident_bytes: usage.resident_bytes,
         stack: None,
     })
 }
