@@ -37,6 +37,8 @@ pub enum HostChange {
 /// Of processes that have ended, with the children that they waited for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceUsage {
+    /// The longest life of any one process.
+    pub wall_time: Duration,
     pub cpu_time: Duration,
     /// The most resident bytes of any one process.
     pub peak_memory: u64,
@@ -46,6 +48,7 @@ impl ResourceUsage {
     pub fn accumulate(total: &mut Option<Self>, more: Option<Self>) {
         if let Some(more) = more {
             let total = total.get_or_insert_default();
+            total.wall_time = total.wall_time.max(more.wall_time);
             total.cpu_time = total.cpu_time.saturating_add(more.cpu_time);
             total.peak_memory = total.peak_memory.max(more.peak_memory);
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::{JobId, ProcId, Rank};
+use placement::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{Ending, Time};
@@ -106,6 +107,32 @@ pub struct Inspection {
     pub kernel_state: char,
     pub cpu_time: Duration,
     pub resident_bytes: u64,
+    pub peak_bytes: u64,
+    /// Since it started.
+    pub age: Duration,
+    /// Of the threads that are alive, so it falls when one ends.
+    pub run_queue_wait: Duration,
+    pub threads: u32,
+    /// Those that run, or wait for a cpu.
+    pub busy_threads: u32,
+    /// Where its threads may run.
+    pub cpus: CpuSet,
+    pub memory_limit: Option<MemoryLimit>,
     /// The main thread's frames, innermost first and without addresses, or why there are none.
     pub stack: Option<Result<Vec<String>, String>>,
+}
+
+/// A limit that the ranks of a node share, perhaps with other processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    pub scope: MemoryScope,
+    pub bytes: u64,
+    /// Without caches that the kernel can drop.
+    pub used_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemoryScope {
+    Node,
+    Cgroup,
 }

@@ -3,17 +3,10 @@
 use std::env;
 use std::iter::successors;
 
-use nix::sched::sched_getaffinity;
-use nix::unistd::{Pid, getpid};
+use nix::unistd::getpid;
 use placement::CpuSet;
 
 use crate::os::processes::{self, Environment};
-
-pub(super) fn mask(pid: Pid) -> Option<CpuSet> {
-    let mask = sched_getaffinity(pid).ok()?;
-    let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
-    Some(cpus.map(|cpu| cpu as u32).collect())
-}
 
 /// The part of the cgroup's cpus that is this job's.
 ///
@@ -31,7 +24,7 @@ pub(super) fn allocated(allowed: CpuSet) -> CpuSet {
         if environment.get("SLURM_CPUS_ON_NODE").is_none() {
             break;
         }
-        cpus.add(&mask(pid).unwrap_or_default());
+        cpus.add(&processes::affinity(pid).unwrap_or_default());
         cpus.add(&of_tasks(
             environment.get("SLURM_CPU_BIND_LIST").unwrap_or(""),
         ));

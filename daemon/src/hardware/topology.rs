@@ -14,6 +14,7 @@ use nix::unistd::getpid;
 use placement::{CpuSet, Object, Topology};
 
 use super::{affinity, gpus};
+use crate::os::processes;
 
 /// Each level as hwloc, placement and a PMIx locality string name it, in that string's order.
 const LEVELS: [(ObjectType, Object, &str); 7] = [
@@ -120,7 +121,7 @@ pub(crate) fn for_placement(
 ) -> Result<Topology, TopologyError> {
     let allowed = cpu_set(&loaded.allowed_cpuset());
     // hwloc knows of cgroups, but not of `taskset`.
-    let mask = affinity::mask(getpid()).filter(|_| loaded.is_this_system());
+    let mask = processes::affinity(getpid()).filter(|_| loaded.is_this_system());
     let usable = mask.map_or(allowed.clone(), |mask| mask.intersection(&allowed));
     if usable.is_empty() {
         return Err(TopologyError::NoCpu);

@@ -30,7 +30,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct ProcessTable {
     reports: Arc<OwnedFd>,
     jobs: BTreeMap<JobId, JobProcesses>,
-    running: HashMap<Pid, ProcId>,
+    /// With the time at which each began to start.
+    running: HashMap<Pid, (ProcId, Instant)>,
     starting: Vec<Starting>,
     owners: Owners,
     kill_counter: KillCounter,
@@ -40,6 +41,7 @@ pub(super) struct ProcessTable {
 /// A rank that a spawner is busy with. It may end before the spawner has reported its start.
 struct Starting {
     proc: ProcId,
+    began: Instant,
     /// The kernel fills it in before the child runs.
     pid: Arc<AtomicI32>,
     ended: Option<(ExitStatus, ResourceUsage)>,
@@ -79,6 +81,7 @@ impl ProcessTable {
         let pid = Arc::new(AtomicI32::new(0));
         self.starting.push(Starting {
             proc,
+            began: Instant::now(),
             pid: Arc::clone(&pid),
             ended: None,
         });
@@ -94,14 +97,15 @@ impl ProcessTable {
     /// Call it once the daemon has been told whether the rank started.
     pub fn finish_start(&mut self, proc: ProcId, pid: Option<Pid>) {
         let position = self.starting.iter().position(|it| it.proc == proc);
-        let ended = position.and_then(|position| self.starting.swap_remove(position).ended);
+        let starting = position.map(|position| self.starting.swap_remove(position));
+        let (began, ended) = starting.map_or((Instant::now(), None), |it| (it.began, it.ended));
         let Some(job) = self.jobs.get_mut(&proc.job) else {
             return;
         };
         job.groups.extend(pid.map(|pid| (pid, proc.rank)));
         match (pid, ended) {
             (Some(pid), None) => {
-                self.running.insert(pid, proc);
+                self.running.insert(pid, (proc, began));
                 let before = job.ranks.insert(proc.rank, State::Running(pid));
                 if let Some(State::Unstarted(owed)) = before {
                     owed.into_iter().for_each(|it| job.signal(proc.rank, it));
@@ -254,11 +258,11 @@ impl ProcessTable {
                 ..0 => return true,
                 pid => Pid::from_raw(pid),
             };
-            let (status, usage) = (ExitStatus::from_raw(status), resource_usage(&usage));
-            if let Some(proc) = self.running.remove(&pid) {
-                self.rank_ended(proc, status, usage);
+            let status = ExitStatus::from_raw(status);
+            if let Some((proc, began)) = self.running.remove(&pid) {
+                self.rank_ended(proc, status, resource_usage(&usage, began));
             } else if let Some(starting) = self.starting.iter_mut().find(|it| it.is(pid)) {
-                starting.ended = Some((status, usage));
+                starting.ended = Some((status, resource_usage(&usage, starting.began)));
             } else {
                 self.owners.forget(pid);
             }
@@ -285,9 +289,10 @@ impl ProcessTable {
     }
 }
 
-fn resource_usage(usage: &libc::rusage) -> ResourceUsage {
+fn resource_usage(usage: &libc::rusage, began: Instant) -> ResourceUsage {
     let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
     ResourceUsage {
+        wall_time: began.elapsed(),
         cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
         peak_memory: usage.ru_maxrss as u64 * 1024,
     }

@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod fcntl;
 pub(crate) mod kill_on_exit;
 pub(crate) mod limits;
+pub(crate) mod memory;
 pub(crate) mod processes;
 pub(crate) mod readiness;
 pub(crate) mod signals;

@@ -8,9 +8,11 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sched::sched_getaffinity;
 use nix::sys::signal::{Signal::SIGKILL, Signal::SIGSTOP, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgid};
+use placement::CpuSet;
 use state_machine::Signal;
 
 /// What `ps` calls the keeper.
@@ -71,6 +73,13 @@ pub(crate) fn name_of(pid: Pid) -> Option<String> {
             .trim_end()
             .into(),
     )
+}
+
+/// The cpus on which a thread may run.
+pub(crate) fn affinity(pid: Pid) -> Option<CpuSet> {
+    let mask = sched_getaffinity(pid).ok()?;
+    let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
+    Some(cpus.map(|cpu| cpu as u32).collect())
 }
 
 /// The device and inode of an open file.

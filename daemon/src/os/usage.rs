@@ -8,13 +8,17 @@
 use std::time::Duration;
 
 use nix::unistd::Pid;
+use placement::CpuSet;
 use procfs::process::{Process, Task};
+use procfs::{Current, Uptime};
 
-use super::processes::status_field;
+use super::processes::{affinity, status_field};
 
 /// Times and counts include the threads that have ended and the children that were waited for.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ProcessUsage {
+    /// Since the process started.
+    pub age: Duration,
     pub cpu_time: Duration,
     pub resident_bytes: u64,
     /// The highest peak of one process, or `resident_bytes` if that is more.
@@ -65,12 +69,27 @@ impl ProcessUsage {
         self.threads[0].state
     }
 
+    /// Where its threads may run. OpenMP may bind each by itself, and a wrapper that only waits
+    /// may have bound its child, so those that have hardly run are left out.
+    pub fn cpus(&self) -> CpuSet {
+        let most = self.threads.iter().map(|it| it.cpu_time).max();
+        let counts = |it: &&ThreadUsage| it.is_busy() || Some(it.cpu_time * 100) >= most;
+        let threads = self.threads.iter().filter(counts);
+        let masks = Vec::from_iter(threads.filter_map(|it| affinity(it.id)));
+        masks.iter().collect()
+    }
+
     /// A parent is read before its children, so one that is reaped meanwhile never counts twice.
     fn add_process(&mut self, pid: u32, children: &mut Vec<u32>) -> Option<()> {
         let process = Process::new(pid.try_into().ok()?).ok()?;
         let stat = process.stat().ok()?;
         let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
-        self.cpu_time += Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        let time = |ticks| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        if self.threads.is_empty() {
+            let uptime = Uptime::current().ok()?.uptime_duration();
+            self.age = uptime.saturating_sub(time(stat.starttime));
+        }
+        self.cpu_time += time(ticks);
         self.resident_bytes += stat.rss * procfs::page_size();
         self.virtual_bytes += stat.vsize;
         // procfs refuses the whole of `status` if the program's name is not UTF-8.
@@ -92,6 +111,11 @@ impl ProcessUsage {
 }
 
 impl ThreadUsage {
+    /// It runs, or waits for a cpu.
+    pub fn is_busy(&self) -> bool {
+        self.state == 'R'
+    }
+
     fn of(task: &Task) -> Option<Self> {
         let stat = task.stat().ok()?;
         let times = task.schedstat().ok();

@@ -6,11 +6,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use state_machine::Inspection;
+use state_machine::{Inspection, MemoryLimit};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use crate::os::blocking::BlockingTask;
+use crate::os::memory;
 use crate::os::usage::ProcessUsage;
 
 /// A debugger takes a core and much memory, on a node that is busy already.
@@ -34,7 +35,10 @@ pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspecti
     };
     // Reading /proc can wait for a lock that the process holds.
     let wanted = pids.clone();
-    let read = BlockingTask::start(|| wanted.into_iter().map(kernel_view).collect());
+    let read = BlockingTask::start(move || {
+        let limit = memory::nearest_limit();
+        wanted.iter().map(|&pid| kernel_view(pid, limit)).collect()
+    });
     let mut inspections: Vec<_> = read.outcome().await;
     if stacks {
         let each = stream::iter(pids.into_iter().zip(&mut inspections));
@@ -48,12 +52,19 @@ pub(crate) async fn inspect(pids: Vec<u32>, stacks: bool) -> Vec<Option<Inspecti
     inspections
 }
 
-fn kernel_view(pid: u32) -> Option<Inspection> {
+fn kernel_view(pid: u32, memory_limit: Option<MemoryLimit>) -> Option<Inspection> {
     let usage = ProcessUsage::of(pid)?;
     Some(Inspection {
         kernel_state: usage.state(),
         cpu_time: usage.cpu_time,
         resident_bytes: usage.resident_bytes,
+        peak_bytes: usage.peak_bytes,
+        age: usage.age,
+        run_queue_wait: usage.threads.iter().map(|it| it.run_queue_wait).sum(),
+        threads: usage.threads.len() as u32,
+        busy_threads: usage.threads.iter().filter(|it| it.is_busy()).count() as u32,
+        cpus: usage.cpus(),
+        memory_limit,
         stack: None,
     })
 }
