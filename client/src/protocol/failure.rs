@@ -24,6 +24,8 @@ pub enum Cause {
         why: String,
     },
     Timeout(Duration),
+    /// It made no progress for this long.
+    Hung(Duration),
     /// The launcher got this signal.
     Interrupted(Signal),
     /// The scheduler sent TERM, or killed the step.
@@ -198,7 +200,7 @@ impl Cause {
     pub fn status(&self) -> u8 {
         match self {
             Self::Ranks(failures) => failures.first().map_or(1, |first| first.fault.status()),
-            Self::Timeout(_) => 124,
+            Self::Timeout(_) | Self::Hung(_) => 124,
             Self::Interrupted(signal) | Self::Scheduler(signal) => signal.status(),
             Self::Killed | Self::Shutdown => Signal::TERM.status(),
             Self::Client { status, .. } => *status,

@@ -87,6 +87,9 @@ pub struct JobOptions {
     pub stack_traces: bool,
     /// When a start-up fence has waited this long, say who is missing.
     pub stuck_after: Duration,
+    /// A job that makes no progress for this long has hung.
+    pub hang_after: Option<Duration>,
+    pub on_hang: Option<OnHang>,
     /// From TERM to KILL, when the user ends the job.
     pub grace: Duration,
     /// From TERM to KILL, after a failure.
@@ -139,6 +142,8 @@ impl Default for JobOptions {
             timeout: None,
             stack_traces: false,
             stuck_after: Duration::from_secs(30),
+            hang_after: None,
+            on_hang: None,
             grace: Duration::from_secs(10),
             failure_grace: Duration::from_secs(1),
             linger: Duration::from_secs(5),
@@ -219,6 +224,14 @@ pub enum OnFailure {
     IgnoreExitStatus,
     /// The other ranks are told and run on. Only an abort ends the job.
     Recover,
+}
+
+/// What follows the report of a hang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnHang {
+    Report,
+    End,
+    Restart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod job;
 mod log;
 mod messages;
 mod queueing;
+mod stack;
 mod status;
 
 pub use environment::*;
@@ -16,4 +17,5 @@ pub use job::*;
 pub use log::*;
 pub use messages::*;
 pub use queueing::*;
+pub use stack::*;
 pub use status::*;

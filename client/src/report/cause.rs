@@ -38,6 +38,10 @@ pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
             "{the_job} was ended at its time limit of {}",
             words::duration(*limit)
         )),
+        Cause::Hung(quiet) => Report::error(format!(
+            "{the_job} was ended, because it made no progress for {}",
+            words::duration(*quiet)
+        )),
         Cause::Interrupted(signal) => {
             Report::note(format!("{the_job} was ended on {}", words::signal(*signal)))
         }
