@@ -1,7 +1,7 @@
 //! Hosts that lack this build of rankrun.
 
 use super::{names, on_nodes};
-use crate::harness::Testbed;
+use crate::harness::{Outcome, Testbed};
 
 /// A copy that differs in a byte of the ELF header that nothing reads.
 const OTHER_BUILD: &str =
@@ -77,7 +77,37 @@ fn a_copy_that_cannot_run_is_explained_and_not_kept() {
         .run()
         .stdout("1\n")
         .stderr_has("libx.so.6")
-        .stderr_has("cannot run on this host");
+        .stderr_has("cannot run on this host, though the processor is of the same kind");
+}
+
+/// On node1, the copy passes through this `sed` script as it arrives.
+fn sent_with_edit(edit: &str, set_up: &str) -> Outcome {
+    let editing = r#"
+        cp /usr/bin/head .
+        printf '#!/bin/sh\n%s/head "$@" | LC_ALL=C sed -f %s/edit\n' "$PWD" "$PWD" >editing
+        chmod +x editing; cluster exec node1 mount --bind editing /usr/bin/head"#;
+    let script = on_nodes(1, "rankrun -H node1 true").file("edit", edit);
+    script.set_up(LACKING).set_up(editing).set_up(set_up).run()
+}
+
+#[test]
+fn a_host_that_cannot_run_the_copy_blames_its_c_library_or_its_processor() {
+    needs!(Testbed);
+    sent_with_edit(r"s/GLIBC_2\.17\x00/GLIBC_9.99\x00/", "")
+        .status(1)
+        .stderr_has("`GLIBC_9.99' not found")
+        .stderr_has("its C library, glibc 2.")
+        .stderr_has("contrib/build-portable")
+        .lacks("processor");
+
+    let other_processor = r"
+        printf '#!/bin/sh\necho s390x\n' >uname; chmod +x uname
+        cluster exec node1 mount --bind uname /usr/bin/uname";
+    // The machine that the ELF header names.
+    sent_with_edit(r"1s/^\(.\{18\}\)./\1\x16/", other_processor)
+        .status(1)
+        .stderr_has("its processor is s390x, and the launcher is built for")
+        .lacks("C library");
 }
 
 #[test]

@@ -7,6 +7,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use nix::sys::signal::Signal;
+use nix::sys::utsname::uname;
+
 use crate::cache::CACHE;
 use crate::tree::arguments::{BUILD, MISSING};
 use crate::{DAEMON_FLAG, StartSettings};
@@ -60,7 +63,8 @@ impl Script {
                 r#"[ $(wc -c <"$t") -eq {size} ] || fail "rankrun could not be sent, as the remote shell did not pass it on stdin; install it on this host, or use --prefix""#
             ),
             &format!(
-                r#""$t" {DAEMON_FLAG} {build} || fail "the rankrun that was sent cannot run on this host ($(uname -sm)); it needs the same kind of processor, and a C library at least as new""#
+                r#"e=$("$t" {DAEMON_FLAG} {build} 2>&1) || {{ {}; }}"#,
+                why_it_cannot_run()
             ),
             &format!(
                 r#"[ "$c" ] && {{ ln "$t" "$c" 2>/dev/null; cmp -s "$t" "$c" || mv -f "$t" "$c"; }} && rm -f "$t" && exec "$c" {arguments}"#
@@ -102,6 +106,27 @@ impl Script {
             Self::ForSh(_) => ["exec ".into(), join(&self.words())].into_iter().collect(),
         }
     }
+}
+
+/// Steps that `fail` with the cause. `$e` is what the copy, its loader or the shell has said.
+fn why_it_cannot_run() -> String {
+    let own = uname().expect("it fails only for a bad pointer");
+    let own = own.machine().display();
+    let steps = [
+        r#"s=$?; [ -z "$e" ] || printf "%s\n" "$e" | head -n 3 >&2"#,
+        r#"no="the rankrun that was sent cannot run on this host""#,
+        &format!(
+            r#"[ $(uname -m) = {own} ] || fail "$no: its processor is $(uname -m), and the launcher is built for {own}; use hosts of one kind""#
+        ),
+        &format!(
+            r#"[ $s -ne {} ] || fail "$no: its processor lacks an instruction; build rankrun without target-cpu""#,
+            128 + Signal::SIGILL as i32
+        ),
+        r#"l=$(getconf GNU_LIBC_VERSION 2>/dev/null) || fail "$no: its C library is not glibc""#,
+        r#"case $e in *GLIBC_*) fail "$no: its C library, $l, is too old; the rankrun of contrib/build-portable needs only glibc 2.28";; esac"#,
+        r#"fail "$no, though the processor is of the same kind; it ended with status $s""#,
+    ];
+    steps.join("; ")
 }
 
 pub fn prefixed(settings: &StartSettings) -> Option<OsString> {
