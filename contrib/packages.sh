@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs Debian packages, for the scripts beside this one.
+# Installs Debian packages and describes rankrun's own, for the scripts beside this one.
 
 # shellcheck disable=SC2034 # the scripts use it
 readonly build_packages=(gcc libc6-dev libhwloc-dev libudev-dev pkgconf)
@@ -21,4 +21,15 @@ install_packages() {
 	as_root apt-get update -qq
 	as_root env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# version_of BINARY
+version_of() {
+	local version
+	read -r _ _ version _ < <("$1" --version) && echo "${version%,}"
+}
+
+# copyright PROJECT: print the licences of the binary, into which hwloc is linked.
+copyright() {
+	(cd "$1" && tail -n +1 LICENSE-* /usr/share/doc/libhwloc-dev/copyright)
 }
