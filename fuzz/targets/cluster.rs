@@ -247,9 +247,11 @@ impl Cluster {
                     tell(from, TreeEvent::Starter(node, news));
                 }
             }
-            TreeEffect::Adopt { node, .. } if [from, node] == NODES => {
+            TreeEffect::Adopt(state_machine::NewChild { node, adoption, .. })
+                if [from, node] == NODES =>
+            {
                 tell(from, TreeEvent::ChildLinked(node));
-                tell(node, TreeEvent::ParentLinked(from));
+                tell(node, TreeEvent::ParentLinked(from, adoption));
                 self.boot(node);
             }
             TreeEffect::Send(to, frame) if NODES.contains(&to) => {

@@ -155,7 +155,9 @@ impl Machine {
                     .report(Report::Daemon(node, DaemonReport::Unreachable(why)));
             }
             TreeEvent::ChildLinked(node) => self.router.child_linked(node),
-            TreeEvent::ParentLinked(node) => self.router.parent_linked(node, &mut self.effects),
+            TreeEvent::ParentLinked(node, adoption) => {
+                self.router.parent_linked(node, adoption, &mut self.effects)
+            }
             TreeEvent::LinkAddresses { own, parent } => {
                 self.router.report(Report::Addresses { own, parent })
             }
@@ -194,6 +196,7 @@ impl Machine {
                 Command::Order(nodes, order) => self.router.order(&nodes, order),
                 Command::Relay(route, pieces) => self.relay.originate(&route, &pieces),
                 Command::Resume(nodes) => self.router.resume(&nodes),
+                Command::SetParent(node, parent) => self.router.set_parent(node, parent),
                 Command::Forget(node) => self.router.forget(node),
                 Command::Notify(client, notice) => {
                     self.effects.push_back(Effect::Notify(client, notice));
@@ -222,15 +225,7 @@ impl Machine {
     fn obey(&mut self, now: Time, order: Order) {
         let effect = match order {
             Order::StartDaemons(daemons) => TreeEffect::Start(daemons),
-            Order::Adopt {
-                node,
-                host,
-                contact,
-            } => TreeEffect::Adopt {
-                node,
-                host,
-                contact,
-            },
+            Order::Adopt(child) => TreeEffect::Adopt(child),
             Order::Abandon(node) => {
                 self.router.drop_child(node);
                 TreeEffect::Abandon(node)

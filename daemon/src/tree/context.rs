@@ -48,6 +48,7 @@ pub enum Greeting {
 pub struct Adoption {
     pub parent: NodeId,
     pub child: NodeId,
+    pub number: u32,
     pub config: RunConfig,
 }
 

@@ -85,13 +85,14 @@ impl Tree {
         let line = format!("daemon {node} joined under daemon {parent}, with pid {pid}\n");
         let _ = io::stderr().write_all(line.as_bytes());
 
+        let (parent, number) = (adoption.parent, adoption.number);
         let mut tree = Self::new(Context::new(adoption.child, adoption.config, events));
         let (links, context) = (tree.links.clone(), tree.context.clone());
-        links.add_parent(adoption.parent, link);
+        links.add_parent(parent, number, link);
         tree._adoptions = Some(spawn(async move {
             loop {
                 match listener.accept().await {
-                    (link, Greeting::Parent(adoption)) => links.add_parent(adoption.parent, link),
+                    (link, Greeting::Parent(it)) => links.add_parent(it.parent, it.number, link),
                     (link, Greeting::Relay) => relays::accept(context.clone(), link),
                 }
             }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use state_machine::{Activity, Contact, Frame, NodeId, TreeEvent};
+use state_machine::{Activity, Frame, NewChild, NodeId, TreeEvent};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::arguments::Announcement;
@@ -37,10 +37,10 @@ impl Links {
     }
 
     /// Links to a child.
-    pub fn adopt(&self, node: NodeId, host: String, contact: Contact) {
-        let context = self.context.clone();
+    pub fn adopt(&self, child: NewChild) {
+        let (context, node) = (self.context.clone(), child.node);
         self.insert(node, async move {
-            let adopting = adopt(&context, node, &host, &contact);
+            let adopting = adopt(&context, &child);
             let adopted = context.closing.run_until_cancelled(adopting).await?;
             context.report(match &adopted {
                 Ok(_) => TreeEvent::ChildLinked(node),
@@ -51,9 +51,10 @@ impl Links {
     }
 
     /// The state machine decides which parent's link stays.
-    pub fn add_parent(&self, parent: NodeId, link: Link) {
+    pub fn add_parent(&self, parent: NodeId, adoption: u32, link: Link) {
         tracing::debug!(target: "oob", "adopted by daemon {}", parent.0);
-        self.context.report(TreeEvent::ParentLinked(parent));
+        self.context
+            .report(TreeEvent::ParentLinked(parent, adoption));
         if let Some(Ends { own, other }) = link.transport.keepalive.ends() {
             let (own, parent) = (own.ip(), (parent, other.ip()));
             self.context
@@ -95,21 +96,16 @@ impl Links {
     }
 }
 
-async fn adopt(
-    context: &Context,
-    node: NodeId,
-    host: &str,
-    contact: &Contact,
-) -> Result<Linked, LinkError> {
-    let config = &context.config;
-    let child = Announcement::from_contact(contact).ok_or(LinkError::MalformedAnnouncement)?;
+async fn adopt(context: &Context, new: &NewChild) -> Result<Linked, LinkError> {
+    let (config, node) = (&context.config, new.node);
+    let child = Announcement::from_contact(&new.contact).ok_or(LinkError::MalformedAnnouncement)?;
     let handshake = || Handshake::parent(&config.key, &child.key);
     let dialer = Dialer::new(&config.settings.links, handshake);
     let looked_up = |began| context.timed(Activity::NameLookup(node), began);
     let mut tunnel = context.take_tunnel(node);
     let (began, had_tunnel) = (clock::now(), tunnel.is_some());
     let link = dialer
-        .dial(host, &child.endpoint, &mut tunnel, looked_up)
+        .dial(&new.host, &child.endpoint, &mut tunnel, looked_up)
         .await;
     match had_tunnel && tunnel.is_none() {
         true => context.timed(Activity::Tunnel(node), began),
@@ -118,6 +114,7 @@ async fn adopt(
     let adoption = Adoption {
         parent: context.node,
         child: node,
+        number: new.adoption,
         config: config.clone(),
     };
     let mut link = link?;

@@ -44,7 +44,7 @@ pub struct Tree {
     links: Links,
     relays: Relays,
     starter: Starter,
-    /// Lets an ancestor adopt this daemon, and any other relay to it.
+    /// Lets other daemons adopt this one, and relay to it.
     _adoptions: Option<Task>,
 }
 
@@ -79,11 +79,7 @@ impl Tree {
     pub fn apply(&mut self, effect: TreeEffect) {
         match effect {
             TreeEffect::Start(hosts) => self.starter.start(hosts),
-            TreeEffect::Adopt {
-                node,
-                host,
-                contact,
-            } => self.links.adopt(node, host, contact),
+            TreeEffect::Adopt(child) => self.links.adopt(child),
             TreeEffect::Send(node, frame) => self.links.send(node, frame),
             TreeEffect::Relay(to, frame) => self.relays.send(to, frame),
             TreeEffect::Abandon(node) => {

@@ -27,6 +27,8 @@ pub enum Command {
     Relay(Route, Vec<Piece>),
     /// These nodes have a path to the head again.
     Resume(Vec<NodeId>),
+    /// Orders for the node go through that parent.
+    SetParent(NodeId, NodeId),
     Forget(NodeId),
     Notify(ClientId, Notice),
     Exit(Option<String>),

@@ -277,7 +277,7 @@ pub struct RelayTarget {
     pub contact: Contact,
 }
 
-/// RuntimeEvent of other daemons.
+/// News of other daemons.
 #[derive(Debug)]
 pub enum TreeEvent {
     /// Of a daemon that this one was told to start.
@@ -286,8 +286,8 @@ pub enum TreeEvent {
     ChildLinked(NodeId),
     /// An `Adopt` failed. It names each address and port tried.
     ChildUnreachable(NodeId, String),
-    /// That daemon has linked to this one as its parent. Of two parents, one gets `Abandon`.
-    ParentLinked(NodeId),
+    /// That daemon has linked to this one, by that adoption. Of two parents, one gets `Abandon`.
+    ParentLinked(NodeId, u32),
     /// The addresses of this node and of that parent on their link, if it has any.
     LinkAddresses {
         own: IpAddr,
@@ -321,16 +321,21 @@ pub enum LaunchEvent {
     TaskEnded,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewChild {
+    pub node: NodeId,
+    pub host: String,
+    pub contact: Contact,
+    /// Counts the child's adoptions, so that it can tell an old order from a new one.
+    pub adoption: u32,
+}
+
 #[derive(Debug)]
 pub enum TreeEffect {
     /// Start daemons. They announce themselves, and wait to be adopted.
     Start(Vec<(NodeId, Host)>),
     /// Link to a daemon as its parent: by TCP, or else through the command that started it here.
-    Adopt {
-        node: NodeId,
-        host: String,
-        contact: Contact,
-    },
+    Adopt(NewChild),
     Send(NodeId, Frame),
     /// Send over the relay link to that daemon, which is made if there is none.
     Relay(Arc<RelayTarget>, RelayFrame),

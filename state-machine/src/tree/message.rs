@@ -16,18 +16,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{RelayFrame, Route, TransferId};
 use crate::{
-    Contact, Ending, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NodeId,
+    Ending, Entry, Environment, Fault, Hardware, InputKind, JobSpec, LaunchEvent, NewChild, NodeId,
     RankStatus, Signal, Singleton, StartedRank, TaskId, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     StartDaemons(Vec<(NodeId, Host)>),
-    Adopt {
-        node: NodeId,
-        host: String,
-        contact: Contact,
-    },
+    Adopt(NewChild),
     Abandon(NodeId),
     TellTime(Time),
     Route(Route),

@@ -1,4 +1,4 @@
-//! The tree of daemons: its shape, its messages, and their delivery.
+//! The tree of daemons: its messages, and their delivery.
 //!
 //! Every conversation is between the head and one node: orders go down and reports come up, each
 //! exactly once and in order, even when a daemon between them dies. The daemons between only
@@ -9,9 +9,7 @@ mod message;
 mod relay;
 mod router;
 mod sequence;
-mod shape;
 
 pub use message::*;
 pub use relay::{Relay, RelayFrame, Route, TransferId, Transferred, next_places};
-pub use router::{Arrival, Frame, Router};
-pub use shape::Shape;
+pub use router::{Arrival, Frame, Router, may_be_deep};

@@ -1,6 +1,7 @@
 //! One daemon's part in carrying orders and reports, and its watch over its neighbours.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::iter::successors;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use pmix_server::JobId;
 use serde::{Deserialize, Serialize};
 
 use super::sequence::{Header, Sequence};
-use super::{DaemonReport, Milestone, NodeOrder, Order, Pace, Report, Shape};
+use super::{DaemonReport, Milestone, NodeOrder, Order, Pace, Report};
 use crate::timers::Timers;
 use crate::{Effect, NodeId, Run, Time, TreeEffect};
 
@@ -34,7 +35,10 @@ enum Body {
 
 /// One payload for several nodes.
 #[derive(Debug, Serialize, Deserialize)]
-struct Multicast(Payload, Vec<(NodeId, Header)>);
+struct Multicast(Payload, Vec<(Path, Header)>);
+
+/// The daemons that are yet to be reached, from the last to the next.
+type Path = Vec<NodeId>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Payload {
@@ -75,12 +79,14 @@ struct Aggregation {
 #[derive(Debug)]
 pub struct Router {
     node: NodeId,
-    shape: Shape,
+    width: u32,
     heartbeat: Duration,
     now: Time,
     timers: Timers<Timer>,
     /// The last one, even if the link to it is lost.
     parent: NodeId,
+    /// The number of the adoption by which it came.
+    adoption: u32,
     /// Why there is no link to it.
     parent_lost: Option<String>,
     /// The heartbeats that each has missed. They are counted in place of time, so that a parent
@@ -89,6 +95,8 @@ pub struct Router {
     downward: BTreeMap<NodeId, Vec<Multicast>>,
     /// On the head, its end of the conversation with each node.
     with_nodes: BTreeMap<NodeId, Sequence<Arc<Order>>>,
+    /// On the head, each node's parent.
+    parents: BTreeMap<NodeId, NodeId>,
     with_head: Sequence<Report>,
     upward: Vec<Upstream>,
     upward_is_due: bool,
@@ -96,21 +104,27 @@ pub struct Router {
     arrivals: VecDeque<Arrival>,
 }
 
+/// Whether another daemon may ever stand between the node and the head.
+pub fn may_be_deep(NodeId(node): NodeId, width: u32) -> bool {
+    node > width.max(1)
+}
+
 impl Router {
     pub fn new(run: &Run, node: NodeId) -> Self {
-        let shape = Shape::new(run.width);
         Self {
             node,
-            shape,
+            width: run.width,
             heartbeat: (run.node_timeout / HEARTBEATS_PER_TIMEOUT).max(HOLD_FOR_STRAGGLERS),
             now: Time::default(),
             timers: Timers::default(),
             parent: node,
+            adoption: 0,
             parent_lost: Some(String::new()),
             children: BTreeMap::new(),
             downward: BTreeMap::new(),
             with_nodes: BTreeMap::new(),
-            with_head: Sequence::new(shape.is_deep(node)),
+            parents: BTreeMap::new(),
+            with_head: Sequence::new(may_be_deep(node, run.width)),
             upward: Vec::new(),
             upward_is_due: false,
             aggregations: BTreeMap::new(),
@@ -165,26 +179,33 @@ impl Router {
         self.send_down(Payload::Resend, nodes.iter().copied());
         for &node in nodes {
             for (header, order) in self.with_node(node).resend().collect::<Vec<_>>() {
-                self.pass_down(Multicast(Payload::Order(order), vec![(node, header)]));
+                let target = (self.path(node), header);
+                self.pass_down(Multicast(Payload::Order(order), vec![target]));
             }
         }
+    }
+
+    /// On the head.
+    pub fn set_parent(&mut self, node: NodeId, parent: NodeId) {
+        self.parents.insert(node, parent);
     }
 
     /// On the head: nothing more is sent to the node.
     pub fn forget(&mut self, node: NodeId) {
         self.with_nodes.remove(&node);
+        self.parents.remove(&node);
     }
 
-    /// Each new parent is nearer the head. Any other has stalled, was given up meanwhile, and acts
-    /// on an old order, so its link is dropped.
-    pub fn parent_linked(&mut self, parent: NodeId, effects: &mut VecDeque<Effect>) {
-        if parent > self.parent {
+    /// A parent that comes with an earlier adoption has stalled and was given up meanwhile, so its
+    /// link is dropped.
+    pub fn parent_linked(&mut self, parent: NodeId, adoption: u32, effects: &mut VecDeque<Effect>) {
+        if adoption < self.adoption {
             return effects.push_back(Effect::Tree(TreeEffect::Abandon(parent)));
         }
         if parent != self.parent && self.parent_lost.is_none() {
             effects.push_back(Effect::Tree(TreeEffect::Abandon(self.parent)));
         }
-        (self.parent, self.parent_lost) = (parent, None);
+        (self.parent, self.adoption, self.parent_lost) = (parent, adoption, None);
         self.timers.cancel(Timer::Adoption);
         self.timers
             .set_at_latest(Timer::Heartbeat, self.now + self.heartbeat);
@@ -261,7 +282,13 @@ impl Router {
     fn with_node(&mut self, node: NodeId) -> &mut Sequence<Arc<Order>> {
         self.with_nodes
             .entry(node)
-            .or_insert_with(|| Sequence::new(self.shape.is_deep(node)))
+            .or_insert_with(|| Sequence::new(may_be_deep(node, self.width)))
+    }
+
+    fn path(&self, node: NodeId) -> Path {
+        let parent = |node: &NodeId| self.parents.get(node).copied();
+        let lineage = successors(Some(node), parent);
+        lineage.take_while(|&it| it != NodeId::HEAD).collect()
     }
 
     fn adoption_failed(&mut self) {
@@ -271,8 +298,8 @@ impl Router {
 
     fn send_down(&mut self, payload: Payload, nodes: impl IntoIterator<Item = NodeId>) {
         let targets = nodes.into_iter().map(|node| match &payload {
-            Payload::Order(order) => (node, self.with_node(node).send(order)),
-            _ => (node, self.with_node(node).acknowledge()),
+            Payload::Order(order) => (self.path(node), self.with_node(node).send(order)),
+            _ => (self.path(node), self.with_node(node).acknowledge()),
         });
         let targets = targets.collect();
         self.pass_down(Multicast(payload, targets));
@@ -283,19 +310,14 @@ impl Router {
             self.track_aggregations(order, targets.len());
         }
         let mut by_child: BTreeMap<NodeId, Vec<_>> = BTreeMap::new();
-        for (node, header) in targets {
-            if node == self.node {
-                self.deliver(&payload, header);
-                continue;
-            }
-            // A node is only ever adopted by an ancestor, so the nearest linked one leads to it.
-            // With none, the path is broken, and the head repeats the order once it is mended.
-            let mut lineage = self
-                .shape
-                .lineage(node)
-                .take_while(|&step| step > self.node);
-            if let Some(child) = lineage.find(|step| self.children.contains_key(step)) {
-                by_child.entry(child).or_default().push((node, header));
+        for (mut path, header) in targets {
+            match path.pop() {
+                None => self.deliver(&payload, header),
+                Some(child) if self.children.contains_key(&child) => {
+                    by_child.entry(child).or_default().push((path, header));
+                }
+                // The path is broken, and the head repeats the order once it is mended.
+                Some(_) => {}
             }
         }
         for (child, targets) in by_child {

@@ -1,5 +1,6 @@
 //! A DVM's queue: backfill, packing, sick hosts, and hosts that come and go.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -7,7 +8,7 @@ use rankrun_state_machine::{BatchId, ClientId, HostChange, JobId, JobSpec, Reque
 
 use crate::client::Expected;
 use crate::scenario::{config, host, job, shut_down};
-use crate::world::{Cluster, World};
+use crate::world::{Cluster, HEAD, NodeFault, World};
 
 /// It alone lacks `PARTLY_MISSING`, and it alone fails `PARTLY_FAILING`.
 pub const SICK_HOST: &str = "node1";
@@ -15,7 +16,12 @@ pub const PARTLY_MISSING: &str = "partly-missing";
 pub const PARTLY_FAILING: &str = "partly-failing";
 
 fn dvm(rng: &mut Rng, nodes: u32, cores: u32) -> World {
-    let mut config = config(nodes, rng.u32(1..4));
+    let width = rng.u32(1..4);
+    dvm_of_width(rng, nodes, cores, width)
+}
+
+fn dvm_of_width(rng: &mut Rng, nodes: u32, cores: u32, width: u32) -> World {
+    let mut config = config(nodes, width);
     config.persistent = true;
     let cluster = Cluster {
         cores,
@@ -259,6 +265,71 @@ fn jobs_succeed_while_hosts_are_drained_removed_and_added() {
         );
         let alive = world.daemons.iter().filter(|it| !it.gone).count();
         assert_eq!(alive as u32, nodes + 1, "seed {seed}");
+        shut_down(&mut world);
+    }
+}
+
+/// The most children that a daemon has, and the most links between one and the head.
+fn width_and_depth(world: &World) -> (usize, usize) {
+    let (mut seen, mut level) = (BTreeSet::from([HEAD]), vec![HEAD]);
+    let (mut width, mut depth) = (0, 0);
+    loop {
+        let children = level.iter().map(|&it| {
+            let peers = world.daemons[it].peers.values().copied();
+            Vec::from_iter(peers.filter(|&it| !world.daemons[it].gone && seen.insert(it)))
+        });
+        level = Vec::from_iter(children.inspect(|it| width = width.max(it.len())).flatten());
+        if level.is_empty() {
+            return (width, depth);
+        }
+        depth += 1;
+    }
+}
+
+#[test]
+fn the_tree_keeps_its_shape_while_every_host_is_replaced_many_times() {
+    const NODES: u32 = 30;
+    for seed in 0..4 {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = dvm_of_width(&mut rng, NODES, 1, 3);
+        for round in 0..150 {
+            // The oldest go first, or any.
+            let first = [2 * round, rng.u32(..NODES)][seed as usize % 2];
+            let names = [first, first + 1].map(|it| format!("node{}", it % NODES + 1));
+            submit(&mut world, sleeper("job", 20, 1), Expected::Success);
+            ask(
+                &mut world,
+                Request::ChangeHosts(HostChange::Remove, names.to_vec()),
+            );
+            ask(&mut world, Request::AddHosts(names.map(host).to_vec()));
+            let (width, depth) = width_and_depth(&world);
+            assert!(
+                width <= 3 && depth <= 4,
+                "seed {seed}: {width} wide, {depth} deep"
+            );
+        }
+        shut_down(&mut world);
+    }
+}
+
+#[test]
+fn a_daemon_that_crashes_while_others_are_moved_takes_no_other_with_it() {
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = dvm_of_width(&mut rng, 10, 1, 2);
+        let crash = world.now + Duration::from_micros(rng.u64(..6000));
+        world.inject_at(crash, rng.u32(2..=10), NodeFault::Crash);
+        ask(
+            &mut world,
+            Request::ChangeHosts(HostChange::Remove, vec!["node1".into()]),
+        );
+
+        let later = world.now + Duration::from_secs(20);
+        world.run_until("a while", |world| world.now > later);
+        let alive = world.daemons.iter().filter(|it| !it.gone).count();
+        assert_eq!((alive, width_and_depth(&world).0), (9, 2), "seed {seed}");
+        submit(&mut world, sleeper("job", 8, 1), Expected::Success);
+        world.run_until("it has run", |world| unfinished(world) == 0);
         shut_down(&mut world);
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_state_machine::{
-    Contact, Ending, Event, Frame, LaunchEvent, Machine, NodeId, Time, TreeEffect, TreeEvent,
+    Contact, Ending, Event, Frame, LaunchEvent, Machine, NewChild, NodeId, Time, TreeEffect,
+    TreeEvent,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +26,7 @@ pub struct Packet {
     from: Process,
 }
 
-/// What is under way in each direction: down, then up. `None` closes the link.
+/// What is under way in each direction. `None` closes the link.
 #[derive(Default)]
 pub struct Link {
     under_way: [VecDeque<(Time, Option<Frame>)>; 2],
@@ -58,9 +59,8 @@ impl World {
                     .into_iter()
                     .for_each(|(node, host)| self.start(process, node, host.name));
             }
-            TreeEffect::Adopt { node, contact, .. } => {
-                let child = process_at(&contact);
-                self.after(4 * LATENCY_MICROS, process, Action::Dial(node, child));
+            TreeEffect::Adopt(child) => {
+                self.after(4 * LATENCY_MICROS, process, Action::Dial(child))
             }
             TreeEffect::Send(node, frame) => {
                 if let Some(&peer) = self.daemons[process].peers.get(&node) {
@@ -111,7 +111,8 @@ impl World {
         }
     }
 
-    pub fn dial(&mut self, parent: Process, node: NodeId, child: Process) {
+    pub fn dial(&mut self, parent: Process, new: &NewChild) {
+        let (node, child) = (new.node, process_at(&new.contact));
         let is_away = |daemon: &Daemon| {
             daemon.gone
                 || daemon.cut_until > self.now
@@ -136,8 +137,12 @@ impl World {
             .get_or_insert_with(|| Machine::member(self.run.clone(), node));
         self.daemons[parent].peers.insert(node, child);
         self.daemons[child].peers.insert(parent_node, parent);
-        self.links.insert((parent, child), Link::default());
-        self.feed(child, Event::Tree(TreeEvent::ParentLinked(parent_node)));
+        self.links
+            .insert(ends(parent, child, &self.daemons).0, Link::default());
+        self.feed(
+            child,
+            Event::Tree(TreeEvent::ParentLinked(parent_node, new.adoption)),
+        );
         self.count("parent refused", !self.is_linked(child, parent));
         self.feed(parent, Event::Tree(TreeEvent::ChildLinked(node)));
         if is_new {

@@ -32,7 +32,7 @@ pub enum Action {
     Client(ClientId),
     Tool(ConnectionId, ToolAction),
     Announce(Process),
-    Dial(NodeId, Process),
+    Dial(rankrun_state_machine::NewChild),
     /// The link to that process has been cut for too long.
     GiveUpOn(Process),
     /// A daemon that was never adopted gives up.
@@ -270,7 +270,7 @@ impl World {
             Action::Client(client) => self.client_acts(client),
             Action::Tool(socket, action) => self.tool_acts(socket, action),
             Action::Announce(started) => self.announce(process, started),
-            Action::Dial(node, child) => self.dial(process, node, child),
+            Action::Dial(child) => self.dial(process, &child),
             Action::GiveUpOn(peer) => self.lose_link(process, peer, "unreachable"),
             Action::JoinTimeout if self.daemons[process].machine.is_none() => self.exit(process),
             Action::JoinTimeout => {}

@@ -33,9 +33,9 @@ in_state() {
 	[[ $(ps -o state= -p "$2") == "$1" ]]
 }
 
-# is_gone PID: whether the process has exited, reaped or not.
+# is_gone PID: whether the process has exited, reaped or not. Its files close with its last thread.
 is_gone() {
-	[[ ! -e /proc/$1 ]] || in_state Z "$1"
+	[[ $(ps -L -o state= -p "$1") =~ ^Z?$ ]]
 }
 
 # start COMMAND...: run in the background as $!. A plain & would leave SIGINT ignored.

@@ -1,19 +1,20 @@
 //! Starting daemons, linking them into the tree, and mending it when one is lost.
 //!
-//! A daemon is started, and later adopted, by its nearest living ancestor. What that one cannot do,
-//! the head tries itself. Every wait has a deadline.
+//! A daemon is started and adopted by its parent, and an orphan by its nearest living ancestor.
+//! What that one cannot do, the head tries itself. Every wait has a deadline.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::replace;
+use std::mem::{replace, take};
 
 use crate::head::context::{Command, Context, Event, Owner, Timer};
 use crate::head::pool::Pool;
 use crate::tree::{DaemonReport, Order};
 use crate::{
     Cause, DaemonFailure, DaemonFault, DaemonStep, Entry, Hardware, LaunchEvent, LaunchMode,
-    NodeId, Notice, Signal, Step, Warning,
+    NewChild, NodeId, Notice, Signal, Step, Warning,
 };
 
+use super::balancing::Move;
 use super::{Daemon, Daemons, Link, SlurmStep};
 
 const STDERR_LINES_KEPT: usize = 10;
@@ -51,6 +52,9 @@ impl Daemons {
             self.get_mut(node).pool_index = Some(index);
             nodes.insert(node);
         }
+        let daemons = &self.daemons;
+        let is_usable = |NodeId(node)| !daemons[node as usize].is_leaving_or_silent();
+        self.shape.add(&new, is_usable);
         self.advance(new, cx);
         nodes
     }
@@ -59,9 +63,7 @@ impl Daemons {
     fn advance(&mut self, nodes: impl IntoIterator<Item = NodeId>, cx: &mut Context) {
         let mut starts: BTreeMap<NodeId, Vec<NodeId>> = BTreeMap::new();
         for node in nodes {
-            let mut ancestors = self.shape.lineage(node).skip(1);
-            let ancestor = ancestors.find(|&node| self.is_alive(node));
-            let ready = ancestor.filter(|&node| self.get(node).is_linked());
+            let ready = (self.shape.parent(node)).filter(|&node| self.get(node).is_linked());
             match (self.get(node).link, ready) {
                 (Link::Unstarted, _) if cx.config.launch_mode != LaunchMode::Tree => {
                     starts.entry(NodeId::HEAD).or_default().push(node);
@@ -74,10 +76,6 @@ impl Daemons {
         for (starter, nodes) in starts {
             self.start(&nodes, starter, cx);
         }
-    }
-
-    fn subtree(&self, node: NodeId) -> impl Iterator<Item = NodeId> + use<> {
-        self.shape.subtree(node, self.daemons.len())
     }
 
     fn start(&mut self, nodes: &[NodeId], starter: NodeId, cx: &mut Context) {
@@ -97,21 +95,33 @@ impl Daemons {
     }
 
     fn adopt(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        self.order_adoption(node, parent, cx);
+        self.await_adoption(node, parent, cx);
+    }
+
+    pub(super) fn order_adoption(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
         let daemon = self.get_mut(node);
+        daemon.adoptions += 1;
         if let Some(contact) = daemon.contact.clone() {
-            daemon.link = Link::Adopting(parent);
-            daemon.adoptions += 1;
-            let host = daemon.host.name.clone();
-            cx.order(
-                [parent],
-                Order::Adopt {
-                    node,
-                    host,
-                    contact,
-                },
-            );
-            set_deadline(node, cx);
+            let child = NewChild {
+                node,
+                host: daemon.host.name.clone(),
+                contact,
+                adoption: daemon.adoptions,
+            };
+            cx.order([parent], Order::Adopt(child));
         }
+    }
+
+    fn await_adoption(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        self.get_mut(node).link = Link::Adopting(parent);
+        self.set_parent(node, parent, cx);
+        set_deadline(node, cx);
+    }
+
+    fn set_parent(&mut self, node: NodeId, parent: NodeId, cx: &mut Context) {
+        self.shape.set_parent(node, Some(parent));
+        cx.command(Command::SetParent(node, parent));
     }
 
     pub fn report(&mut self, from: NodeId, node: NodeId, report: DaemonReport, cx: &mut Context) {
@@ -119,6 +129,8 @@ impl Daemons {
             return;
         };
         let host = daemon.host.name.clone();
+        let is_new_parent = self.moving == Some(Move { node, to: from });
+        daemon.was_unreachable |= matches!(report, DaemonReport::Unreachable(_));
         match (report, daemon.link) {
             (DaemonReport::Starter(event), _) if daemon.starter == Some(from) => {
                 self.launch_event(node, event, cx)
@@ -127,6 +139,12 @@ impl Daemons {
                 self.set_silent(node, false);
                 cx.raise(Event::DaemonWarning(node, Warning::Responsive { host }));
             }
+            (DaemonReport::Linked, _) if is_new_parent => {
+                self.moving = None;
+                self.set_parent(node, from, cx);
+                self.linked(node, from, cx);
+            }
+            (DaemonReport::Unreachable(_), _) if is_new_parent => self.moving = None,
             // Only its present parent knows of its link.
             (_, Link::Adopting(parent) | Link::Linked(parent)) if parent != from => {}
             (DaemonReport::Linked, Link::Adopting(_)) => self.linked(node, from, cx),
@@ -134,7 +152,12 @@ impl Daemons {
                 self.failed(node, DaemonFault::Unreachable(why), cx)
             }
             (DaemonReport::Unreachable(_), Link::Adopting(_)) => self.adopt(node, NodeId::HEAD, cx),
-            (DaemonReport::Lost(why), Link::Linked(_)) => self.broken(node, why, cx),
+            // A daemon that is moved drops its old link.
+            (DaemonReport::Lost(why), Link::Linked(_)) => match self.take_move(node) {
+                Some(to) => self.await_adoption(node, to, cx),
+                None if take(&mut self.get_mut(node).may_have_moved) => self.adopt(node, from, cx),
+                None => self.broken(node, why, cx),
+            },
             (DaemonReport::Silent(silent_for), Link::Linked(_)) => {
                 self.set_silent(node, true);
                 let warning = Warning::Unresponsive { host, silent_for };
@@ -211,10 +234,10 @@ impl Daemons {
             cx.timers.cancel(Timer::Daemon(node));
         }
         if daemon.adoptions > 1 {
-            let alive = self.subtree(node).filter(|&node| self.is_alive(node));
-            cx.command(Command::Resume(alive.collect()));
+            let subtree = self.shape.subtree(node, |_| true);
+            cx.command(Command::Resume(subtree.collect()));
         }
-        self.advance(self.subtree(node), cx);
+        self.advance(self.shape.children(node).clone(), cx);
     }
 
     pub fn ready(&mut self, node: NodeId, pid: u32, hardware: Hardware, cx: &mut Context) {
@@ -279,16 +302,25 @@ impl Daemons {
         self.get_mut(node).link = Link::Lost;
         cx.timers.cancel(Timer::Daemon(node));
         cx.command(Command::Forget(node));
-        for below in self.subtree(node) {
-            let daemon = self.get_mut(below);
+        self.take_move(node);
+        if let Some(Move { node: moved, .. }) = self.moving.take_if(|it| it.to == node) {
+            self.get_mut(moved).may_have_moved = true;
+        }
+        let orphans = self.shape.remove(node);
+        self.is_deformed = true;
+        for &orphan in &orphans {
+            if let Some(to) = self.take_move(orphan) {
+                self.await_adoption(orphan, to, cx);
+            }
+            let daemon = self.get_mut(orphan);
             daemon.link = match daemon.link {
                 Link::Starting if daemon.starter == Some(node) => Link::Unstarted,
                 Link::Adopting(parent) | Link::Linked(parent) if parent == node => Link::Parentless,
                 _ => continue,
             };
-            cx.timers.cancel(Timer::Daemon(below));
+            cx.timers.cancel(Timer::Daemon(orphan));
         }
-        self.advance(self.subtree(node), cx);
+        self.advance(orphans, cx);
     }
 
     /// Has the daemon's parent and starter let go of it.

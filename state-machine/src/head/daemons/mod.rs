@@ -1,6 +1,8 @@
 //! The table of daemons: where each runs, and whether it is linked and answers.
 
+mod balancing;
 mod linking;
+mod shape;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::iter::successors;
@@ -10,8 +12,10 @@ use std::net::IpAddr;
 use placement::Host;
 use pmix_server::{Answer, Status};
 
+use self::balancing::Move;
+use self::shape::Shape;
 use super::context::Context;
-use crate::tree::{NodeOrder, Order, Shape, size_of_message};
+use crate::tree::{NodeOrder, Order, size_of_message};
 use crate::{Contact, Hardware, HeadConfig, NodeId, NodeState, RelayTarget};
 
 /// How many bytes of ranks' events may be on their way to a node, such as a stopped one.
@@ -19,6 +23,9 @@ const EVENT_BUDGET: usize = 64 << 20;
 
 pub struct Daemons {
     shape: Shape,
+    /// A daemon has been lost since the tree was last balanced.
+    is_deformed: bool,
+    moving: Option<Move>,
     /// By node id.
     daemons: Vec<Daemon>,
     has_exited: bool,
@@ -47,6 +54,10 @@ struct Daemon {
     stderr: VecDeque<String>,
     contact: Option<Contact>,
     adoptions: u32,
+    /// Another daemon has failed to link to it, so it is not moved.
+    was_unreachable: bool,
+    /// The parent to which it was being moved is lost, and its old link may be gone too.
+    may_have_moved: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -76,6 +87,10 @@ impl Daemon {
     fn is_linked(&self) -> bool {
         matches!(self.link, Link::Linked(_))
     }
+
+    fn is_leaving_or_silent(&self) -> bool {
+        self.dismissed || self.silent
+    }
 }
 
 impl Daemons {
@@ -84,6 +99,8 @@ impl Daemons {
         (head.host.name, head.link) = (config.local.name().into(), Link::Linked(NodeId::HEAD));
         Self {
             shape: Shape::new(config.run.width),
+            is_deformed: false,
+            moving: None,
             daemons: vec![head],
             has_exited: false,
             had_silent: false,
@@ -160,6 +177,11 @@ impl Daemons {
             daemon if daemon.silent || !daemon.is_linked() => NodeState::Unresponsive,
             _ => NodeState::Up,
         }
+    }
+
+    /// It has reported, and was not silent when last linked.
+    pub fn answers(&self, node: NodeId) -> bool {
+        self.get(node).pid.is_some() && !self.get(node).silent
     }
 
     /// Of the hosts that jobs may use.

@@ -4,7 +4,7 @@ use super::health::Health;
 use crate::head::context::{Context, Owner};
 use crate::head::daemons::Daemons;
 use crate::head::pool::{Admission, Pool};
-use crate::{Cause, HostChange, NodeId, NodeState, Notice};
+use crate::{Cause, HostChange, NodeId, Notice};
 
 /// Clients that wait for these hosts to be gone.
 #[derive(Default)]
@@ -52,9 +52,9 @@ impl Removals {
         Ok(())
     }
 
-    /// Ends the daemons whose jobs are over.
+    /// Ends the daemons whose jobs are over, and mends the tree.
     pub fn advance(&mut self, pool: &mut Pool, daemons: &mut Daemons, cx: &mut Context) {
-        for (client, hosts) in &mut self.0 {
+        for (_, hosts) in &mut self.0 {
             hosts.retain(|&host| {
                 if pool.admission(host) != Admission::Leaving {
                     return false;
@@ -62,7 +62,7 @@ impl Removals {
                 let is_idle = pool.holders(host).next().is_none();
                 match pool.daemon(host) {
                     // It would never confirm the end of its jobs, or its own.
-                    Some(node) if node != NodeId::HEAD && daemons.state(node) != NodeState::Up => {
+                    Some(node) if node != NodeId::HEAD && !daemons.answers(node) => {
                         daemons.broken(node, "it was removed while it did not answer".into(), cx);
                     }
                     Some(_) if !is_idle => {}
@@ -74,11 +74,12 @@ impl Removals {
                 }
                 true
             });
-            if hosts.is_empty() {
-                cx.notify(*client, Notice::Finished(0));
-            }
         }
-        self.0.retain(|(_, hosts)| !hosts.is_empty());
+        daemons.balance(cx);
+        let is_over = |(_, hosts): &mut (_, Vec<_>)| hosts.is_empty() && daemons.is_settled();
+        for (client, _) in self.0.extract_if(.., is_over) {
+            cx.notify(client, Notice::Finished(0));
+        }
     }
 }
 
