@@ -17,6 +17,7 @@ mod reactor;
 mod session_directory;
 mod settings;
 mod startup;
+mod time_left;
 mod tree;
 mod verbosity;
 

@@ -293,6 +293,14 @@ impl Reactor {
                 Effect::Local(effect) => self.local.apply(effect),
                 Effect::Tree(effect) => self.tree.apply(effect),
                 Effect::Notify(client, notice) => self.clients.notify(client, notice),
+                Effect::AskTimeLeft => {
+                    let events = self.local.events.0.clone();
+                    spawn_local(async move {
+                        events
+                            .send(Event::TimeLeft(crate::time_left::ask().await))
+                            .ok()
+                    });
+                }
                 Effect::Exit(why) => {
                     return Some(why.map_or(Ok(()), |why| Err(Error::GaveUp(why))));
                 }

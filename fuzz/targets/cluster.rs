@@ -162,7 +162,7 @@ impl Cluster {
                     Effect::Local(effect) => self.act_locally(node, effect),
                     Effect::Tree(effect) => self.act_on_tree(node, effect),
                     Effect::Notify(_, Notice::Finished(status)) => self.status = Some(status),
-                    Effect::Notify(..) | Effect::Exit(_) => {}
+                    Effect::Notify(..) | Effect::AskTimeLeft | Effect::Exit(_) => {}
                 }
             }
         }

@@ -80,7 +80,8 @@ impl Machine {
             }
             (Event::Client(client, request), Some(head)) => head.request(client, request),
             (Event::ClientGone(client), Some(head)) => head.client_gone(client),
-            (Event::Client(..) | Event::ClientGone(_), None) => {}
+            (Event::TimeLeft(answer), Some(head)) => head.time_left(answer),
+            (Event::Client(..) | Event::ClientGone(_) | Event::TimeLeft(_), None) => {}
         }
         while self.step(now) {}
         if self.head.is_none() && matches!(self.life, Life::Running) && self.node.should_leave() {
@@ -201,6 +202,7 @@ impl Machine {
                 Command::Notify(client, notice) => {
                     self.effects.push_back(Effect::Notify(client, notice));
                 }
+                Command::AskTimeLeft => self.effects.push_back(Effect::AskTimeLeft),
                 Command::Exit(why) => self.life = Life::Leaving(why),
             }
         } else {

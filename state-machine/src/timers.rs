@@ -44,6 +44,10 @@ impl<Name: Copy + Ord> Timers<Name> {
         self.by_name.contains_key(&name)
     }
 
+    pub fn due(&self, name: Name) -> Option<Time> {
+        self.by_name.get(&name).copied()
+    }
+
     pub fn next(&self) -> Option<Time> {
         self.by_time.first().map(|&(at, _)| at)
     }

@@ -26,6 +26,7 @@ mod placement;
 mod pmix;
 mod probes;
 mod processes;
+mod restarts;
 mod signals;
 mod singleton;
 mod spawn;

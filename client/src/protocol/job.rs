@@ -83,6 +83,9 @@ pub struct JobOptions {
     /// Show every copy of a message that many ranks log.
     pub repeat_messages: bool,
     pub timeout: Option<Duration>,
+    /// The ranks get the signal this long before the time limit or the allocation ends.
+    pub warn_before: Option<(crate::Signal, Duration)>,
+    pub restarts: crate::Restarts,
     /// Gather stacks for the report that precedes a timeout.
     pub stack_traces: bool,
     /// When a start-up fence has waited this long, say who is missing.
@@ -140,6 +143,8 @@ impl Default for JobOptions {
             report_children_separately: false,
             repeat_messages: false,
             timeout: None,
+            warn_before: None,
+            restarts: crate::Restarts::default(),
             stack_traces: false,
             stuck_after: Duration::from_secs(30),
             hang_after: None,

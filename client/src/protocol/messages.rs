@@ -96,6 +96,9 @@ pub enum Notice {
     },
     /// No rank could start where the job was placed, and it waits for another place.
     Requeued(Cause),
+    /// The client's jobs have failed, and a new one takes their place. It needs the staged files
+    /// again, while stdin and its credit carry on.
+    Restarting(crate::Restart),
     /// Daemons are starting. Sent a few times a second, from one second on.
     Launching {
         reported: usize,
@@ -248,6 +251,14 @@ pub enum Warning {
         wanted: String,
         used: String,
     },
+    NotRestarted(crate::NoRestart),
+    /// The ranks are sent the signal of `--warn-before`.
+    EndIsNear {
+        signal: Signal,
+        left: Duration,
+    },
+    /// `--warn-before` knows of no limit, or the scheduler could not be asked for this reason.
+    NoEndKnown(Option<String>),
     /// The ranks have the scheduler's TERM, and only its KILL will end them.
     SchedulerEnding,
     /// The job has failed soon after the scheduler's warning, and its ranks are left alone for this long.

@@ -7,6 +7,7 @@ mod job;
 mod log;
 mod messages;
 mod queueing;
+mod restarts;
 mod stack;
 mod status;
 
@@ -17,5 +18,6 @@ pub use job::*;
 pub use log::*;
 pub use messages::*;
 pub use queueing::*;
+pub use restarts::*;
 pub use stack::*;
 pub use status::*;

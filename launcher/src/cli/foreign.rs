@@ -63,7 +63,8 @@ impl Foreign {
     }
 }
 
-pub const NO_RESTARTS: &str = "a failed rank is never restarted";
+pub const NO_RESTARTS: &str =
+    "no rank is restarted alone; --max-restarts starts the whole job again";
 pub const USE_DVM: &str = "start a DVM with prte, and run the jobs in it with prun";
 const USE_DEBUGGER: &str = "use --stop-on-exec and --output-proctable, then attach";
 const PRELOAD: &str = "LD_PRELOAD";
@@ -78,7 +79,6 @@ static OPTIONS: &[Foreign] = &[
     flag(&["display-diffable-map"], Means(&["--display", "map:parseable"])),
     flag(&["novm", "use-regexp", "fwd-mpirun-port", "do-not-resolve", "enable-instant-on-support"], Harmless),
     flag(&["uniform-nodes", "no-app-prefix"], Harmless),
-    valued(&["max-restarts"], "N", Harmless).if_value(|count| count == "0"),
     flag(&["soft"], Ignored("the job gets all its ranks or none")),
     valued(&["arch", "file", "cf", "cartofile"], "VALUE", Ignored("Open MPI ignores it too")),
     flag(&["p", "parseable", "parsable"], Ignored("use --display map:parseable")),
@@ -90,7 +90,7 @@ static OPTIONS: &[Foreign] = &[
     valued(&["gpu-support"], "BOOL", Ignored("pass the MPI library's own parameter with --mca")),
     valued(&["pmix-prefix"], "DIR", Ignored("rankrun uses no PMIx library")),
     flag(&["app-pmix-prefix"], Refused("use --prepend-env LD_LIBRARY_PATH DIR/lib")),
-    flag(&["max-restarts", "autorestart"], Refused(NO_RESTARTS)),
+    flag(&["autorestart"], Refused(NO_RESTARTS)),
     flag(&["hnp", "ompi-server", "system-server", "system-server-only"], Refused(USE_DVM)),
     flag(&["singleton"], Refused("start the program with mpirun -n 1")),
     flag(&["xterm"], Refused("run the program as: xterm -e PROGRAM")),

@@ -136,6 +136,13 @@ pub fn signal(text: &str) -> Result<Signal, BadValue> {
     }
 }
 
+/// `USR1@5m`.
+pub fn signal_at(text: &str) -> Result<(Signal, Duration), BadValue> {
+    let parts = text.split_once('@');
+    let (name, time) = parts.ok_or(BadValue("expected a signal and a time, such as USR1@5m"))?;
+    Ok((signal(name)?, positive_duration(time)?))
+}
+
 pub fn umask(text: &str) -> Result<u32, BadValue> {
     let mask = u32::from_str_radix(text, 8).ok();
     (mask.filter(|mask| *mask <= 0o777)).ok_or(BadValue("expected an octal mask such as 022"))

@@ -45,6 +45,10 @@ impl Names {
                 self.first_job.get_or_insert(*job);
                 self.jobs.entry(*job).or_default().namespace = namespace.clone();
             }
+            Notice::Restarting(_) => {
+                self.jobs.clear();
+                self.processes.clear();
+            }
             Notice::Mapped { job, size, hosts } => {
                 let job = self.jobs.entry(*job).or_default();
                 job.digits = size.to_string().len();

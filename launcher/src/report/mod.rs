@@ -5,6 +5,7 @@
 pub mod exit_codes;
 mod json;
 pub mod map;
+pub mod restart;
 pub mod status;
 pub mod stuck;
 pub mod table;

@@ -1,5 +1,7 @@
 //! What the user should know about a job that goes on.
 
+use std::time::Duration;
+
 use client::{JobId, Warning};
 use placement::TooFewCpus;
 
@@ -56,6 +58,15 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             "{host} lacks the working directory {wanted}, so ranks there run in {used}"
         ))
         .advice("--wdir names a directory that every host must have"),
+        Warning::NotRestarted(why) => super::restart::refused(why),
+        Warning::EndIsNear { signal, left } => Report::note(format!(
+            "the job has {} left: the ranks get {}",
+            words::duration(Duration::from_secs(left.as_secs_f64().round() as u64)),
+            words::signal(*signal)
+        )),
+        Warning::NoEndKnown(None) => Report::warning("--warn-before has no effect: the job has no --timeout, and no allocation with a time limit"),
+        Warning::NoEndKnown(Some(why)) => Report::warning(format!("--warn-before cannot learn when the allocation ends: {why}"))
+            .advice("give the job a --timeout that ends before the allocation does"),
         Warning::SchedulerEnding => Report::note("the scheduler is ending the job: the ranks get SIGTERM, and have until it kills them"),
         Warning::MayBeSaving(time) => Report::warning("the job has failed after a signal, on which other ranks may be saving their work")
             .detail(format!("They have up to {} s to end. Ctrl-C or SIGTERM ends them sooner.", time.as_secs())),

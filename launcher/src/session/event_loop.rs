@@ -1,6 +1,5 @@
 //! The loop of a session. It never blocks on anything but its next event.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
@@ -61,8 +60,8 @@ impl<'a> EventLoop<'a> {
         };
         let programs = apps.iter().filter_map(|app| app.argv.first());
         let programs = programs.map(|it| it.to_string_lossy().into_owned());
-        let pack = || daemon::pack(options.staged.clone());
-        let packed = job.staging.then(pack).transpose()?;
+        let staging = job.staging.then(|| InputSender::staging(&options.staged));
+        let staging = staging.transpose()?;
         let recorder = Recorder::new(&options.trace, &options.run_name)?;
         let writers = events.clone();
         let (stdin, first_piece) = stdin::open(events.clone());
@@ -76,9 +75,7 @@ impl<'a> EventLoop<'a> {
             recorder: Some(recorder),
             stdin: InputSender::stdin(stdin),
             first_piece,
-            staging: packed.map(|it| {
-                InputSender::Waiting(InputKind::Staging, Box::new(it) as Box<dyn Read + Send>)
-            }),
+            staging,
             events,
             shutdown: Shutdown::new(job.grace, job.timeout),
             grace: Some(job.grace),
@@ -165,11 +162,25 @@ impl<'a> EventLoop<'a> {
                 self.shutdown.leave_to_scheduler();
             }
             Notice::Requeued(_) => self.shutdown.requeued(),
+            Notice::Restarting(_) => self.restarting(),
             Notice::Mapped { .. } => self.shutdown.launched(Instant::now()),
             Notice::Status(StatusReason::Timeout(_), _) => self.shutdown.timed_out(Instant::now()),
             Notice::Status(StatusReason::Asked, _) => self.suspend(),
             Notice::Finished(status) => self.finish(status),
             _ => {}
+        }
+    }
+
+    fn restarting(&mut self) {
+        self.shutdown.requeued();
+        if self.staging.take().is_some() {
+            match InputSender::staging(&self.options.staged) {
+                Ok(staging) => self.staging = Some(staging),
+                Err(error) => {
+                    let why = error.to_string();
+                    self.fail(Cause::Client { why, status: 1 });
+                }
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use bytes::Bytes;
 use client::Sender;
 use client::{Cause, InputKind, Request};
+use daemon::{PackError, StagedFile};
 
 use super::stdin::Stdin;
 use super::{Event, Events};
@@ -26,6 +27,11 @@ impl InputSender {
         source.map_or(Self::Empty, |source| {
             Self::Waiting(InputKind::Stdin, Box::new(source))
         })
+    }
+
+    pub fn staging(files: &[StagedFile]) -> Result<Self, PackError> {
+        let packed = daemon::pack(files.to_vec())?;
+        Ok(Self::Waiting(InputKind::Staging, Box::new(packed)))
     }
 
     pub fn grant(&mut self, credit: usize, head: &Sender, events: &Events) {

@@ -59,6 +59,7 @@ impl Outcome {
                 self.cause = Some(cause.clone());
             }
             Notice::Requeued(_) => self.launched = None,
+            Notice::Restarting(_) => (self.launched, self.cause) = (None, None),
             Notice::Usage(usage) => self.usage = Some(*usage),
             _ => {}
         }

@@ -7,7 +7,7 @@ use client::{Cause, Channel, JobId, Notice, StartedRank, StatusReason};
 use super::{Destination, SessionOptions, Verbosity};
 use crate::output::{Output, READER_GONE};
 use crate::report::map::{self, Row};
-use crate::report::{Report, cause, exit_codes, stuck, terminal, warning, words};
+use crate::report::{Report, cause, exit_codes, restart, stuck, terminal, warning, words};
 
 pub struct Reporter<'a> {
     options: &'a SessionOptions,
@@ -50,6 +50,11 @@ impl<'a> Reporter<'a> {
                 let why = cause::report(why, None, self.own_job).headline();
                 let report = Report::note(format!("{why}; trying another host"));
                 self.say(Verbosity::Verbose, &report, output);
+            }
+            Notice::Restarting(restart) => {
+                (self.own_job, self.first_failure) = (Some(restart.job), None);
+                self.starting.clear();
+                self.say(Verbosity::Normal, &restart::begun(restart), output);
             }
             Notice::Launching { reported, total } => {
                 let bar = terminal::bar(*reported, *total);

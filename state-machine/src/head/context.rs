@@ -31,6 +31,7 @@ pub enum Command {
     SetParent(NodeId, NodeId),
     Forget(NodeId),
     Notify(ClientId, Notice),
+    AskTimeLeft,
     Exit(Option<String>),
 }
 
@@ -85,6 +86,7 @@ pub enum Timer {
     Trial(usize),
     /// The queue's pause is over.
     Queue,
+    AskTimeLeft,
     Job(JobId, JobTimer),
 }
 
@@ -98,12 +100,13 @@ pub enum JobTimer {
     RelaySignals,
     TimeToSave,
     AwaitScheduler,
+    EndIsNear,
     /// Of a spawned job.
     TimeLimit,
 }
 
 impl JobTimer {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Progress,
         Self::SlowDaemons,
         Self::SpawnWait,
@@ -112,6 +115,7 @@ impl JobTimer {
         Self::RelaySignals,
         Self::TimeToSave,
         Self::AwaitScheduler,
+        Self::EndIsNear,
         Self::TimeLimit,
     ];
 }

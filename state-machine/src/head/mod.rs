@@ -103,12 +103,16 @@ impl Head {
     fn update_hosts(&mut self) {
         let (pool, daemons) = (&mut self.pool, &mut self.daemons);
         self.dvm.removals.advance(pool, daemons, &mut self.cx);
-        if let Some(hosts) = daemons.unresponsive_hosts_if_changed() {
-            pool.set_unresponsive(hosts);
-        }
+        self.note_unresponsive_hosts();
         self.handle_events();
         if self.pool.take_change() {
             self.queue.reconsider();
+        }
+    }
+
+    fn note_unresponsive_hosts(&mut self) {
+        if let Some(hosts) = self.daemons.unresponsive_hosts_if_changed() {
+            self.pool.set_unresponsive(hosts);
         }
     }
 
@@ -152,6 +156,7 @@ impl Head {
                 }
                 // `next_command` lets it make up for what has changed meanwhile.
                 Timer::Queue => {}
+                Timer::AskTimeLeft => jobs.ask_time_left(cx),
                 Timer::Job(id, timer) => self.job_timer(id, timer),
             }
             self.handle_events();
@@ -185,6 +190,7 @@ impl Head {
                 let limit = job.spec.options.timeout.unwrap_or_default();
                 jobs.fail(id, crate::Cause::Timeout(limit), cx);
             }
+            JobTimer::EndIsNear => jobs.warn_of_end(id, cx),
             JobTimer::RelaySignals => job.relay_signals(cx),
             JobTimer::TimeToSave => jobs.kill_ranks(id, Grace::AfterFailure, cx),
             JobTimer::AwaitScheduler => jobs.end_if_closed(id, cx),
@@ -200,6 +206,10 @@ impl Head {
         } else if let Some(request) = self.dvm.request(client, request, jobs, &mut self.pool, cx) {
             self.clients.request(client, request, jobs, cx);
         }
+    }
+
+    pub fn time_left(&mut self, answer: Result<Option<std::time::Duration>, String>) {
+        self.jobs.time_left(answer, &mut self.cx);
     }
 
     pub fn client_gone(&mut self, client: ClientId) {
@@ -362,6 +372,7 @@ impl Head {
                     trace::ask_the_time(job, cx);
                     clients.job_running(job, cx);
                 }
+                jobs.plan_warning(id, cx);
             }
             Event::Held(id) => jobs
                 .get(id)
@@ -408,9 +419,11 @@ impl Head {
     }
 
     fn job_ended(&mut self, job: Job) {
+        // A restart leaves them out.
+        self.note_unresponsive_hosts();
         let (pool, jobs, cx) = (&self.pool, &mut self.jobs, &mut self.cx);
         if !cx.config.persistent {
-            self.clients.job_ended(&job, jobs, cx);
+            self.clients.job_ended(&job, jobs, pool, cx);
             return;
         }
         self.dvm.health.job_ended(&job, jobs, pool, cx);
@@ -418,7 +431,7 @@ impl Head {
             let hosts = Vec::from_iter(pool.hosts_of(&job));
             return jobs.requeue(job, hosts, cx);
         }
-        let result = self.clients.job_ended(&job, jobs, cx);
+        let result = self.clients.job_ended(&job, jobs, pool, cx);
         self.dvm.history.job_ended(&job, result, cx);
     }
 

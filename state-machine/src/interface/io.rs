@@ -31,6 +31,8 @@ pub enum Event {
     ClientGone(ClientId),
     /// Work for the event log.
     Timed(Span),
+    /// Of the allocation: `None` without a limit, or why the scheduler could not be asked.
+    TimeLeft(Result<Option<std::time::Duration>, String>),
 }
 
 #[derive(Debug)]
@@ -38,6 +40,8 @@ pub enum Effect {
     Local(LocalEffect),
     Tree(TreeEffect),
     Notify(ClientId, Notice),
+    /// `Event::TimeLeft` follows.
+    AskTimeLeft,
     /// The last effect. Write out what was sent, clean up and exit; with a reason, as a failure.
     Exit(Option<String>),
 }

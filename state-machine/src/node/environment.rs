@@ -294,6 +294,7 @@ impl EnvironmentBuilder<'_> {
                 words(layout.first_ranks().map(|Rank(rank)| rank)),
             ),
             variable("PRTE_LAUNCHED", 1),
+            variable("RANKRUN_RESTART_COUNT", options.restarts.count),
             variable("OMPI_MCA_orte_num_nodes", layout.nodes.len()),
             variable("OMPI_MCA_orte_ess_num_procs", size),
         ]);

@@ -8,7 +8,8 @@ impl EnvironmentBuilder<'_> {
         if !self.launch.spec.options.torch {
             return Variables::new();
         }
-        let layout = &self.launch.layout;
+        let (layout, restarts) = (&self.launch.layout, self.launch.spec.options.restarts);
+        let first_attempt = self.run.namespace(restarts.first.unwrap_or(layout.job));
         vec![
             variable("WORLD_SIZE", layout.size()),
             variable("LOCAL_WORLD_SIZE", self.share.ranks.len()),
@@ -16,9 +17,9 @@ impl EnvironmentBuilder<'_> {
             variable("GROUP_WORLD_SIZE", layout.nodes.len()),
             variable("ROLE_NAME", "default"),
             variable("ROLE_WORLD_SIZE", layout.size()),
-            variable("TORCHELASTIC_RUN_ID", &layout.namespace),
-            variable("TORCHELASTIC_RESTART_COUNT", 0),
-            variable("TORCHELASTIC_MAX_RESTARTS", 0),
+            variable("TORCHELASTIC_RUN_ID", first_attempt),
+            variable("TORCHELASTIC_RESTART_COUNT", restarts.count),
+            variable("TORCHELASTIC_MAX_RESTARTS", restarts.most),
             // Rank 0 serves the store itself.
             variable("TORCHELASTIC_USE_AGENT_STORE", "False"),
         ]

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_state_machine::{
-    Cause, ClientId, Event, InputKind, JobId, JobSpec, Notice, ProcId, ProcStep, Rank, Request,
-    Signal, Step, Time, Warning,
+    Cause, ClientId, Event, InputKind, JobId, JobSpec, NoRestart, Notice, ProcId, ProcStep, Rank,
+    Request, Restart, Signal, Step, Time, Warning,
 };
 
 use crate::scenario::ADDED_HOST;
@@ -38,6 +38,8 @@ pub struct Client {
     pub jobs: BTreeMap<JobId, Option<ProcId>>,
     pub causes: BTreeMap<Option<JobId>, Cause>,
     pub was_queued: bool,
+    pub restarts: Vec<Restart>,
+    pub not_restarted: Option<NoRestart>,
     /// When its jobs were placed, and on which hosts.
     pub placements: Vec<(Time, Vec<String>)>,
     /// Its job is to start only when that client's has succeeded.
@@ -59,7 +61,7 @@ pub struct Client {
     /// Bytes written and bytes received.
     streams: BTreeMap<ProcId, (usize, usize)>,
     logged_as_running: BTreeSet<ProcId>,
-    killed: Vec<ProcId>,
+    pub killed: Vec<ProcId>,
     gave_up_on_a_node: bool,
 }
 
@@ -202,6 +204,8 @@ impl World {
                 assert!(client.streams.is_empty(), "a job that had run was requeued");
                 self.count("requeued", true);
             }
+            Notice::Restarting(restart) => self.note_restart(id, restart),
+            Notice::Warning(Warning::NotRestarted(why)) => client.not_restarted = Some(why),
             Notice::Warning(Warning::SetAside { .. }) => self.count("host set aside", true),
             Notice::Output { proc, bytes, .. } => client.read_output(proc, &bytes),
             Notice::Log(entries) => entries.iter().for_each(|entry| client.read_log(entry.step)),
@@ -289,10 +293,10 @@ impl World {
         }
     }
 
-    pub fn check_outcome(&self, id: ClientId, status: u8) {
+    /// No rank is left, and no output is missing.
+    pub fn check_remains(&self, id: ClientId) {
         let client = &self.clients[id.0 as usize];
-        let lost_a_node = self.has_lost_a_node(client);
-        if !lost_a_node && !client.gave_up_on_a_node {
+        if !self.has_lost_a_node(client) && !client.gave_up_on_a_node {
             for (proc, (written, received)) in &client.streams {
                 assert_eq!(written, received, "output of {proc:?} was lost");
             }
@@ -301,6 +305,12 @@ impl World {
                 .keys()
                 .for_each(|&job| self.assert_no_ranks_of(job));
         }
+    }
+
+    pub fn check_outcome(&self, id: ClientId, status: u8) {
+        self.check_remains(id);
+        let client = &self.clients[id.0 as usize];
+        let lost_a_node = self.has_lost_a_node(client);
         let never_ran = client.hosts.is_empty() && !self.failed_hosts.is_empty();
         match client.expected {
             _ if lost_a_node || never_ran => {}
@@ -326,7 +336,7 @@ impl World {
         }
     }
 
-    fn owner(&mut self, job: JobId) -> &mut Client {
+    pub fn owner(&mut self, job: JobId) -> &mut Client {
         &mut self.clients[self.owners[&job].0 as usize]
     }
 
@@ -360,7 +370,11 @@ impl World {
     }
 
     pub fn note_background(&mut self, job: JobId, is_kept: bool) {
-        self.owner(job).background.push(is_kept);
+        let client = self.owner(job);
+        match client.restarts.last() {
+            Some(restart) if job < restart.job => assert!(!is_kept, "it outlives its attempt"),
+            _ => client.background.push(is_kept),
+        }
     }
 
     pub fn note_kill(&mut self, proc: ProcId) {

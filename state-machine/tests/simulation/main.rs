@@ -14,6 +14,7 @@ mod pmix;
 mod rank;
 mod relay;
 mod requests;
+mod restarts;
 mod scale;
 mod scenario;
 mod scheduler;

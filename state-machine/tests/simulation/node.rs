@@ -205,10 +205,11 @@ impl World {
     }
 
     fn take_input(&mut self, process: Process, id: JobId, feed: InputKind, bytes: &[u8]) {
+        let (&first, _) = self.owner(id).jobs.first_key_value().unwrap();
         let job = self.job(process, id).expect("input for a released job");
         let expected = script::stream(
             ProcId {
-                job: id,
+                job: first,
                 rank: Rank(0),
             },
             job.input..job.input + bytes.len(),

@@ -11,6 +11,7 @@ use crate::dvm;
 use crate::node::NodeAction;
 use crate::pmix;
 use crate::requests::{self, Reply};
+use crate::restarts;
 use crate::script::{self, Step};
 use crate::world::{Action, Process, World};
 
@@ -65,7 +66,7 @@ impl World {
                     job: batch.job,
                     rank: start.rank,
                 },
-                &batch.programs[start.program].argv,
+                &restarts::words_of_attempt(&batch.programs[start.program]),
             );
             self.note_start(process, proc, &argv[0]);
             let is_sick = self.daemons[process].host == dvm::SICK_HOST;

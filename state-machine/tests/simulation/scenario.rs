@@ -335,6 +335,7 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
     } else {
         expected
     };
+    options.restarts.most = [0, 0, 1, 3][rng.usize(..4)];
     options.kill_background = rng.u8(..6) == 0;
     script.splice(
         ..0,

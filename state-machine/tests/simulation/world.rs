@@ -119,6 +119,7 @@ pub struct World {
     pub failed_hosts: Vec<String>,
     /// A node has crashed, stalled or been cut off.
     pub had_fault: bool,
+    pub allocation_end: Option<Time>,
     pub counts: BTreeMap<&'static str, usize>,
     pub frames_at_head: usize,
     /// How many replies ranks have had from their servers.
@@ -149,6 +150,7 @@ impl World {
             owners: BTreeMap::new(),
             failed_hosts: Vec::new(),
             had_fault: false,
+            allocation_end: None,
             counts: BTreeMap::new(),
             frames_at_head: 0,
             replies: 0,
@@ -306,6 +308,10 @@ impl World {
                 Effect::Local(effect) => self.local_effect(process, effect),
                 Effect::Tree(effect) => self.tree_effect(process, effect),
                 Effect::Notify(client, notice) => self.notify(client, notice),
+                Effect::AskTimeLeft => {
+                    let left = self.allocation_end.map(|end| end.since(self.now));
+                    self.after(5000, HEAD, Action::Event(Event::TimeLeft(Ok(left))));
+                }
                 Effect::Exit(why) => {
                     self.failed_hosts
                         .extend(why.map(|_| self.daemons[process].host.clone()));

@@ -4,7 +4,9 @@
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use client::JobOptions;
 
-use crate::cli::values::{BadValue, duration, pmi, positive_duration, stdout, switch, umask};
+use crate::cli::values::{
+    BadValue, count, duration, pmi, positive_duration, signal_at, stdout, switch, umask,
+};
 
 #[derive(Debug)]
 pub struct PlainOption {
@@ -69,6 +71,20 @@ pub static PLAIN_OPTIONS: &[PlainOption] = &[
         heading: LIMITS,
         help: "Say who is missing when start-up has waited this long [default: 30]",
         set: |job, text| positive_duration(text).map(|time| job.stuck_after = time),
+    },
+    PlainOption {
+        name: "max-restarts",
+        value: Some("N"),
+        heading: LIMITS,
+        help: "Start the whole job again after a failure, up to N times",
+        set: |job, text| count(text).map(|most| job.restarts.most = most),
+    },
+    PlainOption {
+        name: "warn-before",
+        value: Some("SIGNAL@TIME"),
+        heading: LIMITS,
+        help: "Signal the ranks this long before the allocation or --timeout ends",
+        set: |job, text| signal_at(text).map(|warning| job.warn_before = Some(warning)),
     },
     PlainOption {
         name: "grace",

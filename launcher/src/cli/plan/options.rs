@@ -11,6 +11,7 @@ use crate::cli::dialect::Choice;
 use crate::cli::parameters::Parameter;
 use crate::cli::values::{self, duration};
 use crate::cli::{CommandLine, Context, Error, Parameters};
+use crate::report::words;
 
 pub fn job_options<T>(
     line: &CommandLine<T>,
@@ -57,6 +58,12 @@ pub fn job_options<T>(
                 .parse(Parameter::Plain(option.name), set)?
                 .unwrap_or(()),
         }
+    }
+    if let Some(((_, before), limit)) = options.warn_before.zip(options.timeout)
+        && before >= limit
+    {
+        let why = "it must be shorter than --timeout";
+        return Err(Error::value("--warn-before", words::duration(before), why));
     }
     Ok(options)
 }

@@ -2,6 +2,7 @@
 
 mod external;
 mod output;
+mod restart;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
@@ -12,8 +13,10 @@ use pmix_server::{Answer, RuntimeEvent, Status};
 use self::external::Parent;
 pub use self::external::report_failure;
 use self::output::Backlog;
+use self::restart::Attempts;
 use super::context::{Context, Event, Owner, Timer};
 use super::jobs::{Grace, Job, Jobs, Origin};
+use super::pool::Pool;
 use super::status::StatusReply;
 use crate::tree::NodeOrder;
 use crate::{
@@ -54,6 +57,10 @@ struct Client {
     kind: Kind,
     /// The job that it submitted, which takes its input; or the namespace of a tool or singleton.
     root: JobId,
+    /// What `root` was before any restart.
+    first: JobId,
+    /// While its job may be restarted.
+    attempts: Option<Box<Attempts>>,
     /// That job and those spawned from it, while they last.
     jobs: BTreeSet<JobId>,
     /// The jobs whose output it has asked for through PMIx.
@@ -118,9 +125,10 @@ impl Clients {
                 spec.options.trace = trace;
                 self.submit(id, JobId::DAEMONS, spec, jobs, cx);
             }
-            (Request::Kill(target), None) => match jobs.get_mut(target) {
+            (Request::Kill(target), None) => match jobs.get_mut(self.last_attempt(target)) {
                 Some(job) => {
                     job.killers.push(id);
+                    let target = job.id;
                     jobs.fail(target, Cause::Killed, cx);
                 }
                 None => refuse(&format!("no job {target} is queued or running"), cx),
@@ -142,7 +150,12 @@ impl Clients {
                     self.close(Cause::Scheduler(Signal::TERM), jobs, cx);
                 }
             }
-            (Request::Input(kind, bytes), Some(client)) => jobs.input(client.root, kind, bytes, cx),
+            (Request::Input(kind, bytes), Some(client)) => {
+                if let Some(attempts) = &mut client.attempts {
+                    attempts.note_input(kind, &bytes);
+                }
+                jobs.input(client.root, kind, bytes, cx)
+            }
             (Request::Consumed(count), Some(client)) => client.backlog.consume(count, jobs, cx),
             (Request::Signal(signal), Some(client)) => {
                 for &job in &client.jobs {
@@ -183,9 +196,12 @@ impl Clients {
             Kind::Launcher => (Origin::Submitted, spec.options.timeout),
             _ => (Origin::External, None),
         };
+        let may_restart = kind == Kind::Launcher && spec.options.restarts.most > 0;
         let client = Client {
             kind,
             root,
+            first: root,
+            attempts: may_restart.then(Box::default),
             jobs: [root].into(),
             pulled: BTreeSet::new(),
             status: None,
@@ -279,6 +295,7 @@ impl Clients {
         &mut self,
         job: &Job,
         jobs: &mut Jobs,
+        pool: &Pool,
         cx: &mut Context,
     ) -> Option<ClientResult> {
         let (id, cause) = (job.client, job.stop().map(|stop| &stop.cause));
@@ -323,7 +340,7 @@ impl Clients {
         }
         job.log(JobStep::Notified, cx);
         let kind = self.clients.get(&id).map(|client| client.kind);
-        let result = self.finish_if_last(job, cx);
+        let result = self.finish_if_last(job, jobs, pool, cx);
         if job.debugs_another()
             && self.closing.is_some()
             && !self.awaits_daemons(id, jobs, cx)
@@ -343,7 +360,13 @@ impl Clients {
         result
     }
 
-    fn finish_if_last(&mut self, job: &Job, cx: &mut Context) -> Option<ClientResult> {
+    fn finish_if_last(
+        &mut self,
+        job: &Job,
+        jobs: &mut Jobs,
+        pool: &Pool,
+        cx: &mut Context,
+    ) -> Option<ClientResult> {
         let Some(client) = self.clients.get_mut(&job.client) else {
             let status = job.stop().map_or(0, |stop| stop.cause.status());
             return Some(ClientResult {
@@ -352,10 +375,14 @@ impl Clients {
             });
         };
         ResourceUsage::accumulate(&mut client.usage, job.usage);
-        if !(client.jobs.remove(&job.id) && client.jobs.is_empty()) {
+        if let Some(attempts) = &mut client.attempts {
+            attempts.job_ended(job, pool);
+        }
+        let is_last = client.jobs.remove(&job.id) && client.jobs.is_empty();
+        let (status, usage) = (client.status.unwrap_or(0), client.usage);
+        if !is_last || self.restart(job.client, jobs, pool, cx) {
             return None;
         }
-        let (status, usage) = (client.status.unwrap_or(0), client.usage);
         if let Some(usage) = usage.filter(|_| cx.config.persistent) {
             cx.notify(job.client, Notice::Usage(usage));
         }

@@ -45,6 +45,11 @@ impl History {
         if let Some(finished) = self.detached.jobs.get(&id).or(self.others.jobs.get(&id)) {
             return Ok(Progress::Finished(finished));
         }
+        let first = jobs.get(id).and_then(|job| job.spec.options.restarts.first);
+        if let Some(first) = first {
+            let why = format!("job {id} belongs to a restart of job {first}; use that number");
+            return Err(Cause::Refused(why));
+        }
         let why = match jobs.get(id).map(|job| &job.origin) {
             Some(Origin::Submitted) if id != JobId::DAEMONS => return Ok(Progress::Unfinished),
             None if self.unfinished.values().any(|it| it.job == id) => {
@@ -93,8 +98,13 @@ impl History {
         let why = (job.stop())
             .map(|it| cut(&cause::report(&it.cause, Some(job.id), Some(job.id)).headline()));
         if matches!(job.origin, Origin::Submitted) && job.id != JobId::DAEMONS {
-            self.unfinished
-                .insert(job.client, describe(job, why.clone()));
+            let mut finished = describe(job, why.clone());
+            // A job that was restarted is known by its first attempt.
+            if let Some(first) = self.unfinished.get(&job.client) {
+                (finished.job, finished.submitted) = (first.job, first.submitted);
+                finished.launched = first.launched;
+            }
+            self.unfinished.insert(job.client, finished);
         }
         if let Some(ClientResult { status, usage }) = result
             && let Some(mut finished) = self.unfinished.remove(&job.client)

@@ -68,6 +68,7 @@ impl Jobs {
             };
             if job.stop().is_none() {
                 job.log(JobStep::Stopping(reason(&stop.cause)), cx);
+                job.signals.note_cause(&stop.cause, cx.now);
                 if stop.reported && job.decides_status() {
                     cx.raise(Event::ExitStatus(job.client, stop.cause.status()));
                 }
@@ -103,7 +104,14 @@ impl Jobs {
         let Some(job) = self.get_mut(id).filter(|job| job.ranks.has_open_nodes()) else {
             return self.end(id, cx);
         };
+        let restarts = job.spec.options.restarts;
         let (grace, wait) = match grace {
+            // A node that is cut off is lost by then, and those behind it have been reached. So
+            // their ranks do not run beside the next attempt's.
+            Grace::AfterFailure if restarts.count < restarts.most => (
+                job.spec.options.failure_grace,
+                cx.config.run.node_timeout + AWAIT_CONFIRMATION,
+            ),
             Grace::Full => (job.spec.options.grace, AWAIT_CONFIRMATION),
             Grace::AfterFailure => (job.spec.options.failure_grace, AWAIT_CONFIRMATION),
             Grace::None => (Duration::ZERO, AWAIT_CONFIRMATION_WITHOUT_GRACE),

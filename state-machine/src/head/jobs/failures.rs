@@ -142,7 +142,10 @@ impl Jobs {
             let Some(job) = self.get(id) else {
                 continue;
             };
-            if let State::AwaitingDaemons(wait) = &job.state {
+            if job.is_waiting_restart() {
+                // Its hosts have to be chosen anew.
+                self.fail(id, cause.clone(), cx);
+            } else if let State::AwaitingDaemons(wait) = &job.state {
                 // Without the host the job would be refused for want of slots, or run smaller.
                 let needs_all = !cx.config.persistent && job.spawner().is_none();
                 if wait.missing.contains(&node) || (needs_all && wait.needed.contains(&node)) {

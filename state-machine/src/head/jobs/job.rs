@@ -269,7 +269,7 @@ impl Job {
     pub fn mapped(&mut self, layout: SharedLayout, now: Time) {
         let nodes = layout.nodes.len();
         (self.ranks, self.launched) = (Ranks::new(layout), Some(now));
-        self.streams = Streams::new(&self.ranks, &self.spec.options);
+        self.streams.open(&self.ranks, &self.spec.options);
         self.unregistered_nodes = nodes;
         self.advance(Transition::Mapped { nodes });
     }

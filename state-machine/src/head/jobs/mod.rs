@@ -10,6 +10,8 @@ mod requeue;
 mod scheduler;
 mod state;
 mod streams;
+mod time_left;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +24,8 @@ use self::family::Families;
 pub use self::job::{Job, Origin, Spawner};
 pub use self::state::{DaemonWait, State, Stop};
 pub use self::streams::OUTPUT_BUDGET;
+use self::time_left::AllocationEnd;
+pub use self::verdict::Verdict;
 use super::context::{Context, Event, Owner};
 use crate::tree::{FailedRanks, Interface, JobOrder, JobReport, NodeOrder};
 use crate::{Cause, Fault, JobId, JobSpec, JobStep, NodeId, Notice, RankFailure, Warning};
@@ -31,6 +35,7 @@ pub struct Jobs {
     jobs: BTreeMap<JobId, Job>,
     last_id: u32,
     pub families: Families,
+    allocation_end: AllocationEnd,
 }
 
 impl Jobs {

@@ -4,8 +4,11 @@
 
 use std::sync::Arc;
 
+use placement::{Map, MapError};
+
 use super::{Job, Jobs, Origin};
 use crate::head::context::{Context, Event};
+use crate::head::pool::Pool;
 use crate::tree::NodeOrder;
 use crate::{Cause, Fault, Notice};
 
@@ -15,14 +18,24 @@ const MOST_PLACES: u32 = 3;
 #[derive(Default)]
 pub struct FalseStarts {
     count: u32,
-    /// By their index in the pool.
+    /// By their index in the pool. A restart begins with those that it leaves out.
     pub hosts: Vec<usize>,
     /// Of the last. The job fails of it if there is no other place.
     pub cause: Option<Cause>,
 }
 
 impl Job {
-    /// Of a job that has ended. Staged files have been sent, and the client does not send them twice.
+    /// Outside a DVM, whose queue has more to weigh.
+    pub fn map(&self, pool: &Pool) -> Result<Map, MapError> {
+        if self.false_starts.hosts.is_empty() {
+            return pool.map(&self.requests());
+        }
+        let mut allowed = vec![true; pool.nodes().len()];
+        (self.false_starts.hosts.iter()).for_each(|&host| allowed[host] = false);
+        pool.map_among(&allowed, &self.requests())
+    }
+
+    /// Of a job that has ended. The client does not send its staged files or its stdin twice.
     pub fn may_start_elsewhere(&self) -> bool {
         let is_of_its_host = match self.stop().map(|stop| &stop.cause) {
             Some(Cause::Ranks(all)) => all
@@ -40,6 +53,7 @@ impl Job {
             && self.usage.is_none()
             && self.killers.is_empty()
             && !self.spec.options.staging
+            && self.spec.options.restarts.count == 0
             && self.false_starts.count + 1 < MOST_PLACES
             && has_not_run()
     }

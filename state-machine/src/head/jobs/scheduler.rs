@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{Grace, Job, Jobs, State};
 use crate::head::context::{Context, Event, JobTimer};
 use crate::tree::JobOrder;
-use crate::{Cause, Fault, JobId, NodeId, Signal, TIME_TO_SAVE, Time, Warning};
+use crate::{Cause, Fault, JobId, NodeId, RankFailure, Signal, TIME_TO_SAVE, Time, Warning};
 
 /// How far apart a scheduler may signal two nodes.
 const AWAIT_COPIES: Duration = Duration::from_secs(1);
@@ -22,8 +22,41 @@ pub struct Signals {
     /// With the nodes that have each.
     unrelayed: BTreeMap<Signal, BTreeSet<NodeId>>,
     /// Until when the ranks may be saving their work, after a warning.
-    saving_until: Option<Time>,
+    pub(super) saving_until: Option<Time>,
     terminated: bool,
+    /// The last that the ranks were sent, and when.
+    last: Option<(Signal, Time)>,
+    /// TERM or INT, if the ranks were sent one to deal with.
+    ends_job: Option<Signal>,
+    /// That of `--warn-before`, once its time has come.
+    pub(super) last_call: Option<Signal>,
+    /// The one that the job's failure may have followed from.
+    answered: Option<Signal>,
+}
+
+impl Signals {
+    fn note_sent(&mut self, signal: Signal, now: Time) {
+        match signal {
+            Signal::STOP | Signal::CONT => {}
+            Signal::TERM | Signal::INT => self.ends_job = Some(signal),
+            _ => self.last = Some((signal, now)),
+        }
+    }
+
+    /// A signal that only asks for a checkpoint explains neither a crash nor a lost node.
+    pub(super) fn note_cause(&mut self, cause: &Cause, now: Time) {
+        let explains = |&(sent, at): &(Signal, Time)| {
+            let is_other = |it: &RankFailure| matches!(it.fault, Fault::Signaled { signal, .. } if signal != sent);
+            now < at + TIME_TO_SAVE
+                && matches!(cause, Cause::Ranks(all) if !all.iter().any(is_other))
+        };
+        self.answered = self.last.filter(explains).map(|(signal, _)| signal);
+    }
+
+    /// The signal for which the job has ended, or was about to.
+    pub(super) fn reason_to_end(&self) -> Option<Signal> {
+        self.ends_job.or(self.last_call).or(self.answered)
+    }
 }
 
 impl Jobs {
@@ -31,7 +64,8 @@ impl Jobs {
     pub fn forward_signal(&mut self, id: JobId, signal: Signal, cx: &mut Context) {
         if cx.config.in_allocation && ![Signal::STOP, Signal::CONT].contains(&signal) {
             self.scheduler_signal(id, signal, None, cx);
-        } else if let Some(job) = self.get(id) {
+        } else if let Some(job) = self.get_mut(id) {
+            job.signals.note_sent(signal, cx.now);
             job.order(JobOrder::Signal(None, signal), cx);
         }
     }
@@ -52,6 +86,7 @@ impl Jobs {
         let Some(job) = self.get_mut(id) else {
             return;
         };
+        job.signals.note_sent(signal, cx.now);
         let reached = job.signals.unrelayed.entry(signal).or_default();
         reached.extend(node);
         let is_far = job.ranks.open_nodes().any(|node| node != NodeId::HEAD);

@@ -46,7 +46,10 @@ struct Input {
     counts: BTreeMap<usize, usize>,
     credit: usize,
     granted: usize,
-    /// A spawned job's input comes in calls, and waits here for credit. Each is answered when its
+    /// All the credit that the client has had, and has used. Earlier attempts count too.
+    offered: usize,
+    received: usize,
+    /// Input waits here for credit. A spawned job's comes in calls, and each is answered when its
     /// piece has gone. An empty piece ends the input.
     queued: VecDeque<(Bytes, Option<Requester>)>,
     is_ended: bool,
@@ -69,8 +72,7 @@ impl Input {
 }
 
 impl Streams {
-    pub fn new(ranks: &Ranks, options: &JobOptions) -> Self {
-        let mut streams = Self::default();
+    pub fn open(&mut self, ranks: &Ranks, options: &JobOptions) {
         for node in ranks.open_nodes() {
             let reads_stdin = match options.stdin {
                 Stdin::None => false,
@@ -78,16 +80,15 @@ impl Streams {
                 Stdin::All => true,
             };
             if reads_stdin {
-                streams.input[InputKind::Stdin as usize].insert(node, 0);
+                self.input[InputKind::Stdin as usize].insert(node, 0);
             }
             if options.staging {
-                streams.input[InputKind::Staging as usize].insert(node, 0);
+                self.input[InputKind::Staging as usize].insert(node, 0);
             }
-            streams.output.insert(node, NodeOutput::default());
+            self.output.insert(node, NodeOutput::default());
         }
-        let share = OUTPUT_BUDGET / streams.output.len().max(1);
-        streams.window = share.clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
-        streams
+        let share = OUTPUT_BUDGET / self.output.len().max(1);
+        self.window = share.clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
     }
 
     pub fn awaits_client(&self, node: NodeId) -> bool {
@@ -120,6 +121,20 @@ impl Job {
     pub fn takes_pushes(&self) -> bool {
         let input = &self.streams.input[InputKind::Stdin as usize];
         !input.is_ended && !input.written.is_empty()
+    }
+
+    pub fn stdin_offered(&self) -> usize {
+        self.streams.input[InputKind::Stdin as usize].offered
+    }
+
+    /// Begins with what the client has sent to earlier attempts, against the credit that they `offered`.
+    pub fn repeat_stdin(&mut self, sent: Bytes, has_ended: bool, offered: usize, cx: &mut Context) {
+        let input = &mut self.streams.input[InputKind::Stdin as usize];
+        (input.offered, input.received) = (offered, sent.len());
+        let sent = Some(sent).filter(|sent| !sent.is_empty());
+        for piece in sent.into_iter().chain(has_ended.then(Bytes::new)) {
+            self.queue_input(InputKind::Stdin, piece, None, cx);
+        }
     }
 
     pub fn queue_input(
@@ -161,10 +176,12 @@ impl Job {
         {
             input.granted += earned;
             input.credit += earned;
-            match self.spawner() {
-                Some(_) => self.send_queued(kind, cx),
-                None => cx.notify(self.client, Notice::Credit(kind, earned)),
+            let owed = input.granted.saturating_sub(input.offered);
+            input.offered += owed;
+            if owed > 0 && self.spawner().is_none() {
+                cx.notify(self.client, Notice::Credit(kind, owed));
             }
+            self.send_queued(kind, cx);
         }
     }
 
@@ -201,16 +218,15 @@ impl Job {
 
 impl Jobs {
     pub fn input(&mut self, id: JobId, kind: InputKind, bytes: Bytes, cx: &mut Context) {
-        let Some(job) = self.get_mut(id).filter(|job| job.launched.is_some()) else {
+        let Some(job) = self.get_mut(id) else {
             return;
         };
         let input = &mut job.streams.input[kind as usize];
-        if input.granted == 0 || input.credit < bytes.len() {
+        input.received += bytes.len();
+        if input.offered == 0 || input.received > input.offered {
             let why = "the client sent input that was not asked for";
             return self.fail(id, Cause::Refused(why.into()), cx);
         }
-        input.credit -= bytes.len();
-        let nodes = input.written.keys().copied();
-        cx.order_job(nodes, id, JobOrder::Input(kind, bytes));
+        job.queue_input(kind, bytes, None, cx);
     }
 }

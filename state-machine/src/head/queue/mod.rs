@@ -83,7 +83,7 @@ impl View<'_> {
         let is_reserved = |host| reservations.bar(job, host, cx.now);
         match cx.config.persistent {
             true => fit::fit(job, self.pool, &self.dvm.health, is_reserved),
-            false => Fit::of(self.pool.map(&job.requests())),
+            false => Fit::of(job.map(self.pool)),
         }
     }
 

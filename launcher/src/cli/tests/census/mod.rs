@@ -171,7 +171,7 @@ fn every_parameter_has_its_outcome() {
 
 /// rankrun's manual and hints offer these to everybody, or they only ask for help.
 #[rustfmt::skip]
-const OF_EVERY_DIALECT: &[&str] = &[
+const OF_EVERY_DIALECT: &[&str] = &["max-restarts", 
     "V", "info", "q", "quiet", "timeout", "get-stack-traces", "stdin", "preload-binary", "preload-files",
     "launcher", "launcher-exec", "iface", "tree-width", "gpus-per-proc", "debug-daemons", "launch-agent",
     "do-not-launch", "dvm", "stop-on-exec", "stop-in-init", "output-proctable", "enable-recovery",
