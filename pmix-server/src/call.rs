@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::modex::{Chunk, Piece};
 use crate::{
-    ConnectionId, Event, ExternalClient, JobId, Member, ProcId, RequestId, SharedLayout, Spawn,
-    Value,
+    ConnectionId, Event, ExternalClient, JobId, Member, NodeSamples, ProcId, RequestId, Resource,
+    SampledNodes, SharedLayout, Spawn, Value,
 };
 
 /// What the server wants done, in order.
@@ -111,6 +111,8 @@ pub enum Call {
     Sleep,
     /// The node's devices, whose discovery is slow, as seen from these cpus. Answer: `Devices`.
     Devices { cpus: Option<String> },
+    /// Answer: `Samples`.
+    Sample(Resource, SampledNodes),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +127,7 @@ pub enum Answer {
         context: u64,
     },
     Devices(Devices),
+    Samples(Vec<NodeSamples>),
     Data(Bytes),
     Job(SharedLayout),
     Spawned(SharedLayout),

@@ -16,6 +16,7 @@ mod mpich_files;
 mod pmi;
 mod pmix;
 mod rendezvous;
+mod sample;
 mod server;
 mod spawn;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use ids::*;
 pub use layout::*;
 pub use pmix::{Event, Unclaimed};
 pub use rendezvous::{Rendezvous, server_uri, system_file};
+pub use sample::*;
 pub use server::{Protocol, Server};
 pub use spawn::*;
 pub use wire::Value;

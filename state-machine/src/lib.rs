@@ -23,5 +23,5 @@ pub use pmix_server::{
     ConnectionId, DeviceDistance, DeviceKind, Devices, Endpoints, Protocol, SharedTopology,
     TopologyCopies,
 };
-pub use tree::{Frame, RelayFrame};
+pub use tree::{Frame, RelayFrame, Requester};
 pub use variables::STARTED_BY_SCHEDULER;

@@ -53,6 +53,16 @@ pub struct RankFailure {
     pub fault: Fault,
 }
 
+/// Where the core of a rank has gone, on its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CoreFile {
+    Found(String),
+    /// No such file was seen. The name may have wildcards, and be relative to the rank's last directory.
+    Named(String),
+    /// The kernel has passed it to this program.
+    Collector(String),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     NotStarted(StartError),

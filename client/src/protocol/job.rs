@@ -110,6 +110,9 @@ pub struct JobOptions {
     /// Words that precede every program.
     pub exec_agent: Vec<OsString>,
     pub stop_at: Option<StopAt>,
+    /// How long a rank that crashes waits for a debugger.
+    pub hold_on_crash: Option<Duration>,
+    pub attachment: Option<crate::Attachment>,
     /// The output that a tool gets only if it asks for it.
     pub withheld: Vec<Channel>,
     /// Set the variables of `torch.distributed`.
@@ -158,6 +161,8 @@ impl Default for JobOptions {
             limits: None,
             exec_agent: Vec::new(),
             stop_at: None,
+            hold_on_crash: None,
+            attachment: None,
             withheld: Vec::new(),
             torch: false,
             skip_probes: true,

@@ -24,6 +24,10 @@ pub enum Request {
     Submit(Box<JobSpec>),
     /// Opens: run the jobs that this process spawns, as if it were the job's only rank.
     Singleton(Box<JobSpec>, Singleton),
+    /// Opens: run a command beside a rank, as a job of one process.
+    Attach(Box<crate::AttachRequest>),
+    /// Of that command's terminal.
+    Resize(crate::WindowSize),
     /// Opens: call the tool that started the run. Finishes when that lets the next job start.
     ConnectToTool(ParentAddress),
     /// Opens: start a daemon on every host. Finishes when all have reported.
@@ -240,6 +244,13 @@ pub enum Warning {
     },
     /// The job goes on without the rank.
     RankFailed(RankFailure),
+    /// Of the ranks that crash at one place, only the first is named.
+    Held(Box<crate::HeldRank>),
+    /// Ranks that crash there will not be held. It is said of the first such host only.
+    CannotHold {
+        host: String,
+        why: String,
+    },
     /// The ranks' background children still held their streams, and were ended.
     Lingered {
         host: String,

@@ -1,5 +1,6 @@
 //! The messages between a client and the head, and all that they carry.
 
+mod attachment;
 mod environment;
 mod failure;
 mod ids;
@@ -11,6 +12,7 @@ mod restarts;
 mod stack;
 mod status;
 
+pub use attachment::*;
 pub use environment::*;
 pub use failure::*;
 pub use ids::*;

@@ -17,7 +17,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::sys::{prctl, ptrace};
-use nix::unistd::{Pid, chdir, getppid, setpgid};
+use nix::unistd::{Pid, chdir, getppid, setpgid, setsid};
 use placement::CpuSet;
 use state_machine::{RankStart, StartError, StartStep, StopAt};
 
@@ -34,18 +34,23 @@ pub(super) struct Launch<'a> {
     pub descriptors: Vec<(RawFd, RawFd)>,
     pub limits: &'a Changes,
     pub stop_at: Option<StopAt>,
+    /// It is left stopped at its first instruction.
+    pub starts_stopped: bool,
+    /// Its stdin becomes its controlling terminal.
+    pub is_interactive: bool,
 }
 
 /// What one thread needs to start children.
 pub(super) struct Executor {
     stack: Box<[MaybeUninit<u128>]>,
     keeper: Pid,
+    daemon: Pid,
 }
 
 struct Child<'a> {
     launch: &'a Launch<'a>,
     keeper: Pid,
-
+    daemon: Pid,
     /// It begins with a spare entry, for the shell that may have to run the file.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
@@ -60,6 +65,7 @@ impl Executor {
         Self {
             stack: Box::new_uninit_slice(STACK_SIZE / size_of::<u128>()),
             keeper: Pid::this(),
+            daemon: getppid(),
         }
     }
 
@@ -75,7 +81,7 @@ impl Executor {
         let mut child = Child {
             launch,
             keeper: self.keeper,
-
+            daemon: self.daemon,
             arguments: pointers([SHELL].into_iter().chain(arguments)),
             environment: pointers(variables.into_iter()),
             cpu_mask: launch.rank.cpus.as_ref().map(cpu_mask),
@@ -94,7 +100,7 @@ impl Executor {
         if let Some(step) = child.failed_step {
             return Err(launch.error(step, child.errno));
         }
-        if launch.stop_at == Some(StopAt::Exec) {
+        if launch.starts_stopped {
             leave_stopped(Pid::from_raw(cloned));
         }
         Ok(())
@@ -163,7 +169,10 @@ impl Child<'_> {
     fn become_rank(&self) -> Result<(), Errno> {
         // A group in the keeper's session, which has no terminal that could stop it. A session of
         // its own would also give it a scheduler group, in which it cannot yield to other ranks.
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        match self.launch.is_interactive {
+            true => _ = setsid()?,
+            false => setpgid(Pid::from_raw(0), Pid::from_raw(0))?,
+        }
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         if getppid() != self.keeper {
             return Err(Errno::ESRCH);
@@ -178,14 +187,21 @@ impl Child<'_> {
                 }
             })?;
         }
+        if self.launch.is_interactive {
+            // SAFETY: the request takes no pointer.
+            Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCSCTTY, 0) })?;
+        }
         self.launch.limits.apply()?;
         SigSet::empty().thread_set_mask()?;
-        if self.launch.stop_at.is_some() {
-            // Under Yama only a process's ancestors may attach to it, unless it says otherwise.
-            // SAFETY: the call takes no pointer. Without Yama it fails, and is not needed.
-            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
-        }
-        if self.launch.stop_at == Some(StopAt::Exec) {
+        // Under Yama only a process's ancestors may attach to it, unless it names another. That
+        // one's descendants may too, and the debugger of `rankrun attach` is among the daemon's.
+        let tracer = match self.launch.stop_at {
+            Some(_) => libc::PR_SET_PTRACER_ANY,
+            None => self.daemon.as_raw() as c_ulong,
+        };
+        // SAFETY: the call takes no pointer. Without Yama it fails, and is not needed.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, tracer, 0, 0, 0) };
+        if self.launch.starts_stopped {
             ptrace::traceme()?;
         }
         Ok(())

@@ -32,6 +32,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use nix::unistd::Pid;
 
 pub(crate) use self::handle::KeeperHandle;
+pub(crate) use self::streams::set_window_size;
 use crate::os::{limits, this_process};
 
 /// Enough for some 2,000 ranks.

@@ -121,7 +121,8 @@ impl Owners {
         let mut in_group = jobs
             .iter()
             .filter(|(_, job)| group.is_some_and(|it| job.groups.contains_key(&it)));
-        let owner = (jobs.iter().find(|(_, job)| environment.has(&job.mark)))
+        // What runs beside a rank has the mark of the rank's job too.
+        let owner = (jobs.iter().rfind(|(_, job)| environment.has(&job.mark)))
             .or_else(|| in_group.next_back())
             .map(|(id, _)| Owner::Job(*id))
             .or(known)

@@ -185,14 +185,18 @@ impl Spawners {
         self.table()
             .note_outputs(batch.order.job, streams.outputs());
         let stop_at = batch.order.stop_at;
+        let starts_stopped =
+            stop_at == Some(state_machine::StopAt::Exec) || batch.order.holds_on_crash;
         // The reaper would take the tracee's stop for itself.
-        let no_reaping = (stop_at == Some(state_machine::StopAt::Exec)).then(|| self.table());
+        let no_reaping = starts_stopped.then(|| self.table());
         let launch = Launch {
             image,
             rank,
             descriptors: streams.redirections(),
             limits: &batch.limits,
             stop_at,
+            starts_stopped,
+            is_interactive: batch.order.terminal().is_some(),
         };
         executor.run(&launch, pid)?;
         drop(no_reaping);

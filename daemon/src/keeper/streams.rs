@@ -10,7 +10,8 @@ use nix::sys::stat::{Mode, fstat};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::pipe2;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
-use state_machine::{PMI_FD, SpawnBatch, Stdout};
+use rustix::termios::{Winsize, tcsetwinsize};
+use state_machine::{PMI_FD, SpawnBatch, Stdout, WindowSize};
 
 use super::protocol::Role;
 use crate::os::processes::FileId;
@@ -28,8 +29,20 @@ struct Pair {
 
 impl Streams {
     pub fn open(batch: &SpawnBatch, takes_stdin: bool) -> io::Result<Self> {
+        if let Some(terminal) = batch.terminal() {
+            let stdout = Pair::terminal()?;
+            set_window_size(&stdout.daemons, terminal.size)?;
+            let stdin = Pair {
+                daemons: stdout.daemons.try_clone()?,
+                ranks: stdout.ranks.try_clone()?,
+            };
+            return Ok(Self {
+                pairs: vec![(Role::Stdout, stdout), (Role::Stdin, stdin)],
+                merge_stderr: true,
+            });
+        }
         let stdout = match batch.stdout {
-            Stdout::Terminal => Pair::terminal().or_else(|_| Pair::output_pipe())?,
+            Stdout::Terminal => Pair::raw_terminal().or_else(|_| Pair::output_pipe())?,
             Stdout::Pipe => Pair::output_pipe()?,
         };
         let mut pairs = vec![(Role::Stdout, stdout)];
@@ -82,18 +95,35 @@ impl Streams {
     }
 }
 
+/// The kernel signals the terminal's foreground group.
+pub(crate) fn set_window_size(terminal: &OwnedFd, size: WindowSize) -> io::Result<()> {
+    let size = Winsize {
+        ws_row: size.rows,
+        ws_col: size.columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    Ok(tcsetwinsize(terminal, size)?)
+}
+
 impl Pair {
-    /// Raw, so that bytes pass unchanged. It does not become anyone's controlling terminal.
+    /// Opening it does not make it anyone's controlling terminal.
     fn terminal() -> io::Result<Self> {
         let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
         let daemons = open(c"/dev/ptmx", flags, Mode::empty())?;
         unlockpt(&daemons)?;
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let ranks = ioctl_tiocgptpeer(&daemons, flags)?;
-        let mut modes = tcgetattr(&ranks)?;
-        cfmakeraw(&mut modes);
-        tcsetattr(&ranks, SetArg::TCSANOW, &modes)?;
         Ok(Self { daemons, ranks })
+    }
+
+    /// Bytes pass unchanged.
+    fn raw_terminal() -> io::Result<Self> {
+        let pair = Self::terminal()?;
+        let mut modes = tcgetattr(&pair.ranks)?;
+        cfmakeraw(&mut modes);
+        tcsetattr(&pair.ranks, SetArg::TCSANOW, &modes)?;
+        Ok(pair)
     }
 
     fn output_pipe() -> io::Result<Self> {

@@ -3,6 +3,7 @@
 //! It carries out the state machine's `LocalEffect`s and sends it `LocalEvent`s. The processes
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
+mod attachment;
 mod devices;
 mod images;
 mod inspection;
@@ -17,7 +18,7 @@ use std::io::{self, Read};
 use std::os::unix::process::parent_id;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, process};
 
 use futures_util::future::join_all;
@@ -216,6 +217,7 @@ impl LocalNode {
             }
             LocalEffect::Credit(job, bytes) => self.credit(job, bytes),
             LocalEffect::Input(job, kind, bytes) => self.input(job, kind, bytes),
+            LocalEffect::Resize(job, size) => self.resize(job, size),
             LocalEffect::Kill(job, orphans) => self.kill(job, orphans),
             LocalEffect::Keep(job) => self.keeper.order(&Order::Keep(job)),
             LocalEffect::RegisterCleanup(job, paths) => self.register(job, paths),
@@ -232,6 +234,13 @@ impl LocalNode {
             LocalEffect::FindDevices(task, cpus) => {
                 let devices = self.devices(cpus).unwrap_or_default();
                 events.send(LocalEvent::DevicesFound(task, devices));
+            }
+            LocalEffect::Sample(requester, resource, ranks) => {
+                drop(BlockingTask::start(move || {
+                    let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+                    let samples = crate::os::samples::take(&resource, &ranks);
+                    events.send(LocalEvent::Sampled(requester, time, samples));
+                }))
             }
             LocalEffect::Pack(task, files) => drop(BlockingTask::start(move || {
                 let feed = session_directory::staging::preload(files);

@@ -2,41 +2,58 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use nix::errno::Errno;
 use state_machine::{
-    Channel, ConnectionId, Ending, JobId, LocalEvent, ProcId, Rank, ResourceUsage, Signal,
-    SpawnBatch, StartError, StartStep,
+    Channel, ConnectionId, Ending, JobId, LocalEvent, ProcId, Program, Rank, ResourceUsage, Signal,
+    SpawnBatch, StartError, StartStep, WindowSize,
 };
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::output::JobOutput;
 use super::stdin::Stdin;
-use super::{LocalNode, images};
+use super::{LocalNode, attachment, images};
 use crate::keeper::protocol::{Delivery, Order, Report, Role};
+use crate::keeper::set_window_size;
 use crate::os::blocking::BlockingTask;
+use crate::os::core_file;
 use crate::os::kill_on_exit::KillOnExit;
 
 /// Descriptors that ranks may not take, so that the daemon can still link, stage and report.
 const RESERVED_DESCRIPTORS: usize = 8;
 /// A `KillOnExit` is set only while at most one descriptor in this many is in use.
 const PLENTY: u64 = 8;
+/// A file server that does not answer must not hold up the news of a crash.
+const AWAIT_CORE: Duration = Duration::from_secs(2);
 
 pub(super) struct Ranks {
-    /// With their programs' names.
-    unstarted: HashMap<Rank, Rc<str>>,
+    unstarted: HashMap<Rank, Rc<Command>>,
     running: HashMap<Rank, Running>,
     stdin: Option<Stdin>,
+    /// Its only process has an interactive one.
+    has_terminal: bool,
     cleared: CancellationToken,
     /// A rank has failed, and so may have left shared memory.
     pub has_failed: bool,
 }
 
 #[derive(Default)]
+struct Command {
+    name: String,
+    directory: PathBuf,
+}
+
+#[derive(Default)]
 struct Running {
+    pid: u32,
+    command: Rc<Command>,
+    terminal: Option<OwnedFd>,
     pmi1: Option<ConnectionId>,
     /// Dropping it stops the feed, which the rank's children might otherwise hold up.
     _stdin: Option<DropGuard>,
@@ -58,8 +75,8 @@ impl Ranks {
         self.cleared.clone().cancelled_owned()
     }
 
-    /// Notes that the rank has started or never will, and returns its program's name.
-    fn end_start(&mut self, rank: Rank) -> Option<Rc<str>> {
+    /// Notes that the rank has started or never will, and returns its command.
+    fn end_start(&mut self, rank: Rank) -> Option<Rc<Command>> {
         if let Some(stdin) = &mut self.stdin {
             stdin.stop_awaiting(rank);
         }
@@ -69,32 +86,43 @@ impl Ranks {
 
 impl LocalNode {
     pub(super) fn spawn(self: &Rc<Self>, mut batch: Box<SpawnBatch>) {
+        let target = (batch.attachment.as_ref())
+            .and_then(|it| self.with_running(it.target, |running| running.pid));
         let mut jobs = self.jobs.borrow_mut();
         let Some(job) = jobs.get_mut(&batch.job) else {
             return;
         };
-        let names: Vec<Rc<str>> = (batch.programs.iter())
-            .map(|program| program.argv.first().cloned().unwrap_or_default())
-            .map(|name| name.to_string_lossy().into())
-            .collect();
+        let command = |program: &Program| Command {
+            name: (program.argv.first()).map_or_else(String::new, |it| it.to_string_lossy().into()),
+            directory: (program.directory.path()).map_or(job.directory.clone(), Into::into),
+        };
+        let commands = Vec::from_iter(batch.programs.iter().map(command).map(Rc::new));
+        let has_terminal = batch.terminal().is_some();
         let takers = batch.ranks.iter().filter(|start| start.takes_stdin);
         let takers = takers.map(|start| start.rank).collect();
         job.ranks = Some(Ranks {
             unstarted: (batch.ranks.iter())
-                .map(|start| (start.rank, Rc::clone(&names[start.program])))
+                .map(|start| (start.rank, Rc::clone(&commands[start.program])))
                 .collect(),
             running: HashMap::new(),
-            stdin: Stdin::start(batch.job, takers, self.events.clone()),
+            stdin: Stdin::start(batch.job, takers, has_terminal, self.events.clone()),
+            has_terminal,
             cleared: CancellationToken::new(),
             has_failed: false,
         });
         let ranks = batch.ranks.iter().map(|start| start.rank).collect();
+        if batch.attachment.is_some() {
+            batch.mark = attachment::mark(&batch);
+        }
         self.keeper
             .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
         let load = job.cores.load.clone();
         let finding = BlockingTask::start(move || {
-            let images = images::find(&mut batch, &directory, &load, &events);
+            let images = match attachment::adapt(&mut batch, target) {
+                Ok(()) => images::find(&mut batch, &directory, &load, &events),
+                Err(error) => [(0, Err(error))].into(),
+            };
             Order::Spawn(batch, images)
         });
         let node = Rc::clone(self);
@@ -165,6 +193,16 @@ impl LocalNode {
         Some(act(job.ranks.as_mut()?, &job.output))
     }
 
+    fn with_running<T>(&self, proc: ProcId, act: impl FnOnce(&Running) -> T) -> Option<T> {
+        self.with_ranks(proc.job, |ranks, _| ranks.running.get(&proc.rank).map(act))?
+    }
+
+    pub(super) fn resize(&self, job: JobId, size: WindowSize) {
+        self.with_running(ProcId { job, rank: Rank(0) }, |running| {
+            (running.terminal.as_ref()).map(|terminal| set_window_size(terminal, size))
+        });
+    }
+
     /// Whether every rank can still connect. One that could not would fail without saying why.
     fn has_room_after(&self, newest: &[OwnedFd]) -> bool {
         // The kernel hands out the lowest free numbers, so all below these are in use.
@@ -179,10 +217,10 @@ impl LocalNode {
     fn refuse(&self, proc: ProcId) {
         let order = Order::Signal(proc.job, vec![proc.rank], Signal::KILL);
         self.keeper.order(&order);
-        let name = self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
+        let command = self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
         let error = StartError {
             step: StartStep::Create,
-            subject: name.flatten().as_deref().unwrap_or_default().into(),
+            subject: command.flatten().unwrap_or_default().name.clone(),
             errno: Errno::EMFILE as i32,
         };
         self.events.send(LocalEvent::NotStarted(proc, error));
@@ -191,10 +229,16 @@ impl LocalNode {
     fn started(&self, proc: ProcId, pid: u32, ends: impl Iterator<Item = (Role, OwnedFd)>) {
         let known = self.with_ranks(proc.job, |ranks, output| {
             self.events.send(LocalEvent::Started(proc, pid));
-            let mut running = Running::default();
+            let mut running = Running {
+                pid,
+                ..Running::default()
+            };
             let mut in_use = 0;
             for (role, end) in ends {
                 in_use = end.as_raw_fd() as u64;
+                if ranks.has_terminal && role == Role::Stdout {
+                    running.terminal = end.try_clone().ok();
+                }
                 match role {
                     Role::Stdout => output.read(proc, Channel::Stdout, end),
                     Role::Stderr => output.read(proc, Channel::Stderr, end),
@@ -205,7 +249,7 @@ impl LocalNode {
             if in_use <= self.keeper.descriptor_limit / PLENTY {
                 running._kill_on_exit = KillOnExit::for_group(pid).ok();
             }
-            ranks.end_start(proc.rank);
+            running.command = ranks.end_start(proc.rank).unwrap_or_default();
             ranks.running.insert(proc.rank, running);
         });
         self.running_ranks
@@ -225,7 +269,24 @@ impl LocalNode {
         if let Some(connection) = running.pmi1 {
             self.connections.catch_up(connection);
         }
-        self.events.send(LocalEvent::Exited(proc, ending, usage));
+        let exited = LocalEvent::Exited(proc, ending, usage);
+        let Ending::Signaled {
+            signal,
+            core_dumped: true,
+            ..
+        } = ending
+        else {
+            return self.events.send(exited);
+        };
+        let (pid, directory) = (running.pid, running.command.directory.clone());
+        let search = BlockingTask::start(move || core_file::find(pid, signal, &directory));
+        let events = self.events.clone();
+        spawn_local(async move {
+            if let Ok(Some(core)) = timeout(AWAIT_CORE, search.outcome()).await {
+                events.send(LocalEvent::CoreDumped(proc, core));
+            }
+            events.send(exited);
+        });
     }
 
     fn cleared(&self, id: JobId) {

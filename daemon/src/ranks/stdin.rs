@@ -37,13 +37,18 @@ struct Reader {
 
 impl Stdin {
     /// `None` if no rank takes it.
-    pub fn start(job: JobId, takers: HashSet<Rank>, events: LocalEvents) -> Option<Self> {
+    pub fn start(
+        job: JobId,
+        takers: HashSet<Rank>,
+        is_terminal: bool,
+        events: LocalEvents,
+    ) -> Option<Self> {
         if takers.is_empty() {
             return None;
         }
         let (pieces, feed) = unbounded_channel();
         let (joining, readers) = unbounded_channel();
-        spawn_local(distribute(job, readers, feed, events));
+        spawn_local(distribute(job, is_terminal, readers, feed, events));
         Some(Self {
             pieces,
             awaited: takers,
@@ -77,6 +82,7 @@ impl Stdin {
 
 async fn distribute(
     job: JobId,
+    is_terminal: bool,
     mut joining: UnboundedReceiver<Reader>,
     mut feed: UnboundedReceiver<Bytes>,
     events: LocalEvents,
@@ -86,7 +92,9 @@ async fn distribute(
         readers.push(reader);
     }
     let mut next = feed.recv().await;
-    if let Some(first) = next.take_if(|bytes| (1..=FIRST_PIECE).contains(&bytes.len())) {
+    // A terminal does not tell its writer what is unread.
+    let is_first_piece = |bytes: &mut Bytes| (1..=FIRST_PIECE).contains(&bytes.len());
+    if !is_terminal && let Some(first) = next.take_if(is_first_piece) {
         readers.iter().for_each(|reader| reader.resize(FIRST_PIECE));
         readers = write(job, readers, &first, &events).await;
         let unread = readers.iter().map(Reader::unread_in_the_end);

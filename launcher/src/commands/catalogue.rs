@@ -5,14 +5,15 @@ use clap::{Command, CommandFactory};
 use super::error::Error;
 use super::invocation::Invocation;
 pub use super::invocation::NAMES;
-use super::{doctor, dvm, links, mpirun, status, trace};
+use super::{attach, doctor, dvm, links, mpirun, status, trace};
 use crate::cli::Grammar;
 use crate::cli::arguments::Mpirun;
 
 pub(super) type Run = fn(Invocation) -> Result<u8, Error>;
 type Definition = fn() -> Command;
 
-pub(super) const SUBCOMMANDS: [(&str, Run, Definition); 5] = [
+pub(super) const SUBCOMMANDS: [(&str, Run, Definition); 6] = [
+    ("attach", attach::run, attach::Arguments::command),
     ("doctor", doctor::run, || doctor::grammar().definition()),
     ("dvm", dvm::run, dvm::definition),
     ("links", links::run, links::Arguments::command),

@@ -52,6 +52,12 @@ pub enum Error {
     NoSystemServer,
     #[error("{0} is not running{others}", others = listed("\n  These are:", .1))]
     DvmGone(String, Vec<HeadInfo>),
+    #[error(
+        "no mpirun of yours runs on this host, and no DVM\n  try: the host on which mpirun was started, or --dvm-uri file:FILE for a DVM"
+    )]
+    NoRun,
+    #[error("{}", listed("you have several runs; choose one:", .0))]
+    SeveralRuns(Vec<HeadInfo>),
     #[error("{}", listed("several DVMs are running; choose one:", .0))]
     SeveralDvms(Vec<HeadInfo>),
     #[error("the DVM has not answered for {}\n  try: check whether process {} is stopped", words::duration(*.0), .1)]

@@ -2,6 +2,7 @@
 //!
 //! Imports run one way: this file, `catalogue`, the commands, `invocation`, `steps`, `error`.
 
+mod attach;
 pub mod catalogue;
 mod debugger;
 mod doctor;

@@ -2,6 +2,7 @@
 //!
 //! Apart from `terminal`, these are pure functions from the head's notices to text.
 
+mod crash;
 pub mod exit_codes;
 mod json;
 pub mod map;

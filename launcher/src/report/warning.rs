@@ -49,6 +49,10 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
             "{}; the job goes on",
             cause::sentence(&[failure], own)
         )),
+        Warning::Held(held) => super::crash::report(held, own),
+        Warning::CannotHold { host, why } => {
+            Report::warning(format!("--hold-on-crash has no effect on {host}: {why}"))
+        }
         Warning::Lingered { host, waited } => Report::warning(format!(
             "background processes on {host} still held the ranks' output after {}, and were ended unless nohup started them",
             words::duration(*waited)

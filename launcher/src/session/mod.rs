@@ -3,6 +3,7 @@
 //! Whatever may block has a thread of its own: the connection, the signals, each input and each
 //! writer. All report to the `event_loop`, so signals and time limits work whoever is stalled.
 
+pub mod attachment;
 mod event_loop;
 mod input;
 mod options;

@@ -181,10 +181,14 @@ impl Server {
                 Info::new("pmix.pset.nm", Value::text(set)),
                 Info::new("pmix.pset.mems", members),
             ];
-            let event = self.own_event(Code::PROCESS_SET_DEFINED, Vec::new(), infos);
-            self.send(caller.connection, event.message(caller.format));
+            self.send_own_event(caller, Code::PROCESS_SET_DEFINED, infos);
         }
         Ok(())
+    }
+
+    pub(super) fn send_own_event(&mut self, caller: Caller, code: Code, infos: Vec<Info>) {
+        let event = self.own_event(code, Vec::new(), infos);
+        self.send(caller.connection, event.message(caller.format));
     }
 
     /// Lets the job's ranks return from `PMIx_Init`, also those that have not got there yet.

@@ -20,6 +20,7 @@ mod publish;
 mod query;
 mod refusal;
 mod spawn;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -95,6 +96,9 @@ pub enum Continuation {
     Lookup,
     /// The period of the monitor with this index.
     Period(usize),
+    /// What that monitor measures at the end of a period.
+    Sampled(usize),
+    Usage(Box<usage::UsageRequest>),
     Spawn,
     Query(query::Progress),
 }
@@ -252,6 +256,10 @@ impl Server {
             (Continuation::Get(get), answer) => self.resume_get(caller, get, answer),
             (Continuation::Query(progress), answer) => self.resume_query(caller, progress, answer),
             (Continuation::Period(index), answer) => self.end_period(caller, index, &answer),
+            (Continuation::Sampled(index), Answer::Samples(found)) => {
+                self.conclude_period(caller, index, &found)
+            }
+            (Continuation::Sampled(index), _) => self.conclude_period(caller, index, &[]),
             (Continuation::Retry { namespace, request }, Answer::Failed(status)) => {
                 self.refuse_namespace(caller, &namespace, request, status.into())
             }
@@ -274,6 +282,10 @@ impl Server {
             }
             (Continuation::Distances(name), Answer::Devices(devices)) => {
                 self.reply_distances(caller, &name, &devices.distances);
+            }
+            (Continuation::Usage(request), Answer::Samples(found)) => {
+                let infos = self.usage_infos(&request, &found);
+                self.reply(caller, |reply| reply.list(&infos, Writer::info));
             }
             (Continuation::Lookup, Answer::Found(found)) => self.reply_found(caller, &found),
             (Continuation::Spawn, Answer::Spawned(layout)) => self.reply_spawned(caller, layout),

@@ -47,13 +47,15 @@ impl Kind {
     pub const BOOL: Self = Self(1);
     pub const STRING: Self = Self(3);
     pub const SIZE: Self = Self(4);
+    pub const PID: Self = Self(5);
     pub const INT: Self = Self(6);
     pub const INT32: Self = Self(9);
     pub const UINT16: Self = Self(13);
     pub const UINT32: Self = Self(14);
     pub const UINT64: Self = Self(15);
-    const FLOAT: Self = Self(16);
-    const TIMEVAL: Self = Self(18);
+    pub const FLOAT: Self = Self(16);
+    pub const TIMEVAL: Self = Self(18);
+    pub const TIME: Self = Self(19);
     pub const STATUS: Self = Self(20);
     pub const PROC: Self = Self(22);
     pub const INFO: Self = Self(24);

@@ -69,6 +69,16 @@ impl Value {
         })
     }
 
+    pub(crate) fn float(number: f32) -> Self {
+        Self::pack(Kind::FLOAT, |writer| writer.text(format!("{number:.6}")))
+    }
+
+    pub(crate) fn duration(time: Duration) -> Self {
+        Self::pack(Kind::TIMEVAL, |writer| {
+            (writer.int(Int::I64, time.as_secs())).int(Int::I64, time.subsec_micros())
+        })
+    }
+
     pub(crate) fn yes() -> Self {
         Self::number(Kind::BOOL, 1)
     }
@@ -129,7 +139,11 @@ impl Value {
         Some(String::from_utf8_lossy(&self.as_text()?).into_owned())
     }
 
-    fn elements<T>(&self, kind: Kind, element: fn(&mut Reader) -> Result<T>) -> Option<Vec<T>> {
+    pub(crate) fn elements<T>(
+        &self,
+        kind: Kind,
+        element: fn(&mut Reader) -> Result<T>,
+    ) -> Option<Vec<T>> {
         if let Some(mut single) = self.open(kind) {
             return Some(vec![element(&mut single).ok()?]);
         }

@@ -6,6 +6,7 @@ use super::Head;
 use super::context::{Owner, Timer};
 use super::jobs::SLOW_LOOKUP;
 use super::name_server::Caller;
+use super::samples::sampled_nodes;
 use crate::tree::Requester;
 use crate::{Fault, ProcId, Request, Signal};
 
@@ -85,6 +86,14 @@ impl Head {
                 bytes,
                 is_last,
             } => jobs.push_input((requester, from), is_tool, &targets, (bytes, is_last), cx)?,
+            Call::Sample(resource, wanted) => {
+                let (pool, daemons) = (&self.pool, &self.daemons);
+                match sampled_nodes(requester, (&resource, wanted), jobs, pool, daemons) {
+                    Ok(nodes) => self.samplings.open(requester, resource, nodes, cx),
+                    Err(refusal) => return Some(refusal),
+                }
+                return None;
+            }
             Call::Hosts => Answer::Hosts(self.pool.slots()),
             Call::Shutdown => {
                 cx.answer(requester, Answer::Done);

@@ -98,6 +98,8 @@ pub enum JobTimer {
     AwaitRootCause,
     GiveUp,
     RelaySignals,
+    /// The wait of the ranks that have crashed.
+    Hold,
     TimeToSave,
     AwaitScheduler,
     EndIsNear,
@@ -106,13 +108,14 @@ pub enum JobTimer {
 }
 
 impl JobTimer {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Progress,
         Self::SlowDaemons,
         Self::SpawnWait,
         Self::AwaitRootCause,
         Self::GiveUp,
         Self::RelaySignals,
+        Self::Hold,
         Self::TimeToSave,
         Self::AwaitScheduler,
         Self::EndIsNear,

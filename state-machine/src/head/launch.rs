@@ -32,6 +32,10 @@ pub fn submit(
     for host in &job.spec.add_hosts {
         pool.add(host.clone());
     }
+    if job.attachment().is_some() {
+        await_daemons(job, &[], pool, daemons, cx);
+        return Ok(());
+    }
     let requests = job.requests();
     let wanted = pool.wanted(&requests);
     let mut hosts = wanted.map_err(|error| Cause::Refused(error.to_string()))?;

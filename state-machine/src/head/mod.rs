@@ -15,6 +15,7 @@ mod launch;
 mod name_server;
 mod pool;
 mod queue;
+mod samples;
 mod spawn;
 mod status;
 mod trace;
@@ -30,6 +31,7 @@ use self::jobs::{Grace, Job, Jobs};
 use self::name_server::NameServer;
 use self::pool::Pool;
 use self::queue::{Decision, Queue, View};
+use self::samples::Samplings;
 use self::status::StatusQueries;
 use self::trace::Trace;
 use crate::tree::{EndedRank, JobReport, Report, Requester};
@@ -47,6 +49,7 @@ pub struct Head {
     collectives: Collectives,
     names: NameServer,
     queries: StatusQueries,
+    samplings: Samplings,
     trace: Trace,
     cx: Context,
 }
@@ -63,6 +66,7 @@ impl Head {
             collectives: Collectives::default(),
             names: NameServer::default(),
             queries: StatusQueries::default(),
+            samplings: Samplings::default(),
             trace: Trace::default(),
             cx: Context::new(config),
         }
@@ -191,6 +195,7 @@ impl Head {
                 jobs.fail(id, crate::Cause::Timeout(limit), cx);
             }
             JobTimer::EndIsNear => jobs.warn_of_end(id, cx),
+            JobTimer::Hold => jobs.end_hold(id, cx),
             JobTimer::RelaySignals => job.relay_signals(cx),
             JobTimer::TimeToSave => jobs.kill_ranks(id, Grace::AfterFailure, cx),
             JobTimer::AwaitScheduler => jobs.end_if_closed(id, cx),
@@ -268,6 +273,7 @@ impl Head {
             Report::Cancel(request) => {
                 self.collectives.cancel_direct_modex(requester(request));
                 self.names.cancel(requester(request));
+                self.samplings.cancel(requester(request));
                 jobs.cancel_spawn(requester(request), cx);
             }
             Report::Enter(collective, data) => self
@@ -281,6 +287,15 @@ impl Head {
                 .collectives
                 .withdraw(node, collective, jobs, daemons, cx),
             Report::ModexData(requester, data) => self.collectives.modex_data(requester, data, cx),
+            Report::Samples(requester, time, samples) => {
+                let found = pmix_server::NodeSamples {
+                    node: node.0,
+                    host: daemons.host(node),
+                    time,
+                    samples,
+                };
+                self.samplings.answered(requester, found, cx);
+            }
             Report::External(report) => self.clients.external_report(*report, &self.pool, jobs, cx),
             Report::Status(query, ranks) => self.queries.answered(query, node, ranks, cx),
         }
@@ -348,6 +363,7 @@ impl Head {
                 jobs.node_lost(node, &cause, daemons.has_running_step(node), cx);
                 self.collectives.node_lost(node, jobs, daemons, cx);
                 self.queries.node_lost(node, cx);
+                self.samplings.node_lost(node, cx);
             }
             Event::StepEnded { node, cancelled } => jobs.step_ended(node, cancelled, cx),
             Event::Submitted(id) => {
@@ -426,7 +442,9 @@ impl Head {
             self.clients.job_ended(&job, jobs, pool, cx);
             return;
         }
-        self.dvm.health.job_ended(&job, jobs, pool, cx);
+        if job.attachment().is_none() {
+            self.dvm.health.job_ended(&job, jobs, pool, cx);
+        }
         if job.may_start_elsewhere() && self.clients.take_back_failure(job.client) {
             let hosts = Vec::from_iter(pool.hosts_of(&job));
             return jobs.requeue(job, hosts, cx);

@@ -70,6 +70,12 @@ pub enum LocalEvent {
     /// Nothing more is heard of the rank.
     NotStarted(ProcId, StartError),
     Exited(ProcId, Ending, crate::ResourceUsage),
+    /// It precedes `Exited`.
+    CoreDumped(ProcId, crate::CoreFile),
+    /// The process is stopped until the rank gets CONT, and then dies.
+    Crashed(ProcId, Box<crate::Crash>),
+    /// Why a rank of the job cannot be watched for a crash.
+    Unwatched(JobId, String),
     /// Never empty, and within the job's credit.
     Output(ProcId, Channel, Bytes),
     /// Once for each stream of a rank that started; merged streams are one.
@@ -93,6 +99,8 @@ pub enum LocalEvent {
     /// One for each pid, in order; `None` if it has gone.
     Inspected(TaskId, Vec<Option<Inspection>>),
     DevicesFound(TaskId, Devices),
+    /// With the seconds since the epoch.
+    Sampled(crate::Requester, u64, Vec<pmix_server::Sample>),
     FileRead(TaskId, Result<String, String>),
     /// The staging feed, or why there is none.
     Packed(TaskId, Result<Bytes, String>),
@@ -109,6 +117,7 @@ pub enum LocalEffect {
     /// Bytes for every rank that takes stdin, or for staging. Empty bytes end the feed.
     /// Stdin comes only after `Spawn`.
     Input(JobId, InputKind, Bytes),
+    Resize(JobId, crate::WindowSize),
     /// The ranks have exited. Kill what they left running, and end each stream once it is empty.
     Kill(JobId, Orphans),
     /// What the job left running may outlive the run.
@@ -131,6 +140,8 @@ pub enum LocalEffect {
     },
     /// With their distances from these cpus.
     FindDevices(TaskId, Option<CpuSet>),
+    /// With the pids of the ranks that are meant.
+    Sample(crate::Requester, pmix_server::Resource, Vec<(ProcId, u32)>),
     ReadFile(TaskId, OsString),
     Pack(TaskId, Preload),
 }
@@ -241,6 +252,8 @@ pub struct SpawnBatch {
     pub pmi1: bool,
     /// Let debuggers attach. For `Exec`, leave each rank stopped at its first instruction.
     pub stop_at: Option<StopAt>,
+    pub holds_on_crash: bool,
+    pub attachment: Option<crate::Attachment>,
     pub limits: Option<Limits>,
     /// What the run's hosts may have. With it, each program gets what `probes::skip` says.
     pub hardware: Option<Hardware>,
@@ -248,6 +261,13 @@ pub struct SpawnBatch {
     pub remarks: bool,
     /// A `NAME=value` in the ranks' environment that tells their orphans from other jobs'.
     pub mark: OsString,
+}
+
+impl SpawnBatch {
+    /// The interactive one of a command beside a rank.
+    pub fn terminal(&self) -> Option<&crate::Terminal> {
+        self.attachment.as_ref()?.terminal.as_ref()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

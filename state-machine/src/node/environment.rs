@@ -130,6 +130,8 @@ impl EnvironmentBuilder<'_> {
             merge_stderr: spec.options.merge_stderr,
             pmi1: spec.options.pmi1,
             stop_at: spec.options.stop_at,
+            holds_on_crash: spec.options.hold_on_crash.is_some(),
+            attachment: spec.options.attachment.clone(),
             limits: spec.options.limits.clone(),
             hardware: self.launch.hardware,
             remarks: spec.options.remarks,

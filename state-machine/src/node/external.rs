@@ -88,8 +88,15 @@ impl Node {
     pub(super) fn fail_external(&mut self, job: JobId, fault: Fault) {
         if let Some(pid) = self.externals.get(&job).and_then(|client| client.singleton) {
             let rank = Rank(0);
-            self.out
-                .report_job(job, JobReport::Failed { rank, pid, fault });
+            self.out.report_job(
+                job,
+                JobReport::Failed {
+                    rank,
+                    pid,
+                    fault,
+                    core: None,
+                },
+            );
         }
         self.end_external(job);
     }

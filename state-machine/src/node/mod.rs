@@ -8,6 +8,7 @@ mod job;
 mod modex_requests;
 mod policy_names;
 mod proc;
+mod samples;
 mod status;
 mod torch;
 
@@ -200,6 +201,13 @@ impl Node {
                 });
                 self.exited(proc);
             }
+            LocalEvent::CoreDumped(proc, core) => {
+                self.with_job(proc.job, |job, _| job.core_dumped(proc.rank, core));
+            }
+            LocalEvent::Crashed(proc, crash) => {
+                (self.out).report_job(proc.job, JobReport::Crashed(proc.rank, crash))
+            }
+            LocalEvent::Unwatched(job, why) => self.out.report_job(job, JobReport::Unwatched(why)),
             LocalEvent::Output(proc, channel, bytes) => {
                 self.with_job(proc.job, |job, out| {
                     job.output(proc.rank, channel, bytes, out)
@@ -225,6 +233,9 @@ impl Node {
             LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
             LocalEvent::DevicesFound(task, devices) => self.devices_found(task, devices),
+            LocalEvent::Sampled(requester, time, samples) => {
+                self.out.report(Report::Samples(requester, time, samples))
+            }
             LocalEvent::Packed(task, feed) => self.packed(task, feed),
             LocalEvent::FileRead(task, text) => self.file_read(task, text),
         }
@@ -262,6 +273,7 @@ impl Node {
             NodeOrder::Complete(completion) => self.complete(*completion),
             NodeOrder::Withdrawn(collective) => self.withdrawn(&collective),
             NodeOrder::DirectModex(requester, modex) => self.direct_modex(requester, modex),
+            NodeOrder::Sample(requester, resource) => self.sample(requester, resource),
             NodeOrder::Deliver(event) => {
                 self.server.deliver(&event);
                 self.events_delivered += size_of_message(&event);

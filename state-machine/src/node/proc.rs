@@ -13,6 +13,7 @@ pub struct Proc {
     pub open_streams: u8,
     /// Whether stdout and stderr have carried anything.
     pub wrote: [bool; 2],
+    pub core: Option<Box<crate::CoreFile>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,7 @@ impl Proc {
             settled: false,
             open_streams: 0,
             wrote: [false; 2],
+            core: None,
         }
     }
 

@@ -54,6 +54,7 @@ pub enum NodeOrder {
     /// The node's entry into the collective no longer counts.
     Withdrawn(Collective),
     DirectModex(Requester, DirectModex),
+    Sample(Requester, pmix_server::Resource),
     Deliver(pmix_server::Event),
     NotifyClients(RuntimeEvent, Vec<Member>),
     /// A `RuntimeEvent::ProcFailed` for each.
@@ -103,6 +104,7 @@ pub enum JobOrder {
     MasterPort(u16),
     Credit(usize),
     Input(InputKind, Bytes),
+    Resize(crate::WindowSize),
     /// With no ranks named, all of them.
     Signal(Option<Vec<Rank>>, Signal),
     /// Signal the ranks, unless the scheduler has just done so.
@@ -215,6 +217,7 @@ pub enum Report {
     /// This many more bytes of ranks' events have arrived.
     Delivered(usize),
     ModexData(Requester, Option<Bytes>),
+    Samples(Requester, u64, Vec<pmix_server::Sample>),
     Status(TaskId, Vec<(JobId, RankStatus)>),
     External(Box<ExternalReport>),
 }
@@ -267,7 +270,10 @@ pub enum JobReport {
         rank: Rank,
         pid: u32,
         fault: Fault,
+        core: Option<crate::CoreFile>,
     },
+    Crashed(Rank, Box<crate::Crash>),
+    Unwatched(String),
     /// More ranks have ended, and the node has more to say.
     Ended(Vec<EndedRank>),
     Lingered,
@@ -322,6 +328,7 @@ impl Report {
             | Self::Ready { .. }
             | Self::Timed(_)
             | Self::Transfer(TransferReport::Finished(_))
+            | Self::Samples(..)
             | Self::Status(..) => Pace::Soon,
             _ => Pace::Now,
         }

@@ -196,6 +196,8 @@ impl World {
             LocalEffect::RegisterCleanup(..) => {}
             LocalEffect::FindDevices(..)
             | LocalEffect::ReadFile(..)
+            | LocalEffect::Sample(..)
+            | LocalEffect::Resize(..)
             | LocalEffect::Pack(..)
             | LocalEffect::Dial(_)
             | LocalEffect::EndParent(_) => {

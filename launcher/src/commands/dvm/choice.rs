@@ -27,6 +27,12 @@ enum Wanted {
     Named(String, Option<PathBuf>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Among {
+    Dvms,
+    Runs,
+}
+
 /// libpmix reads the first two lines. The third leads clients to a DVM that has a scratch root of its own.
 pub fn uri_file(uri: &str, socket: &Path) -> String {
     let root = scratch_root(socket).display();
@@ -63,8 +69,23 @@ pub fn find(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, 
     find_with(arguments, &Parameters::gather(&[], context)?, context)
 }
 
-/// A site or user who moves the scratch root by a parameter has done so for `prte` too.
+/// A DVM or an `mpirun`.
+pub fn find_run(arguments: &ChoiceArguments, context: &Context) -> Result<HeadInfo, Error> {
+    let parameters = Parameters::gather(&[], context)?;
+    find_among(Among::Runs, arguments, &parameters, context)
+}
+
 pub fn find_with(
+    arguments: &ChoiceArguments,
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<HeadInfo, Error> {
+    find_among(Among::Dvms, arguments, parameters, context)
+}
+
+/// A site or user who moves the scratch root by a parameter has done so for `prte` too.
+fn find_among(
+    among: Among,
     arguments: &ChoiceArguments,
     parameters: &Parameters,
     context: &Context,
@@ -76,8 +97,8 @@ pub fn find_with(
     };
     let began = Instant::now();
     loop {
-        match search(arguments, root, context) {
-            several @ Err(Error::SeveralDvms(_)) => return several,
+        match search(among, arguments, root, context) {
+            several @ Err(Error::SeveralDvms(_) | Error::SeveralRuns(_)) => return several,
             Err(_) if began.elapsed() < timeout => std::thread::sleep(SEARCH_INTERVAL),
             result => return result,
         }
@@ -85,6 +106,7 @@ pub fn find_with(
 }
 
 fn search(
+    among: Among,
     arguments: &ChoiceArguments,
     root: Option<&Path>,
     context: &Context,
@@ -95,8 +117,17 @@ fn search(
         _ => root,
     };
     let mut heads = client::running_heads(root.map(Path::as_os_str));
-    heads.retain(|head| head.persistent);
+    heads.retain(|head| head.persistent || among == Among::Runs);
+    let kind = if among == Among::Runs { "run" } else { "DVM" };
     let (found, description) = match wanted {
+        Wanted::TheOnly if among == Among::Runs => {
+            heads.extend(remote::own(context));
+            return match heads.len() {
+                0 => Err(Error::NoRun),
+                1 => Ok(heads.remove(0)),
+                _ => Err(Error::SeveralRuns(heads)),
+            };
+        }
         Wanted::TheOnly => {
             let allocation = AllocationId::of_this_process();
             if heads.iter().all(|head| head.allocation != allocation) {
@@ -106,12 +137,12 @@ fn search(
         }
         Wanted::Pid(pid) => (
             heads.iter().find(|head| head.pid == pid).cloned(),
-            format!("a DVM with pid {pid}"),
+            format!("a {kind} with pid {pid}"),
         ),
         Wanted::Named(name, _) => (
             (heads.iter().find(|head| head.name == name).cloned())
                 .or_else(|| remote::named(&name, context)),
-            format!("the DVM {name}"),
+            format!("the {kind} {name}"),
         ),
     };
     found.ok_or(Error::DvmGone(description, heads))

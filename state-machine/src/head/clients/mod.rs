@@ -113,6 +113,15 @@ impl Clients {
                 self.parent.apply_directives(&mut spec.options);
                 self.submit(id, jobs.next_id(), *spec, jobs, cx);
             }
+            (Request::Attach(request), None) => match jobs.attachment_spec(*request) {
+                Ok(spec) => self.submit(id, jobs.next_id(), spec, jobs, cx),
+                Err(why) => refuse(&why, cx),
+            },
+            (Request::Resize(size), Some(client)) => {
+                if let Some(job) = jobs.get(client.root) {
+                    job.order(crate::tree::JobOrder::Resize(size), cx);
+                }
+            }
             (Request::Singleton(spec, who), None) => {
                 self.expect_singleton(id, *spec, who, jobs, cx)
             }

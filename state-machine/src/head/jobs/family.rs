@@ -42,6 +42,12 @@ impl Families {
         }
     }
 
+    /// The job's failure takes the other along, but not the other way round.
+    pub fn add_dependant(&mut self, job: JobId, other: JobId) {
+        self.of(job).children.insert(other, Dependence::Usual);
+        self.of(other).ancestor = Some(job);
+    }
+
     fn of(&mut self, job: JobId) -> &mut Relatives {
         self.relatives.entry(job).or_default()
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pmix_server::{AppLayout, Layout, NodeLayout, SharedLayout, Value};
 
+use super::attachment::Crashes;
 use super::ranks::Ranks;
 use super::requeue::FalseStarts;
 use super::scheduler::Signals;
@@ -40,6 +41,7 @@ pub struct Job {
     pub(super) state: State,
     pub(super) streams: Streams,
     pub(super) signals: Signals,
+    pub(super) crashes: Crashes,
     /// Failures that become the cause only if no other turns up soon.
     pub(super) secondary: Vec<RankFailure>,
     /// How many ranks' failures it has survived.
@@ -96,6 +98,7 @@ impl Job {
             state: State::default(),
             streams: Streams::default(),
             signals: Signals::default(),
+            crashes: Crashes::default(),
             secondary: Vec::new(),
             survived: 0,
             unregistered_nodes: 0,
@@ -141,7 +144,7 @@ impl Job {
     }
 
     pub fn is_debugger(&self, app: usize) -> bool {
-        self.spawner().is_some_and(|spawner| spawner.debuggers[app])
+        self.attachment().is_some() || self.spawner().is_some_and(|it| it.debuggers[app])
     }
 
     pub fn is_external(&self) -> bool {

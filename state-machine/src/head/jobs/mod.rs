@@ -1,5 +1,6 @@
 //! The jobs that have not ended, and how they depend on each other.
 
+mod attachment;
 mod calls;
 mod ending;
 mod failures;
@@ -64,6 +65,9 @@ impl Jobs {
                 parent,
             },
         );
+        if let Some(attachment) = job.attachment() {
+            self.families.add_dependant(attachment.target.job, id);
+        }
         if !job.is_external() {
             cx.raise(Event::Submitted(id));
         }
@@ -174,11 +178,19 @@ impl Jobs {
             JobReport::StdinRead(_) if job.spawner().is_some() => {}
             JobReport::StdinRead(bytes) => cx.notify(job.client, Notice::StdinRead(bytes)),
             JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node), cx),
-            JobReport::Failed { rank, pid, fault } => {
+            JobReport::Failed {
+                rank, pid, fault, ..
+            } => {
                 if let Some(failure) = job.failure(rank, fault) {
                     self.rank_failed(RankFailure { pid, ..failure }, cx);
                 }
             }
+            JobReport::Crashed(rank, crash) => job.rank_crashed(rank, node, *crash, cx),
+            JobReport::Unwatched(why) if job.shown.insert("unwatched".into()) => {
+                let host = job.ranks.host(node);
+                cx.warn(job.client, Warning::CannotHold { host, why });
+            }
+            JobReport::Unwatched(_) => {}
             JobReport::Lingered => {
                 let (host, waited) = (job.ranks.host(node), job.spec.options.linger);
                 cx.warn(job.client, Warning::Lingered { host, waited });

@@ -52,6 +52,7 @@ impl Job {
             && self.launched.is_some()
             && self.usage.is_none()
             && self.killers.is_empty()
+            && self.attachment().is_none()
             && !self.spec.options.staging
             && self.spec.options.restarts.count == 0
             && self.false_starts.count + 1 < MOST_PLACES

@@ -134,13 +134,17 @@ fn is_decided(job: &Job, fit: &Fit) -> bool {
 }
 
 fn holds_slots(job: &Job) -> bool {
-    job.launched.is_some() && !job.is_external()
+    job.launched.is_some() && !job.is_external() && job.attachment().is_none()
 }
 
 impl Queue {
     /// `None` if the job has to wait.
     pub fn add(&mut self, job: &Job, view: View, cx: &mut Context) -> Option<Decision> {
         let decided = |map| Some(Decision { job: job.id, map });
+        if let Some(attachment) = job.attachment() {
+            let map = view.jobs.map_beside(attachment.target, view.pool);
+            return decided(map.map_err(Cause::Refused));
+        }
         let is_spawn = job.spawner().is_some();
         let ahead = self.spawns.len() + self.submissions.len();
         let is_due = match if is_spawn { Ok(true) } else { view.is_due(job) } {

@@ -162,6 +162,7 @@ impl NodeJob {
             JobOrder::MasterPort(port) => self.master_port = Some(port),
             JobOrder::Credit(bytes) => self.grant(bytes, out),
             JobOrder::Input(kind, bytes) => out.effect(LocalEffect::Input(self.id, kind, bytes)),
+            JobOrder::Resize(size) => out.effect(LocalEffect::Resize(self.id, size)),
             JobOrder::Signal(ranks, signal) => self.signal(ranks, signal, out),
             JobOrder::EndRanks(ranks) => {
                 for &rank in &ranks {

@@ -43,10 +43,24 @@ impl NodeJob {
             return;
         };
         proc.settled = true;
-        let pid = proc.pid.unwrap_or(0);
+        let (pid, core) = (proc.pid.unwrap_or(0), proc.core.take().map(|it| *it));
         self.log(rank, ProcStep::Failed((&fault).into()), out);
         self.send_log(out);
-        out.report_job(self.id, JobReport::Failed { rank, pid, fault });
+        out.report_job(
+            self.id,
+            JobReport::Failed {
+                rank,
+                pid,
+                fault,
+                core,
+            },
+        );
+    }
+
+    pub fn core_dumped(&mut self, rank: Rank, core: crate::CoreFile) {
+        if let Some(proc) = self.live_proc(rank) {
+            proc.core = Some(Box::new(core));
+        }
     }
 
     pub fn exited(&mut self, rank: Rank, ending: Ending, usage: ResourceUsage, out: &mut Outbox) {
