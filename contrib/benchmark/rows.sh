@@ -25,10 +25,21 @@ duration() {
 	awk -v s="$1" 'BEGIN { printf s < 0.01 ? "%.1f ms" : s < 1 ? "%.0f ms" : "%.2f s", s < 1 ? s * 1000 : s }'
 }
 
+# beside OWN_SECONDS NAME GOAL SECONDS: the rest of a row.
+beside() {
+	printf '| %s | %s | ' "$2" "$(duration "$4")"
+	awk -v own="$1" -v goal="$3" -v other="$4" 'BEGIN {
+		ratio = other / own
+		printf ratio < 10 ? "%.2f | " : "%.0f | ", ratio
+		if (goal != "-") printf "%s%s", goal, ratio < goal ? ", missed" : ""
+		print " |"
+	}'
+}
+
 # row WORK COMMAND [NAME GOAL COMMAND]...: race the first command against the others. A goal is the
 # least ratio of the other's time to rankrun's, or - for none.
 row() {
-	local work=$1 commands=("$2") names=() goals=() results own seconds failed verdict index
+	local work=$1 commands=("$2") names=() goals=() results own seconds failed index
 	is_wanted "$work" || return 0
 	shift 2
 	while (($#)); do
@@ -42,14 +53,9 @@ row() {
 	((${#names[@]})) || echo "| $work | $(duration "$own") | | | | |"
 	for index in "${!names[@]}"; do
 		read -r seconds failed <<<"${results[index + 1]}"
-		verdict=$(awk -v own="$own" -v other="$seconds" -v goal="${goals[index]}" 'BEGIN {
-			ratio = other / own
-			printf ratio < 10 ? "%.2f | " : "%.0f | ", ratio
-			if (goal != "-") printf "%s%s", goal, ratio < goal ? ", missed" : ""
-		}')
 		((failed == 0)) || names[index]+=" ($failed runs failed)"
 		if ((index == 0)); then printf '| %s | %s ' "$work" "$(duration "$own")"; else printf '| | '; fi
-		echo "| ${names[index]} | $(duration "$seconds") | $verdict |"
+		beside "$own" "${names[index]}" "${goals[index]}" "$seconds"
 	done
 }
 
