@@ -100,7 +100,7 @@ pub enum Awaited {
     Head,
 }
 
-/// What the kernel and a debugger say of a live process.
+/// What is known of a live process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inspection {
     /// The letter that `ps` shows, such as `R`, `S`, `D` or `T`.
@@ -118,8 +118,7 @@ pub struct Inspection {
     /// Where its threads may run.
     pub cpus: CpuSet,
     pub memory_limit: Option<MemoryLimit>,
-    /// The main thread's frames, innermost first and without addresses, or why there are none.
-    pub stack: Option<Result<Vec<String>, String>>,
+    pub stack: Option<crate::Stack>,
 }
 
 /// A limit that the ranks of a node share, perhaps with other processes.

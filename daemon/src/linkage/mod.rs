@@ -24,6 +24,7 @@ use self::command::{Executables, Search};
 use self::executable::Linked;
 use self::loader::{Family, Loader};
 use self::object::Object;
+pub(crate) use self::object::parse as parse_elf;
 pub(crate) use self::program::Located;
 
 const LARGEST_FILE: u64 = 1 << 20;

@@ -145,7 +145,7 @@ impl Object {
 }
 
 /// Refuses a file for whose tables the parser would allocate without bound.
-fn parse(file: &File) -> Option<ElfStream<NativeEndian, &File>> {
+pub(crate) fn parse(file: &File) -> Option<ElfStream<NativeEndian, &File>> {
     let mut start = [0; 64];
     file.read_exact_at(&mut start, 0).ok()?;
     let (ident, tail) = start.split_at(EI_NIDENT);

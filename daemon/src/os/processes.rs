@@ -98,7 +98,7 @@ pub(crate) fn ignores_hangup(pid: Pid) -> bool {
     status_field(pid, "SigIgn:", 16).is_some_and(|mask| mask & 1 == 1)
 }
 
-pub(super) fn status_field(pid: Pid, label: &str, radix: u32) -> Option<u64> {
+pub(crate) fn status_field(pid: Pid, label: &str, radix: u32) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let value = status.lines().find_map(|line| line.strip_prefix(label))?;

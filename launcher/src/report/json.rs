@@ -1,6 +1,6 @@
 //! A run's status for programs to read. Times are in seconds.
 
-use client::{FinishedJob, JobStatus, NodeStatus, RankState, RankStatus, Status, Time};
+use client::{FinishedJob, JobStatus, NodeStatus, RankState, RankStatus, StackFrame, Status, Time};
 use serde_json::{Value, json};
 
 use super::status::{awaited, job_state, kernel_state, node_state, rank_state};
@@ -62,6 +62,8 @@ fn job(job: &JobStatus) -> Value {
 fn rank(rank: &RankStatus) -> Value {
     let inspection = rank.inspection.as_ref();
     let stack = inspection.and_then(|it| it.stack.as_ref());
+    let frames = stack.and_then(|it| it.frames.as_ref().ok());
+    let function = |frame: &StackFrame| frame.function.clone().unwrap_or_else(|| "??".into());
     let waiting = rank.waiting.as_ref();
     json!({
         "rank": rank.rank,
@@ -77,7 +79,17 @@ fn rank(rank: &RankStatus) -> Value {
         "process": inspection.map(|it| kernel_state(it.kernel_state)),
         "cpu_time": inspection.map(|it| it.cpu_time.as_secs_f64()),
         "resident_bytes": inspection.map(|it| it.resident_bytes),
-        "stack": stack.and_then(|it| it.as_ref().ok()),
-        "stack_error": stack.and_then(|it| it.as_ref().err()),
+        "stack": frames.map(|frames| Value::from_iter(frames.iter().map(function))),
+        "frames": frames.map(|frames| Value::from_iter(frames.iter().map(frame))),
+        "stack_error": stack.and_then(|it| it.frames.as_ref().err()),
+    })
+}
+
+fn frame(frame: &StackFrame) -> Value {
+    json!({
+        "function": frame.function,
+        "file": frame.source.as_ref().map(|(file, _)| file),
+        "line": frame.source.as_ref().map(|(_, line)| line),
+        "object": frame.object,
     })
 }

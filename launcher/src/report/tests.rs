@@ -116,7 +116,20 @@ fn text_from_elsewhere_cannot_steer_the_terminal() {
 fn stuck_status() -> Status {
     let rank = |rank: u32| {
         let late = rank == 3;
-        let frame = if late { "read_input" } else { "PMIx_Fence" };
+        let frame = |function: &str, object: &str, line: Option<u32>, layer| StackFrame {
+            function: Some(function.into()),
+            source: line.map(|line| ("solver.c".into(), line)),
+            object: object.into(),
+            layer,
+        };
+        let frames = match late {
+            true => vec![frame("main", "solver", Some(8), Layer::Program)],
+            false => vec![
+                frame(&format!("poll_{rank}"), "libpmix.so", None, Layer::Runtime),
+                frame("MPI_Init", "libmpi.so", None, Layer::Mpi),
+                frame("main", "solver", Some(9), Layer::Program),
+            ],
+        };
         RankStatus {
             rank: Rank(rank),
             host: ["a", "b"][rank as usize / 2].into(),
@@ -125,7 +138,13 @@ fn stuck_status() -> Status {
             waiting: (!late).then_some((Awaited::Fence, Duration::from_secs(30))),
             inspection: Some(Inspection {
                 kernel_state: 'S',
-                stack: Some(Ok(vec![frame.into(), "main".into()])),
+                stack: Some(Stack {
+                    pid: 100 + rank,
+                    kernel_state: 'S',
+                    kernel_function: None,
+                    frames: Ok(frames),
+                    gap: None,
+                }),
                 ..Inspection::default()
             }),
         }
@@ -157,11 +176,10 @@ fn a_stuck_job_names_who_is_missing_and_groups_equal_stacks() {
     rank 3 on b (pid 103): started, but not in MPI_Init yet, sleeping
   waiting in a fence for up to 30 s: ranks 0-2 on a, b
   stack of rank 3 on b (pid 103):
-    #0  read_input
-    #1  main
+    #0  main at solver.c:8
   stack of ranks 0-2 on a, b:
-    #0  PMIx_Fence
-    #1  main
+    #0  MPI_Init in libmpi.so
+    #1  main at solver.c:9
 "
     );
 }

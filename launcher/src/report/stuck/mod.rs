@@ -1,9 +1,14 @@
 //! Who waits for whom, in a job that is stuck or out of time.
 
+#[allow(dead_code)]
+mod stacks;
+
 use client::{
     Awaited, JobState, JobStatus, NodeState, RankState, RankStatus, Status, StatusReason,
 };
 
+use self::stacks::stack;
+pub use self::stacks::{frame_lines, stacks};
 use super::{Report, status, words};
 
 /// A state is spelled out for this many hosts, and the rest share a line.
@@ -125,28 +130,4 @@ fn doing(rank: &RankStatus) -> String {
         (None, None) => return state,
     };
     format!("{state}, {activity}")
-}
-
-fn stack(rank: &RankStatus) -> Option<&Result<Vec<String>, String>> {
-    rank.inspection.as_ref()?.stack.as_ref()
-}
-
-/// Each distinct stack once, the rarest first: the odd rank out is usually the culprit.
-pub fn stacks(job: &JobStatus) -> Vec<String> {
-    let traced = job.ranks.iter().filter(|rank| stack(rank).is_some());
-    let mut groups = words::grouped(traced, |rank| stack(rank));
-    groups.sort_by_key(Vec::len);
-    let mut lines = Vec::new();
-    for alike in groups {
-        match stack(alike[0]) {
-            Some(Ok(frames)) => {
-                lines.push(format!("stack of {}:", who(&alike)));
-                let numbered = frames.iter().enumerate();
-                lines.extend(numbered.map(|(depth, frame)| format!("  #{depth:<2} {frame}")));
-            }
-            Some(Err(why)) => lines.push(format!("no stack of {}: {why}", who(&alike))),
-            None => {}
-        }
-    }
-    lines
 }
