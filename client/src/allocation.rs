@@ -27,8 +27,12 @@ impl AllocationId {
         };
         let (scheduler, job) = if let Some(job) = get("SLURM_JOB_ID").or(get("SLURM_JOBID")) {
             (Scheduler::Slurm, job)
+        } else if let Some(job) = get("FLUX_JOB_ID").or(get("FLUX_ENCLOSING_ID")) {
+            (Scheduler::Flux, job)
         } else if let Some(job) = get("PBS_JOBID") {
             (Scheduler::Pbs, job)
+        } else if let Some(job) = get("COBALT_JOBID") {
+            (Scheduler::Cobalt, job)
         } else if let Some(job) = get("LSB_JOBID") {
             (Scheduler::Lsf, element(job, "LSB_JOBINDEX"))
         } else {
@@ -43,9 +47,8 @@ impl AllocationId {
 
     /// Reads what `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
-        use Scheduler::*;
         let (name, job) = text.split_once(" job ")?;
-        let mut schedulers = [Slurm, Pbs, Lsf, GridEngine].into_iter();
+        let mut schedulers = Scheduler::ALL.into_iter();
         Some(Self {
             scheduler: schedulers.find(|it| it.to_string() == name)?,
             job: job.into(),

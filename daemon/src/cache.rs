@@ -4,11 +4,11 @@
 //! of the build that it runs, which works under `noatime` too, and again for as long as it lives.
 
 use std::fs::{self, File, FileTimes, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
 
-use client::handshake::BUILD;
+use client::handshake::{BUILD, OWN_EXECUTABLE};
 
 use crate::os::blocking::BlockingTask;
 
@@ -18,6 +18,25 @@ pub(crate) const CACHE: &str = ".cache/rankrun";
 const HOUR: Duration = Duration::from_hours(1);
 const DAY: Duration = Duration::from_hours(24);
 const MONTH: Duration = Duration::from_hours(31 * 24);
+
+/// Puts this build in the cache, unless the home has it already.
+pub(crate) fn store() -> io::Result<()> {
+    let home = env::home_dir().ok_or(io::ErrorKind::NotFound)?;
+    let (cache, build) = (home.join(CACHE), home.join(CACHE).join(&*BUILD));
+    if build.exists() || env::current_exe()?.starts_with(&home) {
+        return Ok(());
+    }
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&cache)?;
+    let mut copy = tempfile::NamedTempFile::with_prefix_in(".rankrun-", &cache)?;
+    io::copy(&mut File::open(OWN_EXECUTABLE)?, &mut copy)?;
+    copy.as_file()
+        .set_permissions(fs::Permissions::from_mode(0o700))?;
+    // It is closed first, since a file that is open for writing cannot run.
+    Ok(copy.into_temp_path().persist_noclobber(build)?)
+}
 
 /// It never ends. The home's file server may hang, so nothing waits for it.
 pub(crate) async fn maintain() {

@@ -1,5 +1,6 @@
 //! How the daemons of a run are started, linked and housed. The head hands these to each.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -45,6 +46,11 @@ pub struct StartSettings {
     pub time_lookups: bool,
     /// Borrow ssh's socket during a login, to turn off delayed acknowledgements.
     pub ssh_quick_ack: bool,
+    /// The run is meant to go on when a node fails.
+    pub outlives_nodes: bool,
+    /// Those of the allocation. Only the head needs them.
+    #[serde(skip)]
+    pub host_numbers: HashMap<String, u32>,
 }
 
 impl Default for StartSettings {
@@ -58,6 +64,8 @@ impl Default for StartSettings {
             launch_agent: None,
             time_lookups: false,
             ssh_quick_ack: true,
+            outlives_nodes: false,
+            host_numbers: HashMap::new(),
         }
     }
 }
@@ -68,6 +76,11 @@ pub enum Mechanism {
     Srun,
     Blaunch,
     Qrsh,
+    /// PBS's `pbs_tmrsh`.
+    Tmrsh,
+    /// The `mpiexec` of HPE Cray's PALS.
+    Pals,
+    FluxExec,
     Manual,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::hosts::syntax::{number, parse_item, read_lines};
-use crate::hosts::{Entry, Pool, Slots, Which};
+use crate::hosts::{Entry, Pool, Slots, Which, check_name};
 use crate::{
     CpuList, CpuSet, Host, HostError, LocalNames, MAX_HOSTS, MAX_RANKS, MapError, Node, Object,
     SyntaxError,
@@ -25,6 +25,8 @@ pub(crate) struct Line {
     user: Option<String>,
     /// Empty leaves the rank unbound.
     cpus: Vec<Cpus>,
+    /// As the kernel numbers them, in place of `cpus`.
+    physical: Option<CpuSet>,
 }
 
 /// Some cpus of the node, or of each of some packages.
@@ -64,8 +66,34 @@ impl Rankfile {
         })
     }
 
+    /// Reads LSF's affinity file: a line for each rank, like `n1 0,1 0 2`. Memory nodes and their
+    /// policy may follow the cpus. `None` if it is empty, as for a job that asked for no affinity.
+    pub fn of_lsf(name: &str, text: &str) -> Result<Option<Self>, HostError> {
+        let mut lines = Vec::new();
+        read_lines(name, text, |text, _| {
+            let mut words = text.split_whitespace();
+            let host = words.next().unwrap_or_default();
+            check_name(host, "host")?;
+            let cpus = |list: &str| {
+                list.parse()
+                    .map_err(|_| SyntaxError::Expected(list.into(), "a list of cpus like 0,1"))
+            };
+            lines.push(Line {
+                host: Which::Named(host.into()),
+                user: None,
+                cpus: Vec::new(),
+                physical: words.next().map(cpus).transpose()?,
+            });
+            Ok(())
+        })?;
+        Ok((!lines.is_empty()).then(|| Self {
+            name: name.to_owned(),
+            lines: Arc::new((0..).zip(lines).collect()),
+        }))
+    }
+
     /// One more than the highest rank.
-    pub(crate) fn size(&self) -> u32 {
+    pub fn size(&self) -> u32 {
         self.lines
             .last_key_value()
             .map_or(0, |(rank, _)| rank.saturating_add(1))
@@ -137,6 +165,7 @@ fn parse_line(text: &str) -> Result<(u32, Line), SyntaxError> {
             host: host.ok_or_else(malformed)?,
             user: entry.user,
             cpus,
+            physical: None,
         },
     ))
 }
@@ -173,6 +202,16 @@ impl Line {
     /// The cpus that the line means on `node`, counting in cores or hardware threads.
     pub fn binding(&self, node: &Node, unit: Object) -> Result<Option<CpuSet>, MapError> {
         let topology = &node.topology;
+        if let Some(cpus) = &self.physical {
+            return match cpus.is_subset(topology.cpus()) {
+                true => Ok(Some(cpus.clone())),
+                false => Err(MapError::CpusUnusable {
+                    host: node.host.name.clone(),
+                    cpus: cpus.clone(),
+                    usable: topology.cpus().clone(),
+                }),
+            };
+        }
         let mut chosen = Vec::new();
         for Cpus { packages, units } in &self.cpus {
             let Some(packages) = packages else {

@@ -9,6 +9,9 @@ use nix::sys::signal::Signal as Named;
 
 use super::{Report, words};
 
+/// Begins the line of a failed daemon's stderr in which its starter says what to try.
+pub const ADVICE: &str = "rankrun: try ";
+
 /// The report on `job`. `own` is the job that the user submitted.
 pub fn report(cause: &Cause, job: Option<JobId>, own: Option<JobId>) -> Report {
     let the_job = match job {
@@ -280,10 +283,12 @@ fn daemon(failure: &DaemonFailure) -> Report {
     };
     let command = (!failure.command.is_empty())
         .then(|| format!("command on {from}: {}", shortened(&failure.command)));
+    let said = (failure.stderr.iter()).filter(|line| !line.starts_with(ADVICE));
+    let advice = (failure.stderr.last()).and_then(|line| line.strip_prefix(ADVICE));
     Report::error(headline)
         .details(command)
-        .details(failure.stderr.iter().map(|line| format!("it said: {line}")))
-        .advice(daemon_advice(failure, agent))
+        .details(said.map(|line| format!("it said: {line}")))
+        .advice(advice.map_or_else(|| daemon_advice(failure, agent), str::to_owned))
 }
 
 /// The script that finds or installs the daemon on the other side would fill the screen.
@@ -300,6 +305,8 @@ fn daemon_advice(failure: &DaemonFailure, agent: &str) -> String {
     let probe = match agent {
         "srun" => format!("srun -N 1 -w {host} true"),
         "qrsh" => format!("qrsh -inherit {host} true"),
+        "flux" => "flux exec hostname".into(),
+        "mpiexec" => format!("mpiexec -n 1 --hosts {host} true"),
         _ => format!("{agent} {host} true"),
     };
     match failure.fault {

@@ -18,7 +18,7 @@ use state_machine::{Contact, NodeId};
 
 use super::link::{Endpoint, PublicKey};
 use crate::cache::CACHE;
-use crate::{DAEMON_FLAG, LinkSettings};
+use crate::{DAEMON_FLAG, LinkSettings, Mechanism};
 
 /// A shell's status for a missing program. Another build is as good as none.
 pub const MISSING: u8 = 127;
@@ -62,10 +62,11 @@ pub struct DaemonArguments {
     pub callback: Option<Callback>,
 }
 
-/// Where a daemon that someone else starts announces itself, and as which node.
+/// Where a daemon announces itself if its stdout does not reach the head, and as which node.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Callback {
     pub node: NodeId,
+    pub started_by: Mechanism,
     pub host: String,
     pub head: Endpoint,
 }
@@ -97,7 +98,17 @@ impl DaemonArguments {
             [_build, text, flag, path] if flag == SECRET_FILE_FLAG => (text, Some(path)),
             _ => return None,
         };
-        Some((from_text(text.as_encoded_bytes())?, secret_file))
+        let mut arguments: Self = from_text(text.as_encoded_bytes())?;
+        // PALS gives all daemons the arguments of the first.
+        if let Some(Callback {
+            node: NodeId(node),
+            started_by: Mechanism::Pals,
+            ..
+        }) = &mut arguments.callback
+        {
+            *node = node.checked_add(std::env::var("PALS_RANKID").ok()?.parse().ok()?)?;
+        }
+        Some((arguments, secret_file))
     }
 }
 

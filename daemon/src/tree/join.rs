@@ -20,7 +20,7 @@ use super::link::{
 use super::start::JoinRequest;
 use super::{Tree, relays, spawn};
 use crate::os::readiness::watch;
-use crate::{DAEMON_FLAG, Events};
+use crate::{DAEMON_FLAG, Events, Mechanism};
 
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -63,27 +63,33 @@ impl Tree {
         let limit = limit.max(Duration::from_secs(30));
         let tunnel = match &arguments.callback {
             Some(head) => {
-                let secret = Secret::find(secret_file)?;
+                let secret = match secret_file {
+                    Some(file) if head.started_by != Mechanism::Manual => Secret::in_file(file)?,
+                    _ => Secret::find(secret_file)?,
+                };
                 Some(call_head(&arguments, head, &secret, announcement).await?)
             }
             None => announce(&announcement).map_err(JoinError::Announce)?,
         };
         let by_tunnel = OptionFuture::from(tunnel.map(|tunnel| listener.offer(tunnel)));
-        let is_manual = arguments.callback.is_some();
+        let has_called = arguments.callback.is_some();
         let (link, adoption) = tokio::select! {
             biased;
             // Nothing is relayed to a daemon that has no ranks yet.
             (link, Greeting::Parent(adoption)) = listener.accept() => (link, adoption),
-            Some(Ok(Err(_))) = by_tunnel, if is_manual => return Err(JoinError::Abandoned),
+            Some(Ok(Err(_))) = by_tunnel, if has_called => return Err(JoinError::Abandoned),
             // The end of stdin means nothing: some stand-ins for ssh pass none.
-            Ok(()) = stdout_closed(), if !is_manual => return Err(JoinError::Abandoned),
+            Ok(()) = stdout_closed(), if !has_called => return Err(JoinError::Abandoned),
             () = tokio::time::sleep(limit) => return Err(JoinError::NotAdopted(limit)),
         };
 
         // The first line of the daemon's log. Its reader may be gone already.
         let (node, parent, pid) = (adoption.child.0, adoption.parent.0, std::process::id());
         let line = format!("daemon {node} joined under daemon {parent}, with pid {pid}\n");
-        let _ = io::stderr().write_all(line.as_bytes());
+        // PBS would put it in the job's own output, and PALS does not say whose line it is.
+        if (arguments.callback).is_none_or(|it| it.started_by == Mechanism::Manual) {
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
 
         let (parent, number) = (adoption.parent, adoption.number);
         let mut tree = Self::new(Context::new(adoption.child, adoption.config, events));
@@ -140,10 +146,12 @@ async fn stdout_closed() -> io::Result<()> {
     }
 }
 
-/// Announces a daemon that someone else started. Returns the connection, for a link to run over.
+/// Announces a daemon whose stdout nobody reads. Returns the connection, for a link to run over.
 async fn call_head(
     arguments: &DaemonArguments,
-    Callback { node, host, head }: &Callback,
+    Callback {
+        node, host, head, ..
+    }: &Callback,
     secret: &Secret,
     announcement: Announcement,
 ) -> Result<Transport, JoinError> {

@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::iter::successors;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use client::{Dialect, Limits};
 use placement::LocalNames;
@@ -36,6 +37,8 @@ pub struct Context {
     pub dialect_of_library: Box<LibraryDialect>,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
+    /// What a scheduler's command prints.
+    pub output: fn(&[&str]) -> io::Result<String>,
 
     pub limits: Limits,
 }
@@ -47,7 +50,7 @@ impl Context {
         Ok(Self {
             environment: std::env::vars_os().collect(),
             directory: working_directory().map_err(Error::NoDirectory)?,
-            local: daemon::local_names(),
+            local: daemon::local_names().with_node_name(std::env::var("SLURMD_NODENAME").ok()),
             pid,
             nonce: RandomState::new().hash_one(pid),
             command: PathBuf::new(),
@@ -56,6 +59,7 @@ impl Context {
             dialect_of_library: Box::new(move |argv| libraries.of(argv)),
             read: Box::new(read_limited),
             is_file: Path::is_file,
+            output,
 
             limits: daemon::own_limits(),
         })
@@ -137,6 +141,15 @@ fn working_directory() -> io::Result<PathBuf> {
         typed.is_absolute() && (*typed == resolved || identity(typed) == identity(&resolved))
     });
     Ok(typed.unwrap_or(resolved))
+}
+
+fn output(words: &[&str]) -> io::Result<String> {
+    let output = Command::new(words[0]).args(&words[1..]).output()?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    match output.status.success() {
+        true => Ok(text(&output.stdout)),
+        false => Err(io::Error::other(text(&output.stderr))),
+    }
 }
 
 fn read_limited(path: &Path) -> io::Result<Vec<u8>> {

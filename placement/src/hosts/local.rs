@@ -6,6 +6,8 @@ use std::net::IpAddr;
 #[derive(Clone, Debug)]
 pub struct LocalNames {
     hostname: String,
+    /// What the scheduler calls it.
+    node_name: Option<String>,
     addresses: fn() -> &'static [IpAddr],
 }
 
@@ -13,8 +15,13 @@ impl LocalNames {
     pub fn new(hostname: String, addresses: fn() -> &'static [IpAddr]) -> Self {
         Self {
             hostname,
+            node_name: None,
             addresses,
         }
+    }
+
+    pub fn with_node_name(self, node_name: Option<String>) -> Self {
+        Self { node_name, ..self }
     }
 
     /// The one name that this host goes by in a run.
@@ -23,9 +30,9 @@ impl LocalNames {
     }
 
     /// Whether `name` is certainly this host: a loopback name or address, one of its own addresses,
-    /// its host name, or that name without its domain.
+    /// its host name, that name without its domain, or the scheduler's name for it.
     pub fn matches(&self, name: &str) -> bool {
-        if name.eq_ignore_ascii_case(&self.hostname) {
+        if name.eq_ignore_ascii_case(&self.hostname) || self.node_name.as_deref() == Some(name) {
             return true;
         }
         if let Ok(address) = name.parse::<IpAddr>() {

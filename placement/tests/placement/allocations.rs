@@ -18,7 +18,12 @@ fn detect(variables: &str, file: &str) -> Result<Option<String>, String> {
             .then(|| file.to_owned())
             .ok_or(io::ErrorKind::NotFound.into())
     };
-    let allocation = Allocation::detect(var, read, |_| true).map_err(|error| error.to_string())?;
+    let output = |words: &[&str]| match words.join(" ").as_str() {
+        "flux kvs get resource.R" | "flux job info f7 R" => Ok(serde_json::from_str(file)?),
+        _ => Err(io::Error::other("no such job")),
+    };
+    let allocation =
+        Allocation::detect(var, read, output, |_| true).map_err(|error| error.to_string())?;
     Ok(allocation
         .map(|allocation| format!("{}: {}", allocation.scheduler, listed(&allocation.hosts))))
 }
@@ -63,7 +68,12 @@ fn a_job_id_alone_or_an_excluded_scheduler_is_no_allocation() {
     assert_eq!(detect("SLURM_JOB_ID=1;JOB_ID=2", ""), Ok(None));
     let everything = |_: &str| Some("1".to_owned());
     assert_eq!(
-        Allocation::detect(everything, |_| Ok(String::new()), |_| false),
+        Allocation::detect(
+            everything,
+            |_| Ok(String::new()),
+            |_| Err(io::ErrorKind::NotFound.into()),
+            |_| false
+        ),
         Ok(None)
     );
 }

@@ -38,7 +38,7 @@ fn lsf_starts_daemons_by_blaunch() {
 fn grid_engine_starts_daemons_by_qrsh() {
     needs!(Testbed);
     let script = "SGE_ROOT=$PWD ARC=lx JOB_ID=7 PE_HOSTFILE=nodes rankrun hostname";
-    with_remote_shell(script, "bin/lx/qrsh", "-inherit -nostdin -V")
+    with_remote_shell(script, "bin/lx/qrsh", "-inherit -V")
         .file(
             "nodes",
             "node1 2 all.q@node1 UNDEFINED\nnode2 1 all.q@node2 UNDEFINED\n",

@@ -75,9 +75,12 @@ impl Secret {
             return Self::from_text(text.as_encoded_bytes(), SECRET_VARIABLE);
         }
         let path = std::env::var_os(SECRET_FILE_VARIABLE).or(file.cloned());
-        let path = path.ok_or(LinkError::NoSecret)?;
+        Self::in_file(&path.ok_or(LinkError::NoSecret)?)
+    }
+
+    pub fn in_file(path: &OsString) -> Result<Self, LinkError> {
         let (mut text, source) = (Vec::new(), path.to_string_lossy());
-        std::fs::File::open(&path)
+        std::fs::File::open(path)
             .and_then(|file| file.take(Self::LONGEST_FILE).read_to_end(&mut text))
             .map_err(|error| LinkError::UnreadableSecret(source.to_string(), error))?;
         Self::from_text(&text, &source)

@@ -1,7 +1,6 @@
-//! The local commands that start daemons: ssh and its like, and srun.
+//! The local commands that start daemons: ssh and its like, and those of schedulers.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,56 +8,25 @@ use nix::unistd::{AccessFlags, access};
 use placement::Host;
 use state_machine::{Ending, NodeId, STARTED_BY_SCHEDULER};
 use tokio::process::Command;
+use tokio::sync::OnceCell;
 
-use super::pending::StartError;
+use super::pending::{PendingDaemon, StartError};
 use super::script::{self, Script};
+use super::srun;
+use crate::os::blocking::BlockingTask;
 use crate::tree::arguments::{MISSING, OWN_EXECUTABLE};
 use crate::tree::context::Context;
-use crate::{Mechanism, StartSettings};
+use crate::{Mechanism, StartSettings, cache};
 
-const SRUN_OPTIONS: [&str; 10] = [
-    "--ntasks-per-node=1",
-    // Beside the steps of other launchers.
-    "--overlap",
-    "--mpi=none",
-    "--cpu-bind=none",
-    "--export=ALL",
-    // The end of one daemon or node is not the end of the others.
-    "--kill-on-bad-exit=0",
-    "--no-kill",
-    "--wait=0",
-    "--label",
-    // SIGINT is passed on, so daemons can clean up. SIGTERM would become SIGKILL.
-    "--disable-status",
-];
-
-/// srun takes variables that start like this for options. They describe the user's tasks, and
-/// would shut a daemon in to a task's share of the node, or divert its streams.
-const TASK_VARIABLES: [&str; 24] = [
-    "SLURM_CPUS_PER_",
-    "SLURM_CPU_BIND",
-    "SLURM_DISTRIBUTION",
-    "SLURM_DIST_PLANESIZE",
-    "SLURM_EXACT",
-    "SLURM_EXCLUSIVE",
-    "SLURM_EXPORT_ENV",
-    "SLURM_GPUS",
-    "SLURM_GPU_BIND",
-    "SLURM_HINT",
-    "SLURM_MEM_BIND",
-    "SLURM_MEM_PER_",
-    "SLURM_NTASKS_PER_",
-    "SLURM_STDERRMODE",
-    "SLURM_STDINMODE",
-    "SLURM_STDOUTMODE",
-    "SLURM_TRES_BIND",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_UNBUFFEREDIO",
-    "SRUN_CPUS_PER_TASK",
-    "SRUN_ERROR",
-    "SRUN_EXPORT_ENV",
-    "SRUN_INPUT",
-    "SRUN_OUTPUT",
+const PALS_OPTIONS: [&str; 7] = [
+    "--ppn",
+    "1",
+    "--cpu-bind",
+    "none",
+    "--envall",
+    "--no-transfer",
+    // The end of one daemon is not the end of the others.
+    "--no-abort-on-failure",
 ];
 
 /// Where the other host gets rankrun.
@@ -77,6 +45,7 @@ pub struct Commands {
     arguments: String,
     give_up_after: Duration,
     on_head: bool,
+    shared: OnceCell<()>,
 }
 
 impl Commands {
@@ -90,34 +59,64 @@ impl Commands {
             arguments: config.arguments(None),
             give_up_after: context.give_up_after(),
             on_head: context.node == NodeId::HEAD,
+            shared: OnceCell::new(),
         })
+    }
+
+    /// Whether a program can be sent on the command's stdin. qrsh stalls on that much.
+    fn can_send(&self) -> bool {
+        use Mechanism::*;
+        !matches!(self.settings.mechanism, Qrsh | Tmrsh | Pals)
+    }
+
+    fn lacks_program(&self, ending: Ending) -> bool {
+        const NOT_EXECUTABLE: u8 = 126;
+        matches!(ending, Ending::Exited(MISSING | NOT_EXECUTABLE))
+            && self.settings.launch_agent.is_none()
     }
 
     /// What to try next, when a command ended like this before its daemon announced itself.
     pub fn after(&self, source: Source, ending: Ending) -> Option<Source> {
-        const NOT_EXECUTABLE: u8 = 126;
-        let is_missing = matches!(ending, Ending::Exited(MISSING | NOT_EXECUTABLE));
-        if !is_missing || source != Source::Installed || self.settings.launch_agent.is_some() {
+        if !self.lacks_program(ending) || source != Source::Installed || !self.can_send() {
             return None;
         }
         Some(Source::Sent(std::fs::metadata(OWN_EXECUTABLE).ok()?.len()))
     }
 
+    /// Where rankrun cannot be sent, hosts may find it in a home that they share. It goes there
+    /// beforehand, since Grid Engine may have no slot for a second try.
+    pub async fn share_program(&self) {
+        if !self.can_send() && self.settings.launch_agent.is_none() {
+            let store = async || drop(BlockingTask::start(cache::store).outcome().await);
+            self.shared.get_or_init(store).await;
+        }
+    }
+
+    pub fn advise(&self, daemon: &PendingDaemon, ending: Ending) {
+        let (host, program) = (&daemon.host.name, self.program.display());
+        if self.lacks_program(ending) && !self.can_send() {
+            daemon.advise(&format!(
+                "install this build as {program} on {host}, or name it with --prefix; \
+                 it cannot be sent, and {host} does not find the copy in ~/{}",
+                cache::CACHE
+            ));
+        } else if self.settings.mechanism == Mechanism::Tmrsh {
+            daemon.advise(&format!(
+                "read the job's error file, where PBS puts the daemon's words; \
+                 {host} must share the home, or else needs --launcher ssh"
+            ));
+        }
+    }
+
     pub fn command(&self, words: &[OsString]) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
-        // The schedulers' commands pass the environment on.
-        if self.settings.mechanism != Mechanism::Ssh {
+        // The others pass the environment on.
+        if !matches!(self.settings.mechanism, Mechanism::Ssh | Mechanism::Tmrsh) {
             command.env(STARTED_BY_SCHEDULER, "1");
         }
         if self.settings.mechanism == Mechanism::Srun {
-            for (name, _) in std::env::vars_os() {
-                let starts_with = |start: &&str| name.as_bytes().starts_with(start.as_bytes());
-                if TASK_VARIABLES.iter().any(starts_with) {
-                    command.env_remove(name);
-                }
-            }
-            command.env(script::EXTERNAL_LAUNCHER, "1");
+            srun::set_variables(&self.settings, &mut command);
         }
         command
     }
@@ -126,7 +125,19 @@ impl Commands {
         Path::new(&self.agent[0]).ends_with("ssh")
     }
 
-    pub fn login(&self, host: &Host, source: Source) -> Result<Vec<OsString>, StartError> {
+    /// Flux's rank, or the component of a heterogeneous Slurm job.
+    pub fn number_of(&self, host: &Host) -> Option<u32> {
+        self.settings.host_numbers.get(&host.name).copied()
+    }
+
+    /// The agent with the user's arguments and the host, as the user would log in.
+    pub fn target(&self, host: &Host) -> Result<Vec<OsString>, StartError> {
+        let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
+        if self.settings.mechanism == Mechanism::FluxExec {
+            let rank = self.number_of(host).ok_or(StartError::NotInFlux)?;
+            words.push(format!("--rank={rank}"));
+            return Ok(words.into_iter().map(OsString::from).collect());
+        }
         let target = match &host.user {
             Some(user) => format!("{user}@{}", host.name),
             None => host.name.clone(),
@@ -134,34 +145,60 @@ impl Commands {
         if target.starts_with('-') {
             return Err(StartError::HostLikeOption(target));
         }
-        let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
-        if self.is_ssh() {
-            // Of -x and -X the last counts, and of equal -o the first: the user's, both times.
-            words.insert(1, "-x".into());
-            // With three unanswered, ssh ends a link that runs through it.
-            let interval = self.give_up_after.as_secs().div_ceil(3).clamp(1, 86_400);
-            words.push(format!("-oServerAliveInterval={interval}"));
-            // Where a firewall drops logins between workers, the head takes over that soon.
-            words.extend((!self.on_head).then(|| "-oConnectTimeout=5".into()));
-        }
         if let Some(port) = host.port {
             words.extend(["-p".into(), port.to_string()]);
         }
         words.push(target);
-        let words = words.into_iter().map(OsString::from);
-        Ok(words.chain([self.script(source).line()]).collect())
+        Ok(words.into_iter().map(OsString::from).collect())
     }
 
-    pub fn srun(&self, count: usize, node_list: &str, source: Source) -> Vec<OsString> {
+    pub fn login(&self, host: &Host, source: Source) -> Result<Vec<OsString>, StartError> {
+        let mut words = self.target(host)?;
+        if self.is_ssh() {
+            // With three unanswered, ssh ends a link that runs through it.
+            let interval = self.give_up_after.as_secs().div_ceil(3).clamp(1, 86_400);
+            let mut own = vec![format!("-oServerAliveInterval={interval}").into()];
+            // Where a firewall drops logins between workers, the head takes over that soon.
+            own.extend((!self.on_head).then(|| "-oConnectTimeout=5".into()));
+            // Of -x and -X the last counts, and of equal -o the first: the user's, both times.
+            let after_users = self.agent.len() + self.settings.agent_arguments.len();
+            words.splice(after_users..after_users, own);
+            words.insert(1, "-x".into());
+        }
+        let script = self.script(source);
+        match self.settings.mechanism {
+            Mechanism::FluxExec => words.extend(script.words()),
+            Mechanism::Qrsh => words.push(script.for_qrsh().line()),
+            _ => words.push(script.line()),
+        }
+        Ok(words)
+    }
+
+    /// Starts daemons that call back. No shell reads these words.
+    pub fn for_callers(&self, hosts: &[&str], arguments: &str) -> Vec<OsString> {
+        let mut words = [&self.agent[..], &self.settings.agent_arguments].concat();
+        if self.settings.mechanism == Mechanism::Pals {
+            words.extend(PALS_OPTIONS.map(String::from));
+            words.extend(["-n".into(), hosts.len().to_string(), "--hosts".into()]);
+        }
+        words.push(hosts.join(","));
+        let script = Script::installed(&self.settings, &self.program, arguments);
+        let words = words.into_iter().map(OsString::from);
+        words.chain(script.words()).collect()
+    }
+
+    /// For `count` hosts, of which `first` is one.
+    pub fn srun(&self, first: &Host, count: usize, hosts: &str, source: Source) -> Vec<OsString> {
         let mut words = self.agent.clone();
-        words.push(format!("--nodes={count}"));
-        words.push(format!("--ntasks={count}"));
-        words.push(format!("--nodelist={node_list}"));
-        words.extend(SRUN_OPTIONS.map(String::from));
         if source == Source::Installed {
             words.push("--input=none".into());
         }
-        words.extend_from_slice(&self.settings.agent_arguments);
+        words.extend(srun::options(
+            &self.settings,
+            hosts,
+            count,
+            self.number_of(first),
+        ));
         let words = words.into_iter().map(OsString::from);
         words
             .chain(self.script(source).for_task().words())
@@ -195,15 +232,20 @@ fn choose_agent(
 }
 
 fn usual_agents(mechanism: Mechanism) -> Vec<Vec<String>> {
-    let qrsh = |program: &str| {
-        [program, "-inherit", "-nostdin", "-V"]
-            .map(String::from)
-            .into()
-    };
+    let qrsh = |program: &str| [program, "-inherit", "-V"].map(String::from).into();
     match mechanism {
         Mechanism::Ssh | Mechanism::Manual => vec![vec!["ssh".into()], vec!["rsh".into()]],
         Mechanism::Srun => vec![vec!["srun".into()]],
         Mechanism::Blaunch => vec![vec!["blaunch".into()]],
+        Mechanism::Tmrsh => vec![vec!["pbs_tmrsh".into()]],
+        // On `PATH`, `mpiexec` may be rankrun.
+        Mechanism::Pals => vec![vec!["/opt/cray/pe/pals/default/bin/mpiexec".into()]],
+        Mechanism::FluxExec => {
+            let job = std::env::var("FLUX_JOB_ID").map(|job| format!("--jobid={job}"));
+            vec![Vec::from_iter(
+                ["flux".into(), "exec".into()].into_iter().chain(job),
+            )]
+        }
         Mechanism::Qrsh => match (std::env::var("SGE_ROOT"), std::env::var("ARC")) {
             (Ok(root), Ok(arc)) => vec![qrsh(&format!("{root}/bin/{arc}/qrsh")), qrsh("qrsh")],
             _ => vec![qrsh("qrsh")],
@@ -232,6 +274,7 @@ mod tests {
             arguments: "--daemon b t".into(),
             give_up_after: Duration::from_secs(30),
             on_head: true,
+            shared: OnceCell::new(),
         }
     }
 

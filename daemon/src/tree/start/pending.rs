@@ -3,12 +3,14 @@
 use std::io;
 use std::rc::Rc;
 
+use client::report::cause::ADVICE;
 use placement::Host;
 use state_machine::{LaunchEvent, NodeId};
 use tokio_util::sync::CancellationToken;
 
+use crate::tree::arguments::Announcement;
 use crate::tree::context::Context;
-use crate::tree::link::LinkError;
+use crate::tree::link::{LinkError, Transport};
 
 pub const SENDING: &str = "rankrun: this host lacks this build of rankrun, so it is being sent";
 
@@ -20,6 +22,8 @@ pub enum StartError {
     HostLikeOption(String),
     #[error("{0}: {1}")]
     Spawn(String, io::Error),
+    #[error("Flux has no broker there")]
+    NotInFlux,
     #[error("the run is ending")]
     Closing,
     #[error("cannot write the run's secret to a file: {0}")]
@@ -33,12 +37,40 @@ pub struct PendingDaemon {
     pub node: NodeId,
     pub host: Host,
     pub abandoned: CancellationToken,
+    /// Cancelled once the daemon has announced itself.
+    pub announced: CancellationToken,
 }
 
 impl PendingDaemon {
     pub fn report(&self, event: LaunchEvent) {
         if !self.abandoned.is_cancelled() {
             self.context.report_launch(self.node, event);
+        }
+    }
+
+    /// `None` if the daemon is abandoned or the run ends first.
+    pub async fn while_wanted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.abandoned.cancelled() => None,
+            () = self.context.closing.cancelled() => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    /// Reports the daemon's address. A link may run over `tunnel` too.
+    pub fn announce(&self, announcement: Announcement, tunnel: Option<Transport>) {
+        self.announced.cancel();
+        if let Some(tunnel) = tunnel {
+            self.context.keep_tunnel(self.node, tunnel);
+        }
+        self.report(LaunchEvent::Announced(announcement.contact()));
+    }
+
+    /// What the report of a failed start should tell the user to try.
+    pub fn advise(&self, advice: &str) {
+        if !self.announced.is_cancelled() {
+            self.log(&format!("{ADVICE}{advice}"));
         }
     }
 

@@ -1,4 +1,4 @@
-//! A running ssh or srun: cut off from the terminal, with pipes for streams, and tied to our life.
+//! A running ssh, srun or the like: cut off from the terminal, with pipes for streams, and tied to our life.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -32,7 +32,7 @@ pub struct Process {
 pub type Streams = (ChildStdin, Lines<ChildStdout>, Lines<ChildStderr>);
 
 impl Process {
-    /// It gets the first of `signals` when this thread ends.
+    /// It gets the first of `signals` when this thread ends. Without any, it is never ended.
     #[allow(unsafe_code)]
     pub fn spawn(
         mut command: Command,
@@ -50,7 +50,7 @@ impl Process {
                 unsafe { nix::sys::signal::signal(warning, SigHandler::SigIgn) }?;
             }
             SigSet::empty().thread_set_mask()?;
-            nix::sys::prctl::set_pdeathsig(signals[0])?;
+            nix::sys::prctl::set_pdeathsig(signals.first().copied())?;
             match getppid() == parent {
                 true => Ok(()),
                 false => Err(io::ErrorKind::Interrupted.into()),
@@ -108,7 +108,7 @@ impl Process {
                 return ending;
             }
         }
-        // It is stuck in the kernel, and dies when it comes out.
+        // It is stuck in the kernel and dies when it comes out, or is left to its scheduler.
         signaled(Signal::SIGKILL as i32, false)
     }
 

@@ -1,6 +1,6 @@
 //! The shell scripts that start a daemon on another host, and how they are quoted.
 //!
-//! A script is one line, without `'` or `!` of its own, so that it reads well once it is quoted for
+//! A script is one line, without `'` of its own, so that it reads well once it is quoted for
 //! whatever shell the login has.
 
 use std::ffi::{OsStr, OsString};
@@ -82,8 +82,7 @@ impl Script {
     /// group, in which all but the daemon ignore it.
     pub fn for_task(self) -> Self {
         let (Self::ForAnyShell(inner) | Self::ForSh(inner)) = self;
-        let signals =
-            Vec::from_iter(crate::signal_numbers().map(|number| number.to_string())).join(" ");
+        let signals = all_signals();
         let mut text = OsString::from(format!(
             r#"echo {TASK_HOST}$SLURMD_NODENAME; unset {EXTERNAL_LAUNCHER}; all="{signals}"; trap "" $all; exec 3<&0; {{ ("#
         ));
@@ -91,6 +90,16 @@ impl Script {
         text.push(format!(
             r#") <&3 3<&-; echo {TASK_STATUS}$?; }} 2>&1 | while IFS= read -r line; do printf "%s\n" "$line"; done & pass() {{ trap "" $1; kill -$1 0; trap "pass $1" $1; }}; for s in $all; do trap "pass $s" $s; done; until wait; do :; done"#
         ));
+        Self::ForSh(text)
+    }
+
+    /// Wraps it for Grid Engine, which kills the whole batch job if a task dies of a signal. This
+    /// shell exits instead, and ends the daemon once it reads a line.
+    pub fn for_qrsh(self) -> Self {
+        let (Self::ForAnyShell(inner) | Self::ForSh(inner)) = self;
+        let mut text = OsString::from(format!(r#"trap "" {}; exec 3<&0; ("#, all_signals()));
+        text.push(inner);
+        text.push(r#") 3<&- & d=$!; { read -r line <&3 && kill $d && sleep 2 && kill -9 $d; } >/dev/null 2>&1 & wait $d; s=$?; kill -9 $! 2>/dev/null; exit $s"#);
         Self::ForSh(text)
     }
 
@@ -106,6 +115,10 @@ impl Script {
             Self::ForSh(_) => ["exec ".into(), join(&self.words())].into_iter().collect(),
         }
     }
+}
+
+fn all_signals() -> String {
+    Vec::from_iter(crate::signal_numbers().map(|number| number.to_string())).join(" ")
 }
 
 /// Steps that `fail` with the cause. `$e` is what the copy, its loader or the shell has said.

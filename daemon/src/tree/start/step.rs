@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -20,8 +19,6 @@ use crate::tree::arguments::Announcement;
 use crate::tree::context::Context;
 
 /// After `TERM`, srun would wait for a crashed node. After `KILL`, its child cancels the step.
-/// One node's task may die of `scancel` before another node has said that the step was cancelled.
-const AWAIT_CANCELLATION: Duration = Duration::from_millis(500);
 const SIGNALS: &[Signal] = &[Signal::SIGINT, Signal::SIGKILL];
 /// Every node's report holds the command, so it names no more hosts than this.
 const HOSTS_SHOWN: usize = 4;
@@ -36,7 +33,7 @@ enum Stage {
 }
 
 struct Step<'a> {
-    context: &'a Rc<Context>,
+    context: &'a Context,
     commands: &'a Commands,
     source: Source,
     tasks: Vec<(&'a PendingDaemon, Cell<Stage>)>,
@@ -46,7 +43,7 @@ struct Step<'a> {
     starting: watch::Sender<usize>,
 }
 
-pub async fn run(context: Rc<Context>, commands: Commands, daemons: Vec<PendingDaemon>) {
+pub async fn run(context: Rc<Context>, commands: Rc<Commands>, daemons: Vec<PendingDaemon>) {
     let step = |source, daemons| Step::new(&context, &commands, source, daemons);
     let first = step(Source::Installed, daemons.iter().collect());
     let second = async {
@@ -68,7 +65,7 @@ pub async fn run(context: Rc<Context>, commands: Commands, daemons: Vec<PendingD
 
 impl<'a> Step<'a> {
     fn new(
-        context: &'a Rc<Context>,
+        context: &'a Context,
         commands: &'a Commands,
         source: Source,
         daemons: Vec<&'a PendingDaemon>,
@@ -106,7 +103,9 @@ impl<'a> Step<'a> {
         let names = self.tasks.iter().map(|(daemon, _)| &*daemon.host.name);
         let mut hosts: Vec<&str> = names.collect();
         let count = hosts.len();
-        let words = |hosts: &[&str]| self.commands.srun(count, &hosts.join(","), self.source);
+        let first = &self.tasks[0].0.host;
+        let words =
+            |hosts: &[&str]| (self.commands).srun(first, count, &hosts.join(","), self.source);
         let (process, streams) = Process::spawn(self.commands.command(&words(&hosts)), SIGNALS)?;
         if self.source == Source::Installed {
             if count > HOSTS_SHOWN {
@@ -196,7 +195,7 @@ impl<'a> Step<'a> {
         let status = status.and_then(|(before, status)| Some((before, status.parse().ok()?)));
         if let Some(announcement) = Announcement::from_line(line) {
             self.advance(stage, Stage::Announced);
-            daemon.report(LaunchEvent::Announced(announcement.contact()));
+            daemon.announce(announcement, None);
         } else if let Some((before, status)) = status {
             daemon.log(before);
             self.task_exited(task, Ending::Exited(status));
@@ -221,11 +220,8 @@ impl<'a> Step<'a> {
         if matches!(stage.get(), Stage::Starting | Stage::Announced) {
             self.advance(stage, Stage::Ended);
             daemon.report(event);
-            let (context, node) = (self.context.clone(), daemon.node);
-            tokio::task::spawn_local(async move {
-                tokio::time::sleep(AWAIT_CANCELLATION).await;
-                context.report_launch(node, LaunchEvent::TaskEnded);
-            });
+            self.context
+                .report_launch(daemon.node, LaunchEvent::TaskEnded);
         }
     }
 

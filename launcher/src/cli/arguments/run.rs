@@ -86,6 +86,10 @@ pub enum Launcher {
     Lsf,
     #[value(aliases = ["qrsh", "gridengine"])]
     Sge,
+    #[value(aliases = ["pbsdsh", "tm"])]
+    Pbs,
+    Pals,
+    Flux,
     // Every host's daemon runs on this one.
     Fork,
     Manual,

@@ -117,7 +117,7 @@ fn limit(text: &str) -> Option<String> {
     (!["0", "-1"].contains(&text)).then(|| text.to_owned())
 }
 
-/// Sites name PBS's launcher in every shell, and ssh stands in for it.
+/// Sites name PBS's launcher in every shell, in several ways.
 fn is_unusual_launcher(name: &str) -> bool {
     !name.starts_with("pbs") && Launcher::from_str(name, true).is_err()
 }

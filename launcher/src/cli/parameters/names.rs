@@ -37,6 +37,7 @@ parameters! {
     NoTreeSpawn: "plm_ssh_no_tree_spawn" | "plm_rsh_no_tree_spawn",
     Concurrency: "plm_ssh_num_concurrent" | "plm_rsh_num_concurrent",
     DisableQrsh: "plm_ssh_disable_qrsh" | "plm_rsh_disable_qrsh",
+    SkipAffinityFile: "ras_lsf_skip_affinity_file",
     OwnDaemon: "ras_base_launch_orted_on_hn",
     Routing: "routed",
     TreeWidth: "rankrun_tree_width" | "routed_radix" | "rml_base_radix" | "prte_rml_radix",

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use placement::{Allocation, Host, HostSelection, MapError, Request, Scheduler};
+use placement::{Allocation, Host, HostSelection, MapError, Rankfile, Request, Scheduler};
 
 use crate::cli::arguments::{HostArguments, RunArguments};
 use crate::cli::dialect::HostDefaults;
@@ -132,6 +132,36 @@ pub fn pool(
     Ok((hosts, allocation))
 }
 
+/// LSF's affinity file places a job that says nothing of hosts, mapping or binding, and fits it.
+pub fn follow_affinity_file(
+    requests: &mut [Request],
+    parameters: &Parameters,
+    context: &Context,
+) -> Result<(), Error> {
+    let is_open = |Request { hosts, policy, .. }: &Request| {
+        hosts.is_empty()
+            && (policy.mapping, policy.rank_by, policy.bind_to) == (None, None, None)
+            && (policy.cpus_per_rank.is_none() && policy.cpu_list.is_none())
+            && (policy.pinning.is_none() && policy.gpus_per_rank == 0 && !policy.no_local)
+    };
+    let Some(path) = context.variable("LSB_AFFINITY_HOSTFILE") else {
+        return Ok(());
+    };
+    if parameters.is_on(Parameter::SkipAffinityFile)? || !requests.iter().all(is_open) {
+        return Ok(());
+    }
+    let text = context.named_file("LSF affinity file", Path::new(path))?;
+    let counts = requests.iter().filter_map(|request| request.count);
+    let ranks = counts.fold(0, u32::saturating_add);
+    if let Some(file) = Rankfile::of_lsf(path, &text)?.filter(|file| ranks <= file.size()) {
+        for request in requests {
+            request.policy.rankfile = Some(file.clone());
+            request.normalize(&context.local);
+        }
+    }
+    Ok(())
+}
+
 /// Default hosts narrow an allocation, or stand in for one. Hosts that options name outside them
 /// replace them.
 fn pool_with_defaults(
@@ -197,6 +227,7 @@ fn allocation(
     let allocation = Allocation::detect(
         |name| context.variable(name).map(str::to_owned),
         |path| context.text(Path::new(path)),
+        |words| Ok(serde_json::from_str(&(context.output)(words)?)?),
         |scheduler| {
             allowed
                 .as_ref()
@@ -204,7 +235,9 @@ fn allocation(
         },
     )?;
     match &allocation {
-        Some(Allocation { scheduler, hosts }) => {
+        Some(Allocation {
+            scheduler, hosts, ..
+        }) => {
             tracing::debug!(target: "ras", "{scheduler:?} allocated {} hosts", hosts.len());
         }
         None => tracing::debug!(target: "ras", "no scheduler's allocation is in use"),
@@ -220,9 +253,11 @@ fn schedulers(list: &str) -> Result<Vec<Scheduler>, BadValue> {
         ("lsf", Some(Scheduler::Lsf)),
         ("gridengine", Some(Scheduler::GridEngine)),
         ("sge", Some(Scheduler::GridEngine)),
+        ("flux", Some(Scheduler::Flux)),
         ("user", None),
     ];
-    let chosen = values::components(list, NAMES)
-        .ok_or(BadValue("expected slurm, pbs, lsf or gridengine"))?;
+    let chosen = values::components(list, NAMES).ok_or(BadValue(
+        "expected slurm, pbs, lsf, gridengine, flux or cobalt",
+    ))?;
     Ok(chosen.into_iter().flatten().collect())
 }

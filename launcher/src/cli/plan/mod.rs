@@ -13,6 +13,7 @@ mod policy;
 mod run;
 mod session;
 mod staging;
+mod starter;
 mod torch;
 
 pub use edits::{add_interface, add_prefix};

@@ -73,6 +73,7 @@ impl World {
             command: self.command.unwrap_or("mpirun").into(),
             is_called_rankrun: false,
             read_link: |_| None,
+            output: |_| Err(io::ErrorKind::NotFound.into()),
             dialect_of_library: Box::new(|_| None),
             read: Box::new(move |path| {
                 files
@@ -80,7 +81,15 @@ impl World {
                     .cloned()
                     .ok_or(io::ErrorKind::NotFound.into())
             }),
-            is_file: |path| path.ends_with("exists") || path.ends_with("mpi/bin/ompi_info"),
+            is_file: |path| {
+                let files = [
+                    "exists",
+                    "mpi/bin/ompi_info",
+                    "/pbs/bin/pbs_tmrsh",
+                    "/pals/bin/palstat",
+                ];
+                files.iter().any(|file| path.ends_with(file))
+            },
 
             limits: Default::default(),
         }

@@ -1,4 +1,5 @@
-//! Gives out the commands of daemons that someone else starts, and takes their calls.
+//! Takes the calls of daemons whose output does not come here: those that someone starts by hand,
+//! and those of a scheduler that runs a command and no more.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use state_machine::{LaunchEvent, NodeId};
 use tempfile::TempPath;
 
+use super::command::display;
 use super::pending::{PendingDaemon, StartError};
-use super::script::{join, prefixed};
+use super::script::prefixed;
+use crate::Mechanism;
 use crate::cache::CACHE;
 use crate::tree::arguments::{Announcement, Callback, SECRET_FILE_FLAG};
 use crate::tree::context::Context;
@@ -26,9 +29,9 @@ use crate::tree::{Task, spawn};
 #[derive(Serialize, Deserialize)]
 pub struct JoinRequest(pub NodeId, pub Announcement);
 
-type Expected = Rc<RefCell<HashMap<NodeId, PendingDaemon>>>;
+type Expected = Rc<RefCell<HashMap<NodeId, Rc<PendingDaemon>>>>;
 
-pub struct ManualStarter {
+pub struct Calls {
     endpoint: Endpoint,
     hostname: String,
     /// The file that the commands name.
@@ -39,16 +42,21 @@ pub struct ManualStarter {
     _answering: Task,
 }
 
-impl ManualStarter {
+impl Calls {
     pub fn open(context: &Context) -> Result<Self, StartError> {
-        let in_variable = std::env::var_os(SECRET_VARIABLE).is_some();
+        // A scheduler's daemons may not inherit a variable, or its spool files may show it to all.
+        let is_manual = context.config.settings.start.mechanism == Mechanism::Manual;
+        let in_variable = is_manual && std::env::var_os(SECRET_VARIABLE).is_some();
         let given_file = std::env::var_os(SECRET_FILE_VARIABLE).filter(|_| !in_variable);
         let written = (!in_variable && given_file.is_none()).then(write_secret);
         let written = written.transpose().map_err(StartError::WriteSecret)?;
         let secret_file = given_file
             .map(|file| std::path::absolute(&file).map_or(file, Into::into))
             .or(written.as_ref().map(Into::into));
-        let secret = Secret::find(secret_file.as_ref())?;
+        let secret = match &secret_file {
+            Some(file) => Secret::in_file(file)?,
+            None => Secret::find(None)?,
+        };
         let key = context.config.key.clone();
         let links = &context.config.settings.links;
         let listener = Listener::open(links, move || Handshake::called(&key, &secret))?;
@@ -64,23 +72,31 @@ impl ManualStarter {
         })
     }
 
-    pub fn expect(&self, daemon: PendingDaemon) {
-        let config = &daemon.context.config;
-        let settings = &config.settings.start;
-        let arguments = config.arguments(Some(Callback {
-            node: daemon.node,
+    /// Returns the arguments for a command that starts these daemons, whose ids are consecutive.
+    pub fn expect(&self, daemons: &[Rc<PendingDaemon>]) -> String {
+        let config = &daemons[0].context.config;
+        let mut arguments = config.arguments(Some(Callback {
+            node: daemons[0].node,
+            started_by: config.settings.start.mechanism,
             host: self.hostname.clone(),
             head: self.endpoint.clone(),
         }));
-        let quoted = |word: OsString| join(&[word]).to_string_lossy().into_owned();
-        let program = prefixed(settings).unwrap_or_else(|| config.program.clone());
-        let program = (settings.launch_agent.clone()).unwrap_or_else(|| quoted(program));
-        let mut command = format!("{program} {arguments}");
         if let Some(file) = self.secret_file.clone() {
-            command += &format!(" {SECRET_FILE_FLAG} {}", quoted(file));
+            arguments += &format!(" {SECRET_FILE_FLAG} {}", display(&[file]));
         }
-        daemon.report(LaunchEvent::Launched(command));
-        self.expected.borrow_mut().insert(daemon.node, daemon);
+        let by_node = daemons.iter().map(|daemon| (daemon.node, daemon.clone()));
+        self.expected.borrow_mut().extend(by_node);
+        arguments
+    }
+
+    /// Gives out the command for someone else to run.
+    pub fn expect_manual(&self, daemon: Rc<PendingDaemon>) {
+        let config = &daemon.context.config;
+        let settings = &config.settings.start;
+        let program = prefixed(settings).unwrap_or_else(|| config.program.clone());
+        let program = (settings.launch_agent.clone()).unwrap_or_else(|| display(&[program]));
+        let arguments = self.expect(std::slice::from_ref(&daemon));
+        daemon.report(LaunchEvent::Launched(format!("{program} {arguments}")));
     }
 }
 
@@ -94,8 +110,7 @@ async fn answer(mut listener: Listener<JoinRequest>, expected: Expected) {
             && is_expected
             && let Some(daemon) = expected.borrow_mut().remove(&node)
         {
-            daemon.context.keep_tunnel(node, caller.transport);
-            daemon.report(LaunchEvent::Announced(announcement.contact()));
+            daemon.announce(announcement, Some(caller.transport));
         }
     }
 }
