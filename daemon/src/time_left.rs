@@ -33,6 +33,8 @@ pub async fn ask() -> TimeLeft {
             // The variable is not updated, but a container has no squeue.
             answer.or_else(|why| until_variable("SLURM_JOB_END_TIME").map(Some).ok_or(why))
         }
+        // Their variables, which were looked for above, are missing.
+        Scheduler::Flux | Scheduler::Cobalt => Ok(None),
         Scheduler::Pbs => query("qstat", &["-f", &job], pbs).await,
         Scheduler::Lsf => query("bjobs", &["-noheader", "-o", "time_left", &job], lsf).await,
         Scheduler::GridEngine => {
