@@ -39,7 +39,7 @@ pub enum MapError {
     },
     #[error(
         "not enough GPUs to give {ranks} rank(s) {each} each: there is room for {room} on {hosts}\n  \
-         try: fewer ranks, or check CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES"
+         try: fewer ranks, --map-by device=gpu:shared, or check *_VISIBLE_DEVICES and ZE_AFFINITY_MASK"
     )]
     Gpus {
         ranks: u32,

@@ -6,6 +6,7 @@
 mod allocation;
 mod cpuset;
 mod error;
+mod gpu;
 mod hosts;
 mod mapper;
 mod pinning;
@@ -19,6 +20,7 @@ mod usage;
 pub use allocation::{Allocation, AllocationError, AllocationFault, Scheduler};
 pub use cpuset::{CpuList, CpuSet};
 pub use error::MapError;
+pub use gpu::{Gpu, GpuVendor, gpu_variables};
 pub use hosts::{HostError, HostSelection, LocalNames, SyntaxError, pool};
 pub use mapper::{map, wanted};
 pub use pinning::{Domains, Objects, Pinning, VariableError};
@@ -26,7 +28,7 @@ pub use policy::{BindTo, DefaultSlots, MapBy, Mapping, Policy, RankBy};
 pub use policy_syntax::{WordError, Words};
 pub use rankfile::Rankfile;
 pub use request::{Host, Map, Node, Placed, Request, Share, TooFewCpus};
-pub use topology::{Gpu, GpuVendor, Object, Topology};
+pub use topology::{Object, Topology};
 pub use usage::Usage;
 
 /// The most ranks in one job.

@@ -37,6 +37,8 @@ pub struct Policy {
     pub inherit: Option<bool>,
     /// `--gpus-per-proc`; 0 leaves GPUs alone.
     pub gpus_per_rank: u16,
+    /// `:SHARED`: the job's ranks may have the same GPUs.
+    pub shares_gpus: bool,
     /// `:file=F`. The caller reads that file: into `rankfile`, or for `seq` into the request's hosts.
     pub file: Option<String>,
     /// Decides the placement, whatever `mapping` says.
@@ -183,6 +185,7 @@ impl Policy {
             } else {
                 defaults.gpus_per_rank
             },
+            shares_gpus: self.shares_gpus || defaults.shares_gpus,
             file: self.file.or_else(|| defaults.file.clone()),
             rankfile: self.rankfile.or_else(|| defaults.rankfile.clone()),
             spawned: self.spawned || defaults.spawned,

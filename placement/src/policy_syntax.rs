@@ -154,7 +154,8 @@ fn settle<T: PartialEq>(setting: &mut Option<T>, value: T, word: &str) -> Result
     Ok(())
 }
 
-const OWN_GPUS: &str = "each rank gets GPUs of its own, in the order of their indexes";
+const GPU_ORDER: &str =
+    "GPUs are given out in the order of their indexes, and shared only under device=gpu:shared";
 
 impl FromStr for MapBy {
     type Err = WordError;
@@ -173,7 +174,7 @@ impl FromStr for MapBy {
         {
             return match text[..at].trim().eq_ignore_ascii_case("ppr:1") {
                 true => text[at..].parse(),
-                false => Err(WordError::Unsupported(text.to_owned(), OWN_GPUS)),
+                false => Err(WordError::Unsupported(text.to_owned(), GPU_ORDER)),
             };
         }
         if !text.trim_start().starts_with(':') && !first.contains('=') {
@@ -181,6 +182,9 @@ impl FromStr for MapBy {
             policy.mapping = Some(mapping(first, &mut words, text)?);
         }
         words.try_for_each(|word| qualify(&mut policy, word))?;
+        if policy.shares_gpus && policy.gpus_per_rank == 0 {
+            return Err(WordError::Incomplete(text.to_owned(), "device=gpu:shared"));
+        }
         Ok(Self(policy))
     }
 }
@@ -227,8 +231,8 @@ enum Qualifier {
     Inherit(bool),
     Device,
     Devices,
-    /// Other ways to give out devices.
-    DeviceOrder,
+    Shared,
+    Interleave,
 }
 
 fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
@@ -247,8 +251,8 @@ fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
         ("noinherit", Qualifier::Inherit(false)),
         ("device", Qualifier::Device),
         ("ndev", Qualifier::Devices),
-        ("interleave", Qualifier::DeviceOrder),
-        ("shared", Qualifier::DeviceOrder),
+        ("interleave", Qualifier::Interleave),
+        ("shared", Qualifier::Shared),
     ];
     let (key, value) = word.split_once('=').unwrap_or((word, ""));
     let value = value.trim();
@@ -272,7 +276,8 @@ fn qualify(policy: &mut Policy, word: &str) -> Result<(), WordError> {
         }
         (Qualifier::Device, _) => return unsupported("ranks are mapped only by device=gpu"),
         (Qualifier::Devices, _) => policy.gpus_per_rank = count(value, "NDEV")? as u16,
-        (Qualifier::DeviceOrder, _) => return unsupported(OWN_GPUS),
+        (Qualifier::Shared, "") => policy.shares_gpus = true,
+        (Qualifier::Interleave, _) => return unsupported(GPU_ORDER),
         _ => return Err(WordError::Value(key.to_owned())),
     }
     Ok(())

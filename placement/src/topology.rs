@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuSet, Placed};
+use crate::{CpuSet, Gpu, Placed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Object {
@@ -46,31 +46,6 @@ impl fmt::Display for Object {
             Self::HwThread => "hwthread",
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum GpuVendor {
-    Nvidia,
-    Amd,
-}
-
-impl GpuVendor {
-    /// The environment variable that limits a process to some of this vendor's GPUs.
-    pub fn variable(self) -> &'static str {
-        match self {
-            Self::Nvidia => "CUDA_VISIBLE_DEVICES",
-            Self::Amd => "ROCR_VISIBLE_DEVICES",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Gpu {
-    pub vendor: GpuVendor,
-    /// What names this GPU in the vendor's variable.
-    pub device: String,
-    /// The cpus nearest to it.
-    pub cpus: CpuSet,
 }
 
 /// The part of a node's hardware that ranks may use.

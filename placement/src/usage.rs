@@ -48,8 +48,8 @@ impl Usage {
         self.bindings.keys().collect()
     }
 
-    pub(crate) fn holds_gpu(&self, gpu: u16) -> bool {
-        self.gpus.contains_key(&gpu)
+    pub(crate) fn ranks_on_gpu(&self, gpu: u16) -> u32 {
+        self.gpus.get(&gpu).copied().unwrap_or(0)
     }
 }
 

@@ -214,6 +214,24 @@ fn each_rank_gets_the_gpu_beside_it() {
 }
 
 #[test]
+fn a_rank_s_variables_leave_each_runtime_just_its_own_gpus() {
+    let script = r#"
+        show() { HWLOC_XMLFILE=$1 mpirun --gpus-per-proc 1 --bind-to none sh -c "echo $2" | sort | xargs; }
+        gpus=$TESTS/topologies/gpus.xml
+        hip='$ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/$CUDA_VISIBLE_DEVICES'
+        show "$gpus" "$hip/\$CUDA_DEVICE_ORDER"
+        sed s/10de:/1a03:/ "$gpus" >amd.xml
+        HIP_VISIBLE_DEVICES=1 show amd.xml "$hip"
+        CUDA_VISIBLE_DEVICES=1 show amd.xml "$hip"
+        ROCR_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=1 show amd.xml "$hip"
+        sed s/1002:/8086:/ amd.xml >intel.xml
+        show intel.xml '$ZE_AFFINITY_MASK/$ZE_ENABLE_PCI_ID_DEVICE_ORDER'"#;
+    let mixed = "//0/PCI_BUS_ID //1/PCI_BUS_ID 0/0//PCI_BUS_ID 1/0//PCI_BUS_ID";
+    let expected = format!("{mixed}\n1/0/0\n1/0/0\n1/0/0\n0/1 1/1\n");
+    sh(script).run().ok().stdout(&expected);
+}
+
+#[test]
 fn programs_of_every_hydra_family_run_round_the_hosts_and_spawn_beyond_the_cores() {
     needs!(Testbed);
     for mpi in [Mpi::Mpich5, Mpi::Intel].into_iter().filter(Need::is_met) {

@@ -14,6 +14,8 @@ mod wanted;
 
 pub use wanted::wanted;
 
+use std::collections::BTreeSet;
+
 use crate::hosts::{HostIndex, Selected};
 use crate::{CpuSet, Map, MapError, Node, Object, Pinning, Placed, Request, Share};
 use distribute::{Bookmark, Distributor};
@@ -72,21 +74,36 @@ fn map_on(requests: &[Request], nodes: &[Node]) -> Result<Map, MapError> {
         Err(error) if nodes.iter().any(|node| node.used.slots() > 0) => error,
         outcome => return outcome,
     };
-    if may_oversubscribe(requests)
-        && let Ok(map) = attempt(OtherJobs::OnlySlots)
-    {
-        return Ok(map);
+    if may_oversubscribe(requests) {
+        let sharing = |most_on_gpu| attempt(OtherJobs::OnlySlots { most_on_gpu }).ok();
+        if let Some(map) = gpu_loads(requests, nodes).into_iter().find_map(sharing) {
+            return Ok(map);
+        }
     }
     attempt(OtherJobs::Gone)?;
     Err(MapError::Busy(Box::new(error)))
+}
+
+/// Each number of ranks that some GPU has, in rising order. A job takes no GPU with more than it must.
+fn gpu_loads(requests: &[Request], nodes: &[Node]) -> BTreeSet<u32> {
+    let mut loads = BTreeSet::from([0]);
+    if requests.iter().any(|it| it.policy.gpus_per_rank > 0) {
+        for node in nodes {
+            let gpus = 0..node.topology.gpus().len() as u16;
+            loads.extend(gpus.map(|gpu| node.used.ranks_on_gpu(gpu)));
+        }
+    }
+    loads
 }
 
 /// How much of what other jobs hold counts.
 #[derive(Clone, Copy, PartialEq)]
 enum OtherJobs {
     Respected,
-    /// Their cores and GPUs may be shared.
-    OnlySlots,
+    /// Their cores may be shared, and the GPUs on which they have at most so many ranks.
+    OnlySlots {
+        most_on_gpu: u32,
+    },
     Gone,
 }
 
@@ -293,7 +310,7 @@ impl NodeUsage<'_> {
         }
         let held = match others {
             OtherJobs::Respected => node.used.cpus(),
-            OtherJobs::OnlySlots | OtherJobs::Gone => CpuSet::default(),
+            OtherJobs::OnlySlots { .. } | OtherJobs::Gone => CpuSet::default(),
         };
         rebind::pin(node, &held, &self.parts, &mut ranks)?;
         let is_widened =

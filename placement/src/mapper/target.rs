@@ -89,9 +89,7 @@ impl<'a> TargetNode<'a> {
         let cpus = binding
             .map(|binding| Cpus::new(node, rules, binding, &held, &usage.taken))
             .transpose()?;
-        let gpus = Gpus::new(&node.topology, rules.policy.gpus_per_rank, |gpu| {
-            usage.gpus.contains(&gpu) || (respects && node.used.holds_gpu(gpu))
-        });
+        let gpus = Gpus::new(node, rules.policy, others, &usage.gpus);
         let room = |may_overload| {
             cpus.as_ref()
                 .map_or(u32::MAX, |cpus| cpus.room(may_overload))

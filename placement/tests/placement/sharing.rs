@@ -77,6 +77,33 @@ fn gpus_are_held_until_given_back() {
 }
 
 #[test]
+fn jobs_that_may_share_gpus_spread_evenly_over_all_hosts() {
+    for (hosts, job, jobs, each) in [
+        ("a slots=64", "-n 1 --gpus-per-proc 1", 8, 2),
+        ("a slots=64", "-n 1 --gpus-per-proc 1 --map-by core", 12, 3),
+        ("a slots=64", "-n 1 --gpus-per-proc 3", 4, 3),
+        ("a slots=64", "-n 3 --gpus-per-proc 1", 4, 3),
+        ("a slots=64\nb slots=64", "-n 1 --gpus-per-proc 1", 24, 3),
+        ("a slots=64", "-n 6 --map-by device=gpu:shared", 2, 3),
+    ] {
+        let hosts = cluster(hosts, EIGHT).into_iter().map(|node| node.host);
+        let gpus = ["0-3", "0-3", "4-7", "4-7"];
+        let mut nodes = nodes(hosts.collect(), &topology(EIGHT, &gpus));
+        let mut ranks_on = vec![[0; 4]; nodes.len()];
+        let job = format!("{job} --oversubscribe");
+        for _ in 0..jobs {
+            for (node, share) in map(&requests(&job), &nodes).unwrap().shares {
+                nodes[node].used.take(&share);
+                for &gpu in share.ranks.iter().flat_map(|rank| &rank.gpus) {
+                    ranks_on[node][usize::from(gpu)] += 1;
+                }
+            }
+        }
+        assert_eq!(ranks_on, vec![[each; 4]; nodes.len()], "{job}");
+    }
+}
+
+#[test]
 fn a_lost_host_gets_no_rank() {
     let mut nodes = cluster("a slots=0 max_slots=0\nb slots=1", EIGHT);
     for line in [

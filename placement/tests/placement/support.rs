@@ -37,6 +37,7 @@ pub fn topology(description: &str, gpus: &[&str]) -> Arc<Topology> {
     let gpus = gpus.iter().enumerate().map(|(index, cpus)| Gpu {
         vendor: GpuVendor::Nvidia,
         device: index.to_string(),
+        numbering: Vec::new(),
         cpus: cpus.parse().unwrap(),
     });
     Arc::new(Topology::new(

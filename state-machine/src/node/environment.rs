@@ -9,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::Path;
 
-use placement::{CpuSet, Placed, Share, Topology};
+use placement::{CpuSet, Placed, Share, Topology, gpu_variables};
 
 use crate::tree::Launch;
 use crate::variables::{
@@ -387,9 +387,9 @@ impl EnvironmentBuilder<'_> {
             std::slice::from_ref(placed)
         };
         let gpus = Vec::from_iter(owners.iter().flat_map(|rank| self.topology().gpus_of(rank)));
-        if let Some(first) = gpus.first() {
-            let devices: Vec<_> = gpus.iter().map(|gpu| gpu.device.as_str()).collect();
-            variables.push(variable(first.vendor.variable(), devices.join(",")));
+        if !gpus.is_empty() {
+            let limits = gpu_variables(self.topology().gpus(), &gpus).into_iter();
+            variables.extend(limits.map(|(name, value)| variable(name, value)));
         }
         if let Some(cpus) = self.intel_pinning().nth(local_rank) {
             let cpus = Vec::from_iter(cpus.iter().map(|cpu| cpu.to_string()));
