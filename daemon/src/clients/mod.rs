@@ -90,7 +90,7 @@ impl Clients {
         let is_last = matches!(notice, Notice::Finished(_));
         if let Some(socket) = self.sockets.borrow().get(&client) {
             match frame::encode(&notice) {
-                Ok(frame) => socket.send(frame),
+                Ok(frame) => socket.send_soon(frame),
                 Err(_) => socket.hang_up(),
             }
             if is_last {

@@ -12,8 +12,9 @@ use crate::lock;
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// One thread stays for the next task, since every job needs one.
-static IDLE_THREAD: Mutex<Option<mpsc::Sender<Work>>> = Mutex::new(None);
+/// A few threads stay for the next tasks, since every job needs one.
+static IDLE_THREADS: Mutex<Vec<mpsc::Sender<Work>>> = Mutex::new(Vec::new());
+const MOST_IDLE: usize = 4;
 
 /// The outcome of work that goes on even if this is dropped.
 pub(crate) struct BlockingTask<T>(oneshot::Receiver<T>);
@@ -21,12 +22,15 @@ pub(crate) struct BlockingTask<T>(oneshot::Receiver<T>);
 impl<T: Send + 'static> BlockingTask<T> {
     /// For work that must not hold up the caller, whatever happens.
     pub fn try_start(work: impl FnOnce() -> T + Send + 'static) -> io::Result<Self> {
-        let idle = lock(&IDLE_THREAD).take();
+        let idle = lock(&IDLE_THREADS).pop();
         let thread = idle.map_or_else(start_thread, Ok)?;
         let (sender, outcome) = oneshot::channel();
         let _ = thread.clone().send(Box::new(move || {
             let outcome = work();
-            *lock(&IDLE_THREAD) = Some(thread);
+            let mut idle = lock(&IDLE_THREADS);
+            idle.push(thread);
+            idle.truncate(MOST_IDLE);
+            drop(idle);
             drop(sender.send(outcome));
         }));
         Ok(Self(outcome))

@@ -2,19 +2,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
+use nix::sys::socket::{MsgFlags, Shutdown, recv, sendmsg, shutdown};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use crate::os::readiness::watch;
+
+/// Of one system call.
+const MOST_PARTS: usize = 16;
 
 pub(crate) struct Socket {
     pub descriptor: AsyncFd<OwnedFd>,
@@ -38,13 +41,24 @@ impl Socket {
 
     /// What a peer that has gone would have got is dropped. The reader notices that it has gone.
     pub fn send(self: &Rc<Self>, bytes: Bytes) {
-        self.messages_sent.update(|count| count + 1);
-        let was_idle = self.backlog.borrow().is_empty();
-        self.backlog_bytes.update(|total| total + bytes.len());
-        self.backlog.borrow_mut().push_back(bytes);
-        if was_idle && !self.write_backlog() {
+        if self.push(bytes) && !self.write_backlog() {
             spawn_local(Rc::clone(self).flush());
         }
+    }
+
+    /// As `send`, but with all else that the caller sends before it yields, so the peer wakes once.
+    pub fn send_soon(self: &Rc<Self>, bytes: Bytes) {
+        if self.push(bytes) {
+            spawn_local(Rc::clone(self).flush());
+        }
+    }
+
+    /// Returns whether the backlog was empty.
+    fn push(&self, bytes: Bytes) -> bool {
+        self.messages_sent.update(|count| count + 1);
+        self.backlog_bytes.update(|total| total + bytes.len());
+        self.backlog.borrow_mut().push_back(bytes);
+        self.backlog.borrow().len() == 1
     }
 
     /// It never blocks.
@@ -77,31 +91,32 @@ impl Socket {
     }
 
     async fn flush(self: Rc<Self>) {
-        while let Ok(mut readiness) = self.descriptor.writable().await {
-            let done = self.write_backlog();
+        while !self.write_backlog() {
             self.progress.notify_waiters();
-            if done {
-                break;
+            match self.descriptor.writable().await {
+                Ok(mut readiness) => readiness.clear_ready(),
+                Err(_) => return,
             }
-            readiness.clear_ready();
         }
+        self.progress.notify_waiters();
     }
 
     /// True if nothing is left.
     fn write_backlog(&self) -> bool {
         let mut backlog = self.backlog.borrow_mut();
-        while let Some(bytes) = backlog.front_mut() {
+        while !backlog.is_empty() {
+            let parts = Vec::from_iter(backlog.iter().take(MOST_PARTS).map(|it| IoSlice::new(it)));
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-            let gone = match send(self.descriptor.as_raw_fd(), bytes, flags) {
+            let mut gone = match sendmsg::<()>(self.descriptor.as_raw_fd(), &parts, &[], flags, None) {
                 Ok(written) => written,
                 Err(Errno::EAGAIN) => return false,
-                Err(_) => bytes.len(),
+                Err(_) => self.backlog(),
             };
-            bytes.advance(gone);
             self.backlog_bytes.update(|total| total - gone);
-            if bytes.is_empty() {
-                backlog.pop_front();
+            while let Some(bytes) = backlog.pop_front_if(|it| it.len() <= gone) {
+                gone -= bytes.len();
             }
+            backlog.iter_mut().take(1).for_each(|it| it.advance(gone));
         }
         true
     }
