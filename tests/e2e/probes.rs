@@ -327,6 +327,16 @@ fn each_library_is_asked_to_yield_only_on_a_crowded_node() {
 }
 
 #[test]
+fn a_launcher_counts_as_a_rank_before_it_has_read_its_command_line() {
+    needs!(Mpi::Mpich5);
+    let script = r#"
+        mkfifo hosts; rankrun --hostfile hosts -n 1 true & await grep -q @rankrun/ranks /proc/net/unix
+        rankrun -v --oversubscribe -n $(nproc) ./linked pml 2>&1 | grep -c 'is asked to yield'
+        echo localhost >hosts; wait $!"#;
+    linked(Mpi::Mpich5, script).run().ok().stdout("1\n");
+}
+
+#[test]
 fn crowded_ranks_do_yield_even_behind_a_wrapper_that_is_not_understood() {
     let script = r#"
         taskset -c 0 rankrun -n 2 --oversubscribe sh -c 'eval "$0"' \

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Time};
+use crate::{JobId, JobSpec, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queueing {
@@ -21,6 +21,14 @@ pub struct Queueing {
     pub within: Option<String>,
     /// Its client is detached, and writes to `STEM-JOB.out` and `STEM-JOB.err`.
     pub output_stem: Option<OsString>,
+}
+
+impl JobSpec {
+    /// The fewest ranks that it can have.
+    pub fn least_size(&self) -> u32 {
+        let counts = self.apps.iter().map(|app| app.placement.count.unwrap_or(1));
+        counts.fold(0, u32::saturating_add)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

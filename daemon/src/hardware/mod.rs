@@ -7,6 +7,7 @@ mod gpus;
 mod occupancy;
 mod sharing;
 mod topology;
+mod whole_topology;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -18,9 +19,9 @@ use state_machine::Hardware;
 
 pub(crate) use self::cores::Cores;
 pub(crate) use self::occupancy::Load;
-pub(crate) use self::sharing::write_whole_topology;
 pub use self::topology::TopologyError;
 pub(crate) use self::topology::{Localities, disable_plugins, for_placement, load};
+pub(crate) use self::whole_topology::WholeTopology;
 
 /// What a daemon learns of its node when it starts. It is slow, and depends on no setting.
 pub(crate) struct Discovery {

@@ -7,9 +7,11 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use nix::unistd::getpid;
 use placement::CpuSet;
 
 use super::cores::bind_abstract;
+use crate::os::processes;
 
 const PREFIX: &str = "rankrun/ranks/";
 /// So that the name fits a socket's address.
@@ -40,6 +42,11 @@ impl Load {
             ranks: bindings.len(),
             cpus: (bindings.iter().map(|it| it.as_ref().unwrap_or(unbound))).collect(),
         }
+    }
+
+    /// One rank on this process's cpus.
+    pub fn announce_least() -> Option<OwnedFd> {
+        Self::new(&[None], &processes::affinity(getpid())?).announce()
     }
 
     /// Other jobs count it until the socket is closed.

@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use hwlocality::Topology as Hwloc;
@@ -26,15 +26,7 @@ impl super::Discovery {
     }
 }
 
-/// For ranks that would each discover the node with all its devices.
-pub(crate) fn write_whole_topology(directory: &Path) -> Option<PathBuf> {
-    let xml = xml_of(&super::topology::discover_whole().ok()?)?;
-    let path = directory.join(".rankrun-topology.xml");
-    File::create_new(&path).ok()?.write_all(&xml).ok()?;
-    Some(path)
-}
-
-fn xml_of(topology: &Hwloc) -> Option<Bytes> {
+pub(super) fn xml_of(topology: &Hwloc) -> Option<Bytes> {
     // Ranks would take a made-up topology for their machine's.
     if !topology.is_this_system() {
         return None;

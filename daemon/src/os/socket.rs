@@ -107,11 +107,12 @@ impl Socket {
         while !backlog.is_empty() {
             let parts = Vec::from_iter(backlog.iter().take(MOST_PARTS).map(|it| IoSlice::new(it)));
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-            let mut gone = match sendmsg::<()>(self.descriptor.as_raw_fd(), &parts, &[], flags, None) {
-                Ok(written) => written,
-                Err(Errno::EAGAIN) => return false,
-                Err(_) => self.backlog(),
-            };
+            let mut gone =
+                match sendmsg::<()>(self.descriptor.as_raw_fd(), &parts, &[], flags, None) {
+                    Ok(written) => written,
+                    Err(Errno::EAGAIN) => return false,
+                    Err(_) => self.backlog(),
+                };
             self.backlog_bytes.update(|total| total - gone);
             while let Some(bytes) = backlog.pop_front_if(|it| it.len() <= gone) {
                 gone -= bytes.len();

@@ -1,143 +1,40 @@
-//! The node with all its devices, which is discovered only when a client asks for it.
+//! Answers a client that asks for the node's devices.
 
-use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use hwlocality::Topology as Hwloc;
-use hwlocality::object::TopologyObject;
-use hwlocality::object::attributes::ObjectAttributes;
-use hwlocality::object::types::OSDeviceType;
-use hwlocality::topology::builder::TypeFilter;
 use placement::CpuSet;
-use state_machine::{DeviceDistance, DeviceKind, Devices};
+use state_machine::{Devices, LocalEvent, TaskId};
 
 use super::LocalNode;
-use crate::hardware;
-
-pub(super) struct WholeTopology {
-    file: PathBuf,
-    loaded: OnceCell<Option<Hwloc>>,
-}
+use crate::os::blocking::BlockingTask;
 
 impl LocalNode {
-    pub(super) fn devices(&self, cpus: Option<CpuSet>) -> Option<Devices> {
-        let whole = self.whole_topology.get_or_init(|| self.discover_whole());
-        let whole = whole.as_ref()?;
-        let distances = cpus.and_then(|cpus| Some(distances(whole.loaded()?, &cpus)));
-        Some(Devices {
-            topology_file: Some(whole.file.clone().into()),
-            distances: distances.unwrap_or_default(),
-        })
+    pub(super) fn find_devices(self: &Rc<Self>, task: TaskId, cpus: Option<CpuSet>) {
+        self.until_stopping(async move |node| {
+            let topology_file = node
+                .whole_topology_file
+                .get_or_init(|| node.write_whole_topology())
+                .await;
+            let devices = Devices {
+                topology_file: topology_file.clone().map(Into::into),
+                distances: cpus.map_or(Vec::new(), |cpus| node.whole_topology.distances(&cpus)),
+            };
+            node.events.send(LocalEvent::DevicesFound(task, devices));
+            Some(())
+        });
     }
 
-    fn discover_whole(&self) -> Option<WholeTopology> {
+    async fn write_whole_topology(&self) -> Option<PathBuf> {
+        let topology = Arc::clone(&self.whole_topology);
+        BlockingTask::start(move || topology.discover().map(drop))
+            .outcome()
+            .await?;
         let directory = self.writable_directory()?;
         directory.restore().ok()?;
-        let file = hardware::write_whole_topology(&directory.path)?;
+        let file = self.whole_topology.write_into(&directory.path)?;
         directory.keep_file(&file);
-        let loaded = OnceCell::new();
-        Some(WholeTopology { file, loaded })
-    }
-}
-
-impl WholeTopology {
-    fn loaded(&self) -> Option<&Hwloc> {
-        let load = || {
-            let builder = Hwloc::builder().from_xml_file(&self.file).ok()?;
-            let builder = builder.with_io_type_filter(TypeFilter::KeepImportant);
-            builder.ok()?.build().ok()
-        };
-        self.loaded.get_or_init(load).as_ref()
-    }
-}
-
-/// A distance counts the levels from the cpus up to the object that also holds the device.
-fn distances(topology: &Hwloc, cpus: &CpuSet) -> Vec<DeviceDistance> {
-    let holds_cpus = |object: &&TopologyObject| {
-        let own = object
-            .cpuset()
-            .into_iter()
-            .flat_map(|own| Vec::from_iter(own.iter_set()));
-        cpus.is_subset(&own.map(|cpu| usize::from(cpu) as u32).collect())
-    };
-    let described = topology.os_devices().filter_map(|device| {
-        let name = device.name()?.to_string_lossy().into_owned();
-        let (kind, uuid) = identity(device, &name)?;
-        let levels_above = device.ancestors().find(holds_cpus)?.ancestors().count();
-        let distance = usize::from(topology.depth()).saturating_sub(levels_above) as u16;
-        Some(DeviceDistance {
-            uuid,
-            name,
-            kind,
-            distance,
-        })
-    });
-    described.collect()
-}
-
-/// In the forms of libpmix, with which MPI libraries compare their adapters' addresses.
-fn identity(device: &TopologyObject, name: &str) -> Option<(DeviceKind, String)> {
-    let ObjectAttributes::OSDevice(attributes) = device.attributes()? else {
-        return None;
-    };
-    let info = |key| Some(device.info(key)?.to_string_lossy());
-    match attributes.device_type() {
-        OSDeviceType::Network => {
-            let address = info("Address")?;
-            let is_ethernet = address.matches(':').count() == 5;
-            let scheme = if is_ethernet { "ipv4" } else { "ipv6" };
-            Some((DeviceKind::Network, format!("{scheme}://{address}")))
-        }
-        OSDeviceType::OpenFabrics => {
-            let uuid = format!("fab://{}::{}", info("NodeGUID")?, info("SysImageGUID")?);
-            Some((DeviceKind::Fabric, uuid))
-        }
-        // A GPU's `card` is a second name for it.
-        OSDeviceType::GPU if !name.starts_with("card") => {
-            let uuid = format!("gpu://{}::{name}", hardware::hostname());
-            Some((DeviceKind::Gpu, uuid))
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_card_on_the_ranks_own_package_is_the_nearer() {
-        let package = |index: u32| {
-            let sets = format!(
-                r#"cpuset="0x{0}" complete_cpuset="0x{0}" nodeset="0x1" complete_nodeset="0x1""#,
-                index + 1
-            );
-            format!(
-                r#"<object type="Package" {sets}><object type="PU" os_index="{index}" {sets}/>
-                <object type="OSDev" name="eth{index}" osdev_type="2">
-                <info name="Address" value="0:0:0:0:0:{index}"/></object></object>"#
-            )
-        };
-        let all = r#"cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1""#;
-        let xml = format!(
-            r#"<?xml version="1.0"?>
-            <topology version="2.0"><object type="Machine" os_index="0" {all}>
-            <object type="NUMANode" os_index="0" {all}/>{}{}</object></topology>"#,
-            package(0),
-            package(1)
-        );
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let lines: Vec<_> = xml.lines().map(str::trim).collect();
-        std::fs::write(&file, lines.join("\n")).unwrap();
-        let whole = WholeTopology {
-            file: file.path().into(),
-            loaded: OnceCell::new(),
-        };
-        let found = distances(whole.loaded().unwrap(), &CpuSet::from_iter([1]));
-        let [far, near] = &found[..] else {
-            panic!("{found:?}")
-        };
-        assert_eq!((&*near.name, &*near.uuid), ("eth1", "ipv4://0:0:0:0:0:1"));
-        assert!(near.distance < far.distance);
+        Some(file)
     }
 }

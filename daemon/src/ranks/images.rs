@@ -3,23 +3,26 @@
 use std::cell::LazyCell;
 use std::mem;
 use std::path::Path;
+use std::sync::Arc;
 
-use state_machine::{LocalEvent, Program, SpawnBatch, WorkingDirectory, probes};
+use state_machine::{LocalEvent, MpiLibrary, Program, SpawnBatch, WorkingDirectory, probes};
 
 use crate::events::LocalEvents;
-use crate::hardware::{self, Load};
+use crate::hardware::{Load, WholeTopology};
 use crate::keeper::protocol::Images;
 use crate::linkage::{self, Located, Unknown};
+use crate::os::blocking::BlockingTask;
 
 /// Takes the programs out of the batch, and finds those that have ranks on this node.
 pub(super) fn find(
     batch: &mut SpawnBatch,
     directory: &Path,
     load: &Load,
+    topology: &Arc<WholeTopology>,
     events: &LocalEvents,
 ) -> Images {
     let programs = mem::take(&mut batch.programs);
-    let topology_file = LazyCell::new(|| hardware::write_whole_topology(directory));
+    let topology_file = LazyCell::new(|| topology.write_into(directory));
     let crowding = LazyCell::new(|| load.crowding(Path::new("/")));
     let crowding_alone = load.crowding_alone();
     let image_of = |program: &Program| {
@@ -38,6 +41,15 @@ pub(super) fn find(
             && let Some(file) = &*topology_file
         {
             skipping.give_topology(program, file.as_os_str());
+        }
+        let library = linkage.as_ref().map(|it| &it.library);
+        if let Ok(MpiLibrary::Mpich {
+            discovers_topology: false,
+        }) = library
+        {
+            // It will ask for the topology, which can be discovered while the ranks load.
+            let topology = Arc::clone(topology);
+            let _ = BlockingTask::try_start(move || topology.discover().map(drop));
         }
         // Short jobs without MPI come by the thousand, and are spared the look at other runs.
         let crowding = match linkage {

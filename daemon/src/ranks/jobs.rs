@@ -55,6 +55,7 @@ impl LocalNode {
         let directory = session.add_job(id)?;
 
         let mut bindings = wish.bindings;
+        self.expected_load.take();
         let cores = Cores::lock(&wish.topology, &mut bindings, wish.movable);
         let located = |cpus| {
             let locality = discovery.localities.of(&cpus);

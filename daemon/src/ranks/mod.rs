@@ -15,9 +15,11 @@ mod stdin;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::parent_id;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, process};
 
@@ -34,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::jobs::LocalJob;
 use crate::events::LocalEvents;
-use crate::hardware::{self, Discovery, TopologyError};
+use crate::hardware::{self, Discovery, TopologyError, WholeTopology};
 use crate::keeper::KeeperHandle;
 use crate::keeper::protocol::Order;
 use crate::os::blocking::BlockingTask;
@@ -51,6 +53,8 @@ const WRITERS_LIMIT: Duration = Duration::from_secs(2);
 const SEARCH_DELAY: Duration = Duration::from_secs(1);
 /// A watch would add much to a shorter run's exit.
 const WATCH_DELAY: Duration = Duration::from_secs(2);
+/// A launcher that has no ranks on its own node by then may never have any.
+const LOAD_EXPECTED_FOR: Duration = Duration::from_millis(100);
 
 pub(crate) struct LocalNode {
     /// Without one, `Broken` has been sent.
@@ -61,7 +65,10 @@ pub(crate) struct LocalNode {
     keeper: KeeperHandle,
     connections: Rc<Connections>,
     discovery: OnceCell<Discovery>,
-    whole_topology: OnceCell<Option<devices::WholeTopology>>,
+    whole_topology: Arc<WholeTopology>,
+    whole_topology_file: tokio::sync::OnceCell<Option<PathBuf>>,
+    /// From `Startup`, until a job says how many ranks it has.
+    expected_load: Cell<Option<OwnedFd>>,
     /// Set once `Ready` has been sent.
     ready: CancellationToken,
     /// Set once nothing may be written to the session directory any more.
@@ -94,7 +101,9 @@ impl LocalNode {
             events,
             keeper,
             discovery: OnceCell::new(),
-            whole_topology: OnceCell::new(),
+            whole_topology: Arc::default(),
+            whole_topology_file: Default::default(),
+            expected_load: startup.expected_load.into(),
             ready: CancellationToken::new(),
             stopping: CancellationToken::new(),
             parent_to_end: Cell::new(None),
@@ -103,6 +112,10 @@ impl LocalNode {
             clearing: Vec::from_iter(clear.map(BlockingTask::start)).into(),
         });
         spawn_local(Rc::clone(&node).serve_keeper());
+        node.until_stopping(async |node| {
+            sleep(LOAD_EXPECTED_FOR).await;
+            node.expected_load.take().map(drop)
+        });
         let Some(directory) = &node.directory else {
             return Ok(node);
         };
@@ -231,10 +244,7 @@ impl LocalNode {
                 let inspections = inspection::inspect(pids, stacks).await;
                 events.send(LocalEvent::Inspected(task, inspections));
             })),
-            LocalEffect::FindDevices(task, cpus) => {
-                let devices = self.devices(cpus).unwrap_or_default();
-                events.send(LocalEvent::DevicesFound(task, devices));
-            }
+            LocalEffect::FindDevices(task, cpus) => self.find_devices(task, cpus),
             LocalEffect::Sample(requester, resource, ranks) => {
                 drop(BlockingTask::start(move || {
                     let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

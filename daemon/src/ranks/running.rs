@@ -117,10 +117,10 @@ impl LocalNode {
         self.keeper
             .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
-        let load = job.cores.load.clone();
+        let (load, topology) = (job.cores.load.clone(), self.whole_topology.clone());
         let finding = BlockingTask::start(move || {
             let images = match attachment::adapt(&mut batch, target) {
-                Ok(()) => images::find(&mut batch, &directory, &load, &events),
+                Ok(()) => images::find(&mut batch, &directory, &load, &topology, &events),
                 Err(error) => [(0, Err(error))].into(),
             };
             Order::Spawn(batch, images)

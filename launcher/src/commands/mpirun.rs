@@ -36,7 +36,7 @@ pub(super) fn run(call: Invocation, command: Command) -> Result<u8, Error> {
         return dvm::submit::run(call);
     }
     // The topology is discovered while the command line is read.
-    let startup = Startup::begin();
+    let startup = Startup::begin().map(Startup::for_one_job);
     let action = read(&call, command);
     if let Ok(Action::Launch(plans, uri)) = action {
         let (job, run) = *plans;

@@ -76,44 +76,6 @@ fn started(world: &mut World, id: ClientId) -> Time {
     world.client(id).placements.last().unwrap().0
 }
 
-/// The share of slot time that jobs of 1 to 16 ranks and 0.1 to 2 s have held.
-fn utilisation(nodes: u32, cores: u32, adjust: fn(&mut JobSpec)) -> f64 {
-    let mut rng = Rng::with_seed(1);
-    let mut world = dvm(&mut rng, nodes, cores);
-    let mix = Vec::from_iter((0..1000).map(|_| (rng.u32(1..=16), rng.u64(100..=2000))));
-    let mut jobs = Vec::from_iter(
-        mix.iter()
-            .map(|&(size, millis)| sleeper("job", size, millis)),
-    );
-    jobs.iter_mut().for_each(adjust);
-    let began = world.now;
-    run_batch(&mut world, jobs, nodes * cores, Expected::Success);
-    let work: u64 = mix
-        .iter()
-        .map(|&(size, millis)| u64::from(size) * millis)
-        .sum();
-    work as f64 / (u128::from(nodes * cores) * world.now.since(began).as_millis()) as f64
-}
-
-#[test]
-#[ignore = "it takes half a minute"]
-fn a_batch_of_mixed_jobs_keeps_the_slots_busy() {
-    for (nodes, cores, least) in [(1, 16, 0.85), (4, 16, 0.9), (2, 64, 0.95)] {
-        let in_order = utilisation(nodes, cores, |spec| {
-            spec.options.queueing.keeps_order = true;
-            spec.apps[0]
-                .placement
-                .policy
-                .set_map_by("core".parse().unwrap());
-        });
-        let packed = utilisation(nodes, cores, |_| ());
-        println!(
-            "{nodes} nodes of {cores} slots: {packed:.3}, and {in_order:.3} in order on any slots"
-        );
-        assert!(packed > least && packed > in_order);
-    }
-}
-
 #[test]
 fn a_large_job_of_a_batch_is_not_starved_by_small_ones() {
     let mut rng = Rng::with_seed(0);
@@ -123,6 +85,16 @@ fn a_large_job_of_a_batch_is_not_starved_by_small_ones() {
     let clients = run_batch(&mut world, jobs, 8, Expected::Success);
     let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
     assert!(starts[30] < starts[20] && starts[20].max(starts[21]) < starts[150]);
+}
+
+#[test]
+fn a_batch_starts_its_largest_jobs_first_and_starves_no_small_one() {
+    let mut world = dvm(&mut Rng::with_seed(0), 1, 2);
+    let mut jobs = vec![sleeper("job", 2, 10); 400];
+    jobs[5] = sleeper("job", 1, 10);
+    let clients = run_batch(&mut world, jobs, 2, Expected::Success);
+    let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
+    assert!(starts[20] < starts[5] && starts[5] < starts[300]);
 }
 
 /// Every job uses up nearly all of its time limit, so any delay would show.

@@ -2,13 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::fit::{is_avoided_by, is_open_to, least_size, wants_one_node};
+use super::fit::{is_avoided_by, is_open_to, wants_one_node};
+use super::packing::Overtaken;
 use crate::head::jobs::{Job, Jobs};
 use crate::head::pool::Pool;
 use crate::{BatchId, Time};
-
-/// A job lets others of its batch go first until they have taken every slot this many times.
-const TURNS_YIELDED: u64 = 8;
 
 /// Those of the jobs that were found waiting in one pass over the queue.
 #[derive(Default)]
@@ -55,12 +53,11 @@ impl Reservations {
     pub fn leave_room_for(&self, job: &Job, pool: &Pool, now: Time) -> bool {
         let hosts = (0..pool.nodes().len()).filter(|&host| !self.bar(job, host, now));
         let free = hosts.map(|host| pool.free_slots(host));
-        free.fold(0, u32::saturating_add) >= least_size(job)
+        free.fold(0, u32::saturating_add) >= job.spec.least_size()
     }
 
-    /// `overtaken` is how many slots later jobs have taken while this one waited.
-    pub fn add(&mut self, job: &Job, overtaken: u64, jobs: &Jobs, pool: &Pool, now: Time) {
-        let (queueing, size) = (&job.spec.options.queueing, least_size(job));
+    pub fn add(&mut self, job: &Job, overtaken: Overtaken, jobs: &Jobs, pool: &Pool, now: Time) {
+        let (queueing, size) = (&job.spec.options.queueing, job.spec.least_size());
         let hosts = usable_hosts(job, pool);
         let mut reserve = |hosts: Vec<bool>, against, start: &dyn Fn(&[bool]) -> Time| {
             let covers = |it: &Reservation| {
@@ -84,7 +81,7 @@ impl Reservations {
         reserve(hosts.clone(), Against::AllBut(batch), &earliest);
         if queueing.keeps_order {
             reserve(vec![true; hosts.len()], Against::Only(batch), &|_| now);
-        } else if overtaken >= TURNS_YIELDED * slots_of(&hosts, pool) {
+        } else if overtaken.is_too_often(slots_of(&hosts, pool)) {
             let one = wants_one_node(job).then(|| emptiest(size, &hosts, pool));
             reserve(one.flatten().unwrap_or(hosts), Against::All, &earliest);
         }
@@ -109,7 +106,7 @@ fn usable_hosts(job: &Job, pool: &Pool) -> Vec<bool> {
     keep(&mut hosts, &|host| is_open_to(job, host, pool));
     let mut others = hosts.clone();
     keep(&mut others, &|host| !is_avoided_by(job, host, pool));
-    match slots_of(&others, pool) >= least_size(job).into() {
+    match slots_of(&others, pool) >= job.spec.least_size().into() {
         true => others,
         false => hosts,
     }

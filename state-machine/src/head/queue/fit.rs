@@ -25,15 +25,6 @@ impl Fit {
     }
 }
 
-pub fn least_size(job: &Job) -> u32 {
-    let counts = job
-        .spec
-        .apps
-        .iter()
-        .map(|app| app.placement.count.unwrap_or(1));
-    counts.fold(0, u32::saturating_add)
-}
-
 /// Whether it leaves its layout to us, and so gets one node if one is large enough.
 pub fn wants_one_node(job: &Job) -> bool {
     let is_plain = |Request {
@@ -78,9 +69,9 @@ pub fn fit(job: &Job, pool: &Pool, health: &Health, is_reserved: impl Fn(usize) 
     }
     choice.narrow(|host| !health.is_set_aside(host, pool), may_shrink, true);
     choice.narrow(|host| !is_avoided_by(job, host, pool), false, true);
-    let is_large_enough = |&host: &usize| pool.nodes()[host].slots() >= least_size(job);
+    let is_large_enough = |&host: &usize| pool.nodes()[host].slots() >= job.spec.least_size();
     let awaits_one_node = matches!(choice.fit, Fit::Now(_))
-        && least_size(job) > 1
+        && job.spec.least_size() > 1
         && wants_one_node(job)
         && (choice.hosts().filter(is_large_enough))
             .any(|host| !matches!(Fit::of(pool.map_on(host, &choice.requests)), Fit::Never(_)));
@@ -89,7 +80,7 @@ pub fn fit(job: &Job, pool: &Pool, health: &Health, is_reserved: impl Fn(usize) 
         return Fit::Busy(None);
     }
     if awaits_one_node {
-        return choice.on_one_node(least_size(job), health);
+        return choice.on_one_node(job.spec.least_size(), health);
     }
     choice.narrow(|host| !health.keeps_failing(host), false, false);
     choice.fit

@@ -8,6 +8,7 @@
 mod backfill;
 mod fit;
 mod nested;
+mod packing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::{replace, take};
@@ -16,7 +17,8 @@ use std::time::Duration;
 use placement::Map;
 
 use self::backfill::Reservations;
-use self::fit::{Fit, least_size};
+use self::fit::Fit;
+use self::packing::Overtaken;
 use super::context::{Context, JobTimer, Timer};
 use super::dvm::{Dvm, Progress};
 use super::jobs::{Job, Jobs};
@@ -50,8 +52,7 @@ pub struct Queue {
 
 #[derive(Default)]
 struct Waiting {
-    /// The slots that later jobs have taken meanwhile.
-    overtaken: u64,
+    overtaken: Overtaken,
     is_warned: bool,
 }
 
@@ -238,7 +239,7 @@ impl Queue {
                 .chain(self.submissions.keys().take(DEPTH));
             let largest = waiting
                 .filter_map(|&id| view.jobs.get(id))
-                .map(least_size)
+                .map(|job| job.spec.least_size())
                 .max();
             let pause = PAUSE_PER_RANK * largest.unwrap_or(0);
             if pause >= SHORTEST_PAUSE {
@@ -282,8 +283,12 @@ impl Queue {
             Some((view.jobs.get(id)?, Err(nested::refusal(parent))))
         })?;
         if map.is_ok() {
-            let earlier = self.submissions.range_mut(..job.id).take(DEPTH);
-            earlier.for_each(|(_, it)| it.overtaken += u64::from(least_size(job)));
+            let size_of = |id: &JobId| view.jobs.get(*id).map(|job| job.spec.least_size());
+            let largest = self.submissions.keys().take(DEPTH).map(size_of).max();
+            for (id, it) in self.submissions.range_mut(..job.id).take(DEPTH) {
+                it.overtaken
+                    .add(job.spec.least_size(), Some(size_of(id)) == largest);
+            }
         }
         Some(self.decide(job, map, cx))
     }
@@ -298,18 +303,18 @@ impl Queue {
         }
         let (jobs, pool) = (view.jobs, view.pool);
         let is_full = (0..pool.nodes().len()).all(|host| pool.free_slots(host) == 0);
-        let others = self
-            .submissions
-            .keys()
-            .filter(|id| !self.nested.contains_key(id));
+        let others = self.submissions.keys();
+        let others = others.filter(|id| !self.nested.contains_key(id));
+        let mut others = others.filter_map(|&id| jobs.get(id));
+        let mut first = Vec::from_iter(others.by_ref().take(DEPTH));
+        let slots = pool.nodes().iter().map(|it| u64::from(it.slots())).sum();
+        packing::reorder(&mut first, |job| {
+            self.submissions[&job.id].overtaken.is_too_often(slots)
+        });
         let (mut reservations, mut closed) = (Reservations::default(), Vec::new());
         let (mut found, mut waiting) = (None, 0);
-        for job in self
-            .nested
-            .keys()
-            .chain(others)
-            .filter_map(|&id| jobs.get(id))
-        {
+        let nested = self.nested.keys().filter_map(|&id| jobs.get(id));
+        for job in nested.chain(first).chain(others) {
             let is_nested = self.nested.contains_key(&job.id);
             // The job that it would yield to may be waiting for its parent's slots.
             let is_exempt = is_nested && !job.spec.options.queueing.keeps_order;

@@ -108,12 +108,12 @@ pub fn run(mut call: Invocation) -> Result<u8, Error> {
         lines = remaining(lines, &common, &history, arguments.quiet);
     }
     let mut planner = Planner::new(&call.context, &common, &head.name);
-    let warned = arguments.check(&lines, &mut planner)?;
+    let (sizes, warned) = arguments.check(&lines, &mut planner)?;
     let window = runner::window(&head)?;
     let directory = continued.map_or_else(|| Directory::open(path, kind), Ok)?;
     let results = Results::new(directory, (&common, rules), &lines, is_resumed)?;
     let mut schedule = Schedule::new(rules);
-    lines.into_iter().for_each(|line| schedule.add(line));
+    (lines.into_iter().zip(sizes)).for_each(|(line, ranks)| schedule.add(line, ranks));
     let batch = Batch {
         head: &head,
         dvm_options,
@@ -233,16 +233,23 @@ impl Arguments {
         Error::BatchLine(place, why.into())
     }
 
-    /// A bad line is found before any job runs. Gives each warning once, and returns their headlines.
-    fn check(&self, lines: &[Line], planner: &mut Planner) -> Result<BTreeSet<String>, Error> {
-        let mut warnings = BTreeSet::new();
+    /// A bad line is found before any job runs. Gives each warning once, and returns the jobs'
+    /// sizes and the warnings' headlines.
+    fn check(
+        &self,
+        lines: &[Line],
+        planner: &mut Planner,
+    ) -> Result<(Vec<u32>, BTreeSet<String>), Error> {
+        let (mut sizes, mut warnings) = (Vec::new(), BTreeSet::new());
         for line in lines {
             let job = planner.plan(line);
             let job = job.map_err(|why| self.bad_line(line.position, why))?;
+            sizes.push(job.ranks());
             warnings.extend(job.warnings().iter().cloned());
         }
         (warnings.iter()).for_each(|it| Report::warning(it).print());
-        Ok((warnings.iter().map(|it| Report::warning(it).headline())).collect())
+        let headlines = warnings.iter().map(|it| Report::warning(it).headline());
+        Ok((sizes, headlines.collect()))
     }
 }
 

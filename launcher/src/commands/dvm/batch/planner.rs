@@ -51,7 +51,7 @@ struct Plan {
     warnings: Vec<String>,
 }
 
-pub struct Job {
+pub struct PlannedJob {
     plan: Arc<Plan>,
     /// In place of the plan's.
     argv: Option<Vec<OsString>>,
@@ -59,9 +59,13 @@ pub struct Job {
     index: Option<usize>,
 }
 
-impl Job {
+impl PlannedJob {
     pub fn warnings(&self) -> &[String] {
         &self.plan.warnings
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.plan.spec.least_size()
     }
 
     pub fn into_parts(self) -> (JobSpec, Arc<SessionOptions>) {
@@ -89,7 +93,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn plan(&mut self, line: &Line) -> Result<Job, PlanError> {
+    pub fn plan(&mut self, line: &Line) -> Result<PlannedJob, PlanError> {
         let words = self.common.words(line)?;
         let index = self.common.array.as_ref().map(|_| line.number);
         let dialect_of = &self.context.dialect_of_library;
@@ -97,7 +101,7 @@ impl<'a> Planner<'a> {
             let argv = words
                 .strip_prefix(&options[..])
                 .filter(|it| is_one_program(it) && dialect_of(it) == *dialect)?;
-            Some(Job {
+            Some(PlannedJob {
                 plan: Arc::clone(plan),
                 argv: Some(argv.to_vec()),
                 index,
@@ -121,7 +125,7 @@ impl<'a> Planner<'a> {
             let known = (options.to_vec(), dialect_of(&app.argv), Arc::clone(&plan));
             self.known.push_front(known);
         }
-        Ok(Job {
+        Ok(PlannedJob {
             plan,
             argv: None,
             index,

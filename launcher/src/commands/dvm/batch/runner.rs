@@ -1,7 +1,7 @@
 //! The loop of a batch.
 //!
 //! Only a window of jobs is with the head at a time, so the head does not grow with the file. Each
-//! is sent once the head has taken the one before, so they queue in the file's order.
+//! is sent once the head has taken the one before, so they queue in the schedule's order.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use client::{Cause, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::planner::{Job, Planner};
+use super::planner::{PlannedJob, Planner};
 use super::progress::Progress;
 use super::results::Results;
 use super::schedule::{Schedule, Task};
@@ -135,6 +135,11 @@ impl Runner<'_> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Accepted => self.accepted(),
+            Event::Started(number) => {
+                if let Some((task, _)) = self.running.get_mut(&number) {
+                    self.batch.schedule.left_queue(task);
+                }
+            }
             Event::Ended(number, outcome) => {
                 if let Some((task, _)) = self.running.remove(&number) {
                     self.ended(task, &outcome);
@@ -144,7 +149,8 @@ impl Runner<'_> {
             Event::Warning(it) => self.warn_once(&warning::report(&it, None)),
             Event::Line(line) => {
                 self.batch.results.add(&line);
-                self.batch.schedule.add(line);
+                let ranks = self.batch.planner.plan(&line).map_or(0, |it| it.ranks());
+                self.batch.schedule.add(line, ranks);
             }
             Event::InputEnded(Ok(())) => self.input = None,
             Event::InputEnded(Err(why)) => self.give_up(Error::System("read stdin", why)),
@@ -177,7 +183,7 @@ impl Runner<'_> {
         }
     }
 
-    fn submit(&mut self, task: &Task, job: Job) -> Result<Sender, Error> {
+    fn submit(&mut self, task: &Task, job: PlannedJob) -> Result<Sender, Error> {
         (job.warnings().iter()).for_each(|it| self.warn_once(&Report::warning(it)));
         let (mut spec, options) = job.into_parts();
         spec.options.queueing = Queueing {
@@ -191,6 +197,7 @@ impl Runner<'_> {
             spec,
             options,
             connection,
+            reports_start: self.batch.schedule.has_several_sizes(),
             files: (self.batch.results.directory).files(&task.line, task.attempts > 0)?,
         };
         let given = self.workers.give(assignment, self.running.len());
@@ -265,7 +272,7 @@ impl Runner<'_> {
     fn tell_all(&self, request: &Request) {
         // The last in the queue hears first, or it would start in the place of an earlier one.
         let mut jobs = Vec::from_iter(self.running.values());
-        jobs.sort_by_key(|(task, _)| std::cmp::Reverse(task.line.position));
+        jobs.sort_by_key(|(task, _)| (!task.is_queued, std::cmp::Reverse(task.line.position)));
         for (task, job) in jobs {
             if self.unaccepted != Some(task.line.number) {
                 job.send(request.clone());

@@ -1,6 +1,9 @@
 //! Which job of a batch is next, and what each ending means. No I/O and no clock.
+//!
+//! The head packs best when it can choose among jobs of all sizes. So the next job is the first of
+//! the size of which it has the fewest waiting.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use client::Cause;
 use serde::{Deserialize, Serialize};
@@ -18,6 +21,9 @@ pub struct Rules {
 /// A line that has not succeeded yet.
 pub struct Task {
     pub line: Line,
+    size: u32,
+    /// The head has it, and has not started it.
+    pub is_queued: bool,
     /// Its failed attempts in this run.
     pub attempts: u32,
     /// The status and cause of the last.
@@ -50,13 +56,19 @@ impl Verdict {
 #[derive(Default)]
 pub struct Schedule {
     rules: Rules,
-    waiting: VecDeque<Task>,
+    by_size: BTreeMap<u32, SameSize>,
     /// They will not be tried again in this run.
     given_up: Vec<Task>,
     pub total: usize,
     pub succeeded: usize,
     /// Those that have no retry left.
     pub failed: usize,
+}
+
+#[derive(Default)]
+struct SameSize {
+    unsent: VecDeque<Task>,
+    queued: usize,
 }
 
 impl Schedule {
@@ -67,14 +79,21 @@ impl Schedule {
         }
     }
 
-    pub fn add(&mut self, line: Line) {
+    pub fn add(&mut self, line: Line, ranks: u32) {
+        let size = if self.rules.keep_order { 0 } else { ranks };
         self.total += 1;
-        self.waiting.push_back(Task {
-            line,
-            attempts: 0,
-            failure: None,
-            failed_on: Vec::new(),
-        });
+        self.by_size
+            .entry(size)
+            .or_default()
+            .unsent
+            .push_back(Task {
+                line,
+                size,
+                is_queued: false,
+                attempts: 0,
+                failure: None,
+                failed_on: Vec::new(),
+            });
     }
 
     pub fn has_failed_too_often(&self) -> bool {
@@ -82,11 +101,27 @@ impl Schedule {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.by_size.values().all(|it| it.unsent.is_empty())
+    }
+
+    pub fn has_several_sizes(&self) -> bool {
+        self.by_size.len() > 1
     }
 
     pub fn take_next(&mut self) -> Option<Task> {
-        self.waiting.pop_front()
+        let turn = |it: &SameSize| Some((it.queued, it.unsent.front()?.line.position));
+        let sizes = self.by_size.values_mut().filter(|it| !it.unsent.is_empty());
+        let next = sizes.min_by_key(|it| turn(it))?;
+        next.queued += 1;
+        next.unsent.pop_front().map(|task| Task {
+            is_queued: true,
+            ..task
+        })
+    }
+
+    pub fn left_queue(&mut self, task: &mut Task) {
+        let was_queued = std::mem::take(&mut task.is_queued);
+        self.by_size.entry(task.size).or_default().queued -= usize::from(was_queued);
     }
 
     pub fn leave_unrun(&mut self, task: Task) {
@@ -94,6 +129,7 @@ impl Schedule {
     }
 
     pub fn ended(&mut self, mut task: Task, outcome: &Outcome) {
+        self.left_queue(&mut task);
         match Verdict::of(outcome) {
             Verdict::Succeeded => return self.succeeded += 1,
             Verdict::NotRun => return self.leave_unrun(task),
@@ -104,7 +140,11 @@ impl Schedule {
         task.failure = Some((outcome.status, why.into()));
         if task.attempts <= self.rules.retries && may_go_better(outcome) {
             task.failed_on.extend(hosts_at_fault(outcome));
-            self.waiting.push_front(task);
+            self.by_size
+                .entry(task.size)
+                .or_default()
+                .unsent
+                .push_front(task);
         } else {
             self.failed += 1;
             self.given_up.push(task);
@@ -113,7 +153,8 @@ impl Schedule {
 
     /// All that have not succeeded, in the file's order.
     pub fn into_unfinished(mut self) -> Vec<Task> {
-        self.given_up.extend(self.waiting);
+        self.given_up
+            .extend(self.by_size.into_values().flat_map(|it| it.unsent));
         self.given_up.sort_by_key(|task| task.line.position);
         self.given_up
     }
@@ -147,7 +188,7 @@ mod tests {
             max_failures,
             keep_order: false,
         });
-        (file::lines("a\nb").into_iter()).for_each(|line| schedule.add(line));
+        (file::lines("a\nb").into_iter()).for_each(|line| schedule.add(line, 1));
         schedule
     }
 
@@ -173,6 +214,22 @@ mod tests {
         assert!(!schedule.has_failed_too_often());
         assert_eq!(fail_next(&mut schedule, timeout(), Some("y")), r#"a ["x"]"#);
         assert!(schedule.has_failed_too_often());
+    }
+
+    #[test]
+    fn the_head_gets_jobs_of_every_size_unless_the_order_is_to_be_kept() {
+        for (keep_order, expected) in [(false, "adebfc"), (true, "abcdef")] {
+            let mut schedule = Schedule::new(Rules {
+                keep_order,
+                ..Rules::default()
+            });
+            let lines = file::lines("a\nb\nc\nd\ne\nf")
+                .into_iter()
+                .zip([1, 1, 1, 2, 4, 4]);
+            lines.for_each(|(line, ranks)| schedule.add(line, ranks));
+            let order = std::iter::from_fn(|| Some(schedule.take_next()?.line.text));
+            assert_eq!(String::from_iter(order), expected);
+        }
     }
 
     #[test]

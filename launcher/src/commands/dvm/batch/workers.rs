@@ -13,6 +13,8 @@ use crate::session::{self, Outcome, SessionOptions};
 pub enum Event {
     /// The head has the job that was sent last.
     Accepted,
+    /// The job of that line has left the queue.
+    Started(usize),
     Ended(usize, Box<Outcome>),
     Signal(Caught),
     /// One that concerns the whole batch.
@@ -29,6 +31,7 @@ pub struct Assignment {
     pub options: Arc<SessionOptions>,
     pub connection: Connection,
     pub files: [PathBuf; 2],
+    pub reports_start: bool,
 }
 
 pub struct Workers {
@@ -71,18 +74,21 @@ fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
     let submit = Request::Submit(Box::new(spec));
     let mut accepted = Some(Event::Accepted);
     let accept = || accepted.take().into_iter().for_each(tell);
-    let (warnings, files) = (events.clone(), assignment.files);
+    let (news, files) = (events.clone(), assignment.files);
+    let (number, reports_start) = (assignment.number, assignment.reports_start);
     let connection = assignment.connection.inspect(move |notice| {
         use Warning::{AwaitsHosts, SetAside, Unresponsive};
-        if let Notice::Warning(it @ (AwaitsHosts(_) | SetAside { .. } | Unresponsive { .. })) =
-            notice
-        {
-            let _ = warnings.send(Event::Warning(Box::new(it.clone())));
-        }
+        let _ = news.send(match notice {
+            Notice::Warning(it @ (AwaitsHosts(_) | SetAside { .. } | Unresponsive { .. })) => {
+                Event::Warning(Box::new(it.clone()))
+            }
+            Notice::Mapped { .. } if reports_start => Event::Started(number),
+            _ => return,
+        });
     });
     let outcome = session::run_redirected(connection, submit, &options, files, accept);
     // A session that could not begin has not said it.
     accepted.into_iter().for_each(tell);
     let outcome = outcome.unwrap_or_else(|error| Outcome::refused(&error));
-    tell(Event::Ended(assignment.number, Box::new(outcome)));
+    tell(Event::Ended(number, Box::new(outcome)));
 }
