@@ -34,4 +34,6 @@ mod steps;
 mod stuck;
 mod tools;
 mod trace;
+mod usage;
+mod watch;
 mod workloads;

@@ -20,7 +20,7 @@ pub fn with_troubled_hosts(text: &str) -> Script {
 /// The slices and instants of a trace file, by the names of their process and thread.
 fn tracks(outcome: &Outcome) -> BTreeMap<String, Vec<Value>> {
     let file: Value = serde_json::from_str(&outcome.file("trace.json")).unwrap();
-    assert_eq!(file["version"], 1);
+    assert_eq!(file["version"], 2);
     let events = file["traceEvents"].as_array().unwrap();
     let name = |what: &str, key: &str, of: &Value| {
         let naming = events

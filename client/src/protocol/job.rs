@@ -125,6 +125,8 @@ pub struct JobOptions {
     pub report_ranks: bool,
     /// Send `Notice::Endings`.
     pub report_endings: bool,
+    /// Send `Notice::Exits`.
+    pub report_exits: bool,
     /// Send `Notice::Remark`.
     pub remarks: bool,
     /// Send `Notice::Log`.
@@ -169,6 +171,7 @@ impl Default for JobOptions {
             staging: false,
             report_ranks: false,
             report_endings: false,
+            report_exits: false,
             remarks: false,
             trace: false,
             queueing: crate::Queueing::default(),

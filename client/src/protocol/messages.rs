@@ -126,6 +126,12 @@ pub enum Notice {
         host: String,
         ranks: Vec<StartedRank>,
     },
+    /// More of a node's ranks have exited.
+    Exits {
+        job: JobId,
+        host: String,
+        ranks: Vec<RankExit>,
+    },
     /// How a job's ranks ended, by host.
     Endings(Vec<(String, Vec<Ending>)>),
     /// All ranks of a job wait for a debugger.
@@ -199,6 +205,13 @@ pub struct StartedRank {
     pub binding: Option<(CpuSet, String)>,
     /// As its vendor's variable names them.
     pub gpus: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankExit {
+    pub rank: Rank,
+    pub ending: Ending,
+    pub usage: ResourceUsage,
 }
 
 /// Why a status was taken.
@@ -337,4 +350,10 @@ pub enum CleanupKind {
     /// The directory and the files directly in it.
     Directory,
     Tree,
+}
+
+impl crate::MemoryLimit {
+    pub fn room(&self) -> u64 {
+        self.bytes.saturating_sub(self.used_bytes)
+    }
 }

@@ -58,7 +58,7 @@ pub(crate) fn nearest_limit() -> Option<MemoryLimit> {
         let groups = groups.take_while(|group| group.starts_with(names.root));
         limits.extend(groups.filter_map(|group| of_cgroup(group, names)));
     }
-    (limits.into_iter()).min_by_key(|it| it.bytes.saturating_sub(it.used_bytes))
+    limits.into_iter().min_by_key(MemoryLimit::room)
 }
 
 fn of_node() -> Option<MemoryLimit> {

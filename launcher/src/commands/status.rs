@@ -1,5 +1,6 @@
 //! `rankrun status`: asks each of this user's heads on this host what it runs.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::invocation::Invocation;
 use super::parallel;
 use super::steps::print;
 use crate::report::{Report, status, words};
+use crate::watch::{self, End, Update, Wanted};
 
 /// Longer than a head waits for its nodes, so only a head that is itself stuck misses these.
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -31,6 +33,9 @@ pub(super) struct Arguments {
     /// Gather the ranks' stacks, and group those that are the same
     #[arg(long)]
     stacks: bool,
+    /// Show each rank's CPU use, memory, threads and binding live, as top does
+    #[arg(long, conflicts_with_all = ["json", "stacks"])]
+    watch: bool,
     /// Look for runs that were started with this --tmpdir
     #[arg(long, value_name = "DIR")]
     tmpdir: Option<PathBuf>,
@@ -48,15 +53,13 @@ type Answer = Result<Status, QueryError>;
 
 pub fn run(call: Invocation) -> Result<u8, Error> {
     let arguments = Arguments::parse_from(call.words);
-    let mut heads = client::running_heads(arguments.tmpdir.as_ref().map(|it| it.as_os_str()));
-    if arguments.pid.is_none() {
-        heads.extend(remote::own(&call.context));
+    let elsewhere = remote::own(&call.context);
+    let heads = arguments.heads(&elsewhere);
+    if let Some(pid) = arguments.pid.filter(|_| heads.is_empty()) {
+        return Err(Error::NoSuchRun(pid));
     }
-    if let Some(pid) = arguments.pid {
-        heads.retain(|head| head.pid == pid);
-        if heads.is_empty() {
-            return Err(Error::NoSuchRun(pid));
-        }
+    if arguments.watch && !heads.is_empty() {
+        return watch(arguments, elsewhere);
     }
     let answers = ask_all(&heads, arguments.stacks);
     if arguments.json {
@@ -66,6 +69,44 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
         print_tables(&answers)?;
     }
     Ok(answers.iter().any(|(_, answer)| answer.is_err()).into())
+}
+
+impl Arguments {
+    fn heads(&self, elsewhere: &[HeadInfo]) -> Vec<HeadInfo> {
+        let mut heads = client::running_heads(self.tmpdir.as_ref().map(|it| it.as_os_str()));
+        match self.pid {
+            Some(pid) => heads.retain(|head| head.pid == pid),
+            None => heads.extend_from_slice(elsewhere),
+        }
+        heads
+    }
+}
+
+fn watch(arguments: Arguments, elsewhere: Vec<HeadInfo>) -> Result<u8, Error> {
+    if !io::stdout().is_terminal() {
+        let report = Report::error("--watch needs a terminal");
+        report.advice("rankrun status --json, for a script").print();
+        return Ok(1);
+    }
+    let mut shown = String::new();
+    let ask_one = move |wanted| {
+        let heads = arguments.heads(&elsewhere);
+        let place = heads.iter().position(|head| head.name == shown);
+        let skipped = place.map_or(0, |place| place + usize::from(wanted == Wanted::Next));
+        let mut in_turn = heads.iter().cycle().skip(skipped).take(heads.len());
+        let (head, answer) = in_turn.find_map(|it| Some((it, ask(it, false, DEADLINE)?)))?;
+        shown.clone_from(&head.name);
+        Some(Update {
+            run: head.name.clone(),
+            runs: heads.len(),
+            status: answer.map_err(|why| why.to_string()),
+        })
+    };
+    match watch::run(ask_one).map_err(Error::system("use the terminal"))? {
+        End::Quit => Ok(0),
+        End::Signaled(signal) => Ok(128 + signal),
+        End::NoRunsLeft => print("the run has ended\n").map(|()| 0),
+    }
 }
 
 /// All at once, so that stuck heads cost one deadline together. Runs that end meanwhile drop out.

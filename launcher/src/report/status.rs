@@ -111,7 +111,7 @@ fn rank_row(rank: &RankStatus) -> [String; 8] {
     ]
 }
 
-pub(super) fn node_state(state: NodeState) -> &'static str {
+pub fn node_state(state: NodeState) -> &'static str {
     match state {
         NodeState::Unused => "unused",
         NodeState::Starting => "starting",
@@ -124,7 +124,7 @@ pub(super) fn node_state(state: NodeState) -> &'static str {
     }
 }
 
-pub(super) fn job_state(state: JobState) -> &'static str {
+pub fn job_state(state: JobState) -> &'static str {
     match state {
         JobState::AwaitingDaemons => "awaiting daemons",
         JobState::Queued => "queued",
@@ -134,7 +134,7 @@ pub(super) fn job_state(state: JobState) -> &'static str {
     }
 }
 
-pub(super) fn rank_state(state: RankState) -> &'static str {
+pub fn rank_state(state: RankState) -> &'static str {
     match state {
         RankState::NotStarted => "not started",
         RankState::Started => "started",
@@ -144,7 +144,7 @@ pub(super) fn rank_state(state: RankState) -> &'static str {
     }
 }
 
-pub(super) fn kernel_state(letter: char) -> &'static str {
+pub fn kernel_state(letter: char) -> &'static str {
     match letter {
         'R' => "running",
         'S' | 'I' => "sleeping",
@@ -156,7 +156,7 @@ pub(super) fn kernel_state(letter: char) -> &'static str {
     }
 }
 
-pub(super) fn awaited(what: &Awaited) -> String {
+pub fn awaited(what: &Awaited) -> String {
     match what {
         Awaited::Fence => "a fence".to_owned(),
         Awaited::Data(proc) => format!("data of rank {} of job {}", proc.rank, proc.job),

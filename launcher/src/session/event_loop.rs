@@ -19,6 +19,7 @@ use super::{Event, Events, Outcome, SessionOptions, Verbosity};
 use crate::output::Output;
 use crate::report::{Report, cause, words};
 use crate::trace::Recorder;
+use crate::usage;
 
 /// How long Ctrl-Z waits for word that the ranks have stopped.
 const SUSPEND_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,11 +33,13 @@ pub struct EventLoop<'a> {
     output: Output,
     reporter: Reporter<'a>,
     recorder: Option<Recorder>,
+    usage: Option<usage::Recorder>,
     stdin: InputSender,
     first_piece: FirstPiece,
     staging: Option<InputSender>,
     shutdown: Shutdown,
     grace: Option<Duration>,
+    statuses_awaited: usize,
     /// When to stop ourselves at the latest.
     suspending: Option<Instant>,
     /// The job's status, once there is nothing more to hear.
@@ -63,6 +66,8 @@ impl<'a> EventLoop<'a> {
         let staging = job.staging.then(|| InputSender::staging(&options.staged));
         let staging = staging.transpose()?;
         let recorder = Recorder::new(&options.trace, &options.run_name)?;
+        let measure = || usage::Recorder::new(&options.usage, options.trace.file.is_some());
+        let usage = options.measures_usage().then(measure).transpose()?;
         let writers = events.clone();
         let (stdin, first_piece) = stdin::open(events.clone());
         Ok(Self {
@@ -73,12 +78,14 @@ impl<'a> EventLoop<'a> {
             }),
             reporter: Reporter::new(options, programs.collect()),
             recorder: Some(recorder),
+            usage,
             stdin: InputSender::stdin(stdin),
             first_piece,
             staging,
             events,
             shutdown: Shutdown::new(job.grace, job.timeout),
             grace: Some(job.grace),
+            statuses_awaited: 0,
             suspending: None,
             finished: None,
             own_failure: None,
@@ -139,6 +146,9 @@ impl<'a> EventLoop<'a> {
         if let Some(lines) = self.recorder.as_mut().and_then(|it| it.note(notice)) {
             self.output.write_message(Channel::Stderr, lines);
         }
+        if let Some(usage) = &mut self.usage {
+            usage.note(notice, Instant::now());
+        }
         self.output.note(notice);
         self.outcome.note(notice, SystemTime::now());
         if let Err(cause) = self.reporter.report(notice, &mut self.output) {
@@ -165,7 +175,13 @@ impl<'a> EventLoop<'a> {
             Notice::Restarting(_) => self.restarting(),
             Notice::Mapped { .. } => self.shutdown.launched(Instant::now()),
             Notice::Status(StatusReason::Timeout(_), _) => self.shutdown.timed_out(Instant::now()),
-            Notice::Status(StatusReason::Asked, _) => self.suspend(),
+            Notice::Status(StatusReason::Asked, _) => {
+                // One that was asked for before the signal says nothing of it.
+                self.statuses_awaited = self.statuses_awaited.saturating_sub(1);
+                if self.statuses_awaited == 0 {
+                    self.suspend();
+                }
+            }
             Notice::Finished(status) => self.finish(status),
             _ => {}
         }
@@ -199,7 +215,7 @@ impl<'a> EventLoop<'a> {
                     .send(Request::Signal(Signal(Named::SIGSTOP as i32)));
                 // The head may stop with us. A status comes back only after the signal has
                 // reached every node.
-                self.head.send(Request::Status { stacks: false });
+                self.ask_for_status();
                 self.suspending = Some(now + SUSPEND_TIMEOUT);
             }
             Caught::Resume => {
@@ -207,6 +223,11 @@ impl<'a> EventLoop<'a> {
                 self.head.send(Request::Signal(Signal::CONT));
             }
         }
+    }
+
+    fn ask_for_status(&mut self) {
+        self.statuses_awaited += 1;
+        self.head.send(Request::Status { stacks: false });
     }
 
     fn suspend(&mut self) {
@@ -226,11 +247,25 @@ impl<'a> EventLoop<'a> {
     fn finish(&mut self, status: u8) {
         self.finished = Some(status);
         self.outcome.ended = SystemTime::now();
-        if let Some(Err(error)) = self.recorder.take().map(Recorder::finish) {
-            let why = error.to_string();
-            self.fail(Cause::Client { why, status: 1 });
+        let measured = self.usage.take();
+        let usage = measured.as_ref().map(|it| &it.usage);
+        if let Some(Err(error)) = self.recorder.take().map(|it| it.finish(usage)) {
+            self.fail_to_write(&error);
+        }
+        if let Some(measured) = measured.filter(|_| self.options.usage.summary) {
+            for report in measured.summary() {
+                self.say(Verbosity::Quiet, &report);
+            }
+            if let Err(error) = measured.write_file(status) {
+                self.fail_to_write(&error);
+            }
         }
         self.output.finish();
+    }
+
+    fn fail_to_write(&mut self, error: &dyn std::error::Error) {
+        let why = error.to_string();
+        self.fail(Cause::Client { why, status: 1 });
     }
 
     fn say(&mut self, from: Verbosity, report: &Report) {
@@ -243,9 +278,17 @@ impl<'a> EventLoop<'a> {
         if self.suspending.is_some_and(|at| at <= now) {
             self.suspend();
         }
+        if self
+            .usage
+            .as_mut()
+            .is_some_and(|it| it.take_due_sample(now))
+        {
+            self.ask_for_status();
+        }
+        let for_a_sample = self.usage.as_ref().and_then(usage::Recorder::next_sample);
         let for_the_job = self.await_job(now);
         let for_readers = self.await_readers();
-        [self.suspending, for_the_job, for_readers]
+        [self.suspending, for_a_sample, for_the_job, for_readers]
             .into_iter()
             .flatten()
             .min()

@@ -25,9 +25,14 @@ pub struct SessionOptions {
     /// Sent to the job's directory on every node.
     pub staged: Vec<daemon::StagedFile>,
     pub trace: crate::trace::Options,
+    pub usage: crate::usage::Options,
 }
 
 impl SessionOptions {
+    pub(super) fn measures_usage(&self) -> bool {
+        self.usage.summary || self.trace.file.is_some()
+    }
+
     /// Makes the job send and expect what this client needs.
     pub(super) fn configure(&self, opening: &mut Request) {
         let (Request::Submit(spec) | Request::Singleton(spec, _)) = opening else {
@@ -39,9 +44,11 @@ impl SessionOptions {
         let job = &mut spec.options;
         job.report_ranks |= self.display_map.is_some()
             || self.report_bindings
+            || self.usage.summary
             || self.proctable.is_some()
             || self.output.needs_processes();
         job.report_endings = self.exit_codes.is_some();
+        job.report_exits = self.measures_usage();
         job.remarks |= self.verbosity >= Verbosity::Verbose;
         job.staging = !self.staged.is_empty();
         job.trace |= self.trace.is_on();

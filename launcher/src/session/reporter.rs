@@ -118,6 +118,7 @@ impl<'a> Reporter<'a> {
             | Notice::History(_)
             | Notice::Unfinished { .. }
             | Notice::Usage(_)
+            | Notice::Exits { .. }
             | Notice::Room(_)
             | Notice::Finished(_) => {}
         }

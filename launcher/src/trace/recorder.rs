@@ -9,6 +9,7 @@ use client::Notice;
 use super::state_lines::Printer;
 use super::timeline::Timeline;
 use super::{EventLog, chrome};
+use crate::usage::Usage;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
@@ -69,12 +70,14 @@ impl Recorder {
     }
 
     /// Writes the file.
-    pub fn finish(self) -> Result<(), Error> {
+    pub fn finish(self, usage: Option<&Usage>) -> Result<(), Error> {
         let Some(Recording { path, file, log }) = self.recording else {
             return Ok(());
         };
+        let mut timeline = Timeline::from(log);
+        usage.into_iter().for_each(|it| timeline.add_usage(it));
         let mut writer = BufWriter::with_capacity(1 << 16, file);
-        chrome::write(&Timeline::from(log), &mut writer)
+        chrome::write(&timeline, &mut writer)
             .and_then(|()| writer.flush())
             .map_err(|source| Error { path, source })
     }

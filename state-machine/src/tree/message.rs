@@ -276,6 +276,8 @@ pub enum JobReport {
     Unwatched(String),
     /// More ranks have ended, and the node has more to say.
     Ended(Vec<EndedRank>),
+    /// What more ranks have used, if the client has asked.
+    Exits(Vec<crate::RankExit>),
     Lingered,
     /// The node has the scheduler's signal.
     Signaled(Signal),
@@ -322,7 +324,10 @@ impl Report {
                 _ => Pace::Soon,
             },
             Self::Job(_, JobReport::Speaks(..)) => Pace::WithNext,
-            Self::Job(_, JobReport::Ended(_) | JobReport::Log(_) | JobReport::Stuck)
+            Self::Job(
+                _,
+                JobReport::Ended(_) | JobReport::Exits(_) | JobReport::Log(_) | JobReport::Stuck,
+            )
             | Self::Daemon(_, DaemonReport::Starter(_) | DaemonReport::Linked)
             | Self::Addresses { .. }
             | Self::Ready { .. }

@@ -88,6 +88,9 @@ pub struct ReportArguments {
     /// Write a timeline of the run, for Perfetto or 'rankrun trace'
     #[arg(long, value_name = "FILE")]
     pub trace_file: Option<PathBuf>,
+    /// At the end, sum up CPU and memory use and what stands out; with FILE, also write JSON
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    pub report_usage: Option<Option<PathBuf>>,
     /// Stop each rank before its first instruction, for a debugger
     #[arg(long)]
     pub stop_on_exec: bool,

@@ -10,7 +10,7 @@ use crate::cli::parameters::Parameter;
 use crate::cli::{Error, Parameters, values};
 use crate::output::{FileOptions, Layout, OutputOptions, Tag};
 use crate::session::{SessionOptions, Verbosity};
-use crate::trace;
+use crate::{trace, usage};
 
 pub fn reports(
     job: &JobArguments,
@@ -36,6 +36,10 @@ pub fn reports(
             state_lines: parameters.shows_states()?,
             file: (given.trace_file.clone())
                 .or_else(|| parameters.text(Parameter::TraceFile).map(PathBuf::from)),
+        },
+        usage: usage::Options {
+            summary: given.report_usage.is_some(),
+            file: given.report_usage.clone().flatten(),
         },
         ..SessionOptions::default()
     })

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use read::{ReadError, read};
 pub use write::write;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +40,8 @@ enum Kind {
     Slice,
     #[serde(rename = "i")]
     Instant,
+    #[serde(rename = "C")]
+    Counter,
     #[default]
     #[serde(other)]
     Other,
@@ -61,6 +63,10 @@ struct Details {
     rank: Option<Rank>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     unfinished: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<u64>,
 }
 
 const NAMES_PROCESS: &str = "process_name";

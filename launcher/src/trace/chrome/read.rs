@@ -6,7 +6,7 @@ use client::{JobId, NodeId, Rank, Time};
 use serde::Deserialize;
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
-use crate::trace::timeline::{Failure, Node, Phase, Process, Slice, Timeline, Track};
+use crate::trace::timeline::{Failure, Level, Node, Phase, Process, Slice, Timeline, Track};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -45,7 +45,7 @@ pub fn read(text: &str) -> Result<Timeline, ReadError> {
     let header: Header = serde_json::from_str(text)?;
     match header.version.as_u64().filter(|_| header.run.is_some()) {
         None | Some(0) => return Err(ReadError::Foreign),
-        Some(VERSION) => {}
+        Some(1..=VERSION) => {}
         Some(later) => return Err(ReadError::TooNew(later)),
     }
     let file: File = serde_json::from_str(text)?;
@@ -125,6 +125,16 @@ fn add(event: &Event, track: &mut Track) {
             let failure = Failure::from_name(&event.name).map(|failure| (start, failure));
             track.failure = track.failure.or(failure);
         }
+        Kind::Counter => {
+            let level = |details: &Details| {
+                Some(Level {
+                    start,
+                    cpu_percent: details.cpu?,
+                    resident_bytes: details.memory?,
+                })
+            };
+            track.levels.extend(event.details.as_ref().and_then(level));
+        }
         Kind::Metadata | Kind::Other => {}
     }
 }
@@ -137,6 +147,7 @@ fn sort(timeline: &mut Timeline) {
         let ranks = job.ranks.values_mut().map(|process| &mut process.track);
         for track in ranks.chain([&mut job.track]) {
             track.slices.sort_by_key(|slice| (slice.start, slice.end));
+            track.levels.sort_by_key(|level| level.start);
         }
     }
 }

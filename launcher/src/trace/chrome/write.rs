@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use client::NodeId;
 
 use super::{Details, Event, Kind, NAMES_PROCESS, NAMES_THREAD, VERSION};
-use crate::trace::timeline::{Failure, Moment, Node, Slice, Timeline, Track};
+use crate::trace::timeline::{Failure, Level, Moment, Node, Slice, Timeline, Track};
 
 /// Viewers give process 0 a meaning of their own.
 const JOBS_PID: u64 = 1;
@@ -42,8 +42,9 @@ pub fn write(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
         writer.track(&job.track)?;
         for (&rank, process) in &job.ranks {
             let name = timeline.rank_name(id, rank);
-            writer.thread(pid_of(process.node), name, details(Some(rank)))?;
+            writer.thread(pid_of(process.node), name.clone(), details(Some(rank)))?;
             writer.track(&process.track)?;
+            (process.track.levels.iter()).try_for_each(|level| writer.level(&name, level))?;
         }
     }
     writeln!(
@@ -111,6 +112,19 @@ impl<W: Write> Writer<'_, W> {
                 ..Details::default()
             }),
             ..self.blank(Kind::Slice, slice.phase.name())
+        })
+    }
+
+    /// Viewers tell the counters of a process apart by name, not by thread.
+    fn level(&mut self, name: &str, level: &Level) -> io::Result<()> {
+        self.event(&Event {
+            start: Some(level.start),
+            details: Some(Details {
+                cpu: Some(level.cpu_percent),
+                memory: Some(level.resident_bytes),
+                ..Details::default()
+            }),
+            ..self.blank(Kind::Counter, name)
         })
     }
 

@@ -29,6 +29,8 @@ struct Row<'a> {
     ready: Moment,
     /// Phase, start and end of one slice after another.
     slices: Vec<u64>,
+    /// Start, CPU use and memory of one level after another.
+    levels: Vec<u64>,
     failure: Option<(Moment, &'static str)>,
 }
 
@@ -41,6 +43,9 @@ impl<'a> Row<'a> {
             ready: track.ready(),
             slices: slices
                 .flat_map(|it| [it.phase as u64, it.start, it.end])
+                .collect(),
+            levels: (track.levels.iter())
+                .flat_map(|it| [it.start, it.cpu_percent, it.resident_bytes])
                 .collect(),
             failure: track.failure.map(|(at, failure)| (at, failure.name())),
         }

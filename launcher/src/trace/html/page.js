@@ -14,6 +14,7 @@ const FAILURE = "#e0001a";
 const GUTTER = 170;
 const ROW_HEIGHT = 18;
 const LABEL_HEIGHT = 13;
+const COLUMN_WIDTH = 2;
 const color = (phase) => COLORS[data.phases[phase]];
 
 const view = { from: 0, to: Math.max(data.end, 1) };
@@ -26,6 +27,25 @@ function duration(microseconds) {
 
 function* slicesOf(row) {
   for (let i = 0; i < row.slices.length; i += 3) yield row.slices.slice(i, i + 3);
+}
+
+function size(bytes) {
+  return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
+/** `offset` is its place in a level, and `top` the most that any rank has used. */
+const MEASURES = [
+  { name: "CPU use", offset: 1, top: 100, show: (percent) => `${percent}%` },
+  { name: "Memory", offset: 2, top: 1, show: size },
+];
+
+/** The start, end and value of each of a row's levels. */
+function* levelsOf({ levels }, { offset }) {
+  for (let i = 0; i + 3 < levels.length; i += 3) yield [levels[i], levels[i + 3], levels[i + offset]];
+}
+
+function valueAt(row, measure, time) {
+  for (const [start, end, value] of levelsOf(row, measure)) if (start <= time && time < end) return value;
 }
 
 class Panel {
@@ -170,6 +190,63 @@ class Census extends Panel {
   }
 }
 
+/** The least, the median and the most of what the chosen ranks use, over time. */
+class Spread extends Panel {
+  constructor(measure) {
+    super(measure.name);
+    this.measure = measure;
+    this.note.textContent = "of a rank: the median, between the least and the most";
+  }
+
+  height() { return 64; }
+  select() { [this.rows, this.computedFor] = [data.ranks.filter(matches), null]; }
+
+  /** Kept, since a drag paints at every move. */
+  columns() {
+    const key = [view.from, view.to, this.width].join();
+    if (this.computedFor === key) return this.spreads;
+    const count = Math.max(Math.ceil((this.width - GUTTER) / COLUMN_WIDTH), 0);
+    const column = (time) => Math.min(Math.max(Math.round((this.x(time) - GUTTER) / COLUMN_WIDTH), 0), count);
+    const values = Array.from({ length: count }, () => []);
+    for (const row of this.rows) {
+      for (const [start, end, value] of levelsOf(row, this.measure)) {
+        for (let i = column(start), last = column(end); i < last; i++) values[i].push(value);
+      }
+    }
+    this.computedFor = key;
+    const sorted = values.map((column) => Float64Array.from(column).sort());
+    return (this.spreads = sorted.map((all) => all.length && [all[0], middleOf(all), all.at(-1)]));
+  }
+
+  paint(height) {
+    const y = (value) => (height - 2) * (1 - value / this.measure.top);
+    const fill = (style, x, top, thickness) => {
+      this.pen.fillStyle = style;
+      this.pen.fillRect(GUTTER + x * COLUMN_WIDTH, top, COLUMN_WIDTH, thickness);
+    };
+    this.bar("#f3f5f8", view.from, view.to, 0, height);
+    this.columns().forEach((spread, x, all) => {
+      if (!spread) return;
+      const [least, median, most] = spread.map(y);
+      const before = all[x - 1] ? y(all[x - 1][1]) : median;
+      fill("#a9c6e8", x, most, least - most + 2);
+      fill("#0b5394", x, Math.min(before, median), Math.abs(before - median) + 2);
+    });
+    this.pen.textAlign = "right";
+    this.label(this.measure.show(this.measure.top), GUTTER - 6, 6);
+    this.label("0", GUTTER - 6, height - 6);
+  }
+
+  describe(time) {
+    const all = this.rows.map((row) => [valueAt(row, this.measure, time), row]).filter(([value]) => value >= 0);
+    if (!all.length) return "";
+    all.sort(([a], [b]) => a - b);
+    const named = ([value, row]) => `${this.measure.show(value)}, ${nameOf(row)}`;
+    const median = this.measure.show(middleOf(all.map(([value]) => value)));
+    return `most: ${named(all.at(-1))}\nmedian: ${median}\nleast: ${named(all[0])}`;
+  }
+}
+
 class Rows extends Panel {
   constructor(title, all, greatestHeight, filtered) {
     super(title);
@@ -209,10 +286,21 @@ class Rows extends Panel {
       const y = Math.round(band * pitch);
       const thickness = Math.round((band + 1) * pitch) - y - (pitch > 5 ? 1 : 0);
       for (const [phase, start, end] of slicesOf(row)) this.bar(color(phase), start, end, y, thickness);
+      this.fade(row, y, thickness);
       if (row.failure) this.bar(FAILURE, row.failure[0] - 3 * (view.to - view.from) / this.width, row.failure[0], y, thickness);
       const middle = y + Math.max(pitch, LABEL_HEIGHT) / 2;
       if (band % labelEvery === 0 && middle + 4 < height) this.label(nameOf(row), 0, middle, GUTTER - 6);
     });
+  }
+
+  /** Leaves a bar its full colour only up to the height of what the rank used. */
+  fade(row, y, thickness) {
+    const measure = MEASURES[element("fill").value];
+    for (const [start, end, value] of measure ? levelsOf(row, measure) : []) {
+      const [left, right] = [start, end].map((time) => Math.round(Math.max(this.x(time), GUTTER)));
+      this.pen.fillStyle = "#ffffff99";
+      this.pen.fillRect(left, y, right - left, thickness * (1 - value / measure.top));
+    }
   }
 
   describe(time, y) {
@@ -220,12 +308,18 @@ class Rows extends Panel {
     if (!row) return "";
     const current = [...slicesOf(row)].filter(([, start, end]) => start <= time && time <= end);
     const lines = current.map(([phase, start, end]) => `${data.phases[phase]}: ${duration(end - start)}, from ${duration(start)}`);
+    for (const measure of MEASURES) {
+      const value = valueAt(row, measure, time);
+      if (value >= 0) lines.push(`${measure.name}: ${measure.show(value)}`);
+    }
     if (row.failure) lines.push(`${row.failure[1]} at ${duration(row.failure[0])}`);
     return [nameOf(row), ...lines].join("\n");
   }
 }
 
 function nameOf(row) { return row.host ? `${row.name} on ${row.host}` : row.name; }
+
+function middleOf(sorted) { return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2; }
 
 function inkOn(fill) { return parseInt(fill.slice(3, 5), 16) > 140 ? "#1c2330" : "#fff"; }
 
@@ -278,12 +372,20 @@ new Axis("");
 new Path("Critical path");
 new Rows("Jobs", data.jobs, 90, false);
 if (data.nodes.length) new Rows("Nodes", data.nodes, 120, true);
+if (data.ranks.some((row) => row.levels.length)) {
+  element("shading").hidden = false;
+  for (const measure of MEASURES) {
+    for (const row of data.ranks) for (const [, , value] of levelsOf(row, measure)) measure.top = Math.max(measure.top, value);
+    new Spread(measure);
+  }
+}
 if (data.ranks.length) {
   new Census("Ranks in each state");
   new Rows("Ranks", data.ranks, 320, true);
 }
 element("controls").onsubmit = (event) => event.preventDefault();
 element("filter").oninput = element("order").onchange = selectAll;
+element("fill").onchange = drawAll;
 element("reset").onclick = reset;
 addEventListener("resize", drawAll);
 selectAll();

@@ -86,8 +86,8 @@ fn what_cannot_be_analysed_is_refused_with_the_reason() {
             "not a trace file that rankrun wrote",
         ),
         (
-            &file.replace("\"version\":1", "\"version\":2"),
-            "format version 2",
+            &file.replace("\"version\":2", "\"version\":3"),
+            "format version 3",
         ),
     ] {
         assert!(refusal(text).contains(reason), "{}", refusal(text));
@@ -117,6 +117,16 @@ fn files_of_format_version_1_still_open() {
 
     let timeline = load(include_str!("../samples/version-1-timeout.json")).unwrap();
     assert_begins(&cause(&timeline), "Cause: rank 2 on node2 never arrived.");
+}
+
+#[test]
+fn files_of_format_version_2_still_open() {
+    let text = include_str!("../samples/version-2.json");
+    let timeline = load(text).unwrap();
+    let levels = &timeline.jobs[&JOB].ranks[&Rank(0)].track.levels;
+    assert!(levels[1].cpu_percent > 0 && levels[1].resident_bytes > 1 << 20);
+    assert_eq!(levels.last().unwrap().resident_bytes, 0);
+    assert_eq!(trace_file(&timeline), text);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A run as stretches of time on one clock: a track for each job, node and rank.
 
 mod build;
+mod levels;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -45,6 +46,17 @@ pub struct Track {
     pub slices: Vec<Slice>,
     /// The first thing that went wrong.
     pub failure: Option<(Moment, Failure)>,
+    /// Of a rank that was sampled, in the order of their starts. The last is zero.
+    pub levels: Vec<Level>,
+}
+
+/// What a rank uses from this moment until the next level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Level {
+    pub start: Moment,
+    /// Of one cpu.
+    pub cpu_percent: u64,
+    pub resident_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

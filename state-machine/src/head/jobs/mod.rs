@@ -195,6 +195,17 @@ impl Jobs {
                 let (host, waited) = (job.ranks.host(node), job.spec.options.linger);
                 cx.warn(job.client, Warning::Lingered { host, waited });
             }
+            JobReport::Exits(ranks) => {
+                let host = job.ranks.host(node);
+                cx.notify(
+                    job.client,
+                    Notice::Exits {
+                        job: id,
+                        host,
+                        ranks,
+                    },
+                );
+            }
             JobReport::Remark(remark) => job.remark(remark, cx),
             JobReport::Log(entries) => cx.notify(job.client, Notice::Log(entries)),
             // These concern other parts too, so `Head` routes them.

@@ -70,6 +70,7 @@ pub struct NodeJob {
     open_streams: usize,
     credit: usize,
     ended: Vec<EndedRank>,
+    exits: Vec<crate::RankExit>,
     usage: Option<crate::ResourceUsage>,
     log: Vec<Entry>,
 }
@@ -119,6 +120,7 @@ impl NodeJob {
             open_streams: 0,
             credit: 0,
             ended: Vec::new(),
+            exits: Vec::new(),
             usage: None,
             log: Vec::new(),
         };
@@ -256,6 +258,7 @@ impl NodeJob {
         self.phase = Phase::Released;
         self.cancel(&[JobTimer::ReportExits, JobTimer::SendLog], out);
         self.send_log(out);
+        self.send_usage(out);
         out.report_job(self.id, JobReport::Done(take(&mut self.ended), self.usage));
     }
 
@@ -274,8 +277,15 @@ impl NodeJob {
         }
     }
 
+    fn send_usage(&mut self, out: &mut Outbox) {
+        if !self.exits.is_empty() {
+            out.report_job(self.id, JobReport::Exits(take(&mut self.exits)));
+        }
+    }
+
     pub fn report_exits(&mut self, out: &mut Outbox) {
         self.send_log(out);
+        self.send_usage(out);
         if !self.ended.is_empty() {
             out.report_job(self.id, JobReport::Ended(take(&mut self.ended)));
         }

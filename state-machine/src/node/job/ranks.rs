@@ -6,7 +6,7 @@ use super::{NodeJob, Phase, REPORT_DELAY};
 use crate::node::proc::{Life, Proc, Registration};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::{EndedRank, JobReport};
-use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank, ResourceUsage};
+use crate::{Ending, Fault, LocalEffect, Orphans, ProcStep, Rank, RankExit, ResourceUsage};
 
 impl NodeJob {
     pub fn initialized(&mut self, rank: Rank, out: &mut Outbox) {
@@ -70,6 +70,13 @@ impl NodeJob {
         };
         proc.life = Life::Exited(ending);
         self.log(rank, ProcStep::Reaped, out);
+        if self.options().report_exits {
+            self.exits.push(RankExit {
+                rank,
+                ending,
+                usage,
+            });
+        }
     }
 
     pub fn conclude_exit(&mut self, rank: Rank, out: &mut Outbox) {
