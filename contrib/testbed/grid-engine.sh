@@ -1,6 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # `cluster` sets $state
-# The part of `cluster` that sets up Grid Engine. Debian's build expects its cell in /var/lib, and
-# that is left alone: each program runs through a wrapper that names ours.
+# The part of `cluster` that sets up Grid Engine. Its commands run through wrappers that name the cell.
 
 readonly sge_root=$state/sge
 
@@ -14,12 +13,18 @@ sge_wrap() {
 	chmod +x "$state/bin/${1##*/}"
 }
 
+# qconf tells of success on stderr too.
+sge_quietly() {
+	local said
+	said=$(qconf "$@" 2>&1) || die "$said"
+}
+
 # sge_configure SHOW LOAD [NAME VALUE]...: load an object that differs from qconf's in these values.
 sge_configure() {
-	local show=$1 load=$2 edits=()
+	local show=$1 load=$2 i edits=()
 	for ((i = 3; i < $#; i += 2)); do edits+=(-e "s,^${*:i:1} .*,${*:i:2},"); done
 	qconf "$show" | sed "${edits[@]}" >"$sge_root/object"
-	qconf "$load" "$sge_root/object"
+	sge_quietly "$load" "$sge_root/object"
 }
 
 sge_has_master() {
@@ -58,13 +63,13 @@ start_grid_engine() {
 		spooldefaults managers root
 		daemon head LD_LIBRARY_PATH="$programs" SGE_ND=1 "$state/bin/sge_qmaster"
 		await "Grid Engine's master" sge_has_master
-		qconf -ah "${hosts// /,}"
-		qconf -as "head,${hosts// /,}"
+		sge_quietly -ah "${hosts// /,}"
+		sge_quietly -as "head,${hosts// /,}"
 		sge_configure -ssconf -Msconf schedule_interval 0:0:1 flush_submit_sec 1 job_load_adjustments NONE
 		printf '%s\n' 'pe_name mpi' 'slots 9999' 'allocation_rule 2' 'control_slaves TRUE' \
 			{user_lists,xuser_lists,start_proc_args,stop_proc_args,qsort_args}' NONE' \
 			{job_is_first_task,accounting_summary}' FALSE' 'urgency_slots min' >"$sge_root/object"
-		qconf -Ap "$sge_root/object"
+		sge_quietly -Ap "$sge_root/object"
 		sge_configure -sq -Aq qname all.q hostlist "$hosts" pe_list mpi slots 4 load_thresholds NONE shell /bin/bash
 		for node in $hosts; do daemon "$node" SGE_ND=1 "$state/bin/sge_execd"; done
 	} >/dev/null

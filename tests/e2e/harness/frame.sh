@@ -57,7 +57,7 @@ inventory() {
 		find "${root}tmp" "${root}dev/shm" -mindepth 1 -maxdepth 1 -printf "file on $host: %f\n"
 	done
 	ps -e -o sid=,state=,pid=,comm=,args= | awk -v own="$session" '
-		$1 != own && $2 != "Z" && $4 !~ /^(sshd|munged|slurm(d|ctld|scriptd))$/ {
+		$1 != own && $2 != "Z" && $4 !~ /^(sshd|munged|sge_(qmaster|execd)|slurm(d|ctld|scriptd))$/ {
 			$1 = $2 = $4 = ""; print "process" $0
 		}'
 }

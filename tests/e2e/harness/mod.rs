@@ -26,7 +26,7 @@ mod programs;
 mod script;
 mod tests;
 
-pub use needs::{Need, Testbed};
+pub use needs::{GridEngine, Need, Testbed};
 pub use outcome::Outcome;
 pub use programs::{Library, Mpi, Pmi2, Pmix, Python};
 pub use script::{Script, rankrun, sh};

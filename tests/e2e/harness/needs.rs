@@ -1,6 +1,9 @@
 //! What some tests need and some machines lack. In CI, a lack fails the test.
 
 use std::io::Write;
+use std::path::PathBuf;
+
+use super::programs::installed_prefix;
 
 /// Ends the test, with a word to the user, unless all of these are at hand.
 macro_rules! needs {
@@ -35,5 +38,20 @@ pub struct Testbed;
 impl Need for Testbed {
     fn lack(&self) -> Option<String> {
         (!nix::unistd::geteuid().is_root()).then(|| "the test bed needs root".into())
+    }
+}
+
+pub struct GridEngine;
+
+impl GridEngine {
+    pub(super) fn files() -> PathBuf {
+        installed_prefix("gridengine")
+    }
+}
+
+impl Need for GridEngine {
+    fn lack(&self) -> Option<String> {
+        let missing = !Self::files().join("usr").exists();
+        missing.then(|| "Grid Engine is missing; contrib/test installs it".into())
     }
 }

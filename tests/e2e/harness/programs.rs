@@ -169,7 +169,7 @@ impl Need for Python {
     }
 }
 
-fn installed_prefix(name: &str) -> PathBuf {
+pub(super) fn installed_prefix(name: &str) -> PathBuf {
     let home = std::env::home_dir().unwrap();
     home.join(".cache/rankrun-test").join(name)
 }

@@ -11,7 +11,7 @@ use std::thread;
 use tempfile::TempDir;
 
 use super::programs::compile;
-use super::{Library, Need, Outcome, PROJECT, Testbed};
+use super::{GridEngine, Library, Need, Outcome, PROJECT, Testbed};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_rankrun");
 const NAMES: [&str; 8] = [
@@ -133,6 +133,13 @@ impl Script {
     /// Like `slurm`, but with this machine's cpus, to which tasks are pinned.
     pub fn slurm_affinity(mut self) -> Self {
         self.testbed.push("--slurm-affinity".into());
+        self
+    }
+
+    /// Runs on the test bed with Grid Engine, whose parallel environment `mpi` has 2 slots a node.
+    pub fn grid_engine(mut self) -> Self {
+        let files = GridEngine::files().display().to_string();
+        self.testbed.extend(["--grid-engine".into(), files]);
         self
     }
 

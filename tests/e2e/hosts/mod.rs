@@ -1,12 +1,14 @@
 //! Daemons on other hosts: how they are started and linked, and how that fails.
 
 mod checkpoints;
+mod grid_engine;
 mod install;
 mod links;
 mod manual;
 mod schedulers;
 mod slurm;
 mod ssh;
+mod ssh_sites;
 mod surroundings;
 mod terminal;
 

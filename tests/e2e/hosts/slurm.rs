@@ -1,5 +1,6 @@
 //! Starting daemons by srun.
 
+use super::schedulers::NO_SSH;
 use super::ssh::failing_daemon;
 use super::{HELPERS, greet, greetings, names, on_nodes};
 use crate::harness::{Library, Mpi, Script, Testbed};
@@ -9,9 +10,7 @@ pub fn allocated(count: u32, script: &str) -> Script {
     let outer = format!("salloc -Q -N{count} bash $TESTS/e2e/harness/run.sh ./job");
     on_nodes(count, &outer)
         .file("job", format!("{HELPERS}\n{script}"))
-        .set_up(
-            "for node in $(</run/cluster/hostfile); do firewall $node 'tcp dport 22 reject'; done",
-        )
+        .set_up(NO_SSH)
         .slurm()
 }
 
@@ -144,4 +143,71 @@ fn a_killed_launcher_leaves_no_step() {
         hold; await has_lines 2 out; kill -KILL $job
         has_no_step() { ! squeue -hs -o %i | grep -q '\.[0-9]'; }; await has_no_step"#;
     allocated(2, script).run().ok();
+}
+
+/// Slurm 23.11 and later set that parameter in every allocation.
+const NEW_SLURM: &str = "export PATH=$TESTS/e2e/hosts/stand-ins/slurm:$PATH OMPI_MCA_plm_slurm_args=--external-launcher";
+
+#[test]
+fn srun_gets_these_options_and_no_variable_that_describes_the_users_tasks() {
+    needs!(Testbed);
+    let script = r#"
+        hidden=(SLURM_{CPUS_PER_{GPU,TASK},GPUS{,_PER_NODE},GRES,MEM_PER_{CPU,GPU,NODE},NTASKS_PER_{CORE,GPU}}
+            SLURM_{BCAST,DEBUG,EXACT,OOM_KILL_STEP,THREADS_PER_CORE,TRES_{BIND,PER_TASK}} SRUN_{ERROR,INPUT,OUTPUT})
+        env "${hidden[@]/%/=1}" rankrun -n 1 printenv SLURM_TRES_BIND
+        exits 1 grep -Fx -f <(printf '%s\n' "${hidden[@]}") srun-variables
+        paste -sd ' ' srun-options; grep EXTERNAL srun-variables
+        rankrun --enable-recovery true; exits 1 grep -i external srun-options srun-variables
+        SLURM_TRES_PER_TASK=gres/gpu=1 rankrun --enable-recovery true; grep EXTERNAL srun-variables"#;
+    let options = "--input=none --nodes=1 --ntasks=1 --nodelist=node1 --ntasks-per-node=1 --overlap \
+        --mpi=none --cpu-bind=none --export=ALL --kill-on-bad-exit=0 --no-kill --wait=0 --label \
+        --disable-status";
+    let external = "SLURM_EXTERNAL_LAUNCHER";
+    let outcome = allocated(1, &format!("{NEW_SLURM}\n{script}")).run();
+    outcome.ok().lines(["1", options, external, external]);
+}
+
+#[test]
+fn a_fault_tolerant_job_and_a_dvm_outlive_a_node_that_slurm_gives_up() {
+    needs!(Testbed);
+    let job = r#"
+        prte --daemonize --no-ready-msg
+        hold --enable-recovery; await has_lines 3 out
+        scontrol update NodeName=node3 State=DOWN Reason=test
+        await has_lines 1 err 'node3'; release || true
+        prun -H node1,node2 -N 1 hostname; pterm"#;
+    let script = "salloc -Q -N3 --no-kill bash $TESTS/e2e/harness/run.sh ./job";
+    let script = on_nodes(3, script).file("job", format!("{HELPERS}\n{NEW_SLURM}\n{job}"));
+    let expected = ["up", "up", "up", "done", "done", "node1", "node2"];
+    script.slurm().allow_leftovers().run().ok().lines(expected);
+}
+
+#[test]
+fn every_component_of_a_heterogeneous_job_is_used() {
+    needs!(Testbed);
+    let script = "salloc -Q -N1 -n1 -w node1 : -N2 --ntasks-per-node=2 -w node2,node3 \
+        rankrun sh -c 'echo $SLURM_PROCID $(hostname)'";
+    let expected = ["0 node1", "1 node2", "2 node2", "3 node3", "4 node3"];
+    on_nodes(3, script)
+        .set_up(NO_SSH)
+        .slurm()
+        .run()
+        .ok()
+        .lines(expected);
+}
+
+#[test]
+fn localhost_is_this_node_although_slurm_has_another_name_for_it() {
+    needs!(Testbed);
+    let script = r#"
+        cluster exec node1 hostname elsewhere
+        salloc -Q -N2 srun -N1 -n1 -w node1 --overlap sh -ec '
+            rankrun -H localhost hostname; rankrun -H node1 hostname; rankrun -N 1 hostname'"#;
+    let expected = ["elsewhere", "elsewhere", "elsewhere", "node2"];
+    on_nodes(2, script)
+        .set_up(NO_SSH)
+        .slurm()
+        .run()
+        .ok()
+        .lines(expected);
 }
