@@ -3,7 +3,9 @@
 //! Every branch of a script counts, and so does every argument of a program that can start others.
 //! Whatever could lead to another library, or to other settings, is kept as a doubt.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -38,8 +40,12 @@ const INERT: [&str; 18] = [
     "wait", "ulimit", "umask", "kill", "break", "continue",
 ];
 
-/// What each file was found to be, by working directory and path.
-pub(super) type Executables = HashMap<(PathBuf, PathBuf), Result<Rc<Executable>, Unknown>>;
+/// What has been found so far, by working directory and name or path.
+#[derive(Default)]
+pub(super) struct Executables {
+    pub files: HashMap<(PathBuf, OsString), PathBuf>,
+    kinds: HashMap<(PathBuf, PathBuf), Result<Rc<Executable>, Unknown>>,
+}
 
 pub(super) struct Search<'a> {
     program: &'a Program,
@@ -170,7 +176,7 @@ impl<'a> Search<'a> {
             directory: directory.into(),
             file: file.into(),
         };
-        let entry = self.executables.entry(key);
+        let entry = self.executables.kinds.entry(key);
         (entry.or_insert_with(|| Executable::read(&located()).map(Rc::new))).clone()
     }
 
@@ -180,8 +186,14 @@ impl<'a> Search<'a> {
             return Vec::new();
         }
         let in_directory = |directory: &PathBuf| {
-            let file = search(self.program, name.as_ref(), directory).ok()?;
-            is_executable(&directory.join(&file)).then(|| (directory.clone(), file))
+            let file = match self.executables.files.entry((directory.clone(), name.into())) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => {
+                    let file = search(self.program, name.as_ref(), directory).ok();
+                    unknown.insert(file.filter(|it| is_executable(&directory.join(it)))?)
+                }
+            };
+            Some((directory.clone(), file.clone()))
         };
         self.directories.iter().filter_map(in_directory).collect()
     }

@@ -100,7 +100,7 @@ impl LibraryDialects {
             search_path: Vec::new(),
             environment: env::vars_os().collect(),
         };
-        Self(RefCell::new((program, Executables::new())))
+        Self(RefCell::new((program, Executables::default())))
     }
 
     /// Unlike the choice of probes, this goes by what the command seems to run.
@@ -118,7 +118,9 @@ impl LibraryDialects {
 }
 
 pub(crate) fn examine(located: &Located) -> Result<Linkage, Unknown> {
-    let mut executables = Executables::new();
+    let mut executables = Executables::default();
+    let name = program::name_of(located.program).into();
+    (executables.files).insert((located.directory.clone(), name), located.file.clone());
     let mut search = Search::new(located.program, &located.directory, &mut executables);
     search.confirm()?;
     let mut programs = Vec::from_iter(search.found());

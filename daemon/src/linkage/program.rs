@@ -61,7 +61,7 @@ impl<'a> Located<'a> {
     }
 }
 
-fn name_of(program: &Program) -> &OsStr {
+pub(super) fn name_of(program: &Program) -> &OsStr {
     program.argv.first().map_or(OsStr::new(""), |name| name)
 }
 
