@@ -152,7 +152,7 @@ pub enum Python {
     Dask,
     /// PyTorch, Lightning and JAX.
     Torch,
-    /// A virtual environment with mpi4py and Open MPI 5 from PyPI.
+    /// A virtual environment with mpi4py, Open MPI 5 and executorlib from PyPI.
     Wheels,
 }
 
