@@ -170,6 +170,19 @@ fn python_is_known_by_its_mpi4py() {
 }
 
 #[test]
+fn libfabric_is_kept_for_a_release_that_would_take_its_net_provider() {
+    let script = "
+        cc -shared -o libfabric.so.1 -x c - <<<'const char *provider = \"net\";'
+        touch openmpi-mca-params.conf
+        OPAL_SYSCONFDIR=$PWD rankrun -n 1 -x LD_LIBRARY_PATH=$PWD ./linked mtl";
+    let debians_4_1_4 = linked(Mpi::OpenMpi4, script).run();
+    debians_4_1_4.ok().stdout("mtl=^psm,psm2\n");
+    needs!(Mpi::OpenMpi4Bundled);
+    let later = linked(Mpi::OpenMpi4Bundled, script).run();
+    later.ok().stdout("mtl=^ofi,psm,psm2\n");
+}
+
+#[test]
 fn mpich_keeps_its_hooks_and_ucx_hears_of_no_variable_that_it_lacks() {
     for mpi in [Mpi::Mpich4, Mpi::Mpich5] {
         needs!(mpi);

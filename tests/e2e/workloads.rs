@@ -43,6 +43,18 @@ fn mpi4py_futures_spawns_its_workers_or_finds_them_started() {
 }
 
 #[test]
+fn executorlib_runs_its_tasks_in_a_dvm_by_one_variable() {
+    needs!(Python::Wheels);
+    let script = r#"
+        rankrun links links >/dev/null; PATH=$PWD/links:${1%/*}:$PATH
+        rankrun dvm start -H head:2 --no-ready-msg --report-uri uri; trap 'rankrun dvm stop' EXIT
+        RANKRUN_DVM=file:uri python "$TESTS/workloads/executorlib_tasks.py" 3
+        rankrun dvm ps --all | grep -c python"#;
+    let outcome = sh(script).args([Python::Wheels.path()]).run();
+    outcome.ok().stdout_has("1 3 5\n3\n");
+}
+
+#[test]
 fn dask_mpi_computes_on_workers_of_both_nodes() {
     needs!(Testbed, Python::Dask);
     let script = r#"

@@ -186,7 +186,11 @@ impl<'a> Search<'a> {
             return Vec::new();
         }
         let in_directory = |directory: &PathBuf| {
-            let file = match self.executables.files.entry((directory.clone(), name.into())) {
+            let file = match self
+                .executables
+                .files
+                .entry((directory.clone(), name.into()))
+            {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => {
                     let file = search(self.program, name.as_ref(), directory).ok();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use fastrand::Rng;
-use rankrun_state_machine::{Effect, Event, HeadConfig, Machine, Time};
+use rankrun_state_machine::{Effect, Event, HeadConfig, Machine, OnFailure, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
@@ -247,6 +247,49 @@ fn a_fence_among_one_nodes_ranks_stays_there() {
         world.frames_at_head
     };
     assert!(frames(50) <= frames(1) + 1);
+}
+
+#[test]
+fn a_connected_jobs_failure_is_broadcast_once_and_not_for_each_rank() {
+    let bytes_sent = |ranks_per_node: u32| {
+        let cluster = Cluster {
+            cores: ranks_per_node + 1,
+            ..Cluster::default()
+        };
+        let mut world = World::new(Rng::with_seed(0), config(8, 64), cluster);
+        let spawn = format!(
+            "0:spawn={}+init+sleep=1000000+0:abort=3+forever",
+            8 * ranks_per_node
+        );
+        let mut parent = job(
+            "job",
+            &[
+                "init".into(),
+                spawn,
+                "sleep=9000000".into(),
+                "finalize".into(),
+            ],
+            8,
+        );
+        parent.options.on_failure = OnFailure::Recover;
+        parent.apps[0]
+            .placement
+            .policy
+            .set_map_by("node".parse().unwrap());
+        world.add_client(Duration::ZERO, parent, Expected::Anything, 0, 10);
+        world.run_until("the child runs", |world| {
+            world.now > Time::default() + Duration::from_millis(900)
+        });
+        world.meter = Some(Meter::default());
+        world.run_until("finished", |world| world.clients[0].is_finished());
+        assert_eq!(
+            (world.clients[0].jobs.len(), world.clients[0].causes.len()),
+            (2, 1)
+        );
+        read_meter(&mut world).sent
+    };
+    let (small, large) = (bytes_sent(2), bytes_sent(100));
+    assert!(large < 2 * small, "{small} and {large} bytes");
 }
 
 /// A DVM in which a job of `waiting` ranks is queued behind one that fills it, and whose ranks are

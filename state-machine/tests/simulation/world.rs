@@ -23,6 +23,8 @@ const MOST_STEPS_PER_DAEMON: usize = 200_000;
 pub enum Action {
     Event(Event),
     Tick,
+    /// The daemon may be free for the next action of its backlog.
+    CatchUp,
     Packet(Packet),
     Relayed(Relayed),
     /// It waits for the network card, which it then takes for this long.
@@ -62,6 +64,8 @@ pub struct Daemon {
     pub card: Card,
     pub local: LocalState,
     pub busy_until: Time,
+    /// What came while it was busy, by entry number.
+    backlog: BTreeMap<u64, Action>,
     pub cut_until: Time,
     tick_at: Option<Time>,
 }
@@ -80,6 +84,7 @@ impl Daemon {
             card: Card::default(),
             local: LocalState::default(),
             busy_until: Time(0),
+            backlog: BTreeMap::new(),
             cut_until: Time(0),
             tick_at: None,
         }
@@ -220,15 +225,34 @@ impl World {
             }
             let (process, action) = self.schedule.remove(&next).unwrap();
             self.now = next.0;
-            let daemon = &self.daemons[process];
-            let needs_cpu = !matches!(action, Action::Arriving(..));
-            if daemon.busy_until > self.now && !daemon.gone && needs_cpu {
-                // The old entry number keeps the order of what it has missed.
-                self.schedule
-                    .insert((daemon.busy_until, next.1), (process, action));
-            } else if !daemon.gone {
-                self.perform(process, action);
+            let daemon = &mut self.daemons[process];
+            let is_busy = daemon.busy_until > self.now;
+            match action {
+                _ if daemon.gone => {}
+                Action::CatchUp => {
+                    if let Some((_, action)) =
+                        (!is_busy).then(|| daemon.backlog.pop_first()).flatten()
+                    {
+                        self.perform(process, action);
+                    }
+                    self.catch_up_later(process);
+                }
+                Action::Arriving(..) => self.perform(process, action),
+                _ if is_busy || !daemon.backlog.is_empty() => {
+                    daemon.backlog.insert(next.1, action);
+                    if daemon.backlog.len() == 1 {
+                        self.catch_up_later(process);
+                    }
+                }
+                _ => self.perform(process, action),
             }
+        }
+    }
+
+    fn catch_up_later(&mut self, process: Process) {
+        let daemon = &self.daemons[process];
+        if !daemon.backlog.is_empty() {
+            self.at(daemon.busy_until.max(self.now), process, Action::CatchUp);
         }
     }
 
@@ -256,6 +280,7 @@ impl World {
     fn perform(&mut self, process: Process, action: Action) {
         match action {
             Action::Event(event) => self.feed(process, event),
+            Action::CatchUp => {}
             Action::Tick
                 if self.daemons[process]
                     .tick_at
