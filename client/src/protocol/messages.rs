@@ -222,6 +222,8 @@ pub enum StatusReason {
     Stuck(JobId, Duration),
     /// The job's time is up, and it is ended next.
     Timeout(JobId),
+    /// The client's jobs have made no progress for this long, and this follows.
+    Hung(Duration, crate::OnHang),
 }
 
 /// Something that the user should know, and that ends nothing.
@@ -231,6 +233,11 @@ pub enum Warning {
     SlowDaemons {
         hosts: Vec<String>,
         waited: Duration,
+    },
+    /// `--hang-after` has to take any use of a cpu there for progress.
+    CannotSeePlaces {
+        host: String,
+        why: String,
     },
     /// The node is reachable, but its daemon is starved or stopped.
     Unresponsive {

@@ -11,6 +11,7 @@ use state_machine::{CleanupPath, InputKind, JobId, LocalEvent, Orphans, Preparat
 use tokio::task::spawn_local;
 
 use super::LocalNode;
+use super::inspection::ProgressWatch;
 use super::output::JobOutput;
 use super::running::Ranks;
 use crate::hardware::Cores;
@@ -38,6 +39,8 @@ pub(super) struct LocalJob {
     staging: Option<Unpacker>,
     releasing: bool,
     pub cores: Cores,
+    /// A look that is under way has taken it.
+    pub progress: Option<ProgressWatch>,
 }
 
 impl LocalNode {
@@ -79,6 +82,7 @@ impl LocalNode {
             ranks: None,
             staging,
             releasing: false,
+            progress: Some(ProgressWatch::default()),
             cores,
         };
         self.jobs.borrow_mut().insert(id, job);

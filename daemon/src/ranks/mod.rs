@@ -244,6 +244,7 @@ impl LocalNode {
                 let inspections = inspection::inspect(pids, stacks).await;
                 events.send(LocalEvent::Inspected(task, inspections));
             })),
+            LocalEffect::Look { job, pids, window } => self.look(job, pids, window),
             LocalEffect::FindDevices(task, cpus) => self.find_devices(task, cpus),
             LocalEffect::Sample(requester, resource, ranks) => {
                 drop(BlockingTask::start(move || {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use client::{Rank, Signal, Stdin, Stdout, Universe};
+use client::{OnHang, Rank, Signal, Stdin, Stdout, Universe};
 use nix::sys::signal::Signal as Named;
 
 use crate::session::Destination;
@@ -98,6 +98,15 @@ pub fn stdout(text: &str) -> Result<Stdout, BadValue> {
         "terminal" => Ok(Stdout::Terminal),
         "pipe" => Ok(Stdout::Pipe),
         _ => Err(BadValue("expected terminal or pipe")),
+    }
+}
+
+pub fn on_hang(text: &str) -> Result<OnHang, BadValue> {
+    match text.to_ascii_lowercase().as_str() {
+        "report" => Ok(OnHang::Report),
+        "end" => Ok(OnHang::End),
+        "restart" => Ok(OnHang::Restart),
+        _ => Err(BadValue("expected report, end or restart")),
     }
 }
 

@@ -22,6 +22,10 @@ pub fn report(warning: &Warning, own: Option<JobId>) -> Report {
         .detail(
             "It is overloaded, stopped or cut off. Only in the last case is the host given up.",
         ),
+        Warning::CannotSeePlaces { host, why } => {
+            Report::warning(format!("--hang-after cannot see where a rank on {host} is: {why}"))
+                .detail("Any use of a cpu counts as progress there, so a deadlock in MPI may go unnoticed.")
+        }
         Warning::Responsive { host } => Report::note(format!("the daemon on {host} answers again")),
         Warning::AwaitsHosts(hosts) => {
             let hosts = hosts.iter().map(|(host, state)| format!("{host} ({})", super::status::node_state(*state)));

@@ -99,7 +99,7 @@ impl<'a> Reporter<'a> {
             Notice::Status(StatusReason::Asked, _) => {}
             Notice::Status(reason, status) => {
                 let from = match reason {
-                    StatusReason::Timeout(_) => Verbosity::Quiet,
+                    StatusReason::Timeout(_) | StatusReason::Hung(..) => Verbosity::Quiet,
                     _ => Verbosity::Normal,
                 };
                 self.say(from, &stuck::report(*reason, status), output);

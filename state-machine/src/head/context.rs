@@ -72,6 +72,8 @@ pub enum Event {
         new: u8,
     },
     StatusComplete(TaskId),
+    /// The client's jobs have made no progress for this long.
+    Hung(Owner, std::time::Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +82,8 @@ pub enum Timer {
     Status(TaskId),
     Lookup(Requester),
     TimeLimit(Owner),
+    /// For the next look at the client's ranks, or the end of one.
+    Hang(Owner),
     /// The client's singleton has ended before its children.
     Orphans(Owner),
     /// The host, by its index in the pool, has been set aside for long enough.

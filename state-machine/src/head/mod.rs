@@ -10,6 +10,7 @@ mod context;
 mod contributions;
 mod daemons;
 mod dvm;
+mod hangs;
 mod jobs;
 mod launch;
 mod name_server;
@@ -27,6 +28,7 @@ pub use self::context::Command;
 use self::context::{Context, Event, JobTimer, Owner, Timer};
 use self::daemons::Daemons;
 use self::dvm::Dvm;
+use self::hangs::Hangs;
 use self::jobs::{Grace, Job, Jobs};
 use self::name_server::NameServer;
 use self::pool::Pool;
@@ -49,6 +51,7 @@ pub struct Head {
     collectives: Collectives,
     names: NameServer,
     queries: StatusQueries,
+    hangs: Hangs,
     samplings: Samplings,
     trace: Trace,
     cx: Context,
@@ -66,6 +69,7 @@ impl Head {
             collectives: Collectives::default(),
             names: NameServer::default(),
             queries: StatusQueries::default(),
+            hangs: Hangs::default(),
             samplings: Samplings::default(),
             trace: Trace::default(),
             cx: Context::new(config),
@@ -153,6 +157,10 @@ impl Head {
                             .open_for(family, StatusReason::Timeout(first), jobs, cx);
                     }
                 }
+                Timer::Hang(client) => {
+                    let family = self.clients.jobs_of(client).unwrap_or_default();
+                    self.hangs.tick(client, family, jobs, cx);
+                }
                 Timer::Orphans(client) => self.clients.stop_orphans(client, jobs, cx),
                 Timer::Trial(host) => {
                     self.dvm.health.begin_trial(host);
@@ -204,6 +212,9 @@ impl Head {
 
     pub fn request(&mut self, client: ClientId, request: Request) {
         let (client, jobs, cx) = (Owner::Connection(client), &mut self.jobs, &mut self.cx);
+        if let Request::Signal(signal) = request {
+            self.hangs.note_signal(client, signal);
+        }
         if let Request::Status { stacks } = request {
             let own = self.clients.jobs_of(client);
             self.queries
@@ -314,9 +325,11 @@ impl Head {
         };
         match report {
             JobReport::Output(rank, channel, bytes) => {
+                self.hangs.note_progress(job.client);
                 self.clients.output(job, node, rank, channel, bytes, cx);
             }
             JobReport::OtherDirectory(used) => self.clients.warn_of_directory(job, node, used, cx),
+            JobReport::Looked(progress) => self.hangs.answered(job, node, progress, cx),
             JobReport::Stuck => {
                 if job.take_stuck_report() {
                     let reason = StatusReason::Stuck(id, job.spec.options.stuck_after);
@@ -386,6 +399,7 @@ impl Head {
             Event::Running(id) => {
                 if let Some(job) = jobs.get_mut(id) {
                     trace::ask_the_time(job, cx);
+                    self.hangs.job_running(job, cx);
                     clients.job_running(job, cx);
                 }
                 jobs.plan_warning(id, cx);
@@ -402,12 +416,19 @@ impl Head {
             Event::Ended(job) => {
                 self.queue.remove(job.id);
                 self.names.job_ended(job.id);
+                let client = job.client;
                 self.job_ended(*job);
+                let has_others = self.clients.has_jobs(client);
+                self.hangs.job_ended(client, has_others, &mut self.cx);
             }
             Event::ParentEnded { child, parent } => jobs.parent_ended(child, parent, cx),
             Event::ExitStatus(client, status) => clients.set_status(client, None, status),
             Event::ExitStatusCorrected { client, old, new } => {
                 clients.set_status(client, Some(old), new)
+            }
+            Event::Hung(client, quiet) => {
+                let family = clients.jobs_of(client).unwrap_or_default();
+                self.queries.open_for_hang(family, quiet, jobs, cx);
             }
             Event::StatusComplete(query) => {
                 if let Some(mut reply) = self.queries.close(query, jobs, pool, daemons, cx) {

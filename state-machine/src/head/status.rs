@@ -9,7 +9,8 @@ use super::jobs::{Job, Jobs};
 use super::pool::Pool;
 use crate::tree::NodeOrder;
 use crate::{
-    JobId, JobStatus, NodeId, NodeState, NodeStatus, RankStatus, Status, StatusReason, TaskId,
+    JobId, JobStatus, NodeId, NodeState, NodeStatus, OnHang, RankStatus, Status, StatusReason,
+    TaskId,
 };
 
 const AWAIT_NODES: Duration = Duration::from_secs(2);
@@ -50,6 +51,20 @@ impl StatusQueries {
         if let Some(first) = ids.first().and_then(|&id| jobs.get(id)) {
             let stacks = first.spec.options.stack_traces;
             self.open(first.client, reason, Some(ids), stacks, jobs, cx);
+        }
+    }
+
+    pub fn open_for_hang(
+        &mut self,
+        ids: Vec<JobId>,
+        quiet: Duration,
+        jobs: &Jobs,
+        cx: &mut Context,
+    ) {
+        if let Some(first) = ids.first().and_then(|&id| jobs.get(id)) {
+            let what_follows = first.spec.options.on_hang.unwrap_or(OnHang::Report);
+            let reason = StatusReason::Hung(quiet, what_follows);
+            self.open(first.client, reason, Some(ids), true, jobs, cx);
         }
     }
 

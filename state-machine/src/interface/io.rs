@@ -98,6 +98,7 @@ pub enum LocalEvent {
     Flushed(ConnectionId),
     /// One for each pid, in order; `None` if it has gone.
     Inspected(TaskId, Vec<Option<Inspection>>),
+    Looked(JobId, Progress),
     DevicesFound(TaskId, Devices),
     /// With the seconds since the epoch.
     Sampled(crate::Requester, u64, Vec<pmix_server::Sample>),
@@ -137,6 +138,13 @@ pub enum LocalEffect {
         task: TaskId,
         pids: Vec<u32>,
         stacks: bool,
+    },
+    /// Whether these ranks have got anywhere since the last look for this job. If not, wait for up
+    /// to `window` for an MPI call to return. Answered by `Looked`, unless a look is under way.
+    Look {
+        job: JobId,
+        pids: Vec<u32>,
+        window: std::time::Duration,
     },
     /// With their distances from these cpus.
     FindDevices(TaskId, Option<CpuSet>),
@@ -365,4 +373,12 @@ pub enum TreeEffect {
     Relay(Arc<RelayTarget>, RelayFrame),
     /// Drop the link to the daemon, and end its command if that serves no other. No news follows.
     Abandon(NodeId),
+}
+
+/// What a look at a node's ranks has found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub moved: bool,
+    /// Why only the CPU time of some thread is known, and not its place.
+    pub refusal: Option<String>,
 }

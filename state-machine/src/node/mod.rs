@@ -232,6 +232,9 @@ impl Node {
             LocalEvent::Closed(connection) => self.connection_closed(connection),
             LocalEvent::Flushed(connection) => self.flushed(connection),
             LocalEvent::Inspected(task, inspections) => self.inspected(task, inspections),
+            LocalEvent::Looked(job, progress) => {
+                self.out.report_job(job, JobReport::Looked(progress))
+            }
             LocalEvent::DevicesFound(task, devices) => self.devices_found(task, devices),
             LocalEvent::Sampled(requester, time, samples) => {
                 self.out.report(Report::Samples(requester, time, samples))
@@ -292,6 +295,7 @@ impl Node {
             }
             NodeOrder::LearnJob(layout) => self.server.learn_job(layout),
             NodeOrder::External(order) => self.obey_external(order),
+            NodeOrder::Look { jobs, window } => self.look(&jobs, window),
             NodeOrder::Status { task, jobs, stacks } => {
                 self.query_status(task, jobs.as_deref(), stacks)
             }

@@ -1,6 +1,7 @@
 //! This node's part of a status: what each rank is doing and waiting for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::Node;
 use super::calls::On;
@@ -54,6 +55,16 @@ impl Node {
             .collect();
         self.out.effect(LocalEffect::Inspect { task, pids, stacks });
         self.status_queries.insert(task, ranks);
+    }
+
+    pub(super) fn look(&mut self, jobs: &[JobId], window: Duration) {
+        let here = jobs.iter().filter_map(|id| self.jobs.get(id));
+        let here = Vec::from_iter(here.filter(|job| !job.is_released()));
+        let procs = here.iter().flat_map(|job| &job.procs);
+        let pids = Vec::from_iter(procs.filter(|it| !it.has_ended()).filter_map(|it| it.pid));
+        if let Some(job) = here.first().map(|job| job.id) {
+            self.out.effect(LocalEffect::Look { job, pids, window });
+        }
     }
 
     pub(super) fn inspected(&mut self, task: TaskId, inspections: Vec<Option<Inspection>>) {

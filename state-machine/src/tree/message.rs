@@ -67,6 +67,11 @@ pub enum NodeOrder {
         jobs: Option<Vec<JobId>>,
         stacks: bool,
     },
+    /// Answered by `JobReport::Looked`, for the first of these jobs that the node has.
+    Look {
+        jobs: Vec<JobId>,
+        window: Duration,
+    },
 }
 
 /// For the head's own node. A tool or singleton is known by its namespace's id.
@@ -261,6 +266,7 @@ pub enum JobReport {
     Speaks(Interface, Rank),
     /// The start-up fence has waited too long.
     Stuck,
+    Looked(crate::Progress),
     /// The rank waits for a debugger.
     Held(Rank),
     Output(Rank, Channel, Bytes),
@@ -334,6 +340,7 @@ impl Report {
             | Self::Timed(_)
             | Self::Transfer(TransferReport::Finished(_))
             | Self::Samples(..)
+            | Self::Job(_, JobReport::Looked(_))
             | Self::Status(..) => Pace::Soon,
             _ => Pace::Now,
         }

@@ -192,6 +192,11 @@ impl World {
                     LocalEvent::Inspected(task, vec![None; pids.len()]),
                 );
             }
+            // Only output shows progress here.
+            LocalEffect::Look { job, window, .. } => {
+                let found = LocalEvent::Looked(job, Default::default());
+                self.later(500 + window.as_micros() as u64, process, found);
+            }
             // The simulated nodes have no files.
             LocalEffect::RegisterCleanup(..) => {}
             LocalEffect::FindDevices(..)

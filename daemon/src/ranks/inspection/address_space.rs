@@ -60,14 +60,19 @@ impl AddressSpace {
         self.mappings.iter().map(name)
     }
 
-    pub fn object(&self, mapping: &MemoryMap, objects: &mut Objects) -> Arc<Object> {
+    /// The object whose code is at this address, and the address as its tables know it.
+    pub fn locate(&self, address: u64, objects: &mut Objects) -> Option<(Arc<Object>, u64)> {
+        let mapping = self.code(address)?;
         let read = || Arc::new(Object::read(name(mapping), self.open(mapping).as_ref()));
-        match mapping.pathname {
+        let object = match mapping.pathname {
             MMapPath::Path(_) | MMapPath::Vdso => {
                 Arc::clone(objects.entry(file_id(mapping)).or_insert_with(read))
             }
             _ => read(),
-        }
+        };
+        let offset = address - mapping.address.0 + mapping.offset;
+        let address = object.address_of(offset).unwrap_or(offset);
+        Some((object, address))
     }
 
     pub fn open(&self, mapping: &MemoryMap) -> Option<File> {

@@ -3,11 +3,12 @@
 //! The daemon reads stacks itself: `tracer` gets a thread's registers, `unwind` its callers, and
 //! `symbols` their names and lines.
 
-#![allow(dead_code)]
-
 mod address_space;
+mod breakpoints;
 mod names;
 mod object;
+mod place;
+mod progress;
 mod python;
 mod registers;
 mod stack;
@@ -15,15 +16,18 @@ mod symbols;
 mod tracer;
 mod unwind;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use nix::unistd::Pid;
-use state_machine::{Inspection, MemoryLimit, Stack};
+use state_machine::{Inspection, JobId, LocalEvent, MemoryLimit, Progress, Stack};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
+pub(crate) use self::progress::ProgressWatch;
 use self::stack::StackReader;
+use super::LocalNode;
 use crate::os::blocking::BlockingTask;
 use crate::os::memory;
 use crate::os::processes::Environment;
@@ -97,6 +101,37 @@ pub(crate) async fn stacks(pids: Vec<(u32, Option<Pid>)>) -> Vec<Option<Stack>> 
     let _ = timeout(DEADLINE, reading).await;
     found.resize_with(count, || None);
     Vec::from_iter(found.into_iter().map(|found| Some(found?.0)))
+}
+
+impl LocalNode {
+    pub(super) fn look(self: &Rc<Self>, id: JobId, pids: Vec<u32>, window: Duration) {
+        let watch = (self.jobs.borrow_mut().get_mut(&id)).and_then(|job| job.progress.take());
+        self.until_stopping(async move |node| {
+            let (watch, progress) = look(watch?, pids, window).await;
+            node.jobs.borrow_mut().get_mut(&id)?.progress = Some(watch);
+            node.events.send(LocalEvent::Looked(id, progress));
+            Some(())
+        });
+    }
+}
+
+/// The watch comes back with the answer, however late that is.
+async fn look(
+    mut watch: ProgressWatch,
+    pids: Vec<u32>,
+    window: Duration,
+) -> (ProgressWatch, Progress) {
+    let turn = TURN.acquire().await;
+    let looking = BlockingTask::start(move || {
+        let progress = watch.look(pids, window);
+        (watch, progress)
+    });
+    let mut looking = std::pin::pin!(looking.outcome());
+    if let Ok(outcome) = timeout(window + DEADLINE / 2, &mut looking).await {
+        return outcome;
+    }
+    drop(turn);
+    looking.await
 }
 
 fn kernel_view(pid: u32, memory_limit: Option<MemoryLimit>) -> Option<Inspection> {

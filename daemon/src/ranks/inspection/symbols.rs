@@ -28,7 +28,7 @@ impl Symbolizer {
     /// The call's frame, after those that were inlined into it.
     pub fn frames(&mut self, call: &Call, space: &AddressSpace) -> Vec<StackFrame> {
         let mut frame = StackFrame {
-            function: call.mpi_call().map(Into::into),
+            function: call.mpi_call.clone(),
             source: None,
             object: "no code".into(),
             layer: call.layer(),

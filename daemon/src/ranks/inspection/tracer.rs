@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::Pid;
 
-use super::registers::{IS_SUPPORTED, Registers};
+use super::registers::{IS_SUPPORTED, IS_X86_64, Registers};
 use crate::os::processes::status_field;
 
 /// A thread stops only once it has a cpu, and is out of the kernel.
@@ -153,6 +153,9 @@ pub(super) fn stop<T: Send + 'static>(
             }
         };
         let stopped = register_set(thread, libc::NT_PRSTATUS).map(|words| {
+            if stop == Stop::Interrupted {
+                resume_system_call(thread, &words);
+            }
             let registers = Registers::from_kernel(&words);
             Stopped {
                 vectors: register_set(thread, libc::NT_PRFPREG).unwrap_or_default(),
@@ -166,6 +169,26 @@ pub(super) fn stop<T: Send + 'static>(
     on_own_thread(STOP_DEADLINE, move |result| {
         let _ = result.send(trace().map_err(|error| TraceError::of(thread, error)));
     })
+}
+
+/// After a stop the kernel restarts most system calls, but `epoll_wait` and a few others would fail.
+fn resume_system_call(thread: Pid, words: &[u64]) {
+    const RAX: usize = 10;
+    const ORIG_RAX: usize = 15;
+    const ERESTARTNOHAND: isize = -514;
+    let (call, result) = (words[ORIG_RAX] as libc::c_long, words[RAX] as i64);
+    // `close` has done its work even then.
+    if IS_X86_64 && call >= 0 && call != libc::SYS_close && result == -i64::from(libc::EINTR) {
+        // SAFETY: the request takes an offset and a value, and no pointer.
+        unsafe {
+            libc::ptrace(
+                libc::PTRACE_POKEUSER,
+                thread.as_raw(),
+                RAX * 8,
+                ERESTARTNOHAND,
+            )
+        };
+    }
 }
 
 fn register_set(thread: Pid, kind: libc::c_int) -> nix::Result<Vec<u64>> {

@@ -28,17 +28,13 @@ pub(super) struct Call {
     pub address: u64,
     /// With that address as its tables know it.
     pub object: Option<(Arc<Object>, u64)>,
+    pub mpi_call: Option<String>,
 }
 
 impl Call {
-    pub fn mpi_call(&self) -> Option<&str> {
-        let (object, address) = self.object.as_ref()?;
-        object.mpi_calls.at(*address)
-    }
-
     pub fn layer(&self) -> Layer {
         match &self.object {
-            _ if self.mpi_call().is_some() => Layer::Mpi,
+            _ if self.mpi_call.is_some() => Layer::Mpi,
             Some((object, _)) => object.layer,
             None => Layer::Program,
         }
@@ -81,8 +77,19 @@ impl Unwound {
     /// The index of the outermost frame in MPI, and the name of the call.
     pub fn mpi_call(&self) -> Option<(usize, Option<&str>)> {
         let at = (self.calls.iter()).rposition(|call| call.layer() == Layer::Mpi)?;
-        Some((at, self.calls[..=at].iter().rev().find_map(Call::mpi_call)))
+        Some((
+            at,
+            self.calls[..=at]
+                .iter()
+                .rev()
+                .find_map(|it| it.mpi_call.as_deref()),
+        ))
     }
+}
+
+fn mpi_call_at(location: Option<&(Arc<Object>, u64)>) -> Option<String> {
+    let (object, address) = location?;
+    object.mpi_calls.at(*address).map(Into::into)
 }
 
 fn copy_stack(memory: &std::fs::File, registers: &Registers) -> Vec<u8> {
@@ -131,12 +138,7 @@ impl<'a> Memory<'a> {
                 }
                 _ => break,
             };
-            let object = self.space.code(address).map(|mapping| {
-                let object = self.space.object(mapping, objects);
-                let offset = address - mapping.address.0 + mapping.offset;
-                let address = object.address_of(offset).unwrap_or(offset);
-                (object, address)
-            });
+            let object = self.space.locate(address, objects);
             next = match &object {
                 Some((object, address)) => self.caller(object, *address, &registers),
                 None => self.caller_of_bad_pointer(&registers),
@@ -144,14 +146,39 @@ impl<'a> Memory<'a> {
             calls.push(Call {
                 registers,
                 address,
+                mpi_call: mpi_call_at(object.as_ref()),
                 object,
             });
+        }
+        // Intel's `MPI_Recv`, for one, jumps to another function and leaves no frame.
+        if let Some(at) = calls.iter().rposition(|it| it.layer() == Layer::Mpi)
+            && calls[at].mpi_call.is_none()
+            && let Some(callee) = (calls.get(at + 1)).and_then(|it| self.callee(it.registers.pc()))
+        {
+            calls[at].mpi_call = mpi_call_at(self.space.locate(callee, objects).as_ref());
         }
         Unwound {
             calls,
             is_complete: matches!(next, Some(Caller::None)),
             vectors: Vec::new(),
         }
+    }
+
+    /// The function in a shared library that the instruction before this address has called.
+    fn callee(&self, return_address: u64) -> Option<u64> {
+        let code = |address, length| address_space::read(&self.space.memory, address, length);
+        let target = |end: u64, offset| end.wrapping_add_signed(i32::from_le_bytes(offset).into());
+        let stub = match code(return_address.checked_sub(6).filter(|_| IS_X86_64)?, 6)[..] {
+            // call *offset(%rip)
+            [0xff, 0x15, a, b, c, d] => return self.word(target(return_address, [a, b, c, d])),
+            [_, 0xe8, a, b, c, d] => target(return_address, [a, b, c, d]),
+            _ => return None,
+        };
+        // jmp *offset(%rip), perhaps after endbr64 and bnd
+        let bytes = code(stub, 11);
+        let mut jumps = bytes.windows(6).zip(6..);
+        let (jump, end) = jumps.find(|(bytes, _)| bytes.starts_with(&[0xff, 0x25]))?;
+        self.word(target(stub + end, *jump.last_chunk()?))
     }
 
     /// Where there is no code nothing has run, so all is as the call left it.

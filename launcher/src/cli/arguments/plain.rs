@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use client::JobOptions;
 
 use crate::cli::values::{
-    BadValue, count, duration, pmi, positive_duration, signal_at, stdout, switch, umask,
+    BadValue, count, duration, on_hang, pmi, positive_duration, signal_at, stdout, switch, umask,
 };
 
 #[derive(Debug)]
@@ -71,6 +71,20 @@ pub static PLAIN_OPTIONS: &[PlainOption] = &[
         heading: LIMITS,
         help: "Say who is missing when start-up has waited this long [default: 30]",
         set: |job, text| positive_duration(text).map(|time| job.stuck_after = time),
+    },
+    PlainOption {
+        name: "hang-after",
+        value: Some("TIME"),
+        heading: LIMITS,
+        help: "Say where the ranks are when the job has made no progress for this long",
+        set: |job, text| positive_duration(text).map(|time| job.hang_after = Some(time)),
+    },
+    PlainOption {
+        name: "on-hang",
+        value: Some("report|end|restart"),
+        heading: LIMITS,
+        help: "After that report, let the job run on (the default), end it or restart it",
+        set: |job, text| on_hang(text).map(|what| job.on_hang = Some(what)),
     },
     PlainOption {
         name: "max-restarts",

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use client::{Forward, JobOptions, OnFailure, StopAt, Universe};
+use client::{Forward, JobOptions, OnFailure, OnHang, StopAt, Universe};
 
 use super::gtool;
 use crate::cli::arguments::{ExportArguments, JobArguments, LimitArguments, PLAIN_OPTIONS};
@@ -65,7 +65,20 @@ pub fn job_options<T>(
         let why = "it must be shorter than --timeout";
         return Err(Error::value("--warn-before", words::duration(before), why));
     }
+    check_on_hang(&options)?;
     Ok(options)
+}
+
+fn check_on_hang(options: &JobOptions) -> Result<(), Error> {
+    let (value, why) = match options.on_hang {
+        Some(OnHang::End) if options.hang_after.is_none() => ("end", "it needs --hang-after"),
+        Some(OnHang::Report) if options.hang_after.is_none() => ("report", "it needs --hang-after"),
+        Some(OnHang::Restart) if options.hang_after.is_none() || options.restarts.most == 0 => {
+            ("restart", "it needs --hang-after and --max-restarts")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::value("--on-hang", value, why))
 }
 
 fn forward(

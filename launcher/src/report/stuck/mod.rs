@@ -1,6 +1,6 @@
 //! Who waits for whom, in a job that is stuck or out of time.
 
-#[allow(dead_code)]
+mod hang;
 mod stacks;
 
 use client::{
@@ -24,6 +24,7 @@ pub fn report(reason: StatusReason, status: &Status) -> Report {
             ),
             Some(job),
         ),
+        StatusReason::Hung(quiet, what) => return hang::report(quiet, what, status),
         StatusReason::Timeout(_) => ("the time limit is up".to_owned(), None),
         StatusReason::Asked => (format!("the state of {}", status.run), None),
     };
@@ -39,17 +40,7 @@ pub fn report(reason: StatusReason, status: &Status) -> Report {
         }
         report = report.details(waits(job)).details(stacks(job));
     }
-    for (state, words) in [
-        (NodeState::Starting, "no daemon has reported from"),
-        (
-            NodeState::Unresponsive,
-            "no answer, so nothing is known of the ranks, from",
-        ),
-    ] {
-        let nodes = status.nodes.iter().filter(|node| node.state == state);
-        let hosts = words::list(nodes.map(|node| &node.host));
-        report = report.details((!hosts.is_empty()).then(|| format!("{words} {hosts}")));
-    }
+    report = report.details(silent_nodes(status));
     let ranks = || jobs.iter().flat_map(|job| &job.ranks);
     match reason {
         _ if ranks().next().is_none() || ranks().any(|rank| stack(rank).is_some()) => report,
@@ -58,6 +49,21 @@ pub fn report(reason: StatusReason, status: &Status) -> Report {
             report.advice("`rankrun status --stacks` in another terminal shows where each rank is")
         }
     }
+}
+
+fn silent_nodes(status: &Status) -> impl Iterator<Item = String> {
+    let states = [
+        (NodeState::Starting, "no daemon has reported from"),
+        (
+            NodeState::Unresponsive,
+            "no answer, so nothing is known of the ranks, from",
+        ),
+    ];
+    states.into_iter().filter_map(|(state, words)| {
+        let nodes = status.nodes.iter().filter(|node| node.state == state);
+        let hosts = words::list(nodes.map(|node| &node.host));
+        (!hosts.is_empty()).then(|| format!("{words} {hosts}"))
+    })
 }
 
 /// The ranks of a job by what they do. If some wait in a fence, the others come first.

@@ -20,8 +20,8 @@ use super::pool::Pool;
 use super::status::StatusReply;
 use crate::tree::NodeOrder;
 use crate::{
-    Cause, DaemonLog, JobId, JobSpec, JobStep, NodeId, Notice, Request, ResourceUsage, Signal,
-    StatusReason, Warning, WorkingDirectory,
+    Cause, DaemonLog, JobId, JobSpec, JobStep, NodeId, Notice, OnHang, Request, ResourceUsage,
+    Signal, StatusReason, Warning, WorkingDirectory,
 };
 
 /// How long a debugger's daemons may outlive the job of an `mpirun`.
@@ -101,6 +101,10 @@ impl Clients {
 
     pub fn jobs_of(&self, id: Owner) -> Option<Vec<JobId>> {
         Some(self.clients.get(&id)?.jobs.iter().copied().collect())
+    }
+
+    pub fn has_jobs(&self, id: Owner) -> bool {
+        self.clients.get(&id).is_some_and(|it| !it.jobs.is_empty())
     }
 
     pub fn request(&mut self, id: Owner, request: Request, jobs: &mut Jobs, cx: &mut Context) {
@@ -276,6 +280,7 @@ impl Clients {
 
     pub fn send_status(&self, reply: StatusReply, jobs: &mut Jobs, cx: &mut Context) {
         let (id, reason) = (reply.client, reply.reason);
+        let described = Vec::from_iter(reply.status.jobs.iter().map(|it| it.job));
         let client = self.clients.get(&id);
         if reason == StatusReason::Asked || client.is_some() {
             cx.notify(id, Notice::Status(reason, Box::new(reply.status)));
@@ -287,6 +292,10 @@ impl Clients {
             (reason, client.and_then(|it| it.time_limit))
         {
             self.stop(id, &Cause::Timeout(limit), Grace::Full, jobs, cx);
+        }
+        if let StatusReason::Hung(quiet, OnHang::End | OnHang::Restart) = reason {
+            // Meanwhile they may have ended, and another attempt begun.
+            jobs.stop_all(described, &Cause::Hung(quiet), Grace::AfterFailure, cx);
         }
     }
 

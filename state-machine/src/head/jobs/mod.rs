@@ -212,6 +212,7 @@ impl Jobs {
             JobReport::Output(..)
             | JobReport::OtherDirectory(_)
             | JobReport::Stuck
+            | JobReport::Looked(_)
             | JobReport::Ended(_)
             | JobReport::Done(..) => {}
         }

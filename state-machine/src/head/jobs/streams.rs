@@ -97,6 +97,10 @@ impl Streams {
 }
 
 impl Job {
+    pub fn awaits_reader(&self) -> bool {
+        (self.ranks.open_nodes()).any(|node| self.streams.awaits_client(node))
+    }
+
     pub fn output_window(&self) -> usize {
         self.streams.window
     }
