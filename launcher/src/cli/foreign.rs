@@ -109,8 +109,8 @@ static OPTIONS: &[Foreign] = &[
     flag(&["hybrid-hosts", "disable-hostname-propagation"], Harmless),
     valued(&["membind"], "POLICY", Harmless).if_value(is_usual_memory_policy),
     valued(&["membind"], "POLICY", Ignored("run the program under numactl")),
-    valued(&["launcher", "bootstrap"], "NAME", Ignored("daemons are started by ssh, srun, blaunch or qrsh"))
-        .if_value(|name| ["pbs", "pbsdsh", "pdsh", "ll", "persist"].contains(&name)),
+    valued(&["launcher", "bootstrap"], "NAME", Ignored("daemons are started by ssh or the scheduler's own command"))
+        .if_value(|name| ["pdsh", "ll", "persist"].contains(&name)),
     flag(&["enable-hostname-propagation"], Ignored("the MPI library finds its host's name itself")),
     flag(&["pmi-port"], Ignored("ranks inherit a PMI-1 socket")),
     flag(&["profile"], Ignored("use --trace-file")),

@@ -100,3 +100,48 @@ fn a_broken_allocation_is_an_error_that_names_its_source() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn flux_s_resource_set_gives_a_slot_for_each_core() {
+    let set = |ranks: &str, cores: &str| {
+        format!(
+            r#"{{"version": 1, "execution": {{"starttime": 0.0, "nodelist": ["n[08-09]", "m"], "R_lite": [
+                {{"rank": "{ranks}", "children": {{"core": "{cores}", "gpu": "0"}}}},
+                {{"rank": "5", "children": {{"core": "7"}}}}]}}}}"#
+        )
+    };
+    // Flux itself may run in a job of PBS.
+    let variables = "FLUX_URI=local:///f;PBS_JOBID=1;PBS_NODEFILE=/nodes";
+    let expected = "Flux: n08:301 n09:1 m:301".to_owned();
+    assert_eq!(
+        detect(variables, &set("[4,19]", "0-299,400")),
+        Ok(Some(expected))
+    );
+    for (text, cause) in [
+        (set("4", "0"), "a host for each rank"),
+        (set("4,19", "0-4000000000"), "past the limit"),
+        (set("4,19", "x"), "\"x\" is not an id"),
+        ("{}".into(), "missing field"),
+    ] {
+        let error = detect(variables, &text).unwrap_err();
+        assert!(
+            error.contains("flux kvs get resource.R") && error.contains(cause),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn each_component_of_a_heterogeneous_job_has_its_own_counts() {
+    let first = "SLURM_JOB_ID=1;SLURM_HET_SIZE=2;SLURM_JOB_NODELIST=a;\
+        SLURM_JOB_NODELIST_HET_GROUP_0=a;SLURM_TASKS_PER_NODE_HET_GROUP_0=1";
+    let second = "SLURM_JOB_NODELIST_HET_GROUP_1=b[1-2];SLURM_JOB_CPUS_PER_NODE_HET_GROUP_1=8(x2);\
+        SLURM_CPUS_PER_TASK_HET_GROUP_1=2";
+    let expected = "Slurm: a:1 b1:4 b2:4".to_owned();
+    assert_eq!(detect(&format!("{first};{second}"), ""), Ok(Some(expected)));
+    let error = detect(first, "").unwrap_err();
+    assert!(
+        error.ends_with("SLURM_JOB_NODELIST_HET_GROUP_1 is not set"),
+        "{error}"
+    );
+}

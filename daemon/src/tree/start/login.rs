@@ -120,10 +120,14 @@ impl Login<'_> {
                 return LaunchEvent::Ended(ending);
             }
             let stalled = began.max(self.throttle.last_success.get()).elapsed();
+            let is_busy = self.refusal.get() == Some(Refusal::Busy) && stalled < BUSY_PATIENCE;
             if let Some(next) = self.commands.after(source, ending) {
                 source = next;
                 daemon.log(SENDING);
-            } else if self.refusal.get() == Some(Refusal::Busy) && stalled < BUSY_PATIENCE {
+            } else if daemon.context.node != NodeId::HEAD {
+                // The head tries next.
+                return LaunchEvent::Ended(ending);
+            } else if is_busy {
                 // Those that were refused together must not come back together.
                 let share = getrandom::u32().unwrap_or(u32::MAX) % 100;
                 daemon
@@ -139,8 +143,7 @@ impl Login<'_> {
 
     async fn advise(&self, ending: Ending) -> Option<()> {
         self.commands.advise(self.daemon, ending);
-        // The head tries again where a worker has failed.
-        if !self.commands.is_ssh() || self.daemon.context.node != NodeId::HEAD {
+        if !self.commands.is_ssh() {
             return None;
         }
         let login = self.commands.target(&self.daemon.host).ok()?;

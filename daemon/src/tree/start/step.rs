@@ -219,9 +219,14 @@ impl<'a> Step<'a> {
         let (daemon, stage) = &self.tasks[task];
         if matches!(stage.get(), Stage::Starting | Stage::Announced) {
             self.advance(stage, Stage::Ended);
+            // The KILL may be `scancel`'s, whose word can come later. The head waits for that.
+            let is_killed =
+                event == LaunchEvent::Ended(Ending::Exited(128 + Signal::SIGKILL as u8));
             daemon.report(event);
-            self.context
-                .report_launch(daemon.node, LaunchEvent::TaskEnded);
+            if !is_killed {
+                self.context
+                    .report_launch(daemon.node, LaunchEvent::TaskEnded);
+            }
         }
     }
 

@@ -254,6 +254,7 @@ fn schedulers(list: &str) -> Result<Vec<Scheduler>, BadValue> {
         ("gridengine", Some(Scheduler::GridEngine)),
         ("sge", Some(Scheduler::GridEngine)),
         ("flux", Some(Scheduler::Flux)),
+        ("cobalt", Some(Scheduler::Cobalt)),
         ("user", None),
     ];
     let chosen = values::components(list, NAMES).ok_or(BadValue(

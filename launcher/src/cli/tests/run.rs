@@ -60,6 +60,31 @@ fn an_allocation_brings_its_hosts_and_its_launcher() {
 }
 
 #[test]
+fn pbs_s_own_starters_are_used_unless_a_remote_shell_is_named() {
+    let pbs = |path| {
+        let job = world().with("PBS_JOBID", "1").with("PBS_NODEFILE", "nodes");
+        job.file("nodes", "x\ny").with("PATH", path)
+    };
+    for (path, options, mechanism) in [
+        ("/pbs/bin", "", Mechanism::Tmrsh),
+        (
+            "/pbs/bin",
+            "--mca plm_rsh_agent pbs_tmrsh",
+            Mechanism::Tmrsh,
+        ),
+        ("/pbs/bin", "--mca plm_rsh_agent myssh", Mechanism::Ssh),
+        ("/pbs/bin", "--mca plm ^tm", Mechanism::Ssh),
+        ("/pbs/bin", "--mca ras ^tm", Mechanism::Ssh),
+        ("/pbs/bin:/pals/bin", "", Mechanism::Pals),
+        ("/pbs/bin:/pals/bin", "--mca plm tm", Mechanism::Tmrsh),
+        ("/torque/bin", "--mca plm tm", Mechanism::Ssh),
+    ] {
+        let plan = pbs(path).plan(&format!("{options} a"));
+        assert_eq!(plan.starting().0, mechanism, "{path} {options}");
+    }
+}
+
+#[test]
 fn srun_and_its_arguments_can_be_declined() {
     for options in [
         "--mca plm rsh",
