@@ -1,10 +1,11 @@
 /* A plain libpmix client that waits for the events which a server raises. */
 #include "pmix_client.h"
+#include <fcntl.h>
 
 static sem_t arrived;
 static pmix_proc_t source, affected;
 static pmix_status_t term_status;
-static size_t members;
+static size_t members, samples;
 static char name[64];
 
 static void note(size_t id, pmix_status_t code, const pmix_proc_t *from, pmix_info_t info[], size_t count,
@@ -21,6 +22,8 @@ static void note(size_t id, pmix_status_t code, const pmix_proc_t *from, pmix_in
             term_status = value->data.status;
         } else if (!strcmp(key, PMIX_EVENT_AFFECTED_PROC)) {
             affected = *value->data.proc;
+        } else if (!strcmp(key, "pmix.proc.res")) {
+            samples++;
         }
     }
     done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, data);
@@ -107,6 +110,91 @@ static void heartbeat(void) {
     fence(false);
 }
 
+/* The last rank makes a file, and never writes to it. */
+static void stalled_file(void) {
+    listen_for(PMIX_MONITOR_FILE_ALERT);
+    fence(false);
+    double start = now();
+    if (me.rank == size - 1) {
+        pmix_info_t monitor = INFO(PMIX_MONITOR_FILE, TEXT(me.nspace)), *results;
+        size_t count;
+        OK(PMIx_Process_monitor(&monitor, PMIX_MONITOR_FILE_ALERT,
+                                INFOS(INFO(PMIX_MONITOR_FILE_SIZE, YES), INFO(PMIX_MONITOR_FILE_CHECK_TIME, NUMBER(1))),
+                                &results, &count));
+        CHECK(close(creat(me.nspace, 0600)) == 0);
+    }
+    sem_wait(&arrived);
+    CHECK(source.rank == size - 1);
+    /* The first look has nothing to compare with. */
+    CHECK(me.rank != size - 1 || now() - start > 1.5);
+    fence(false);
+}
+
+#define ARRAY(kind, count, ...) VALUE(PMIX_DATA_ARRAY, darray, &(pmix_data_array_t){kind, count, __VA_ARGS__})
+
+static pmix_value_t *figure(pmix_info_t sample, const char *key) {
+    pmix_info_t *infos = sample.value.data.darray->array;
+    for (size_t index = 0; index < sample.value.data.darray->size; index++) {
+        if (!strcmp(infos[index].key, key)) return &infos[index].value;
+    }
+    return NULL;
+}
+
+/* Rank 0 measures the last rank, which holds 64 MiB, and then that rank's host. */
+static void usage(void) {
+    char host[256];
+    gethostname(host, sizeof host);
+    if (me.rank == size - 1) memset(malloc(64 << 20), 1, 64 << 20);
+    put(PMIX_GLOBAL, "pid", NUMBER(getpid()));
+    put(PMIX_GLOBAL, "host", TEXT(host));
+    OK(PMIx_Commit());
+    fence(true);
+    if (me.rank == 0) {
+        const pmix_status_t update = -114;
+        pmix_proc_t last = rank_of(me, size - 1);
+        char *far = get(last, "host")->data.string, *loopback = "lo", *absent = "absent";
+        pmix_info_t procs = INFO("pmix.monitor.presuse", ARRAY(PMIX_PROC, 0, NULL)), *found;
+        pmix_info_t there = INFO("pmix.monitor.tgtnode", ARRAY(PMIX_STRING, 1, &far));
+        size_t count;
+        listen_for(update);
+        OK(PMIx_Process_monitor(&procs, update,
+                                INFOS(INFO("pmix.monitor.tgtproc", ARRAY(PMIX_PROC, 1, &last)),
+                                      INFO("pmix.monitor.resrate", NUMBER(1))),
+                                &found, &count));
+        CHECK(count == 1 && figure(*found, PMIX_PROCID)->data.proc->rank == last.rank);
+        CHECK(figure(*found, PMIX_PROC_PID)->data.pid == get(last, "pid")->data.uint32);
+        CHECK(strcmp(figure(*found, PMIX_HOSTNAME)->data.string, far) == 0);
+        float resident = figure(*found, "pmix.proc.rss")->data.fval, share = figure(*found, "pmix.proc.pss")->data.fval;
+        CHECK(resident > 60 && resident < 200 && share > 60 && share < 200);
+        sem_wait(&arrived);
+        CHECK(samples >= 1);
+        OK(PMIx_Process_monitor(&(pmix_info_t)INFO(PMIX_MONITOR_CANCEL, TEXT(NULL)), update, NULL, 0, &found, &count));
+
+        OK(PMIx_Process_monitor(&procs, update, NULL, 0, &found, &count));
+        CHECK(count == get(job, PMIX_LOCAL_SIZE)->data.uint32);
+        OK(PMIx_Process_monitor(&procs, update, INFOS(INFO("pmix.monitor.tgtproc", ARRAY(PMIX_PROC, 1, &job))), &found, &count));
+        CHECK(count == size);
+
+        pmix_info_t node = INFO("pmix.monitor.ndresuse", ARRAY(PMIX_INFO, 1, &(pmix_info_t)INFO("pmix.node.mtot", YES)));
+        OK(PMIx_Process_monitor(&node, update, &there, 1, &found, &count));
+        CHECK(count == 1 && !strcmp(figure(*found, PMIX_HOSTNAME)->data.string, far) && !figure(*found, "pmix.node.la"));
+        long megabytes = sysconf(_SC_PHYS_PAGES) * getpagesize() >> 20;
+        CHECK(labs((long)figure(*found, "pmix.node.mtot")->data.fval - megabytes) <= 1);
+
+        pmix_info_t networks = INFO("pmix.monitor.netresuse", ARRAY(PMIX_INFO, 0, NULL));
+        OK(PMIx_Process_monitor(&networks, update, INFOS(there, INFO("pmix.monitor.tgtnets", ARRAY(PMIX_STRING, 1, &loopback))),
+                                &found, &count));
+        CHECK(count == 1 && figure(*found, "pmix.net.sntb")->data.uint64 > 0);
+
+        EXPECT(PMIX_ERR_NOT_FOUND,
+               PMIx_Process_monitor(&node, update, INFOS(INFO("pmix.monitor.tgtnode", ARRAY(PMIX_STRING, 1, &absent))),
+                                    &found, &count));
+        EXPECT(PMIX_ERR_NOT_SUPPORTED,
+               PMIx_Process_monitor(&(pmix_info_t)INFO("pmix.monitor.other", YES), update, NULL, 0, &found, &count));
+    }
+    fence(false);
+}
+
 /* It does not ask to be told. */
 static void child_end(void) {
     char *argv[] = {"sh", "-c", "exit 3", NULL};
@@ -122,7 +210,8 @@ static void child_end(void) {
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
         {"process_set", process_set}, {"invitation", invitation}, {"heartbeat", heartbeat},
-        {"child_end", child_end}, {"bootstrap", bootstrap}, {NULL},
+        {"child_end", child_end}, {"bootstrap", bootstrap}, {"stalled_file", stalled_file},
+        {"usage", usage}, {NULL},
     };
     sem_init(&arrived, 0, 0);
     /* A singleton's library knows no job size. */

@@ -231,6 +231,22 @@ fn the_job_hears_of_a_rank_whose_heartbeats_have_stopped() {
 }
 
 #[test]
+fn the_job_hears_of_a_file_that_has_stopped_growing() {
+    needs!(Pmix::V5);
+    passes_on([Pmix::V5].into_iter(), EVENTS, &["stalled_file"]);
+}
+
+#[test]
+fn a_rank_samples_what_ranks_and_hosts_use() {
+    needs!(Pmix::V6);
+    for outcome in launch(Pmix::V6, EVENTS, &["./pmix_events usage"]) {
+        outcome.ok().lines(["passed"; 4]);
+        outcome.stderr_has(r#"node "absent" has no daemon"#);
+        outcome.stderr_has(r#""pmix.monitor.other" is not supported"#);
+    }
+}
+
+#[test]
 fn a_parent_hears_of_its_childs_exit_status_without_asking() {
     sh("rankrun -n 1 --oversubscribe ./pmix_events child_end")
         .program(Pmix::V4, EVENTS)
