@@ -51,6 +51,7 @@ pub struct RankFailure {
     pub pid: u32,
     pub program: String,
     pub fault: Fault,
+    pub core: Option<CoreFile>,
 }
 
 /// Where the core of a rank has gone, on its host.

@@ -1,8 +1,8 @@
 //! Why a job ended: where, of what, and what to try.
 
 use crate::{
-    Cause, DaemonFailure, DaemonFault, Ending, Fault, JobId, RankFailure, Signal, StartError,
-    StartStep,
+    Cause, CoreFile, DaemonFailure, DaemonFault, Ending, Fault, JobId, RankFailure, Signal,
+    StartError, StartStep,
 };
 use nix::errno::Errno;
 use nix::sys::signal::Signal as Named;
@@ -107,6 +107,7 @@ pub fn ranks(failures: &[RankFailure], own: Option<JobId>) -> Report {
     {
         report = report.detail(format!("it said: {}", message.trim()));
     }
+    report = report.details(first.core.as_ref().map(|core| core_file(core, first)));
     let others = groups.by_ref().take(5);
     report = report.details(others.map(|group| format!("also, {}", sentence(group, own))));
     let more: usize = groups.map(Vec::len).sum();
@@ -131,6 +132,23 @@ pub fn sentence(equal: &[&RankFailure], own: Option<JobId>) -> String {
         _ => format!(" ({})", first.program),
     };
     format!("{ranks}{job} on {hosts}{process} {}", what(first))
+}
+
+fn core_file(core: &CoreFile, RankFailure { host, pid, .. }: &RankFailure) -> String {
+    match core {
+        CoreFile::Found(path) => format!("its core is {path} on {host}"),
+        CoreFile::Named(name) if name.starts_with('/') => format!("its core is {name} on {host}"),
+        CoreFile::Named(name) => {
+            format!("its core is named {name}, in its last working directory on {host}")
+        }
+        CoreFile::Collector(program) if program.contains("systemd") => {
+            format!("systemd has its core: `coredumpctl debug {pid}` on {host} opens it")
+        }
+        CoreFile::Collector(program) if program.contains("apport") => {
+            format!("apport has its core, in /var/lib/apport/coredump or /var/crash on {host}")
+        }
+        CoreFile::Collector(program) => format!("{host} has passed its core to {program}"),
+    }
 }
 
 fn what(failure: &RankFailure) -> String {
@@ -186,7 +204,11 @@ fn advice(failure: &RankFailure) -> Option<String> {
             out_of_memory: true,
             ..
         } => "put fewer ranks on each node (-N), or ask the scheduler for more memory".into(),
-        Fault::Signaled { signal, .. } => return signal_advice(*signal, host),
+        &Fault::Signaled {
+            signal,
+            core_dumped,
+            ..
+        } => return signal_advice(signal, core_dumped, host),
         Fault::NotFinalized => {
             "call MPI_Finalize on every path, or pass --mca orte_allowed_exit_without_sync 1".into()
         }
@@ -242,8 +264,11 @@ fn is_assignment(word: &str) -> bool {
     (word.split_once('=')).is_some_and(|(name, _)| !name.is_empty() && name.chars().all(is_plain))
 }
 
-fn signal_advice(Signal(number): Signal, host: &str) -> Option<String> {
+fn signal_advice(Signal(number): Signal, core_dumped: bool, host: &str) -> Option<String> {
     Some(match Named::try_from(number).ok()? {
+        Named::SIGSEGV | Named::SIGFPE | Named::SIGABRT if core_dumped => {
+            "open the core in gdb, together with the program".into()
+        }
         Named::SIGSEGV | Named::SIGFPE | Named::SIGABRT => {
             "allow core files (ulimit -c unlimited) and open the rank's in gdb".into()
         }

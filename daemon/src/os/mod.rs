@@ -14,5 +14,6 @@ pub(crate) mod signals;
 pub(crate) mod socket;
 pub(crate) mod tcp_table;
 pub(crate) mod this_process;
+pub(crate) mod tracer;
 pub(crate) mod unauthenticated;
 pub(crate) mod usage;

@@ -1,12 +1,14 @@
 //! Gives a command that runs beside a rank the rank's environment, directory and pid.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::{fs, io};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use state_machine::{Environment, SpawnBatch, StartError, StartStep, WorkingDirectory};
 
+use super::{LocalNode, inspection};
 use crate::keeper::protocol::start_error;
 
 const PID: &str = "RANKRUN_PID";
@@ -17,18 +19,41 @@ pub(super) fn mark(batch: &SpawnBatch) -> OsString {
     format!("{MARK}={}", batch.job).into()
 }
 
+impl LocalNode {
+    /// The process that does the target's work, and then the rank's own, in case that one ends.
+    /// From now until the command's job has ended, the command may trace them.
+    pub(super) async fn join_target(&self, batch: &SpawnBatch) -> Option<[u32; 2]> {
+        let (rank, watch) = self.with_running(batch.attachment.as_ref()?.target, |running| {
+            let watch = running.crash_watch.as_ref();
+            (running.pid, watch.map(|it| (it.held(), it.pause())))
+        })?;
+        if let Some((held, pausing)) = watch {
+            let pause = pausing.await;
+            self.with_ranks(batch.job, |ranks, _| ranks.pause = Some(pause));
+            if let Some(held) = held {
+                return Some([held, rank]);
+            }
+        }
+        let stack = inspection::stacks(vec![(rank, None)]).await.pop().flatten();
+        Some([stack.map_or(rank, |it| it.pid), rank])
+    }
+}
+
+/// The pid with its variables and directory. A process inside `exec` shows no variables.
+fn surroundings(pid: u32) -> Option<(u32, Vec<u8>, PathBuf)> {
+    let variables = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let directory = fs::read_link(format!("/proc/{pid}/cwd")).ok()?;
+    Some((pid, variables, directory))
+}
+
 /// Reading may wait for a lock that the process holds.
-pub(super) fn adapt(batch: &mut SpawnBatch, pid: Option<u32>) -> Result<(), StartError> {
+pub(super) fn adapt(batch: &mut SpawnBatch, pids: Option<[u32; 2]>) -> Result<(), StartError> {
     let Some(attachment) = &batch.attachment else {
         return Ok(());
     };
-    let failed = |error: io::Error| {
-        let errno = error.raw_os_error().map_or(Errno::EIO, Errno::from_raw);
-        start_error(StartStep::Create, "the rank's environment", errno)
-    };
-    let pid = pid.ok_or_else(|| failed(Errno::ESRCH.into()))?;
-    let inherited = fs::read(format!("/proc/{pid}/environ")).map_err(failed)?;
-    let directory = fs::read_link(format!("/proc/{pid}/cwd")).map_err(failed)?;
+    let found = pids.into_iter().flatten().filter_map(surroundings);
+    let (pid, inherited, directory) = (found.min_by_key(|it| it.1.is_empty()))
+        .ok_or_else(|| start_error(StartStep::Create, "the rank", Errno::ESRCH))?;
 
     let mut own: Vec<(&str, OsString)> = vec![
         (PID, pid.to_string().into()),

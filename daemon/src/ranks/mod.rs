@@ -4,6 +4,7 @@
 //! themselves belong to the keeper, which passes their streams to the daemon.
 
 mod attachment;
+mod crashes;
 mod devices;
 mod images;
 mod inspection;
@@ -226,6 +227,9 @@ impl LocalNode {
             LocalEffect::Spawn(batch) => self.spawn(batch),
             LocalEffect::Signal(job, ranks, signal) => {
                 tracing::debug!(target: "odls", "signal {} to {} ranks of job {job}", signal.0, ranks.len());
+                if signal == state_machine::Signal::CONT {
+                    self.release_held(job, &ranks);
+                }
                 self.keeper.order(&Order::Signal(job, ranks, signal));
             }
             LocalEffect::Credit(job, bytes) => self.credit(job, bytes),
@@ -240,10 +244,14 @@ impl LocalNode {
             LocalEffect::Flush(connection) => self.connections.flush(connection),
             LocalEffect::Dial(parent) => drop(spawn_local(Rc::clone(self).dial(parent))),
             LocalEffect::EndParent(pid) => self.parent_to_end.set(Some(pid)),
-            LocalEffect::Inspect { task, pids, stacks } => drop(spawn_local(async move {
-                let inspections = inspection::inspect(pids, stacks).await;
-                events.send(LocalEvent::Inspected(task, inspections));
-            })),
+            LocalEffect::Inspect { task, pids, stacks } => {
+                let pausing = self.pause_crash_watches(if stacks { &pids } else { &[] });
+                spawn_local(async move {
+                    let _pauses = pausing.await;
+                    let inspections = inspection::inspect(pids, stacks).await;
+                    events.send(LocalEvent::Inspected(task, inspections));
+                });
+            }
             LocalEffect::Look { job, pids, window } => self.look(job, pids, window),
             LocalEffect::FindDevices(task, cpus) => self.find_devices(task, cpus),
             LocalEffect::Sample(requester, resource, ranks) => {

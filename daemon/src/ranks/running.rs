@@ -16,6 +16,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::crashes::{CrashWatch, Holding, Pause};
 use super::output::JobOutput;
 use super::stdin::Stdin;
 use super::{LocalNode, attachment, images};
@@ -34,10 +35,13 @@ const AWAIT_CORE: Duration = Duration::from_secs(2);
 
 pub(super) struct Ranks {
     unstarted: HashMap<Rank, Rc<Command>>,
-    running: HashMap<Rank, Running>,
+    pub running: HashMap<Rank, Running>,
     stdin: Option<Stdin>,
     /// Its only process has an interactive one.
     has_terminal: bool,
+    holding: Option<Holding>,
+    /// Of the watch on the rank beside which it runs.
+    pub pause: Option<Pause>,
     cleared: CancellationToken,
     /// A rank has failed, and so may have left shared memory.
     pub has_failed: bool,
@@ -50,8 +54,9 @@ struct Command {
 }
 
 #[derive(Default)]
-struct Running {
-    pid: u32,
+pub(super) struct Running {
+    pub pid: u32,
+    pub crash_watch: Option<CrashWatch>,
     command: Rc<Command>,
     terminal: Option<OwnedFd>,
     pmi1: Option<ConnectionId>,
@@ -86,8 +91,6 @@ impl Ranks {
 
 impl LocalNode {
     pub(super) fn spawn(self: &Rc<Self>, mut batch: Box<SpawnBatch>) {
-        let target = (batch.attachment.as_ref())
-            .and_then(|it| self.with_running(it.target, |running| running.pid));
         let mut jobs = self.jobs.borrow_mut();
         let Some(job) = jobs.get_mut(&batch.job) else {
             return;
@@ -107,6 +110,8 @@ impl LocalNode {
             running: HashMap::new(),
             stdin: Stdin::start(batch.job, takers, has_terminal, self.events.clone()),
             has_terminal,
+            holding: Holding::of(&batch),
+            pause: None,
             cleared: CancellationToken::new(),
             has_failed: false,
         });
@@ -118,15 +123,18 @@ impl LocalNode {
             .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
         let (load, topology) = (job.cores.load.clone(), self.whole_topology.clone());
-        let finding = BlockingTask::start(move || {
-            let images = match attachment::adapt(&mut batch, target) {
-                Ok(()) => images::find(&mut batch, &directory, &load, &topology, &events),
-                Err(error) => [(0, Err(error))].into(),
-            };
-            Order::Spawn(batch, images)
-        });
         let node = Rc::clone(self);
-        spawn_local(async move { node.keeper.order(&finding.outcome().await) });
+        spawn_local(async move {
+            let target = node.join_target(&batch).await;
+            let finding = BlockingTask::start(move || {
+                let images = match attachment::adapt(&mut batch, target) {
+                    Ok(()) => images::find(&mut batch, &directory, &load, &topology, &events),
+                    Err(error) => [(0, Err(error))].into(),
+                };
+                Order::Spawn(batch, images)
+            });
+            node.keeper.order(&finding.outcome().await);
+        });
     }
 
     pub(super) async fn serve_keeper(self: Rc<Self>) {
@@ -183,7 +191,7 @@ impl LocalNode {
         }
     }
 
-    fn with_ranks<T>(
+    pub(super) fn with_ranks<T>(
         &self,
         id: JobId,
         act: impl FnOnce(&mut Ranks, &Rc<JobOutput>) -> T,
@@ -193,7 +201,11 @@ impl LocalNode {
         Some(act(job.ranks.as_mut()?, &job.output))
     }
 
-    fn with_running<T>(&self, proc: ProcId, act: impl FnOnce(&Running) -> T) -> Option<T> {
+    pub(super) fn with_running<T>(
+        &self,
+        proc: ProcId,
+        act: impl FnOnce(&Running) -> T,
+    ) -> Option<T> {
         self.with_ranks(proc.job, |ranks, _| ranks.running.get(&proc.rank).map(act))?
     }
 
@@ -231,6 +243,8 @@ impl LocalNode {
             self.events.send(LocalEvent::Started(proc, pid));
             let mut running = Running {
                 pid,
+                crash_watch: (ranks.holding)
+                    .map(|it| CrashWatch::start(proc, pid, it, self.events.clone())),
                 ..Running::default()
             };
             let mut in_use = 0;

@@ -1,16 +1,9 @@
 //! A rank that is held where it crashed.
 
-use client::{HeldRank, JobId, StackFrame};
+use client::{HeldRank, JobId};
 
+use super::stuck::frame_lines;
 use super::{Report, words};
-
-fn frame(frame: &StackFrame) -> String {
-    let function = frame.function.as_deref().unwrap_or("??");
-    match &frame.source {
-        Some((file, line)) => format!("{function} at {file}:{line}"),
-        None => format!("{function} in {}", frame.object),
-    }
-}
 
 pub fn report(held: &HeldRank, own: Option<JobId>) -> Report {
     let HeldRank {
@@ -24,7 +17,7 @@ pub fn report(held: &HeldRank, own: Option<JobId>) -> Report {
         words::duration(held.wait)
     ));
     let report = match &crash.stack.frames {
-        Ok(frames) => report.details(frames.iter().map(frame)),
+        Ok(frames) => report.details(frame_lines(frames, crash.stack.gap.as_ref())),
         Err(why) => report.detail(format!("no stack: {why}")),
     };
     report.advice(format!(

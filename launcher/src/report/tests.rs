@@ -19,6 +19,7 @@ fn failure(rank: u32, host: &str, fault: Fault) -> RankFailure {
         },
         program: "./solver".into(),
         fault,
+        core: None,
     }
 }
 

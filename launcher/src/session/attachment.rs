@@ -168,7 +168,7 @@ fn explain(cause: &Cause) -> Option<Report> {
             };
             let (program, host, errno) = (&failure.program, &failure.host, error.errno);
             let reason = match (error.step, Errno::from_raw(errno)) {
-                (StartStep::Create, Errno::ESRCH | Errno::ENOENT) => "the rank is not running",
+                (StartStep::Create, Errno::ESRCH) => "the rank is not running",
                 (_, errno) => errno.desc(),
             };
             Report::error(format!("cannot run {program} on {host}: {reason}"))

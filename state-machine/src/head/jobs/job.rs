@@ -195,6 +195,7 @@ impl Job {
             pid: proc.pid,
             program: program.map_or_else(String::new, |it| it.to_string_lossy().into()),
             fault,
+            core: None,
         })
     }
 

@@ -179,10 +179,20 @@ impl Jobs {
             JobReport::StdinRead(bytes) => cx.notify(job.client, Notice::StdinRead(bytes)),
             JobReport::Signaled(signal) => self.scheduler_signal(id, signal, Some(node), cx),
             JobReport::Failed {
-                rank, pid, fault, ..
+                rank,
+                pid,
+                fault,
+                core,
             } => {
                 if let Some(failure) = job.failure(rank, fault) {
-                    self.rank_failed(RankFailure { pid, ..failure }, cx);
+                    self.rank_failed(
+                        RankFailure {
+                            pid,
+                            core,
+                            ..failure
+                        },
+                        cx,
+                    );
                 }
             }
             JobReport::Crashed(rank, crash) => job.rank_crashed(rank, node, *crash, cx),

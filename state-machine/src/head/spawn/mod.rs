@@ -147,8 +147,13 @@ fn job_spec(
 
 fn app_spec(parent: &AppSpec, app: &SpawnApp, hosts: HostSelection) -> Result<AppSpec, WordError> {
     let mut policy = parent.placement.policy.for_child();
+    let inherited_cpus = policy.cpus_per_rank;
     for words in app.map_by.iter().chain(&app.map_qualifiers) {
         policy.set_map_by(words.parse()?);
+    }
+    // The parent's refusal to bind would leave the count without effect.
+    if policy.cpus_per_rank != inherited_cpus {
+        policy.bind_to = None;
     }
     if let Some(words) = &app.rank_by {
         policy.rank_by = Some(words.parse()?);
