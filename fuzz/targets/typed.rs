@@ -45,6 +45,7 @@ pub const COMMAND_LINES: &[&str] = &[
 pub const TRACE_FILES: &[&str] = &[
     include_str!("../../launcher/src/trace/samples/version-1.json"),
     include_str!("../../launcher/src/trace/samples/version-1-timeout.json"),
+    include_str!("../../launcher/src/trace/samples/version-2.json"),
     include_str!("../../launcher/src/trace/samples/prrte-3.log"),
 ];
 

@@ -372,19 +372,45 @@ seen.push(`filtered ${canvas.previousSibling.textContent}`);
 document.body.textContent = seen.join("; ");
 }</script>"#;
 
-#[test]
-fn the_page_shows_one_late_rank_among_ten_thousand_and_keeps_names_as_text() {
-    needs!(Chromium);
+fn probe_page(log: &str, probe: &str) -> Outcome {
     let script = r#"
         rankrun trace log --html page.html >/dev/null && cat probe >>page.html || fail "no page"
         ((EUID)) || sandbox=--no-sandbox
         chromium --headless $sandbox --disable-gpu --disable-quic --no-first-run --disable-sync \
             --disable-background-networking --disable-component-update --user-data-dir="$PWD/profile" \
             --window-size=1200,900 --dump-dom page.html"#;
-    let script = sh(script)
-        .file("log", log_of_ten_thousand_ranks())
-        .file("probe", PAGE_PROBE);
-    script.allow_leftovers().run().ok().stdout_has(
+    let script = sh(script).file("log", log).file("probe", probe);
+    script.allow_leftovers().run()
+}
+
+#[test]
+fn the_page_shows_one_late_rank_among_ten_thousand_and_keeps_names_as_text() {
+    needs!(Chromium);
+    probe_page(&log_of_ten_thousand_ranks(), PAGE_PROBE).ok().stdout_has(
         "late lines 2; tip rank 7777 on &lt;/script&gt;&lt;b&gt;x; fits true; markup 0; filtered Ranks 10 of 10000",
     );
+}
+
+/// Points at the middle of the run in three panels, and counts the colours of that column.
+const USAGE_PROBE: &str = r#"<script>{
+const seen = ["CPU use", "Memory", "Ranks"].map((name) => {
+  const canvas = document.querySelector(`canvas[aria-label="${name}"]`);
+  const [x, { left, top }] = [panels[0].x(9e5), canvas.getBoundingClientRect()];
+  canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: left + x, clientY: top + 2 }));
+  const column = new Uint32Array(canvas.getContext("2d").getImageData(x, 0, 1, canvas.height).data.buffer);
+  return `${name} drawn ${new Set(column).size > 2}: ${document.getElementById("tip").textContent}`;
+});
+document.body.textContent = seen.join("\n").replaceAll("\n", "; ");
+}</script>"#;
+
+#[test]
+fn the_page_shows_cpu_use_and_memory_over_time() {
+    needs!(Chromium);
+    let trace = include_str!("../../launcher/src/trace/samples/version-2.json");
+    probe_page(trace, USAGE_PROBE)
+        .ok()
+        .stdout_has("CPU use drawn true: most: 27%, rank 0 on node1; median: ")
+        .stdout_has("Memory drawn true: most: ")
+        .stdout_has("Ranks drawn true: rank 0 on node1; run: ")
+        .stdout_has("CPU use: 27%; Memory: 12.3 MiB");
 }

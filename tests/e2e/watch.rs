@@ -69,6 +69,9 @@ fn the_terminal_is_given_back_however_the_view_ends() {
         await has_lines 6 modes; await shows '^status 143'; await at_shell
         (($(sort -u modes | wc -l) == 1)) || fail "the terminal's modes have changed"
 
+        terminal new-window "trap '' HUP; rankrun status --watch"; await in_view
+        deaf=$(pgrep -fx 'rankrun status --watch'); terminal kill-window; await is_gone $deaf
+
         enter "rankrun status --watch $first"; await in_view
         press C-z; await shows Stopped; await at_shell
         enter fg; await in_view

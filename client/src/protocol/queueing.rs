@@ -50,6 +50,8 @@ pub struct ResourceUsage {
     pub cpu_time: Duration,
     /// The most resident bytes of any one process.
     pub peak_memory: u64,
+    /// The kernel charges a rank with the keeper's memory, which it has shared until its `exec`.
+    pub may_be_keepers_peak: bool,
 }
 
 impl ResourceUsage {

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::libc;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal::SIGCHLD, kill};
 use nix::unistd::Pid;
 use state_machine::{Ending, JobId, Orphans, ProcId, Rank, ResourceUsage, Signal};
@@ -291,7 +292,10 @@ impl ProcessTable {
 
 fn resource_usage(usage: &libc::rusage, began: Instant) -> ResourceUsage {
     let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    // The kernel's counts lag, by a few pages for each cpu.
+    let own_peak = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |own| own.max_rss() + 1024);
     ResourceUsage {
+        may_be_keepers_peak: usage.ru_maxrss <= own_peak,
         wall_time: began.elapsed(),
         cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
         peak_memory: usage.ru_maxrss as u64 * 1024,

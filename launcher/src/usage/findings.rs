@@ -6,7 +6,7 @@ use client::{Ending, MemoryLimit, MemoryScope};
 use serde::Serialize;
 
 use super::rank::{Overload, Samples};
-use super::summary::{median, percent, size, who};
+use super::summary::{median, middle_two, percent, size, who};
 use super::{JobUsage, Point, RankUsage};
 use crate::report::words;
 
@@ -235,9 +235,13 @@ fn odd_node(job: &JobUsage) -> Option<Finding> {
         return None;
     }
     let difference = |measure: &Measure| {
-        let of_node = |node: &Vec<&RankUsage>| median(node.iter().map(|it| (measure.of)(it)));
-        let values = Vec::from_iter(nodes.iter().map(of_node));
-        let usual = median(values.iter().copied());
+        let of_node = |node: &Vec<&RankUsage>| middle_two(node.iter().map(|it| (measure.of)(it)));
+        let middles = Vec::from_iter(nodes.iter().map(of_node));
+        let usual = median(middles.iter().map(|(lower, upper)| lower.midpoint(*upper)));
+        // It takes more than half of a node's ranks to make it odd.
+        let values = middles
+            .iter()
+            .map(|&(lower, upper)| usual.clamp(lower, upper));
         let distance = |value: f64| (value - usual).abs();
         let is_odd = |value: f64| distance(value) >= measure.least.max(value.max(usual) / 4.0);
         let odd = Vec::from_iter(nodes.iter().zip(values).filter(|(_, it)| is_odd(*it)));
@@ -254,6 +258,6 @@ fn odd_node(job: &JobUsage) -> Option<Finding> {
     Some(Finding {
         kind: Kind::OddNode,
         text: MEASURES.iter().find_map(difference)?,
-        advice: "check that the work is spread evenly; if it is, run without that node",
+        advice: "check that the work is spread evenly; if it is, suspect the node",
     })
 }

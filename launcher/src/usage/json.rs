@@ -1,6 +1,7 @@
 //! The file of `--report-usage=FILE`, as docs/long-runs.md specifies it.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use client::JobId;
 use serde_json::{Value, json};
@@ -27,8 +28,8 @@ fn job(id: JobId, job: &JobUsage, is_spawned: bool) -> Value {
     json!({
         "job": id,
         "spawned": is_spawned,
-        "wall_time": job.wall_time().as_secs_f64(),
-        "cpu_time": job.cpu_time().as_secs_f64(),
+        "wall_time": seconds(job.wall_time()),
+        "cpu_time": seconds(job.cpu_time()),
         "findings": findings::of(job),
         "ranks": Value::from_iter(job.ranks.values().map(rank)),
     })
@@ -41,13 +42,17 @@ fn rank(rank: &RankUsage) -> Value {
         "rank": rank.rank,
         "host": rank.host,
         "exit_status": rank.ending.map(|it| it.status()),
-        "wall_time": measured.map(|it| it.wall_time.as_secs_f64()),
-        "cpu_time": measured.map(|it| it.cpu_time.as_secs_f64()),
+        "wall_time": measured.map(|it| seconds(it.wall_time)),
+        "cpu_time": measured.map(|it| seconds(it.cpu_time)),
         "peak_memory": measured.map(|it| it.peak_bytes),
-        "cpu_wait": samples.map(|it| it.run_queue_wait.as_secs_f64()),
+        "cpu_wait": samples.map(|it| seconds(it.run_queue_wait)),
         "cpus": samples.map(|it| it.cpus.to_string()),
         "threads": samples.map(|it| it.most_threads),
         "busy_threads": samples.map(|it| it.overload.most_busy),
         "memory_limit": samples.and_then(|it| it.memory_limit).map(|it| it.bytes),
     })
+}
+
+fn seconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
 }

@@ -98,7 +98,13 @@ impl RankUsage {
 
     pub(super) fn exited(&mut self, ending: Ending, usage: ResourceUsage) {
         self.ending = Some(ending);
-        self.raise_totals(usage.wall_time, usage.cpu_time, usage.peak_memory);
+        let is_better_known = usage.may_be_keepers_peak && self.samples.is_some();
+        let peak = if is_better_known {
+            0
+        } else {
+            usage.peak_memory
+        };
+        self.raise_totals(usage.wall_time, usage.cpu_time, peak);
     }
 
     /// An exit lacks the children that nobody waited for, and a sample what came after it.

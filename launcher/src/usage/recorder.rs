@@ -93,7 +93,7 @@ impl Recorder {
 
     fn schedule(&mut self, now: Instant) {
         let so_far = now - *self.began.get_or_insert(now);
-        let wanted = (so_far / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let wanted = (so_far / 64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.next_sample = Some(now + self.usage.pause(wanted));
     }
 

@@ -58,9 +58,15 @@ pub fn spread<Owner>(
 
 /// Of at least one value.
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let (lower, upper) = middle_two(values);
+    lower.midpoint(upper)
+}
+
+/// Of an odd number of values, they are the same.
+pub fn middle_two(values: impl Iterator<Item = f64>) -> (f64, f64) {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
-    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+    (values[(values.len() - 1) / 2], values[values.len() / 2])
 }
 
 pub fn percent(part: f64) -> String {

@@ -112,8 +112,8 @@ fn nothing_stands_out_in_a_healthy_job() {
         |_, seen| seen.resident_bytes *= 1 + seen.age.as_secs() / 80,
         |_, seen| seen.resident_bytes *= 1 + seen.age.as_secs() % 20 / 5,
         |_, seen| seen.resident_bytes += seen.age.as_secs() * MIB / 10,
-        // One rank holds the input.
-        |rank, seen| seen.resident_bytes *= if rank == 0 { 8 } else { 1 },
+        // Two ranks hold the input.
+        |rank, seen| seen.resident_bytes *= if rank < 2 { 8 } else { 1 },
     ];
     for (number, change) in healthy.into_iter().enumerate() {
         assert_eq!(found(change), [""; 0], "case {number}");
@@ -168,6 +168,20 @@ fn a_rank_that_ran_out_of_memory_between_samples_was_at_the_limit() {
     };
     (job.rank(Rank(1), "")).exited(killed, ResourceUsage::default());
     assert_eq!(findings::of(&job)[0].kind, Kind::MemoryNearLimit);
+}
+
+#[test]
+fn a_peak_that_may_be_the_keepers_counts_only_without_a_sample() {
+    let usage = ResourceUsage {
+        peak_memory: 200 * MIB,
+        may_be_keepers_peak: true,
+        ..ResourceUsage::default()
+    };
+    for (samples, peak) in [(1, 100), (0, 200)] {
+        let mut job = sampled(1, samples, |_, _| {});
+        job.rank(Rank(0), "").exited(Ending::Exited(0), usage);
+        assert_eq!(job.ranks[&Rank(0)].peak_bytes, peak * MIB);
+    }
 }
 
 #[test]
@@ -226,7 +240,7 @@ fn run_job(recorder: &mut Recorder, id: u32, parent: Option<ProcId>, seconds: u6
         usage: ResourceUsage {
             wall_time: time,
             cpu_time: time,
-            peak_memory: MIB,
+            ..ResourceUsage::default()
         },
     };
     let (namespace, hosts, host) = (String::new(), Vec::new(), "node0".into());

@@ -15,7 +15,7 @@ use crossterm::event::{self, Event};
 use crossterm::style::{Print, Stylize};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
-use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::{flag, low_level};
 
 use view::{Action, Emphasis, View};
@@ -51,6 +51,8 @@ pub fn run(ask: impl FnMut(Wanted) -> Option<Update> + Send + 'static) -> io::Re
     for number in [SIGINT, SIGQUIT, SIGTERM] {
         flag::register_usize(number, Arc::clone(&signal), number as usize)?;
     }
+    // Even under nohup: nothing could end a view whose terminal has gone.
+    flag::register_conditional_default(SIGHUP, Arc::new(true.into()))?;
     let (mut screen, mut view) = (Screen::enter()?, View::default());
     let mut is_stale = true;
     loop {

@@ -112,6 +112,7 @@ parameters! {
     Quiet: "prte_execute_quiet",
     ReportBindings: "hwloc_base_report_bindings",
     DisplayMap: "rmaps_base_display_map" | "rmaps_base_display_devel_map",
+    ReportUsage: "rankrun_report_usage",
     TraceFile: "rankrun_trace_file",
     StateVerbose: "state_base_verbose" | "prte_state_base_verbose",
     LaunchVerbose: "plm_base_verbose",

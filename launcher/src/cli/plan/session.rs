@@ -38,7 +38,7 @@ pub fn reports(
                 .or_else(|| parameters.text(Parameter::TraceFile).map(PathBuf::from)),
         },
         usage: usage::Options {
-            summary: given.report_usage.is_some(),
+            summary: given.report_usage.is_some() || parameters.is_on(Parameter::ReportUsage)?,
             file: given.report_usage.clone().flatten(),
         },
         ..SessionOptions::default()

@@ -55,6 +55,7 @@ fn a_parameter_does_what_its_option_does_by_every_road() {
         ("--torch", "rankrun_torch", "true"),
         ("--full-probe", "rankrun_full_probe", "1"),
         ("--gpus-per-proc 2", "rankrun_gpus_per_proc", "2"),
+        ("--report-usage", "rankrun_report_usage", "1"),
         ("--trace-file t", "rankrun_trace_file", "t"),
         ("--tmpdir t", "orte_tmpdir_base", "t"),
         ("--tmpdir t", "prte_tmpdir_base", "t"),

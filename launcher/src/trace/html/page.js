@@ -293,13 +293,18 @@ class Rows extends Panel {
     });
   }
 
-  /** Leaves a bar its full colour only up to the height of what the rank used. */
+  /** Leaves `run` its full colour only up to the height of what the rank used. */
   fade(row, y, thickness) {
     const measure = MEASURES[element("fill").value];
-    for (const [start, end, value] of measure ? levelsOf(row, measure) : []) {
-      const [left, right] = [start, end].map((time) => Math.round(Math.max(this.x(time), GUTTER)));
-      this.pen.fillStyle = "#ffffff99";
-      this.pen.fillRect(left, y, right - left, thickness * (1 - value / measure.top));
+    if (!measure) return;
+    this.pen.fillStyle = "#ffffff99";
+    const x = (time) => Math.round(Math.max(this.x(time), GUTTER));
+    for (const [phase, from, to] of slicesOf(row)) {
+      if (data.phases[phase] !== "run") continue;
+      for (const [start, end, value] of levelsOf(row, measure)) {
+        const [left, right] = [x(Math.max(start, from)), x(Math.min(end, to))];
+        if (left < right) this.pen.fillRect(left, y, right - left, thickness * (1 - value / measure.top));
+      }
     }
   }
 
