@@ -23,8 +23,8 @@ mod verbosity;
 
 pub use error::Error;
 pub(crate) use events::Events;
-pub use hardware::local_names;
-pub use linkage::LibraryDialects;
+pub use hardware::{local_addresses, local_names};
+pub use linkage::{Inventory, LibraryDialects, LoadedMpi, Role};
 pub use os::clock::now;
 pub use os::limits::own_limits;
 pub use os::signals::{Received, signal_numbers};

@@ -1,6 +1,7 @@
 //! `rankrun doctor` on healthy and on broken hosts.
 
-use crate::harness::{Outcome, Testbed, sh};
+use crate::harness::{Library, Mpi, Outcome, Python, Testbed, sh};
+use crate::hosts::on_nodes;
 use crate::trace::with_troubled_hosts;
 
 /// The host's row of the table, with one space between words.
@@ -142,4 +143,144 @@ fn the_hosts_of_a_slurm_allocation_are_checked_through_srun() {
     needs!(Testbed);
     let outcome = sh("salloc -Q -N2 rankrun doctor").nodes(2).slurm().run();
     outcome.ok().stdout_has("2 of 2 hosts can run jobs");
+}
+
+#[test]
+fn hosts_that_have_the_program_as_this_one_does_print_once_with_their_mpi_and_transport() {
+    needs!(Testbed);
+    for mpi in Mpi::installed() {
+        let (name, transport) = match mpi {
+            Mpi::Mpich4 | Mpi::Mpich5 => ("MPICH", "UCX"),
+            Mpi::Mvapich => ("MVAPICH 4.1", "UCX"),
+            Mpi::Intel => ("Intel(R) MPI Library 2021", "libfabric"),
+            _ => ("Open MPI v", "ob1"),
+        };
+        let script = sh("rankrun doctor -H node1,node2 ./hello").program(mpi, "hello");
+        let outcome = script.nodes(2).run();
+        outcome
+            .ok()
+            .stdout_has(&format!(
+                "./hello is ready on node1, node2, and the same as on head\n  MPI: {name}"
+            ))
+            .stdout_has(&format!("transport: {transport} over tcp\n"))
+            .stdout_has("2 of 2 links between the hosts work")
+            .lacks("rank 0");
+    }
+}
+
+#[test]
+fn the_transport_is_the_one_that_the_job_s_settings_lead_to() {
+    needs!(Testbed, Mpi::OpenMpi5, Mpi::Mpich5);
+    let doctor = |mpi: Mpi, options: &str| {
+        let script = sh(format!("rankrun doctor -H head,node1 {options} ./hello"));
+        script.program(mpi, "hello").nodes(1).run()
+    };
+    doctor(
+        Mpi::Mpich5,
+        "-genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER sockets",
+    )
+    .ok()
+    .stdout_has("transport: libfabric over sockets\n");
+    let ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
+    doctor(Mpi::OpenMpi5, ucx)
+        .ok()
+        .stdout_has("transport: UCX over tcp\n");
+    doctor(Mpi::OpenMpi4, "--mca btl self,vader")
+        .status(1)
+        .stdout_has("transport: ob1, within a host only\n");
+    let outcome = doctor(Mpi::OpenMpi4, "--mca pml absent");
+    assert_result(outcome.status(1), "node1", "FAILED: MPI");
+    outcome.stdout_has("MPI_Init of").stdout_has("absent");
+}
+
+#[test]
+fn each_odd_host_stands_out_with_what_it_lacks() {
+    needs!(Testbed);
+    let set_up = r#"
+        mkdir lib empty copy; echo 1 >input; echo 2 >other-input
+        library() { echo "int f() { return $2; }" | cc -shared -fPIC -xc -o "$1" -; }
+        library lib/libf.so 0; library other.so 1
+        echo 'int f(); int main() { return f(); }' | cc -xc -o solver - -Llib -lf
+        cp -a solver input lib copy
+        cluster exec node3 mount --bind /bin/true solver
+        cluster exec node4 mount --bind empty lib
+        cluster exec node5 mount --bind other.so lib/libf.so
+        cluster exec node5 mount --bind other-input input
+        cluster exec node6 mount --bind empty "$PWD"
+        cluster exec node7 mount --bind copy "$PWD""#;
+    let script = "rankrun doctor -H 'node[1-7]' -x LD_LIBRARY_PATH=$PWD/lib ./solver input";
+    let outcome = sh(script).set_up(set_up).nodes(7).run();
+    outcome
+        .status(1)
+        .stdout_has("./solver is ready on node1, node2, and the same as on head\n")
+        .stdout_has("is not ready on node3\n  not the same as on head: ./solver\n")
+        .stdout_has("is not ready on node4\n  ./solver lacks libf.so\n")
+        .stdout_has(
+            "on node5\n  not the same as on head: libf.so\n  not the same as on head: input\n",
+        )
+        .stdout_has("is not ready on node6\n  ./solver cannot be run: No such file")
+        .stdout_has("on node7\n  the working directory is not shared with head\n")
+        .stdout_has("4 of 7 hosts can run jobs");
+    assert_result(&outcome, "node3", "FAILED: program");
+    assert_result(&outcome, "node5", "warning");
+}
+
+#[test]
+fn programs_are_found_behind_scripts_and_python_and_none_is_run() {
+    needs!(Testbed, Python::Wheels);
+    let script = r#"
+        exits 1 rankrun doctor -H node1,node2 ./run : "$1" train.py
+        [[ ! -e ran ]]"#;
+    let outcome = sh(script)
+        .args([Python::Wheels.path()])
+        .executable("run", "#!/bin/sh\ntouch ran; exec nice ./hello\n")
+        .file("train.py", "open('ran', 'w')")
+        .program(Mpi::OpenMpi4, "hello")
+        .set_up("cluster exec node2 mount --bind /dev/null hello")
+        .nodes(2)
+        .run();
+    outcome
+        .ok()
+        .stdout_has("./run is ready on node1, and the same as on head\n  MPI: Open MPI v4")
+        .stdout_has("./run is not ready on node2\n  missing, though head has it: ./hello\n")
+        .stdout_has("python is ready on node1, node2, and the same as on head\n  MPI: Open MPI v5");
+}
+
+#[test]
+fn a_command_that_cannot_start_anywhere_says_why() {
+    let script = sh(r#"
+        mkdir folder; touch plain
+        for command in absent ./plain ./folder ./script "--wdir /absent true"; do
+            exits 1 rankrun doctor $command
+        done
+        exits 1 rankrun doctor --preload-binary ./script"#);
+    let outcome = script.executable("script", "#!/absent/shell\n").run();
+    outcome
+        .ok()
+        .stdout_has("absent cannot be run: No such file")
+        .stdout_has("./plain cannot be run: Permission denied")
+        .stdout_has("./folder cannot be run: it is not a file")
+        .stdout_has("./script lacks its interpreter /absent/shell")
+        .stdout_has("the working directory /absent cannot be entered")
+        .stderr_has("--preload-binary");
+}
+
+#[test]
+fn a_wall_between_workers_fails_a_program_that_needs_tcp() {
+    needs!(Testbed);
+    // Every node also has one address that leads to itself.
+    let set_up = r#"
+        for node in 1 2 3; do cluster exec node$node ip address add 172.17.0.1/32 dev lo; done
+        firewall node3 "ip saddr { 10.77.0.1, 10.77.0.2 } tcp flags & (syn | ack) == syn reject""#;
+    let script = "rankrun doctor -H node1,node2,node3
+        rankrun doctor -H node1,node2,node3 ./hello";
+    let script = on_nodes(3, script).program(Mpi::OpenMpi4, "hello");
+    let outcome = script.set_up(set_up).run();
+    outcome
+        .status(1)
+        .stdout_has("warning: node1, node2 cannot connect to node3 by TCP\n")
+        .stdout_has("rankrun: node1, node2 cannot connect to node3 by TCP\n")
+        .stdout_has("4 of 6 links between the hosts work")
+        .stdout_has("FAILED: links")
+        .stdout_has("2 of 3 hosts can run jobs");
 }

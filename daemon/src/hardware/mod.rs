@@ -49,11 +49,11 @@ impl Discovery {
 
 /// The names and addresses that mean this node. No name service is asked.
 pub fn local_names() -> LocalNames {
-    LocalNames::new(hostname(), addresses)
+    LocalNames::new(hostname(), local_addresses)
 }
 
-/// They are listed only if a host is named by an address, since a node may have hundreds.
-fn addresses() -> &'static [IpAddr] {
+/// They are listed only when first asked for, since a node may have hundreds.
+pub fn local_addresses() -> &'static [IpAddr] {
     static ADDRESSES: OnceLock<Vec<IpAddr>> = OnceLock::new();
     ADDRESSES.get_or_init(|| {
         let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();

@@ -44,7 +44,7 @@ const INERT: [&str; 18] = [
 #[derive(Default)]
 pub(super) struct Executables {
     pub files: HashMap<(PathBuf, OsString), PathBuf>,
-    kinds: HashMap<(PathBuf, PathBuf), Result<Rc<Executable>, Unknown>>,
+    pub kinds: HashMap<(PathBuf, PathBuf), Result<Rc<Executable>, Unknown>>,
 }
 
 pub(super) struct Search<'a> {

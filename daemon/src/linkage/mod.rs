@@ -4,12 +4,14 @@
 
 mod command;
 mod executable;
+mod inventory;
 mod loader;
 mod object;
 mod open_mpi;
 mod program;
 mod python;
 mod shell;
+mod trial;
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
@@ -22,10 +24,12 @@ use state_machine::{Linkage, MpiLibrary, Program, Ucx, WorkingDirectory};
 
 use self::command::{Executables, Search};
 use self::executable::Linked;
+pub use self::inventory::{Inventory, Role};
 use self::loader::{Family, Loader};
 use self::object::Object;
 pub(crate) use self::object::parse as parse_elf;
 pub(crate) use self::program::Located;
+pub use self::trial::LoadedMpi;
 
 const LARGEST_FILE: u64 = 1 << 20;
 

@@ -32,8 +32,44 @@ struct Concern {
     remedy: &'static str,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Fine,
+    Warning,
+    /// With the name of the check.
+    Failure(&'static str),
+}
+
+impl Level {
+    pub fn report(self, headline: String) -> Report {
+        match self {
+            Self::Fine => Report::note(headline),
+            Self::Warning => Report::warning(headline),
+            Self::Failure(_) => Report::error(headline),
+        }
+    }
+}
+
+/// The outcome of a check that follows a daemon's start.
+pub struct Finding {
+    pub hosts: Vec<String>,
+    pub level: Level,
+    pub report: Report,
+}
+
+impl Finding {
+    /// It changes no host's result.
+    pub fn general(report: Report) -> Self {
+        Self {
+            hosts: Vec::new(),
+            level: Level::Fine,
+            report,
+        }
+    }
+}
+
 /// The text, and whether a job could run on every host.
-pub fn report(checks: &[HostCheck]) -> (String, bool) {
+pub fn report(checks: &[HostCheck], findings: &[Finding]) -> (String, bool) {
     let header = [
         "HOST",
         "RESULT",
@@ -49,12 +85,14 @@ pub fn report(checks: &[HostCheck]) -> (String, bool) {
         "MEMLOCK",
         "CLOCK",
     ];
-    let mut text = table::render(header, checks.iter().map(row));
+    let levels = Vec::from_iter(checks.iter().map(|check| level(check, findings)));
+    let rows = checks.iter().zip(&levels);
+    let mut text = table::render(header, rows.map(|(check, level)| row(check, *level)));
 
     let causes = checks
         .iter()
         .filter_map(|check| Some((check, check.failure.as_ref()?)));
-    let failures: Vec<_> = causes.map(|(check, cause)| failure(check, cause)).collect();
+    let failures = causes.map(|(check, cause)| failure(check, cause));
     let concerns = checks.iter().flat_map(|check| {
         let concerns = concerns(check).into_iter();
         concerns.map(|concern| (concern, check.host.as_str()))
@@ -65,18 +103,27 @@ pub fn report(checks: &[HostCheck]) -> (String, bool) {
         let hosts = words::hosts(alike.iter().map(|(_, host)| *host));
         Report::warning(format!("{what} on {hosts}")).advice(remedy)
     });
-    for report in failures.iter().cloned().chain(warnings) {
+    let later = findings.iter().map(|finding| finding.report.clone());
+    for report in failures.chain(warnings).chain(later) {
         text += &format!("\n{}", report.render(false));
     }
-    let (good, all) = (
-        checks.len() - failures.len(),
-        words::count(checks.len(), "host"),
-    );
+    let good = levels.iter().filter(|it| **it <= Level::Warning).count();
+    let all = words::count(checks.len(), "host");
     text += &format!("\n{good} of {all} can run jobs\n");
-    (text, failures.is_empty())
+    (text, good == checks.len())
 }
 
-fn row(check: &HostCheck) -> [String; 13] {
+fn level(check: &HostCheck, findings: &[Finding]) -> Level {
+    let own = match &check.failure {
+        Some(cause) => Level::Failure(failed_check(cause)),
+        None if concerns(check).is_empty() => Level::Fine,
+        None => Level::Warning,
+    };
+    let findings = findings.iter().filter(|it| it.hosts.contains(&check.host));
+    findings.map(|finding| finding.level).fold(own, Level::max)
+}
+
+fn row(check: &HostCheck, level: Level) -> [String; 13] {
     let HostCheck { facts, node, .. } = check;
     let time = |phase| cell(node.track.time_in(phase).map(words::elapsed));
     let limit = |value: Option<u64>, show: fn(u64) -> String| match value {
@@ -87,10 +134,10 @@ fn row(check: &HostCheck) -> [String; 13] {
     let clock = format!("{sign}{}", words::elapsed(clock_offset(check)));
     [
         check.host.clone(),
-        match &check.failure {
-            Some(cause) => format!("FAILED: {}", failed_check(cause)),
-            None if concerns(check).is_empty() => "ok".to_owned(),
-            None => "warning".to_owned(),
+        match level {
+            Level::Fine => "ok".to_owned(),
+            Level::Warning => "warning".to_owned(),
+            Level::Failure(check) => format!("FAILED: {check}"),
         },
         time(Phase::NameLookup),
         time(Phase::Login),
@@ -212,7 +259,10 @@ mod tests {
             },
             ..HostCheck::default()
         };
-        let (text, healthy) = report(&[check("a", true), check("b", false), check("c", true)]);
+        let (text, healthy) = report(
+            &[check("a", true), check("b", false), check("c", true)],
+            &[],
+        );
         assert!(healthy);
         assert_eq!(text.matches("locked memory").count(), 1, "{text}");
         assert!(text.contains("which RDMA needs, on a, c\n"), "{text}");

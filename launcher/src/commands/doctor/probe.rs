@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use client::{AppSpec, Forward, JobOptions, JobSpec, Stdin, Stdout, WorkingDirectory};
-use placement::{BindTo, HostError, HostSelection, Policy, Request};
+use placement::{BindTo, HostSelection, Policy, Request};
 
 /// It runs in the job's scratch directory, with the limits that a rank would have.
 const SCRIPT: &str = r#"
@@ -34,21 +34,25 @@ pub struct Facts {
 }
 
 /// `host` is an index into the run's hosts.
-pub fn job(host: usize, launch_deadline: Duration) -> Result<JobSpec, HostError> {
-    let placement = Request {
+pub fn one_rank_on(host: usize) -> Request {
+    let hosts = HostSelection::from_list(&format!("+n{host}"));
+    Request {
         count: Some(1),
-        hosts: HostSelection::from_list(&format!("+n{host}"))?,
+        hosts: hosts.expect("any index can be written so"),
         policy: Policy {
             bind_to: Some(BindTo::NONE),
             oversubscribe: Some(true),
             ..Policy::default()
         },
-    };
-    Ok(JobSpec {
+    }
+}
+
+pub fn job(host: usize, launch_deadline: Duration) -> JobSpec {
+    JobSpec {
         apps: vec![AppSpec {
             argv: ["/bin/sh", "-c", SCRIPT].map(Into::into).into(),
             directory: WorkingDirectory::Scratch,
-            placement,
+            placement: one_rank_on(host),
             ..AppSpec::default()
         }],
         options: JobOptions {
@@ -64,7 +68,7 @@ pub fn job(host: usize, launch_deadline: Duration) -> Result<JobSpec, HostError>
             ..JobOptions::default()
         },
         ..JobSpec::default()
-    })
+    }
 }
 
 impl Facts {
