@@ -358,9 +358,3 @@ pub enum CleanupKind {
     Directory,
     Tree,
 }
-
-impl crate::MemoryLimit {
-    pub fn room(&self) -> u64 {
-        self.bytes.saturating_sub(self.used_bytes)
-    }
-}

@@ -130,6 +130,12 @@ pub struct MemoryLimit {
     pub used_bytes: u64,
 }
 
+impl MemoryLimit {
+    pub fn room(&self) -> u64 {
+        self.bytes.saturating_sub(self.used_bytes)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryScope {
     Node,

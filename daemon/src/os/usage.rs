@@ -3,8 +3,6 @@
 //! A rank may be a wrapper script, so its children's figures count as its own. Reading can wait
 //! for a lock that the process holds: do it in a `BlockingTask`.
 
-#![allow(dead_code)]
-
 use std::time::Duration;
 
 use nix::unistd::Pid;
@@ -64,9 +62,12 @@ impl ProcessUsage {
         (!usage.threads.is_empty()).then_some(usage)
     }
 
-    /// The main thread's.
+    /// The main thread's. A wrapper sleeps while its child runs or is stopped, and then has the child's.
     pub fn state(&self) -> char {
-        self.threads[0].state
+        let main_threads = self.threads.iter().filter(|it| it.id == it.process);
+        let mut states = main_threads.map(|it| it.state);
+        let telling = states.find(|state| !matches!(state, 'S' | 'Z'));
+        telling.unwrap_or(self.threads[0].state)
     }
 
     /// Where its threads may run. OpenMP may bind each by itself, and a wrapper that only waits
@@ -136,6 +137,8 @@ mod tests {
     use std::io::{BufRead, BufReader};
     use std::process::{Command, Stdio};
 
+    use nix::sys::signal::{Signal, kill};
+
     use super::*;
 
     #[test]
@@ -159,6 +162,15 @@ mod tests {
         assert!(usage.resident_bytes > 8_000_000, "{usage:?}");
         assert!(usage.peak_bytes >= usage.resident_bytes, "{usage:?}");
         assert!(usage.transferred.written > 8_000_000, "{usage:?}");
+
+        kill(second.process, Signal::SIGSTOP).unwrap();
+        while ProcessUsage::of(wrapper.id()).unwrap().threads[1].state != 'T' {
+            std::thread::yield_now();
+        }
+        let state = ProcessUsage::of(wrapper.id()).unwrap().state();
+        kill(second.process, Signal::SIGCONT).unwrap();
+        // The wrapper may have been woken by the stop.
+        assert_ne!(state, 'S');
 
         wrapper.wait().unwrap();
         assert!(ProcessUsage::of(wrapper.id()).is_none());
