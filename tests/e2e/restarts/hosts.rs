@@ -76,7 +76,7 @@ fn loses_a_node(job: &str, victim: &str) -> Script {
     let script = format!(
         r#"job() {{ rankrun -H node1,node2,node3 -n 2 --max-restarts 1 {job}; }}
         job | grep ^result >undisturbed; rm checkpoint
-        touch hold; job >out 2>err & await test -e held
+        touch hold; job >out 2>err & await test -e held; await has_lines 1 out 'from step'
         cluster crash {victim}; wait $! || fail "$(cat out err)"
         grep ^result out | diff - undisturbed; grep 'from step' out; grep -o 'without node.*' err
         # LLVM's OpenMP leaves this when its process is killed.

@@ -4,6 +4,7 @@ mod hosts;
 mod warnings;
 
 use crate::harness::{Mpi, Script, sh};
+use crate::steps::{Site, with_pmix};
 
 /// `./rank ATTEMPTS`: rank 1 fails in that many attempts, once rank 0 has spoken.
 const RANK: &str = r#"#!/bin/bash
@@ -40,6 +41,16 @@ fn an_mpi_program_runs_after_its_own_abort_or_crash() {
         let outcome = script.run();
         outcome.ok().stdout_has("rank 1 of 2, sum 3");
         outcome.stderr_has("MPI_Abort").stderr_has("SIGSEGV");
+    }
+}
+
+#[test]
+fn a_child_s_failure_restarts_its_whole_family() {
+    let text = r#"run -n 1 --max-restarts 1 ./pmix_steps sh 'echo parent $RANKRUN_RESTART_COUNT' \
+        spawn 1 [ sh 'echo child $RANKRUN_RESTART_COUNT' connect die ] connect pause"#;
+    for site in Site::local_and_remote() {
+        let lines = ["parent 0", "child 0", "parent 1", "child 1", "status 137"];
+        with_pmix(site.script(text)).run().lines(lines);
     }
 }
 
