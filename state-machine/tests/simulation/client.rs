@@ -63,6 +63,7 @@ pub struct Client {
     logged_as_running: BTreeSet<ProcId>,
     pub killed: Vec<ProcId>,
     gave_up_on_a_node: bool,
+    is_requeued: bool,
 }
 
 impl Client {
@@ -193,6 +194,7 @@ impl World {
             Notice::Mapped { hosts, .. } => {
                 let hosts = Vec::from_iter(hosts.into_iter().map(|host| host.name));
                 client.hosts.extend(hosts.clone());
+                client.is_requeued = false;
                 client.placements.push((self.now, hosts));
                 if let Some(earlier) = client.after {
                     assert_eq!(self.client(earlier).status, Some(0), "it did not wait");
@@ -201,6 +203,7 @@ impl World {
             Notice::Requeued(_) => {
                 // They were told to end before their turn to start had come.
                 client.killed.clear();
+                client.is_requeued = true;
                 assert!(client.streams.is_empty(), "a job that had run was requeued");
                 self.count("requeued", true);
             }
@@ -311,7 +314,8 @@ impl World {
         self.check_remains(id);
         let client = &self.clients[id.0 as usize];
         let lost_a_node = self.has_lost_a_node(client);
-        let never_ran = client.hosts.is_empty() && !self.failed_hosts.is_empty();
+        let never_ran =
+            (client.hosts.is_empty() || client.is_requeued) && !self.failed_hosts.is_empty();
         match client.expected {
             _ if lost_a_node || never_ran => {}
             Expected::Success => {
