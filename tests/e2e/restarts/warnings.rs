@@ -2,7 +2,7 @@
 //!
 //! The simulation checks when it comes.
 
-use crate::harness::{Script, Testbed, sh};
+use crate::harness::{GridEngine, Script, Testbed, sh};
 
 const SAVED: &str = "up\ngot 10\nsaved\n";
 
@@ -36,16 +36,26 @@ fn slurm_tells_its_end() {
 }
 
 #[test]
+fn grid_engine_tells_its_end() {
+    needs!(Testbed, GridEngine);
+    let script = r#"qsub -terse -V -pe mpi 2 -l h_rt=1:35:00 -cwd -o err -j y -b y ./job >/dev/null
+        is_idle() { [[ ! $(qstat) ]]; }; await has_lines 1 err left; await is_idle; cat err"#;
+    let job =
+        "#!/bin/sh\nPATH=$SGE_O_PATH rankrun -n 1 --warn-before USR1@2h sleep 1000; echo status $?";
+    let script = sh(script).executable("job", job).nodes(1).grid_engine();
+    let outcome = script.run();
+    outcome.ok().stdout_has("the job has 1 h 3");
+    outcome.stdout_has("status 138");
+}
+
+#[test]
 fn other_schedulers_tell_their_ends() {
     let pbs_pro = "echo 'job_state = R'; echo 'Resource_List.walltime = 02:00:00'
         date -d '-1770 seconds' '+    stime = %a %b %e %T %Y'";
-    let grid_engine = "echo 'job_number: 7'; echo 'hard resource_list:  h_vmem=2G,h_rt=7200'";
-    let spool = "touch -d '-1770 seconds' config; SGE_JOB_SPOOL_DIR=$PWD JOB_ID=7";
     let lsf = "'-noheader -o time_left 7[2]'";
     for (variables, name, arguments, answer) in [
         ("TZ=EST5 PBS_JOBID=7.a", "qstat", "'-f 7.a'", pbs_pro),
         ("LSB_JOBID=7 LSB_JOBINDEX=2", "bjobs", lsf, "echo 1:32 L"),
-        (spool, "qstat", "'-j 7'", grid_engine),
         ("FLUX_URI=local://", "flux", "'job timeleft'", "echo 5430"),
     ] {
         let script = format!("{variables} rankrun -rmk user -n 1 --warn-before USR1@2h ./saver 0");
