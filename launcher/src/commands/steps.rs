@@ -52,7 +52,8 @@ pub fn plan(
     cli::add_prefix(&line.options.run, &mut job, context);
     run.settings.named_orted =
         !context.is_called_rankrun && job.spec.options.dialect == Dialect::OpenMpi;
-    run.settings.start.outlives_nodes = job.spec.options.on_failure == OnFailure::Recover;
+    run.settings.start.outlives_nodes =
+        job.spec.options.on_failure == OnFailure::Recover || job.spec.options.restarts.most > 0;
     run.settings.start.time_lookups = job.session.trace.file.is_some();
     job.session.run_name.clone_from(&run.head.run.name);
     Ok((job, run))

@@ -157,7 +157,9 @@ fn srun_gets_these_options_and_no_variable_that_describes_the_users_tasks() {
         env "${hidden[@]/%/=1}" rankrun -n 1 printenv SLURM_TRES_BIND
         exits 1 grep -Fx -f <(printf '%s\n' "${hidden[@]}") srun-variables
         paste -sd ' ' srun-options; grep EXTERNAL srun-variables
-        rankrun --enable-recovery true; exits 1 grep -i external srun-options srun-variables
+        for option in --enable-recovery --max-restarts=1; do
+            rankrun $option true; exits 1 grep -i external srun-options srun-variables
+        done
         SLURM_TRES_PER_TASK=gres/gpu=1 rankrun --enable-recovery true; grep EXTERNAL srun-variables"#;
     let options = "--input=none --nodes=1 --ntasks=1 --nodelist=node1 --ntasks-per-node=1 --overlap \
         --mpi=none --cpu-bind=none --export=ALL --kill-on-bad-exit=0 --no-kill --wait=0 --label \
