@@ -13,6 +13,7 @@
  *   control, halt   PMIx_Job_control with the directives, on the current job or on nobody
  *   ask=KEY         prints the answer to a query, with the directives for qualifiers
  *   get=KEY         prints a value of its own job
+ *   log=TEXT        logs a line, as Open MPI does a help message
  *   push=TEXT, close  write a line to the job's input, and end that
  *   push-stdin      lets libpmix write its own input there
  *   target          makes the job that it is to debug the current one
@@ -118,7 +119,8 @@ static void spawn(pmix_app_t app, pmix_info_t *infos, size_t count) {
 }
 
 static void also(pmix_app_t app) {
-    app.info = memcpy(malloc(sizeof directives), directives, sizeof directives);
+    /* libpmix 5 takes a list without a count for one that has an end mark. */
+    app.info = directive_count ? memcpy(malloc(sizeof directives), directives, sizeof directives) : NULL;
     app.ninfo = directive_count;
     programs[program_count++] = app;
     directive_count = 0;
@@ -159,6 +161,13 @@ static void ask(char *key) {
     if (status == PMIX_SUCCESS) answer(key, &results->value);
     else printf("not answered: %d\n", status);
     directive_count = 0;
+}
+
+static void log_help(char *text) {
+    char line[256];
+    snprintf(line, sizeof line, "%s\n", text);
+    OK(PMIx_Log(INFOS(INFO(PMIX_LOG_STDOUT, TEXT(line))),
+                INFOS(INFO("pmix.log.agg", YES), INFO("pmix.log.key", TEXT("help")), INFO("pmix.log.val", TEXT(text)))));
 }
 
 static void list_local(void) {
@@ -280,6 +289,7 @@ static void take(const char *step, char *value) {
     else if (IS("halt")) control(NULL);
     else if (IS("ask")) ask(value);
     else if (IS("get")) answer(value, get(rank_of(me, PMIX_RANK_WILDCARD), value));
+    else if (IS("log")) log_help(value);
     else if (IS("push")) push(value, "\n");
     else if (IS("close")) push("", "");
     else if (IS("push-stdin")) push_stdin();

@@ -107,6 +107,69 @@ fn a_spawn_sets_its_jobs_options() {
 }
 
 #[test]
+fn a_spawn_chooses_cpus_and_whether_to_oversubscribe() {
+    let script = r#"ulimit -x 15
+        export HWLOC_SYNTHETIC='core:4 pu:1' HWLOC_THISSYSTEM=1 LD_PRELOAD=$PWD/virtual_cpus
+        mpirun -n 1 -H head:3 --bind-to none ./tool rank \
+            pmix.cpuperproc=2 spawn=2:./cpus,two ended pmix.cpulist=1,3 spawn=1:./cpus,listed ended \
+            pmix.cpuperproc=5 spawn=1:true spawn=3:true pmix.noover=no spawn=3:true ended
+        mpirun -n 1 -H head:3 --oversubscribe ./tool rank pmix.noover=yes spawn=3:true spawn=3:true ended"#;
+    let cpus = "#!/bin/sh\necho $1 $PMIX_RANK $(taskset -cp $$ | cut -d: -f2)";
+    let script = with_tool(Pmix::V4, script).executable("cpus", cpus);
+    let bound = ["two 0 0,1", "two 1 2,3", "listed 0 1,3"];
+    let outcomes = [&["ended with 0"; 4][..], &["not spawned: -179"; 3], &bound];
+    let outcome = script.shared_library("virtual_cpus").run();
+    outcome.ok().lines(outcomes.concat());
+}
+
+#[test]
+fn a_spawn_says_what_a_failure_of_its_job_means() {
+    let script = r#"run() { mpirun -n 1 -H head:3 ./tool rank pmix.spchildsep=yes "$@" ended; }
+        crash='[ $PMIX_RANK = 0 ] && kill -9 $$; until grep -qs "goes on" log; do sleep 0.02; done; echo survived'
+        run pmix.recover=yes "spawn=2:sh,-c,$crash" 2>log
+        exits 137 run pmix.recover=no "spawn=2:sh,-c,$crash" 2>log
+        run pmix.rptchildsep=yes 'spawn=1:sh,-c,exit 3'
+        exits 4 run pmix.rptchildsep=no 'spawn=1:sh,-c,exit 4'"#;
+    let outcome = with_tool(Pmix::V4, script).run();
+    let expected = "survived\nended with 0\nended with 137\nended with 3\nended with 4\n";
+    outcome.ok().stdout(expected);
+    outcome.stderr_has("exited with status 3");
+}
+
+#[test]
+fn a_spawn_says_whether_variables_are_forwarded_and_help_is_repeated() {
+    needs!(Testbed);
+    let script = r#"show() { echo "pmix.host=node1 spawn=1:./show,$1 ended"; }
+        COLOUR=red mpirun -n 1 -H head:3,node1 ./tool rank pmix.fwdenv=no $(show off) $(show default) \
+            pmix.agg.help=no spawn=2:./tool,rank,log=each ended pmix.agg.help=yes spawn=2:./tool,rank,log=once ended
+        COLOUR=red mpirun -n 1 -H head,node1 --runtime-options fwd-environment=false \
+            ./tool rank pmix.fwdenv=yes $(show on) $(show inherited)"#;
+    let script = with_tool(Pmix::V4, script).executable("show", "#!/bin/sh\necho $1=$COLOUR");
+    let shown = ["off=", "default=red", "on=red", "inherited="];
+    let lines = [&shown[..], &["each", "each", "once"], &["ended with 0"; 6]];
+    script.nodes(1).run().ok().lines(lines.concat());
+}
+
+#[test]
+fn a_tool_asks_for_the_uri_the_topology_a_size_and_every_listed_key() {
+    let script = r#"prte --daemonize --no-ready-msg --report-uri uri -H head:3; trap 'pterm >/dev/null' EXIT
+        ./tool any ask=pmix.srvr.uri | cut -d' ' -f2 | cmp - <(head -n 1 uri)
+        ./tool any ask=pmix.hwlocxml2 | grep -o -m 1 '<topology version="2.0">'
+        start prun -n 3 ./waiter >/dev/null; await has_lines 3 pids
+        job=$(tr '\0' '\n' </proc/$(head -n 1 pids)/environ | sed -n 's/^PMIX_NAMESPACE=//p')
+        ./tool any pmix.nspace=$job ask=pmix.job.size pmix.hname=other ask=pmix.hwlocxml2
+        ./tool any ask=pmix.qry.quals | grep -o pmix.hname
+        keys=$(./tool any ask=pmix.qry.keys | cut -d' ' -f2 | tr , '\n' | grep -v ptable)
+        ./tool any $(printf 'ask=%s ' $keys) 2>/dev/null | grep -c -e '^pmix\.' -e 'not answered: -27'
+        wc -w <<<$keys; touch go; wait $!"#;
+    for pmix in versions() {
+        let expected =
+            "<topology version=\"2.0\">\npmix.job.size: 3\nnot answered: -27\npmix.hname\n17\n17\n";
+        with_tool(pmix, script).run().ok().stdout(expected);
+    }
+}
+
+#[test]
 fn a_tool_asks_what_is_supported_and_ends_the_dvm() {
     let script = "prte --daemonize --no-ready-msg --report-pid pid -H head:3
         ./tool any ask=pmix.qry.spawn ask=pmix.qry.debug ask=pmix.query.allc spawn=1:./waiter \
