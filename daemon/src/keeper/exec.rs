@@ -58,6 +58,7 @@ struct Child<'a> {
     /// Apart from `errno`, so that a child killed between the two stores leaves each valid.
     failed_step: Option<StartStep>,
     errno: Errno,
+    is_traced: bool,
 }
 
 impl Executor {
@@ -87,6 +88,7 @@ impl Executor {
             cpu_mask: launch.rank.cpus.as_ref().map(cpu_mask),
             failed_step: None,
             errno: Errno::UnknownErrno,
+            is_traced: false,
         };
 
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
@@ -100,7 +102,7 @@ impl Executor {
         if let Some(step) = child.failed_step {
             return Err(launch.error(step, child.errno));
         }
-        if launch.starts_stopped {
+        if child.is_traced {
             leave_stopped(Pid::from_raw(cloned));
         }
         Ok(())
@@ -153,7 +155,7 @@ extern "C" fn enter(child: *mut c_void) -> c_int {
 }
 
 impl Child<'_> {
-    fn prepare(&self) -> Result<(), (StartStep, Errno)> {
+    fn prepare(&mut self) -> Result<(), (StartStep, Errno)> {
         let during = |step| move |errno| (step, errno);
         self.become_rank().map_err(during(StartStep::Create))?;
         chdir(self.launch.image.directory.as_c_str()).map_err(during(StartStep::EnterDirectory))?;
@@ -166,7 +168,7 @@ impl Child<'_> {
         Ok(())
     }
 
-    fn become_rank(&self) -> Result<(), Errno> {
+    fn become_rank(&mut self) -> Result<(), Errno> {
         // A group in the keeper's session, which has no terminal that could stop it. A session of
         // its own would also give it a scheduler group, in which it cannot yield to other ranks.
         match self.launch.is_interactive {
@@ -202,7 +204,11 @@ impl Child<'_> {
         // SAFETY: the call takes no pointer. Without Yama it fails, and is not needed.
         unsafe { libc::prctl(libc::PR_SET_PTRACER, tracer, 0, 0, 0) };
         if self.launch.starts_stopped {
-            ptrace::traceme()?;
+            match ptrace::traceme() {
+                Err(errno) if self.launch.stop_at == Some(StopAt::Exec) => return Err(errno),
+                // The watch for a crash will fail too, and say so.
+                traced => self.is_traced = traced.is_ok(),
+            }
         }
         Ok(())
     }

@@ -147,7 +147,8 @@ impl Shared {
             };
             is_first = false;
             match stopped {
-                Some(stopped) => self.hold(proc, stopped, &ended, &events).await,
+                // Once is enough: a wrapper may raise its child's signal again.
+                Some(stopped) => return self.hold(proc, stopped, &ended, &events).await,
                 None if is_paused => {}
                 None => ended.cancel(),
             }

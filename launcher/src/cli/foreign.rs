@@ -66,7 +66,9 @@ impl Foreign {
 pub const NO_RESTARTS: &str =
     "no rank is restarted alone; --max-restarts starts the whole job again";
 pub const USE_DVM: &str = "start a DVM with prte, and run the jobs in it with prun";
-const USE_DEBUGGER: &str = "use --stop-on-exec and --output-proctable, then attach";
+const USE_DEBUGGER: &str = "use --stop-on-exec, and then `rankrun attach --rank N`";
+const USE_ATTACH: &str =
+    "`rankrun attach --rank N` opens gdb on a rank, and --hold-on-crash keeps one that crashes";
 const PRELOAD: &str = "LD_PRELOAD";
 
 /// The option that keeps Intel's files of default options from being read.
@@ -93,7 +95,7 @@ static OPTIONS: &[Foreign] = &[
     flag(&["autorestart"], Refused(NO_RESTARTS)),
     flag(&["hnp", "ompi-server", "system-server", "system-server-only"], Refused(USE_DVM)),
     flag(&["singleton"], Refused("start the program with mpirun -n 1")),
-    flag(&["xterm"], Refused("run the program as: xterm -e PROGRAM")),
+    flag(&["xterm"], Refused(USE_ATTACH)),
     flag(&["stop-in-app"], Refused("use --stop-in-init or --stop-on-exec")),
     flag(&["xml-file"], Refused("use --xml, and redirect stdout")),
     flag(&["index-argv-by-rank"], Refused("ranks find their number in OMPI_COMM_WORLD_RANK")),

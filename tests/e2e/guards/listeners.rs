@@ -72,6 +72,11 @@ fn another_user_gets_nowhere_even_if_the_runs_directory_is_opened() {
         for listener in $pmix_tcp $pmix_unix $control; do
             other $listener </dev/null >/dev/null || fail "$listener kept another user"
         done
+        cp "$(command -v rankrun)" copy; mkdir -m 777 open
+        exits 1 setpriv --reuid=54321 --regid=54321 --clear-groups bash -c \
+            'exec -a rankrun ./copy attach --dvm-uri file:uri --rank 0 -- touch open/ran' 2>refusal
+        grep -q 'is not running' refusal || fail "$(<refusal)"
+        rankrun attach --dvm-uri file:uri --rank 0 -- test ! -e open/ran
         for port in $link $remote; do
             { printf '\0\60'; seq 100; } | other $port >/dev/null || fail "$port took a wrong key"
         done"#,

@@ -1,5 +1,7 @@
 //! PMIx tools on every stock libpmix, and debuggers. `programs/tool.c` explains the tool's steps.
 
+mod attach;
+mod crashes;
 mod daemons;
 mod directives;
 

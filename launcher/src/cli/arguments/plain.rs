@@ -1,6 +1,8 @@
 //! The job options that only set a field of [`JobOptions`]. One row gives the option `--NAME`, its
 //! help, the parameter `rankrun_NAME` and the variable `RANKRUN_NAME`.
 
+use std::time::Duration;
+
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use client::JobOptions;
 
@@ -21,6 +23,7 @@ pub struct PlainOption {
 const ENVIRONMENT: &str = "Environment";
 const STREAMS: &str = "Input and output";
 const LIMITS: &str = "Limits and failures";
+const HOLD_TIME: Duration = Duration::from_secs(300);
 
 pub static PLAIN_OPTIONS: &[PlainOption] = &[
     PlainOption {
@@ -113,6 +116,20 @@ pub static PLAIN_OPTIONS: &[PlainOption] = &[
         heading: LIMITS,
         help: "Time from TERM to KILL after a rank has failed [default: 1]",
         set: |job, text| duration(text).map(|time| job.failure_grace = time),
+    },
+    PlainOption {
+        name: "hold-on-crash",
+        value: None,
+        heading: LIMITS,
+        help: "Keep a rank that crashes for 'rankrun attach', and print its stack",
+        set: |job, text| switch(text).map(|on| job.hold_on_crash = on.then_some(HOLD_TIME)),
+    },
+    PlainOption {
+        name: "hold-time",
+        value: Some("TIME"),
+        heading: LIMITS,
+        help: "The same, for this long [default: 300]",
+        set: |job, text| duration(text).map(|time| job.hold_on_crash = Some(time)),
     },
     PlainOption {
         name: "linger",

@@ -121,7 +121,9 @@ fn search(
     let kind = if among == Among::Runs { "run" } else { "DVM" };
     let (found, description) = match wanted {
         Wanted::TheOnly if among == Among::Runs => {
-            heads.extend(remote::own(context));
+            if heads.is_empty() {
+                heads = remote::own(context);
+            }
             return match heads.len() {
                 0 => Err(Error::NoRun),
                 1 => Ok(heads.remove(0)),

@@ -150,11 +150,20 @@ impl Jobs {
         })
     }
 
+    /// A held rank has had its debugger. Other commands leave it waiting.
+    pub(super) fn attachment_ended(&self, ended: &Job, cx: &mut Context) {
+        let debugger = ended.attachment().filter(|it| it.takes_pid);
+        if let Some(Attachment { target, .. }) = debugger.filter(|_| ended.stop().is_none())
+            && let Some(job) = self.get(target.job)
+            && job.crashes.held.contains(&target.rank)
+        {
+            cx.timers.set(job.timer(JobTimer::Hold), cx.now);
+        }
+    }
+
     /// One rank's death would end the job under a debugger that is attached to another.
     pub fn end_hold(&mut self, id: JobId, cx: &mut Context) {
-        let mut attachments = self.iter().filter_map(Job::attachment);
-        let is_attached = attachments.any(|it| it.target.job == id);
-        drop(attachments);
+        let is_attached = (self.iter().filter_map(Job::attachment)).any(|it| it.target.job == id);
         match self.get_mut(id) {
             Some(job) if is_attached => cx.timers.set(job.timer(JobTimer::Hold), cx.now + OVERTIME),
             Some(job) => {

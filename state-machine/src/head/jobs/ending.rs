@@ -185,6 +185,7 @@ impl Jobs {
         if job.spec.options.report_endings && job.ranks.size() > 0 {
             cx.notify(job.client, Notice::Endings(job.ranks.endings()));
         }
+        self.attachment_ended(&job, cx);
         cx.raise(Event::Ended(Box::new(job)));
         for child in self.families.followers(id) {
             cx.raise(Event::ParentEnded { child, parent: id });
