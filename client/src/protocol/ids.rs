@@ -71,6 +71,7 @@ impl Add<Duration> for Time {
 pub struct Signal(pub i32);
 
 impl Signal {
+    pub const HUP: Self = Self(1);
     pub const INT: Self = Self(2);
     pub const KILL: Self = Self(9);
     pub const TERM: Self = Self(15);

@@ -34,6 +34,7 @@ impl LocalNode {
                 return Some([held, rank]);
             }
         }
+        // This also waits until the daemon itself has stopped tracing the rank.
         let stack = inspection::stacks(vec![(rank, None)]).await.pop().flatten();
         Some([stack.map_or(rank, |it| it.pid), rank])
     }

@@ -5,6 +5,19 @@ use client::{HeldRank, JobId};
 use super::stuck::frame_lines;
 use super::{Report, words};
 
+const INNERMOST: usize = 32;
+const OUTERMOST: usize = 8;
+
+/// A stack that has overflowed would fill the screen.
+fn abridged(mut lines: Vec<String>) -> Vec<String> {
+    let middle = INNERMOST..lines.len().saturating_sub(OUTERMOST);
+    if middle.len() > 1 {
+        let gap = format!("  ({} more)", middle.len());
+        lines.splice(middle, [gap]);
+    }
+    lines
+}
+
 pub fn report(held: &HeldRank, own: Option<JobId>) -> Report {
     let HeldRank {
         run, host, crash, ..
@@ -17,7 +30,7 @@ pub fn report(held: &HeldRank, own: Option<JobId>) -> Report {
         words::duration(held.wait)
     ));
     let report = match &crash.stack.frames {
-        Ok(frames) => report.details(frame_lines(frames, crash.stack.gap.as_ref())),
+        Ok(frames) => report.details(abridged(frame_lines(frames, crash.stack.gap.as_ref()))),
         Err(why) => report.detail(format!("no stack: {why}")),
     };
     report.advice(format!(

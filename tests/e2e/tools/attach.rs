@@ -101,8 +101,9 @@ fn a_shell_has_a_terminal_of_the_windows_size_and_gives_ours_back() {
         terminal resize-window -x 100 -y 30; await shows '^30 100'
         press C-z; await shows Stopped
         enter 'kill -KILL %1; wait; exit 3'; await shows '^status 3'; await shows ^restored
-        enter 'rankrun attach --rank 0 -- sh -c "echo again; sleep 100"; stty -g | cmp - before && echo restored twice'
-        await shows ^again; kill $(pgrep -f '^rankrun attach'); await shows '^restored twice'"#;
+        enter 'rankrun attach --rank 0 -- sh -c "trap \"touch hung-up\" HUP; echo again; sleep 100"; stty -g | cmp - before && echo restored twice'
+        await shows ^again; kill $(pgrep -f '^rankrun attach'); await shows '^restored twice'
+        await test -e hung-up"#;
     beside("mpirun -H node1 ./waiter", script)
         .nodes(1)
         .run()

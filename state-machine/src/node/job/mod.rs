@@ -180,7 +180,15 @@ impl NodeJob {
                 if !replace(&mut self.stopping, true) && !grace.is_zero() {
                     // A stopped rank would not see the TERM.
                     self.signal(None, Signal::CONT, out);
-                    self.signal(None, Signal::TERM, out);
+                    // An interactive shell ignores TERM, and expects HUP.
+                    let attachment = self.options().attachment.as_ref();
+                    let has_terminal = attachment.is_some_and(|it| it.terminal.is_some());
+                    let signal = if has_terminal {
+                        Signal::HUP
+                    } else {
+                        Signal::TERM
+                    };
+                    self.signal(None, signal, out);
                     self.signals.insert(Signal::TERM, out.now);
                 }
                 out.timers.cancel(self.timer(JobTimer::Stuck));
