@@ -96,7 +96,7 @@ impl Located<'_> {
 pub struct LibraryDialects(RefCell<(Program, Executables)>);
 
 impl LibraryDialects {
-    /// For commands that run in this process's environment and working directory.
+    /// For commands that run in this process's environment.
     pub fn of_this_process() -> Self {
         let program = Program {
             argv: Vec::new(),
@@ -108,10 +108,19 @@ impl LibraryDialects {
     }
 
     /// Unlike the choice of probes, this goes by what the command seems to run.
-    pub fn of(&self, argv: &[OsString]) -> Option<Dialect> {
+    pub fn of(
+        &self,
+        argv: &[OsString],
+        directory: &Path,
+        search_path: &[OsString],
+    ) -> Option<Dialect> {
         let (program, executables) = &mut *self.0.borrow_mut();
+        if program.search_path != search_path {
+            program.search_path = search_path.into();
+            executables.files.clear();
+        }
         program.argv = argv.into();
-        let search = Search::new(program, &env::current_dir().ok()?, executables);
+        let search = Search::new(program, directory, executables);
         let mut dialects = search.found().map(|linked| match linked.mpi.family {
             Family::OpenMpi => Dialect::OpenMpi,
             Family::Mpich => Dialect::Hydra,

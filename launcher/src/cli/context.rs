@@ -18,7 +18,7 @@ use super::Error;
 const MOST_LINKS: usize = 8;
 const LARGEST_FILE: u64 = 64 << 20;
 
-type LibraryDialect = dyn Fn(&[OsString]) -> Option<Dialect>;
+type LibraryDialect = dyn Fn(&[OsString], &Path, &[OsString]) -> Option<Dialect>;
 type Reader = dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
 pub struct Context {
@@ -33,7 +33,7 @@ pub struct Context {
     /// By no other launcher's name, or to run a job in a DVM.
     pub is_called_rankrun: bool,
     pub read_link: fn(&Path) -> Option<PathBuf>,
-    /// Of the MPI library that a program with these arguments uses.
+    /// Of the MPI library that a program with these arguments, directory and `--path` uses.
     pub dialect_of_library: Box<LibraryDialect>,
     pub read: Box<Reader>,
     pub is_file: fn(&Path) -> bool,
@@ -56,7 +56,9 @@ impl Context {
             command: PathBuf::new(),
             is_called_rankrun: true,
             read_link: |path| fs::read_link(path).ok(),
-            dialect_of_library: Box::new(move |argv| libraries.of(argv)),
+            dialect_of_library: Box::new(move |argv, directory, path| {
+                libraries.of(argv, directory, path)
+            }),
             read: Box::new(read_limited),
             is_file: Path::is_file,
             output,

@@ -1,6 +1,7 @@
 //! Words to typed arguments, with the programs of an appfile or a Hydra config file read in.
 
 use std::collections::BTreeSet;
+use std::env::split_paths;
 use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
@@ -54,12 +55,34 @@ impl<T> CommandLine<T> {
         std::iter::once(&self.shared).chain(own)
     }
 
-    fn dialect(&self, context: &Context) -> Result<Dialect, Error> {
-        let typed = Typed {
-            dialect: self.asked_dialect,
+    /// The program's `--wdir`, and its `--path`.
+    pub(super) fn whereabouts(
+        &self,
+        program: &Program,
+        context: &Context,
+    ) -> (Option<PathBuf>, Vec<OsString>) {
+        let (own, shared) = (&program.arguments, &self.shared);
+        let directory = own.wdir.as_ref().or(shared.wdir.as_ref());
+        let search_path = own.path.iter().chain(&shared.path).flat_map(split_paths);
+        (
+            directory.map(|it| context.absolute(it)),
+            search_path.map(|it| context.absolute(it).into()).collect(),
+        )
+    }
+
+    pub(super) fn evidence(&self, dialect: Option<Dialect>, context: &Context) -> Typed<'_> {
+        let (directory, search_path) = self.whereabouts(&self.programs[0], context);
+        Typed {
+            dialect,
             options: &self.typed,
             argv: &self.programs[0].argv,
-        };
+            directory: directory.unwrap_or_else(|| context.directory.clone()),
+            search_path,
+        }
+    }
+
+    fn dialect(&self, context: &Context) -> Result<Dialect, Error> {
+        let typed = self.evidence(self.asked_dialect, context);
         // Its errors come again, unless they are from a `-tune` file that turns out to be Intel's.
         let parameters = Parameters::gather(&self.parameters(), context)
             .or_else(|_| Parameters::gather(&[], context))?;

@@ -51,6 +51,8 @@ fn the_program_s_library_outranks_the_mpi_on_path() {
     let script = r#"
         mkdir open; touch open/ompi_info; PATH=${PATH%%:*}:open:$PATH
         for wrapper in '' 'env nice'; do mpiexec -v -n 1 $wrapper ./linked pml; done 2>&1 | grep dialect:
+        mkdir elsewhere; cp linked elsewhere/moved
+        for place in '-wdir elsewhere ./moved' '-path elsewhere moved'; do mpiexec -v -n 1 $place pml; done 2>&1 | grep dialect:
         mpiexec -n $(($(nproc) + 2)) ./linked pml >/dev/null 2>&1 && echo runs || echo refused"#;
     for mpi in Mpi::installed() {
         let (dialect, outcome) = match mpi {
@@ -59,8 +61,9 @@ fn the_program_s_library_outranks_the_mpi_on_path() {
             _ => ("hydra", "runs"),
         };
         let chosen = format!("rankrun: dialect: {dialect}, since that is the MPI of");
-        (sh(script).program(mpi, "linked").run().ok())
-            .stdout(&format!("{chosen} ./linked\n{chosen} env\n{outcome}\n"));
+        (sh(script).program(mpi, "linked").run().ok()).stdout(&format!(
+            "{chosen} ./linked\n{chosen} env\n{chosen} ./moved\n{chosen} moved\n{outcome}\n"
+        ));
     }
 }
 

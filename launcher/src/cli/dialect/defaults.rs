@@ -8,8 +8,6 @@ pub struct Defaults {
     pub hosts: HostDefaults,
     pub binding: Binding,
     pub stdout: Stdout,
-    /// `MPI_UNIVERSE_SIZE` is the number of slots. Otherwise it is not set.
-    pub universe_is_slots: bool,
     /// What `--version` and `-h` say that rankrun replaces. Tools find their options by these words,
     /// so each names only its own launcher.
     pub replaces: &'static str,
@@ -26,6 +24,8 @@ pub struct HostDefaults {
     /// A bare name, except in `-machinefile`, stands for all the host's slots and not for one rank.
     /// `I_MPI_PERHOST` is read, and `-machinefile` overrules it and `-ppn`.
     pub whole_hosts: bool,
+    /// `MPI_UNIVERSE_SIZE`, by which programs spawn, is the number of slots. Otherwise it is not set.
+    pub universe_is_slots: bool,
 }
 
 /// How ranks are bound if no option says.
@@ -46,10 +46,10 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 oversubscribe: false,
                 turn: None,
                 whole_hosts: false,
+                universe_is_slots: true,
             },
             binding: Binding::Mapped,
             stdout: Stdout::Terminal,
-            universe_is_slots: true,
             replaces: "mpirun (Open MPI) 5.0.0 and 4.1",
         },
         Dialect::Hydra => Defaults {
@@ -57,10 +57,10 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 oversubscribe: true,
                 turn: Some(DefaultSlots::Count(1)),
                 whole_hosts: false,
+                universe_is_slots: false,
             },
             binding: Binding::Unbound,
             stdout: Stdout::Pipe,
-            universe_is_slots: false,
             replaces: "HYDRA, the launcher of MPICH 5.0 and 4",
         },
         Dialect::Intel => Defaults {
@@ -68,10 +68,10 @@ pub const fn of(dialect: Dialect) -> Defaults {
                 oversubscribe: true,
                 turn: Some(DefaultSlots::Each(Object::Core)),
                 whole_hosts: true,
+                universe_is_slots: false,
             },
             binding: Binding::Domains,
             stdout: Stdout::Pipe,
-            universe_is_slots: false,
             replaces: "the launcher of the Intel(R) MPI Library for Linux* OS, Version 2021",
         },
     }

@@ -48,6 +48,8 @@ pub struct Typed<'a> {
     pub options: &'a [String],
     /// The first program and its arguments.
     pub argv: &'a [OsString],
+    pub directory: PathBuf,
+    pub search_path: Vec<OsString>,
 }
 
 pub fn parse(text: &str) -> Result<Dialect, BadValue> {
@@ -68,8 +70,6 @@ impl Choice {
         // rankrun's own scripts keep their ranks and hosts whatever MPI they meet, and a DVM its queue.
         if context.is_called_rankrun && matches!(reason, Reason::Library(_) | Reason::Path(_)) {
             defaults.hosts = defaults::of(Dialect::OpenMpi).hosts;
-            // Programs spawn as many ranks as it says.
-            defaults.universe_is_slots = true;
         }
         Ok(Self {
             dialect,
@@ -95,7 +95,8 @@ fn infer(typed: &Typed, context: &Context) -> (Dialect, Reason) {
     let by_variable =
         evidence::in_variables(context).map(|(it, name)| (it, Reason::Variable(name)));
     let by_library = typed.argv.first().into_iter().filter_map(|program| {
-        let library = (context.dialect_of_library)(typed.argv)?;
+        let library =
+            (context.dialect_of_library)(typed.argv, &typed.directory, &typed.search_path)?;
         Some((evidence::only(library), Reason::Library(program.clone())))
     });
     let by_path = context.search_path().filter_map(|directory| {

@@ -1,8 +1,5 @@
 //! The job: its programs, and what its client shows of it.
 
-use std::env::split_paths;
-use std::path::PathBuf;
-
 use client::{AppSpec, Dialect, JobSpec, WorkingDirectory};
 use placement::{HostSelection, Mapping, Policy, Request};
 
@@ -10,7 +7,7 @@ use super::exports::Exports;
 use super::lists::{Displays, with_parameters, with_runtime_options};
 use super::{edits, hosts, lists, options, policy, session, staging, torch};
 use crate::cli::arguments::{HostArguments, JobArguments};
-use crate::cli::dialect::{Choice, HostDefaults, Typed};
+use crate::cli::dialect::{Choice, HostDefaults};
 use crate::cli::parameters::is_meant_for_this_run;
 use crate::cli::{CommandLine, Context, Error, Parameters, Program};
 use crate::session::SessionOptions;
@@ -45,12 +42,7 @@ pub fn plan_job<T>(
     context: &Context,
 ) -> Result<JobPlan, Error> {
     let job = &with_runtime_options(with_parameters(job, parameters)?)?;
-    let typed = Typed {
-        dialect: job.dialect,
-        options: &line.typed,
-        argv: &line.programs[0].argv,
-    };
-    let dialect = Choice::new(&typed, parameters, context)?;
+    let dialect = Choice::new(&line.evidence(job.dialect, context), parameters, context)?;
     let mut displays = Displays::of(&job.reports, parameters)?;
     let (output, merge_stderr) = session::output(&job.output, parameters)?;
     let mut exports = Exports::of_job(job, &line.shared.exports, parameters, context)?;
@@ -127,13 +119,14 @@ fn apps<T>(
         };
         let hosts = read(&own.hosts, &policy)?.or(shared_hosts);
         let count = own.count.or(shared.count).filter(|count| *count > 0);
-        let search_path = (own.path.iter().chain(&shared.path))
-            .flat_map(split_paths)
-            .map(|directory| context.absolute(directory).into());
+        let (wdir, search_path) = line.whereabouts(program, context);
         Ok(AppSpec {
             argv: program.argv.clone(),
-            directory: directory(own.wdir.as_ref().or(shared.wdir.as_ref()), context),
-            search_path: search_path.collect(),
+            directory: match wdir {
+                Some(it) => WorkingDirectory::Required(it.into()),
+                None => WorkingDirectory::Inherited(context.directory.clone().into()),
+            },
+            search_path,
             edits: edits::of_program(&shared.edits, &own.edits, &exports, context)?,
             exports,
             forward: options::forward_of_program(&own.exports),
@@ -160,11 +153,4 @@ fn request(
     };
     request.normalize(&context.local);
     Ok(request)
-}
-
-fn directory(given: Option<&PathBuf>, context: &Context) -> WorkingDirectory {
-    match given {
-        Some(directory) => WorkingDirectory::Required(context.absolute(directory).into()),
-        None => WorkingDirectory::Inherited(context.directory.clone().into()),
-    }
 }

@@ -40,10 +40,12 @@ pub fn job_options<T>(
         stack_traces: limits.get_stack_traces,
         grace: pause.unwrap_or(usual.grace),
         failure_grace: pause.unwrap_or(usual.failure_grace),
-        universe: universe(job, context)?.unwrap_or(match dialect.defaults.universe_is_slots {
-            true => Universe::Slots,
-            false => Universe::Infinite,
-        }),
+        universe: universe(job, context)?.unwrap_or(
+            match dialect.defaults.hosts.universe_is_slots {
+                true => Universe::Slots,
+                false => Universe::Infinite,
+            },
+        ),
         exec_agent: exec_agent(job, parameters, context)?,
         limits: Some(context.limits.clone()),
         stop_at: (job.reports.stop_on_exec.then_some(StopAt::Exec))

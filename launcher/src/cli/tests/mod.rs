@@ -74,7 +74,7 @@ impl World {
             is_called_rankrun: false,
             read_link: |_| None,
             output: |_| Err(io::ErrorKind::NotFound.into()),
-            dialect_of_library: Box::new(|_| None),
+            dialect_of_library: Box::new(|_, _, _| None),
             read: Box::new(move |path| {
                 files
                     .get(path)

@@ -191,7 +191,8 @@ fn an_option_that_only_some_launchers_have_chooses_one_of_them() {
         let name = row.name(Kind::Option).to_owned();
         for library in Dialect::ALL {
             let mut context = world().context();
-            context.dialect_of_library = Box::new(|argv| dialect::parse(argv[0].to_str()?).ok());
+            context.dialect_of_library =
+                Box::new(|argv, _, _| dialect::parse(argv[0].to_str()?).ok());
             let typed = Typed {
                 options: std::slice::from_ref(&name),
                 argv: &[library.name().into()],

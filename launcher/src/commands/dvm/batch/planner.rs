@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use clap::Command;
-use client::{Dialect, JobSpec, Stdin};
+use client::{AppSpec, Dialect, JobSpec, Stdin};
 use placement::Mapping;
 
 use super::array;
@@ -96,11 +96,14 @@ impl<'a> Planner<'a> {
     pub fn plan(&mut self, line: &Line) -> Result<PlannedJob, PlanError> {
         let words = self.common.words(line)?;
         let index = self.common.array.as_ref().map(|_| line.number);
-        let dialect_of = &self.context.dialect_of_library;
+        let dialect_of = |argv: &[OsString], app: &AppSpec| {
+            let directory = app.directory.path()?.as_ref();
+            (self.context.dialect_of_library)(argv, directory, &app.search_path)
+        };
         let reusable = |(options, dialect, plan): &(Vec<OsString>, Option<Dialect>, Arc<Plan>)| {
-            let argv = words
-                .strip_prefix(&options[..])
-                .filter(|it| is_one_program(it) && dialect_of(it) == *dialect)?;
+            let argv = words.strip_prefix(&options[..]).filter(|it| {
+                is_one_program(it) && dialect_of(it, &plan.spec.apps[0]) == *dialect
+            })?;
             Some(PlannedJob {
                 plan: Arc::clone(plan),
                 argv: Some(argv.to_vec()),
@@ -122,7 +125,11 @@ impl<'a> Planner<'a> {
             && let Some(options) = words.strip_suffix(&app.argv[..])
         {
             self.known.truncate(REMEMBERED - 1);
-            let known = (options.to_vec(), dialect_of(&app.argv), Arc::clone(&plan));
+            let known = (
+                options.to_vec(),
+                dialect_of(&app.argv, app),
+                Arc::clone(&plan),
+            );
             self.known.push_front(known);
         }
         Ok(PlannedJob {
