@@ -190,7 +190,9 @@ fn the_transport_is_the_one_that_the_job_s_settings_lead_to() {
         .stdout_has("transport: ob1, within a host only\n");
     let outcome = doctor(Mpi::OpenMpi4, "--mca pml absent");
     assert_result(outcome.status(1), "node1", "FAILED: MPI");
-    outcome.stdout_has("MPI_Init of").stdout_has("absent");
+    outcome
+        .stdout_has("on head, node1\n  MPI_Init of")
+        .stdout_has("absent");
 }
 
 #[test]
@@ -253,6 +255,7 @@ fn a_command_that_cannot_start_anywhere_says_why() {
         for command in absent ./plain ./folder ./script "--wdir /absent true"; do
             exits 1 rankrun doctor $command
         done
+        exits 1 rankrun doctor -n 2
         exits 1 rankrun doctor --preload-binary ./script"#);
     let outcome = script.executable("script", "#!/absent/shell\n").run();
     outcome
@@ -262,6 +265,7 @@ fn a_command_that_cannot_start_anywhere_says_why() {
         .stdout_has("./folder cannot be run: it is not a file")
         .stdout_has("./script lacks its interpreter /absent/shell")
         .stdout_has("the working directory /absent cannot be entered")
+        .stderr_has("no program")
         .stderr_has("--preload-binary");
 }
 

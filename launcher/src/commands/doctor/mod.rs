@@ -63,8 +63,13 @@ pub fn run(call: Invocation) -> Result<u8, Error> {
     }
     let context = &call.context;
     let planned = match grammar().parse(call.words.clone(), context) {
-        Err(cli::Error::NoProgram) => (call.options(Grammar::without_programs(command()))?)
-            .map(|arguments| plan_for_hosts(&arguments, context)),
+        Err(cli::Error::NoProgram) => match call.options(Grammar::without_programs(command())) {
+            // The option is known, and is about a program.
+            Err(Error::CommandLine(cli::Error::UnknownOption { .. })) => {
+                return Err(cli::Error::NoProgram.into());
+            }
+            arguments => arguments?.map(|arguments| plan_for_hosts(&arguments, context)),
+        },
         parsed => (call.unless_answered(parsed?)?).map(|line| plan_for_job(&line, context)),
     };
     let Some(mut plan) = planned.transpose()? else {
@@ -108,7 +113,9 @@ fn plan_for_job(line: &CommandLine<Mpirun>, context: &Context) -> Result<Plan, E
         (in_scratch, "--set-cwd-to-session-dir"),
     ];
     if let Some((_, option)) = refused.into_iter().find(|(is_given, _)| *is_given) {
-        return Err(cli::Error::Contradiction(option.into(), "rankrun doctor".into()).into());
+        let why = "doctor starts its own daemons, and checks files where they already are";
+        let what = option.into();
+        return Err(cli::Error::Unsupported { what, why }.into());
     }
     steps::warn(&job);
     report_pid(&line.options.run, context)?;

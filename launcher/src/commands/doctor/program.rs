@@ -56,7 +56,7 @@ impl Subject<'_> {
         let inventory = job.answers().map(|mut answers| answers.remove(0));
         let inventory = inventory.unwrap_or_else(|why| Inventory {
             faults: [format!(
-                "its files could not be read: {}",
+                "its files could not be read:\n{}",
                 quote(&job, &why).join("\n")
             )]
             .into(),
@@ -132,7 +132,10 @@ impl Subject<'_> {
         let usual = usual.filter(|_| checks.len() > 1).map(|alike| alike[0]);
 
         let remarks = checks.iter().map(|it| (it.remarks(model, usual), it.host));
-        let groups = words::grouped(remarks, |(remarks, _)| remarks.clone());
+        // What a library is quoted with has host names and pids in it.
+        let gist =
+            |(level, text): &(Level, String)| (*level, text.lines().next().map(String::from));
+        let groups = words::grouped(remarks, |it| Vec::from_iter(it.0.iter().map(gist)));
         let findings = groups.into_iter().map(|alike| {
             let remarks = &alike[0].0;
             let level = remarks.iter().map(|it| it.0).max().unwrap_or(Level::Fine);
