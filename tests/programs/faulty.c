@@ -1,5 +1,5 @@
 /* faulty [RANK [thread]]: that rank reads through a null pointer, on its main thread or another.
- * Without arguments, all ranks make the file "up" and wait for the file "go". */
+ * Without arguments, each rank adds a line to the file "up" and waits for the file "go". */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -17,7 +17,9 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (argc == 1) {
-        fclose(fopen("up", "w"));
+        FILE *up = fopen("up", "a");
+        fputs("\n", up);
+        fclose(up);
         while (access("go", F_OK) != 0) usleep(10000);
     } else if (atoi(argv[1]) == rank) {
         pthread_t thread;

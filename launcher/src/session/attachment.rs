@@ -105,8 +105,8 @@ fn relay(
     if !has_terminal {
         signals::allow_background_terminal()?;
     }
-    head.send(Request::Attach(Box::new(request)));
     catch_signals(head.clone(), modes.clone(), has_terminal)?;
+    head.send(Request::Attach(Box::new(request)));
     let _listening = listen(connection, events.clone())?;
     let (source, mut first_piece) = stdin::open(events.clone());
     let mut input = InputSender::stdin(source);

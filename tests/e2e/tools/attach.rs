@@ -61,7 +61,7 @@ fn what_cannot_be_attached_to_is_named() {
 #[test]
 fn a_command_ends_with_its_client_and_with_the_job_but_never_ends_the_job() {
     let script = r#"await has_lines 1 pids
-        nap() { rm -f nap; start rankrun attach --rank 0 -- sh -c "$1"'; echo $$ >nap; sleep 100; :'; await test -s nap; }
+        nap() { rm -f nap; start rankrun attach --rank 0 -- sh -c "$1"'; echo $$ >nap; while :; do sleep 0.02; done'; await test -s nap; }
         nap :; kill -KILL $!; await is_gone $(<nap)
         nap 'trap "exit 5" INT'; kill -INT $!; exits 5 wait $!
         nap :; kill -KILL $(<pids); exits 137 wait $job; exits 1 wait $!; is_gone $(<nap); exit"#;
@@ -97,11 +97,11 @@ fn a_shell_has_a_terminal_of_the_windows_size_and_gives_ours_back() {
     let script = r#"await has_lines 1 pids; source $TESTS/e2e/harness/terminal.sh
         enter 'stty -g >before; rankrun attach --rank 0 -- env PS1="far> " bash --norc; echo status $?; stty -g | cmp - before && echo restored'
         await shows '^far>'; enter 'echo $(hostname) $(stty size) $TERM'; await shows '^node1 50 160 (tmux|screen)'
-        enter 'sh -c "trap \"stty size\" WINCH; echo begun; while sleep 0.02; do :; done"'; await shows ^begun
+        enter 'bash -c "trap \"stty size\" WINCH; echo begun; while :; do read -t 0.02; done"'; await shows ^begun
         terminal resize-window -x 100 -y 30; await shows '^30 100'
         press C-z; await shows Stopped
-        enter 'kill -KILL %1; wait; exit 3'; await shows '^status 3'; await shows ^restored
-        enter 'rankrun attach --rank 0 -- sh -c "trap \"touch hung-up\" HUP; echo again; sleep 100"; stty -g | cmp - before && echo restored twice'
+        enter 'kill -KILL %1; disown; exit 3'; await shows '^status 3'; await shows ^restored
+        enter 'rankrun attach --rank 0 -- sh -c "trap \"touch hung-up; exit\" HUP; echo again; while :; do sleep 0.02; done"; stty -g | cmp - before && echo restored twice'
         await shows ^again; kill $(pgrep -f '^rankrun attach'); await shows '^restored twice'
         await test -e hung-up"#;
     beside("mpirun -H node1 ./waiter", script)
@@ -114,9 +114,10 @@ fn a_shell_has_a_terminal_of_the_windows_size_and_gives_ours_back() {
 fn ctrl_c_interrupts_gdb_and_not_the_job() {
     needs!(Testbed, Mpi::OpenMpi4);
     let script = r#"start mpirun -H node1,node2 sh -c './faulty; exit'
-        await test -e up; source $TESTS/e2e/harness/terminal.sh
+        await has_lines 2 up; source $TESTS/e2e/harness/terminal.sh
         enter 'rankrun attach --rank 1; echo status $?'; await shows '^\(gdb\)'
-        enter continue; await shows ^Continuing; press C-c; await shows 'received signal SIGINT'
+        enter continue; await eval '! ps -o state= -C faulty | grep -q t'
+        press C-c; await shows 'received signal SIGINT'
         enter bt; await shows ' main .* at .*faulty.c:[0-9]+'
         enter 'print rank'; await shows '^\$1 = 1'
         enter detach; enter quit; await shows '^status 0'

@@ -64,7 +64,7 @@ fn a_watched_job_runs_as_any_other() {
     needs!(Mpi::OpenMpi4);
     let script = r#"mpirun --hold-on-crash -n 1 bash -c 'trap "echo handled" SEGV RTMIN; kill -SEGV $$; kill -RTMIN $$
             for _ in {1..50}; do /bin/true; done; (sleep 100 & kill $!); exit 0'
-        start mpirun --hold-on-crash -n 2 ./faulty; await test -e up; rank=$(pgrep -n -x faulty)
+        start mpirun --hold-on-crash -n 2 ./faulty; await has_lines 2 up; rank=$(pgrep -n -x faulty)
         kill -STOP $rank; await in_state t $rank; kill -CONT $rank
         is_traced() { ! grep -q 'TracerPid:.0' /proc/$rank/status; }
         rankrun status --stacks | grep -c 'main at faulty.c' >/dev/null; await is_traced
