@@ -75,7 +75,9 @@ fn term_leaves_the_ranks_slurm_s_own_time_and_the_report_names_the_scheduler() {
 fn ranks_save_when_only_the_tasks_are_signalled_and_the_launcher_is_killed() {
     needs!(Testbed);
     let signal = r#"for node in node1 node2; do tasks+=($(ps -o pgid= -p "$(pgrep -f -- '^[^ ]*rankrun --daemon' | grep -Fx "$(cluster pids $node)" | head -n 1)")); done
-        kill -TERM "${tasks[@]}"; await has_lines 4 log got; kill -KILL $(pgrep -x srun) $(<pid)"#;
+        kill -TERM "${tasks[@]}"; await has_lines 4 log got
+        # None of them may live to react to another's death.
+        launcher=($(pgrep -x srun) $(<pid)); kill -STOP "${launcher[@]}"; kill -KILL "${launcher[@]}""#;
     let outcome = signalled(
         2,
         "rankrun --report-pid pid ./saver 3; until (($(grep -c saved log) == 4)); do sleep 0.1; done",

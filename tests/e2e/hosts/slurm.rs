@@ -137,12 +137,14 @@ fn one_daemons_death_spares_the_others() {
 }
 
 #[test]
-fn a_killed_launcher_leaves_no_step() {
+fn a_killed_launcher_leaves_no_step_and_srun_lets_the_daemons_clean_up() {
     needs!(Testbed);
     let script = r#"
-        hold; await has_lines 2 out; kill -KILL $job
-        has_no_step() { ! squeue -hs -o %i | grep -q '\.[0-9]'; }; await has_no_step"#;
-    allocated(2, script).run().ok();
+        PATH=$PWD:$PATH; hold; await has_lines 2 out; kill -KILL $job
+        has_no_step() { ! squeue -hs -o %i | grep -q '\.[0-9]'; }; await has_no_step
+        exits 1 grep forcing said"#;
+    let srun = "#!/bin/sh\nexec /usr/bin/srun \"$@\" 2>said";
+    allocated(2, script).executable("srun", srun).run().ok();
 }
 
 /// Slurm 23.11 and later set that parameter in every allocation.

@@ -27,12 +27,13 @@ pub struct Process {
     child: Child,
     /// What ends it, the gentlest first.
     signals: &'static [Signal],
+    _watcher: Option<Child>,
 }
 
 pub type Streams = (ChildStdin, Lines<ChildStdout>, Lines<ChildStderr>);
 
 impl Process {
-    /// It gets the first of `signals` when this thread ends. Without any, it is never ended.
+    /// It gets the first of `signals` when this daemon dies. Without any, it is never ended.
     #[allow(unsafe_code)]
     pub fn spawn(
         mut command: Command,
@@ -41,6 +42,9 @@ impl Process {
         command.stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let parent = getpid();
+        // The kernel may repeat it for each of our threads, and at a second INT srun kills its step.
+        let at_our_death = signals.first().copied();
+        let needs_watcher = at_our_death == Some(Signal::SIGINT);
         let detach = move || {
             // Without a terminal, ssh fails at once where it would ask for a password.
             setsid()?;
@@ -50,7 +54,7 @@ impl Process {
                 unsafe { nix::sys::signal::signal(warning, SigHandler::SigIgn) }?;
             }
             SigSet::empty().thread_set_mask()?;
-            nix::sys::prctl::set_pdeathsig(signals.first().copied())?;
+            nix::sys::prctl::set_pdeathsig(at_our_death.filter(|_| !needs_watcher))?;
             match getppid() == parent {
                 true => Ok(()),
                 false => Err(io::ErrorKind::Interrupted.into()),
@@ -65,7 +69,12 @@ impl Process {
         let stdin = child.stdin.take().expect("it is piped");
         let stdout = Lines(BufReader::new(child.stdout.take().expect("it is piped")));
         let stderr = Lines(BufReader::new(child.stderr.take().expect("it is piped")));
-        Ok((Self { child, signals }, (stdin, stdout, stderr)))
+        let process = Self {
+            _watcher: child.id().filter(|_| needs_watcher).and_then(watcher),
+            child,
+            signals,
+        };
+        Ok((process, (stdin, stdout, stderr)))
     }
 
     pub fn id(&self) -> u32 {
@@ -122,6 +131,20 @@ impl Process {
             Err(_) => Ending::Exited(u8::MAX),
         }
     }
+}
+
+/// A process that sends one INT to `pid` when our end of its stdin closes, unless it is dropped.
+fn watcher(pid: u32) -> Option<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args([
+        "-c",
+        &format!("trap '' USR1 USR2 XCPU; read -r line; kill -INT {pid}"),
+    ]);
+    shell
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    shell.process_group(0).kill_on_drop(true).spawn().ok()
 }
 
 fn signaled(signal: i32, core_dumped: bool) -> Ending {
