@@ -120,7 +120,7 @@ fn plan(line: &[u8], file: Vec<u8>) -> Result<(), cli::Error> {
         is_called_rankrun: false,
         read_link: |_| None,
         output: |_| Err(io::ErrorKind::NotFound.into()),
-        dialect_of_library: Box::new(|_| None),
+        dialect_of_library: Box::new(|_, _, _| None),
         read: Box::new(move |path| match path.ends_with("f") {
             true => Ok(file.clone()),
             false => Err(io::ErrorKind::NotFound.into()),
