@@ -13,11 +13,11 @@ fn in_barrier() -> String {
     format!("in MPI_Barrier, from {}\n", frame("main", "MPI_Barrier("))
 }
 
-/// Rank 1 of two hangs in this way.
+/// Two ranks hang in this way.
 fn ended(way: &str) -> Outcome {
     let script = format!("mpirun --oversubscribe -n 2 --hang-after 1 --on-hang end ./halo {way}");
     let outcome = halo(Mpi::OpenMpi4, script).run();
-    outcome.status(124).stderr_has(&in_barrier());
+    outcome.status(124).stderr_has("no progress for 1 s");
     outcome
 }
 
@@ -76,8 +76,7 @@ fn a_loop_that_only_communicates_is_no_hang() {
 
 #[test]
 fn a_loop_that_changes_nothing_is_a_hang() {
-    let spinning = format!("is in {}\n", frame("main", "WAY(\"spin\")"));
-    ended("spin").stderr_has(&spinning);
+    ended("spin").stderr_has("from in_thread at halo.c");
     ended("poll").stderr_has("poll_in_vain at halo.c");
 }
 

@@ -34,6 +34,11 @@ static void *compute(void *unused) {
     return unused;
 }
 
+static void *spin(void *unused) {
+    while (!told) continue;
+    return unused;
+}
+
 static void in_thread(void *(*function)(void *)) {
     pthread_t thread;
     pthread_create(&thread, NULL, function, NULL);
@@ -66,13 +71,13 @@ int main(int argc, char **argv) {
     fflush(stdout);
     if (WAY("all-compute")) compute(NULL);
     else if (WAY("communicate")) communicate();
+    else if (WAY("spin")) in_thread(spin);
     else if (rank != 1) sum = 0;
     else if (WAY("one-computes")) compute(NULL);
     else if (WAY("thread-computes")) in_thread(compute);
     else if (WAY("thread")) in_thread(exchange_in_thread);
     else if (WAY("handler")) realigned(argc);
     else if (WAY("poll")) poll_in_vain();
-    else if (WAY("spin")) while (!told) continue;
     else if (WAY("vfork")) { if (vfork() == 0) _exit(pause()); }
     else exchange();
     MPI_Barrier(MPI_COMM_WORLD);

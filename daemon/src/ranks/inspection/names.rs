@@ -1,5 +1,6 @@
 //! What the names of libraries and functions say of them.
 
+use addr2line::demangle_auto;
 use client::Layer;
 
 const MPI: [&str; 5] = [
@@ -36,6 +37,15 @@ pub(super) fn mpi_call(symbol: &str) -> Option<String> {
     let bare = (["_f08ts", "_f08", "_f"].iter()).find_map(|suffix| rest.strip_suffix(suffix));
     let (initial, rest) = bare.unwrap_or(&rest).split_at_checked(1)?;
     Some(format!("MPI_{}{rest}", initial.to_uppercase()))
+}
+
+/// As the source has it, in C++, Rust, or a module of GNU's or Intel's Fortran.
+pub(super) fn demangled(symbol: &str) -> String {
+    let of_gnu = || symbol.strip_prefix("__")?.split_once("_MOD_");
+    match of_gnu().or_else(|| symbol.strip_suffix('_')?.split_once("_mp_")) {
+        Some((module, procedure)) => format!("{module}::{procedure}"),
+        None => demangle_auto(symbol.into(), None).into_owned(),
+    }
 }
 
 /// A program calls these in a loop while it waits, so their return is no progress.
@@ -75,6 +85,14 @@ mod tests {
         for symbol in ["MPI_Setup", "PMPI_", "pmpi_é", "main"] {
             assert_eq!(mpi_call(symbol), None, "{symbol}");
         }
+    }
+
+    #[test]
+    fn a_function_has_the_name_of_its_source() {
+        for symbol in ["__halo_MOD_swap", "halo_mp_swap_", "_ZN4halo4swapE"] {
+            assert_eq!(demangled(symbol), "halo::swap");
+        }
+        assert_eq!(demangled("__libc_read"), "__libc_read");
     }
 
     #[test]

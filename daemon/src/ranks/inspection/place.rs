@@ -76,7 +76,7 @@ fn wait(unwound: &Unwound) -> (usize, Kind) {
             false => (at + 1, Kind::Blocked(calls[at + 1].registers.pc())),
         },
         _ if calls[..own].iter().any(|it| it.layer() == Layer::Runtime) => (own, Kind::Polling),
-        _ if unwound.vectors.is_empty() => (own, Kind::Asleep),
+        _ if unwound.vectors.is_none() => (own, Kind::Asleep),
         _ => (0, Kind::Running),
     }
 }
@@ -97,6 +97,12 @@ impl Places {
         }
         self.0.push(place);
         is_new || has_returned
+    }
+
+    /// Whether the thread may only have been caught between two waits of a loop that polls.
+    pub fn is_between_polls(&self, place: Place) -> bool {
+        let polls = |it: Place| matches!(it.kind, Kind::Polling | Kind::Asleep);
+        place.kind == Kind::Running && self.latest().is_some_and(polls)
     }
 
     pub fn latest(&self) -> Option<Place> {

@@ -1,8 +1,10 @@
 //! Whether a job's ranks on this node have got anywhere since they were last looked at.
 //!
-//! One sign is enough, so a look at a healthy job ends with the rank that gave the last one.
+//! One sign is enough, so a look at a healthy job ends with the rank that gave the last one. What is
+//! seen for the first time, or differs from a record that is old, counts as such a sign.
 
 use std::collections::{BTreeMap, HashMap};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -19,6 +21,8 @@ use crate::os::usage::{IoBytes, ProcessUsage, ThreadUsage};
 const BUSY_SHARE: f64 = 0.01;
 /// A thread that has this much, and is found asleep outside MPI, computes between its naps.
 const WORKING_SHARE: f64 = 0.1;
+const SECOND_LOOKS: usize = 2;
+const SECOND_LOOK_DELAY: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct ProgressWatch {
@@ -46,21 +50,14 @@ impl ProgressWatch {
     pub(super) fn look(&mut self, mut ranks: Vec<u32>, window: Duration) -> Progress {
         let known = self.ranks.len();
         self.ranks.retain(|rank, _| ranks.contains(rank));
-        let mut may_have_moved = self.ranks.len() < known;
-        ranks.sort_by_key(|&rank| Some(rank) != self.last_mover);
-        for rank in ranks {
-            let is_known = self.ranks.contains_key(&rank);
-            if self.has_moved(rank) {
-                may_have_moved = true;
-                if is_known {
-                    // The others' records would be out of date at the next look.
-                    self.ranks.retain(|other, _| *other == rank);
-                    self.last_mover = Some(rank);
-                    break;
-                }
-            }
+        let has_one_ended = self.ranks.len() < known;
+        let first = self.last_mover.filter(|rank| ranks.contains(rank));
+        if !first.is_some_and(|rank| self.has_moved(rank)) {
+            ranks.retain(|&rank| Some(rank) != first && self.has_moved(rank));
+            self.last_mover = ranks.first().copied();
         }
-        let moved = may_have_moved
+        let moved = has_one_ended
+            || self.last_mover.is_some()
             || (!window.is_zero() && breakpoints::any_returns(self.return_addresses(), window));
         let refusal = self.refusal.take();
         Progress { moved, refusal }
@@ -100,7 +97,15 @@ impl ProgressWatch {
             // Whoever holds a rank in a debugger does not want it ended.
             has_moved |= thread.state == 't';
             if !did_io && !is_known && (is_busy || thread.id == thread.process) {
-                has_moved |= match self.place(thread, &mut space) {
+                let mut place = self.place(thread, &mut space);
+                for _ in 0..SECOND_LOOKS {
+                    if (place.as_ref()).is_ok_and(|&it| record.places.is_between_polls(it)) {
+                        sleep(SECOND_LOOK_DELAY);
+                        place = self.place(thread, &mut space);
+                    }
+                }
+                tracing::debug!(target: "odls", "thread {} is at {place:x?}", thread.id);
+                has_moved |= match place {
                     Ok(place) => {
                         let works = place.kind == Kind::Asleep && share >= WORKING_SHARE;
                         record.places.visit(place) || (works && place != Place::IN_KERNEL)

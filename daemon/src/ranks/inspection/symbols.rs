@@ -6,11 +6,12 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use addr2line::{Loader, demangle_auto};
+use addr2line::Loader;
 use client::{Layer, StackFrame};
 use procfs::process::{MMapPath, MemoryMap};
 
 use super::address_space::{AddressSpace, FileId, file_id};
+use super::names::demangled;
 use super::object::{Elf, Symbols};
 use super::unwind::Call;
 
@@ -44,11 +45,11 @@ impl Symbolizer {
         let read = || DebugInfo::read(mapping, object.layer, space).unwrap_or_default();
         let info = self.0.entry(file_id(mapping)).or_insert_with(read);
         let symbol = info.symbols.at(*address);
-        frame.function = symbol.map(|name| demangle_auto(name.into(), None).into_owned());
+        frame.function = symbol.map(demangled);
         let mut frames = Vec::new();
         let mut inlined = (info.dwarf.as_ref()).and_then(|it| it.find_frames(*address).ok());
         while let Some(found) = inlined.as_mut().and_then(|it| it.next().ok()?) {
-            let function = (found.function).and_then(|it| Some(it.demangle().ok()?.into_owned()));
+            let function = (found.function).and_then(|it| Some(demangled(&it.raw_name().ok()?)));
             frames.push(StackFrame {
                 function: function.or(frame.function.clone()),
                 source: (found.location).and_then(|it| Some((file_name(it.file?), it.line?))),

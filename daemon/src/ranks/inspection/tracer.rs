@@ -130,8 +130,8 @@ pub(super) fn on_own_thread<T: Send + 'static>(
 
 pub(super) struct Stopped<T> {
     pub registers: Registers,
-    /// The floating-point registers, as the kernel lays them out.
-    pub vectors: Vec<u64>,
+    /// The floating-point registers, as the kernel lays them out. `None` in a system call.
+    pub vectors: Option<Vec<u64>>,
     pub read: T,
 }
 
@@ -153,12 +153,14 @@ pub(super) fn stop<T: Send + 'static>(
             }
         };
         let stopped = register_set(thread, libc::NT_PRSTATUS).map(|words| {
-            if stop == Stop::Interrupted {
+            let call = system_call(&words);
+            if stop == Stop::Interrupted && call.is_some_and(|it| it != libc::SYS_close) {
                 resume_system_call(thread, &words);
             }
+            let vectors = || register_set(thread, libc::NT_PRFPREG).unwrap_or_default();
             let registers = Registers::from_kernel(&words);
             Stopped {
-                vectors: register_set(thread, libc::NT_PRFPREG).unwrap_or_default(),
+                vectors: call.is_none().then(vectors),
                 read: read(&registers),
                 registers,
             }
@@ -171,14 +173,17 @@ pub(super) fn stop<T: Send + 'static>(
     })
 }
 
+fn system_call(words: &[u64]) -> Option<libc::c_long> {
+    const ORIG_RAX: usize = 15;
+    Some(words[ORIG_RAX] as libc::c_long).filter(|&call| IS_X86_64 && call >= 0)
+}
+
 /// After a stop the kernel restarts most system calls, but `epoll_wait` and a few others would fail.
+/// Only `close` has done its work by then.
 fn resume_system_call(thread: Pid, words: &[u64]) {
     const RAX: usize = 10;
-    const ORIG_RAX: usize = 15;
     const ERESTARTNOHAND: isize = -514;
-    let (call, result) = (words[ORIG_RAX] as libc::c_long, words[RAX] as i64);
-    // `close` has done its work even then.
-    if IS_X86_64 && call >= 0 && call != libc::SYS_close && result == -i64::from(libc::EINTR) {
+    if words[RAX] as i64 == -i64::from(libc::EINTR) {
         // SAFETY: the request takes an offset and a value, and no pointer.
         unsafe {
             libc::ptrace(

@@ -46,8 +46,8 @@ pub(super) struct Unwound {
     pub calls: Vec<Call>,
     /// The last call is the thread's first.
     pub is_complete: bool,
-    /// Empty unless the thread was stopped.
-    pub vectors: Vec<u64>,
+    /// Only of a thread that was running outside the kernel.
+    pub vectors: Option<Vec<u64>>,
 }
 
 impl Unwound {
@@ -160,7 +160,7 @@ impl<'a> Memory<'a> {
         Unwound {
             calls,
             is_complete: matches!(next, Some(Caller::None)),
-            vectors: Vec::new(),
+            vectors: None,
         }
     }
 

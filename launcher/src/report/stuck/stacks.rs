@@ -4,6 +4,9 @@ use client::{JobStatus, Layer, RankState, RankStatus, Stack, StackFrame, StackGa
 
 use super::{who, words};
 
+/// Those of templates fill whole screens.
+const LONGEST_NAME: usize = 120;
+
 /// What ranks must share to be shown together. Those that sort first are the likeliest culprits.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Position<'a> {
@@ -122,6 +125,10 @@ pub fn frame_lines<'a>(
 
 fn frame(frame: &StackFrame) -> String {
     let function = frame.function.as_deref().unwrap_or("??");
+    let function = match function.char_indices().nth(LONGEST_NAME) {
+        Some((at, _)) => format!("{}...", &function[..at]),
+        None => function.to_owned(),
+    };
     match &frame.source {
         Some((file, line)) => format!("{function} at {file}:{line}"),
         None => format!("{function} in {}", frame.object),
