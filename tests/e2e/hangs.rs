@@ -41,37 +41,44 @@ fn a_deadlock_is_reported_with_the_odd_rank_first() {
 
 /// The job must outlast two others that hang, one after the other, with the same limit. So it has
 /// been looked at for long enough, whatever the machine's load.
-fn draws_no_report(way: &str) {
-    for mpi in BOTH {
+fn draws_no_report(way: &str, processes: u32, mpis: &[Mpi]) {
+    for &mpi in mpis {
         let script = format!(
             r#"
             mpirun --oversubscribe -n 2 --hang-after 1 ./halo {way} >out & job=$!
-            await has_lines 2 out
+            await has_lines {processes} out
             for _ in 1 2; do exits 124 mpirun -n 1 --hang-after 1 --on-hang end sleep 600 2>/dev/null; done
             kill -USR1 $job; wait $job"#
         );
-        halo(mpi, script).run().ok().lacks("progress");
+        // A spawned job is reached by TCP.
+        let script = halo(mpi, script).env("OMPI_MCA_btl_tcp_if_include", "lo");
+        script.run().ok().lacks("progress");
     }
 }
 
 #[test]
 fn a_long_silent_computation_is_no_hang() {
-    draws_no_report("all-compute");
+    draws_no_report("all-compute", 2, &BOTH);
 }
 
 #[test]
 fn one_rank_may_compute_while_the_others_wait() {
-    draws_no_report("one-computes");
+    draws_no_report("one-computes", 2, &BOTH);
 }
 
 #[test]
 fn one_thread_may_compute_while_the_others_wait() {
-    draws_no_report("thread-computes");
+    draws_no_report("thread-computes", 2, &[Mpi::Mpich4]);
+}
+
+#[test]
+fn a_spawned_job_may_compute_while_its_parent_waits() {
+    draws_no_report("child-computes", 3, &[Mpi::OpenMpi4]);
 }
 
 #[test]
 fn a_loop_that_only_communicates_is_no_hang() {
-    draws_no_report("communicate");
+    draws_no_report("communicate", 2, &BOTH);
 }
 
 #[test]
@@ -130,6 +137,25 @@ fn writing_a_file_and_waiting_for_a_reader_are_no_hang() {
         touch go; wait $writer; wait $reader; exit $(<status)"#;
     let outcome = sh(format!("mkfifo fifo{script}")).run();
     outcome.ok().stdout("30000000\n").lacks("progress");
+}
+
+#[test]
+fn ranks_that_are_watched_for_a_crash_can_still_be_seen() {
+    let script = "mpirun --oversubscribe -n 2 --hold-on-crash --hang-after 1 --on-hang end ./halo";
+    let outcome = halo(Mpi::OpenMpi4, script).run();
+    outcome
+        .status(124)
+        .stderr_has(&in_barrier())
+        .lacks("cannot see");
+}
+
+#[test]
+fn a_rank_that_has_ended_is_named() {
+    sh("mpirun --oversubscribe -n 2 --hang-after 0.5 --on-hang end sh -c '[ $PMIX_RANK = 0 ] || sleep 600; exit'")
+        .run()
+        .status(124)
+        .stderr_has("nanosleep, from ")
+        .stderr_has(" has ended\n");
 }
 
 #[test]

@@ -58,6 +58,15 @@ static void poll_in_vain(void) {
     while (!message) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE);
 }
 
+static void await_child(char *program) {
+    MPI_Comm family;
+    MPI_Comm_get_parent(&family);
+    if (family != MPI_COMM_NULL) compute(NULL);
+    else MPI_Comm_spawn(program, (char *[]){"child-computes", NULL}, 1, MPI_INFO_NULL, 0,
+                        MPI_COMM_WORLD, &family, MPI_ERRCODES_IGNORE);
+    MPI_Comm_disconnect(&family);
+}
+
 #define WAY(name) (argc > 1 && strcmp(argv[1], name) == 0)
 
 int main(int argc, char **argv) {
@@ -71,6 +80,7 @@ int main(int argc, char **argv) {
     fflush(stdout);
     if (WAY("all-compute")) compute(NULL);
     else if (WAY("communicate")) communicate();
+    else if (WAY("child-computes")) await_child(argv[0]);
     else if (WAY("spin")) in_thread(spin);
     else if (rank != 1) sum = 0;
     else if (WAY("one-computes")) compute(NULL);

@@ -7,6 +7,7 @@ use crate::world::World;
 /// The capitalized ones are causes of failure.
 const REQUIRED: &[&str] = &[
     "Daemon",
+    "Hung",
     "Interrupted",
     "Killed",
     "NodeLost",

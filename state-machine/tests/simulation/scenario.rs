@@ -5,8 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use placement::{Host, HostSelection, LocalNames};
 use rankrun_state_machine::{
-    AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, LaunchMode, OnFailure, Request, Run,
-    Signal, Time,
+    AppSpec, ClientId, Event, HeadConfig, JobOptions, JobSpec, LaunchMode, OnFailure, OnHang,
+    Request, Run, Signal, Time,
 };
 
 use crate::client::Expected;
@@ -298,6 +298,12 @@ fn add_client(world: &mut World, rng: &mut Rng, slots: u32) {
             options.on_failure = OnFailure::Recover;
             insert(rng, &mut script, format!("{culprit}:crash"));
             Expected::Anything
+        }
+        7 if rng.u8(..3) == 0 => {
+            options.hang_after = Some(moment(rng) + Duration::from_secs(1));
+            options.on_hang = Some(OnHang::End);
+            insert(rng, &mut script, format!("{culprit}:forever"));
+            Expected::Status(124)
         }
         7 => {
             options.timeout = Some(moment(rng) + Duration::from_secs(1));

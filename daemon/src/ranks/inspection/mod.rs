@@ -107,7 +107,9 @@ impl LocalNode {
     pub(super) fn look(self: &Rc<Self>, id: JobId, pids: Vec<u32>, window: Duration) {
         let watch = (self.jobs.borrow_mut().get_mut(&id)).and_then(|job| job.progress.take());
         self.until_stopping(async move |node| {
-            let (watch, progress) = look(watch?, pids, window).await;
+            let watch = watch?;
+            let _pauses = node.pause_crash_watches(&pids).await;
+            let (watch, progress) = look(watch, pids, window).await;
             node.jobs.borrow_mut().get_mut(&id)?.progress = Some(watch);
             node.events.send(LocalEvent::Looked(id, progress));
             Some(())
