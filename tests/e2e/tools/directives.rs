@@ -124,12 +124,18 @@ fn a_spawn_chooses_cpus_and_whether_to_oversubscribe() {
 
 #[test]
 fn a_spawn_says_what_a_failure_of_its_job_means() {
-    let script = r#"run() { mpirun -n 1 -H head:3 ./tool rank pmix.spchildsep=yes "$@" ended; }
-        crash='[ $PMIX_RANK = 0 ] && kill -9 $$; until grep -qs "goes on" log; do sleep 0.02; done; echo survived'
-        run pmix.recover=yes "spawn=2:sh,-c,$crash" 2>log
-        exits 137 run pmix.recover=no "spawn=2:sh,-c,$crash" 2>log
-        run pmix.rptchildsep=yes 'spawn=1:sh,-c,exit 3'
-        exits 4 run pmix.rptchildsep=no 'spawn=1:sh,-c,exit 4'"#;
+    // A child that failed before the spawn had returned would fail the spawn.
+    let script = r#"run() {
+            local status=0 child="await has_lines 1 out spawned; $3"
+            mpirun -n 1 -H head:3 ./tool rank pmix.spchildsep=yes $1 "spawn=$2:bash,-c,$child" \
+                say=spawned ended >out || status=$?
+            grep -v spawned out; return $status
+        }
+        crash='[ $PMIX_RANK = 0 ] && kill -9 $$; await has_lines 1 log "goes on"; echo survived'
+        run pmix.recover=yes 2 "$crash" 2>log
+        exits 137 run pmix.recover=no 2 "$crash" 2>log
+        run pmix.rptchildsep=yes 1 'exit 3'
+        exits 4 run pmix.rptchildsep=no 1 'exit 4'"#;
     let outcome = with_tool(Pmix::V4, script).run();
     let expected = "survived\nended with 0\nended with 137\nended with 3\nended with 4\n";
     outcome.ok().stdout(expected);
