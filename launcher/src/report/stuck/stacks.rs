@@ -202,8 +202,9 @@ fn place(frames: &[&StackFrame]) -> String {
     }
 }
 
-/// Whether some rank's frames have no line at all.
+/// Whether some rank's frames have no line at all. A script's would not come from a compiler.
 pub(super) fn lack_lines(job: &JobStatus) -> bool {
-    let mut all = (job.ranks.iter()).filter_map(|rank| stack(rank)?.frames.as_ref().ok());
-    all.any(|frames| frames.iter().all(|it| it.source.is_none()))
+    let stacks = job.ranks.iter().filter_map(stack);
+    let compiled = stacks.filter(|it| !matches!(it.gap, Some(StackGap::Python(_))));
+    (compiled.flat_map(|it| &it.frames)).any(|frames| frames.iter().all(|it| it.source.is_none()))
 }
