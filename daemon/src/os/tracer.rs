@@ -106,13 +106,17 @@ fn signal_thread(process: Pid, thread: Pid, signal: c_int) {
     unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal) };
 }
 
-/// It fails only if it could take no thread. One that has gone or has a tracer is left out.
+/// A thread that has gone or has a tracer is left out. If all are, the main thread's error counts.
 fn seize(pid: u32) -> nix::Result<()> {
     let options =
         Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK;
     let usage = ProcessUsage::of(pid).ok_or(Errno::ESRCH)?;
-    let seized = usage.threads.iter().map(|it| ptrace::seize(it.id, options));
-    seized.fold(Err(Errno::ESRCH), Result::or)
+    let seized = Vec::from_iter(usage.threads.iter().map(|it| ptrace::seize(it.id, options)));
+    seized
+        .iter()
+        .copied()
+        .find(Result::is_ok)
+        .unwrap_or(seized[0])
 }
 
 /// nix's `waitpid` and `ptrace` reject real-time signals, which the C library itself uses.
