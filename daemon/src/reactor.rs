@@ -297,7 +297,9 @@ impl Reactor {
                     let events = self.local.events.0.clone();
                     spawn_local(async move {
                         events
-                            .send(Event::TimeLeft(crate::time_left::ask().await))
+                            .send(Event::TimeLeft(
+                                crate::time_left::ask().await.map_err(|it| it.to_string()),
+                            ))
                             .ok()
                     });
                 }

@@ -1,8 +1,9 @@
 //! Asks the scheduler in whose job this process runs how long that job has left.
 
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
-use std::{env, fs, path::Path};
+use std::{env, fs, io};
 
 use chrono::NaiveDateTime;
 use client::AllocationId;
@@ -13,7 +14,21 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// `None` outside an allocation, or in one without a limit.
-type TimeLeft = Result<Option<Duration>, String>;
+type TimeLeft = Result<Option<Duration>, QueryError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("SGE_JOB_SPOOL_DIR is not set")]
+    NoSpool,
+    #[error("cannot look at {path}: {1}", path = .0.display())]
+    Spool(PathBuf, io::Error),
+    #[error("cannot run {0}: {1}")]
+    NotRun(&'static str, io::Error),
+    #[error("{0} did not answer")]
+    Silent(&'static str),
+    #[error("{0} said: {1}")]
+    Unclear(&'static str, String),
+}
 
 pub async fn ask() -> TimeLeft {
     // Flux is often started within another scheduler's job, and its own ends no later.
@@ -39,10 +54,10 @@ pub async fn ask() -> TimeLeft {
         Scheduler::Lsf => query("bjobs", &["-noheader", "-o", "time_left", &job], lsf).await,
         Scheduler::GridEngine => {
             // The execution daemon writes this file as it starts the job.
-            let spool = env::var_os("SGE_JOB_SPOOL_DIR").ok_or("SGE_JOB_SPOOL_DIR is not set")?;
+            let spool = env::var_os("SGE_JOB_SPOOL_DIR").ok_or(QueryError::NoSpool)?;
             let file = Path::new(&spool).join("config");
             let start = fs::metadata(&file).and_then(|it| it.modified());
-            let start = start.map_err(|why| format!("cannot look at {}: {why}", file.display()))?;
+            let start = start.map_err(|why| QueryError::Spool(file, why))?;
             let job = job.split('[').next().unwrap_or_default();
             query("qstat", &["-j", job], |text| grid_engine(text, start)).await
         }
@@ -51,7 +66,7 @@ pub async fn ask() -> TimeLeft {
 
 /// `read` gives `None` for text that it does not understand.
 async fn query(
-    program: &str,
+    program: &'static str,
     arguments: &[&str],
     read: impl Fn(&str) -> Option<Option<Duration>>,
 ) -> TimeLeft {
@@ -63,13 +78,13 @@ async fn query(
     command.env("TZ", "UTC").env("LC_ALL", "C");
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = (tokio::time::timeout(PATIENCE, output).await)
-        .map_err(|_| format!("{program} did not answer"))?
-        .map_err(|why| format!("cannot run {program}: {why}"))?;
+        .map_err(|_| QueryError::Silent(program))?
+        .map_err(|why| QueryError::NotRun(program, why))?;
     let [text, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     let left = output.status.success().then(|| read(&text)).flatten();
     left.ok_or_else(|| {
         let said = errors.lines().chain(text.lines()).next();
-        format!("{program} said: {}", said.unwrap_or("nothing"))
+        QueryError::Unclear(program, said.unwrap_or("nothing").into())
     })
 }
 

@@ -46,6 +46,14 @@ pub enum Role {
 
 type Files = BTreeMap<(Role, String), PathBuf>;
 
+#[derive(Debug, thiserror::Error)]
+enum CannotStart {
+    #[error("the working directory {path} cannot be entered: {1}", path = .0.display())]
+    Directory(PathBuf, std::io::Error),
+    #[error("{0} cannot be run: {1}")]
+    Program(String, &'static str),
+}
+
 impl Inventory {
     /// It reads the user's files and runs `ldd`, and so may block.
     pub fn take(program: &Program, directory: &Path) -> Self {
@@ -57,24 +65,22 @@ impl Inventory {
                 });
                 inventory.files = digests.collect();
             }
-            Err(fault) => drop(inventory.faults.insert(fault)),
+            Err(fault) => drop(inventory.faults.insert(fault.to_string())),
         }
         inventory
     }
 
-    fn fill(&mut self, program: &Program, directory: &Path) -> Result<Files, String> {
-        let entered = fs::metadata(directory.join(".")).map_err(|error| {
-            let directory = directory.display();
-            format!("the working directory {directory} cannot be entered: {error}")
-        });
+    fn fill(&mut self, program: &Program, directory: &Path) -> Result<Files, CannotStart> {
+        let entered = fs::metadata(directory.join("."))
+            .map_err(|it| CannotStart::Directory(directory.into(), it));
         self.directory = Some(entered?.ino());
         let typed = program::name_of(program);
         let name = typed.display().to_string();
         let first = program::search(program, typed, directory)
             .and_then(|file| access(&directory.join(&file), AccessFlags::X_OK).map(|()| file))
-            .map_err(|errno| format!("{name} cannot be run: {}", errno.desc()))?;
+            .map_err(|errno| CannotStart::Program(name.clone(), errno.desc()))?;
         if !directory.join(&first).is_file() {
-            return Err(format!("{name} cannot be run: it is not a file"));
+            return Err(CannotStart::Program(name, "it is not a file"));
         }
 
         let mut executables = Executables::default();

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{mem, ptr};
+use std::{io, mem, ptr};
 
 use nix::libc;
 
@@ -22,13 +22,13 @@ pub struct LoadedMpi {
 impl LoadedMpi {
     /// The error is the loader's. Call it only in a process that has no other work.
     #[allow(clippy::missing_transmute_annotations)]
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let path = CString::new(path.as_os_str().as_bytes()).map_err(|it| it.to_string())?;
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
         let checked = |found: *mut c_void| match found.is_null() {
             // SAFETY: a call of the loader has just failed on this thread, so there is a message.
-            true => Err(unsafe { CStr::from_ptr(libc::dlerror()) }
-                .to_string_lossy()
-                .into_owned()),
+            true => Err(io::Error::other(
+                unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy(),
+            )),
             false => Ok(found),
         };
         // SAFETY: the library is the one that the user's program loads, and the standard fixes the

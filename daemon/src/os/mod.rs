@@ -8,6 +8,7 @@ pub(crate) mod kill_on_exit;
 pub(crate) mod limits;
 pub(crate) mod memory;
 pub(crate) mod processes;
+pub(crate) mod ptrace;
 pub(crate) mod readiness;
 pub(crate) mod samples;
 pub(crate) mod signals;

@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long};
+use std::ffi::c_int;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::processes::status_field;
+use super::ptrace::{Request, Stop, next_stop, request};
 use super::usage::ProcessUsage;
 
 const CRASHES: [c_int; 7] = [
@@ -119,39 +120,28 @@ fn seize(pid: u32) -> nix::Result<()> {
         .unwrap_or(seized[0])
 }
 
-/// nix's `waitpid` and `ptrace` reject real-time signals, which the C library itself uses.
 fn await_crash(is_finishing: &AtomicBool) -> Option<Stopped> {
     while !is_finishing.load(Ordering::Relaxed) {
-        let mut status = 0;
-        // SAFETY: `status` is valid for the write.
-        let waited = unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD) };
-        let thread = match Errno::result(waited) {
-            Ok(thread) if libc::WIFSTOPPED(status) => Pid::from_raw(thread),
-            Ok(_) | Err(Errno::EINTR) => continue,
-            Err(_) => break,
+        let Some((thread, stop)) = next_stop(true).ok()? else {
+            continue;
         };
-        let resume = |request, signal: c_int| {
-            // SAFETY: these requests take no pointer.
-            unsafe { libc::ptrace(request, thread.as_raw(), 0 as c_long, c_long::from(signal)) };
-        };
-        match (status >> 16, libc::WSTOPSIG(status)) {
-            (0, signal) => match process_killed_by(signal, thread) {
-                Some(process) => {
-                    // The stop takes the signal's place, and the signal is next in line.
-                    signal_thread(process, thread, signal);
-                    resume(libc::PTRACE_DETACH, libc::SIGSTOP);
-                    return Some(Stopped {
-                        process,
-                        thread,
-                        signal: Signal(signal),
-                    });
-                }
-                None => resume(libc::PTRACE_CONT, signal),
-            },
-            // A new thread or process, or the end of a stop.
-            (_, libc::SIGTRAP) => resume(libc::PTRACE_CONT, 0),
-            _ => resume(libc::PTRACE_LISTEN, 0),
+        if let Stop::Signal(signal) = stop
+            && let Some(process) = process_killed_by(signal, thread)
+        {
+            // The stop takes the signal's place, and the signal is next in line.
+            signal_thread(process, thread, signal);
+            let _ = request(thread, Request::Detach(libc::SIGSTOP));
+            return Some(Stopped {
+                process,
+                thread,
+                signal: Signal(signal),
+            });
         }
+        let _ = match stop {
+            Stop::Ended => Ok(()),
+            Stop::Suspended => request(thread, Request::Listen),
+            _ => request(thread, Request::Continue(stop.signal())),
+        };
     }
     None
 }

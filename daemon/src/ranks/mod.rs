@@ -263,7 +263,7 @@ impl LocalNode {
             }
             LocalEffect::Pack(task, files) => drop(BlockingTask::start(move || {
                 let feed = session_directory::staging::preload(files);
-                events.send(LocalEvent::Packed(task, feed));
+                events.send(LocalEvent::Packed(task, feed.map_err(|it| it.to_string())));
             })),
             LocalEffect::ReadFile(task, path) => drop(BlockingTask::start(move || {
                 let text = read_text(path.as_ref());

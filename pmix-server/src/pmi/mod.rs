@@ -76,24 +76,34 @@ impl Client {
         }
     }
 
-    /// The error says why nothing more can be read.
-    fn next(&mut self, inbox: &mut BytesMut) -> Result<Option<(Form, Outcome<Request>)>, String> {
+    fn next(
+        &mut self,
+        inbox: &mut BytesMut,
+    ) -> Result<Option<(Form, Outcome<Request>)>, Unreadable> {
         // A line begins with a letter, and PMI-2's length does not.
         let is_line = inbox.first().is_some_and(u8::is_ascii_alphabetic);
         if self.version == Version::V2_0 && !is_line {
-            let command = v2::next(inbox)
-                .map_err(|v2::BadLength| "it sent a PMI-2 command without a length")?;
+            let command = v2::next(inbox).map_err(|v2::BadLength| Unreadable::NoLength)?;
             return Ok(command.map(|(header, request)| (Form::V2(header), request)));
         }
-        let command = self.lines.next(inbox).map_err(|v1::TooLong| {
-            let limit = limits::PMI1_COMMAND_BYTES;
-            format!("it sent a PMI-1 command of over {limit} bytes")
-        })?;
+        let command = self
+            .lines
+            .next(inbox)
+            .map_err(|v1::TooLong| Unreadable::TooLong)?;
         if let Some((_, Ok(Request::Init(Some(version))))) = command {
             self.version = version;
         }
         Ok(command.map(|(name, request)| (Form::V1(name), request)))
     }
+}
+
+/// Why nothing more can be read of a connection.
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error("it sent a PMI-2 command without a length")]
+    NoLength,
+    #[error("it sent a PMI-1 command of over {} bytes", limits::PMI1_COMMAND_BYTES)]
+    TooLong,
 }
 
 impl ReplyTo {

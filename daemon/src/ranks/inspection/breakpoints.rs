@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use nix::libc::SIGTRAP;
 use nix::unistd::Pid;
 
-use super::tracer::{self, Request, Stop, request};
+use super::tracer;
+use crate::os::ptrace::{Request, Stop, next_stop, request};
 
 const POLL: Duration = Duration::from_millis(2);
 /// For the last threads to be let go, so that their stacks can be read next.
@@ -64,7 +65,7 @@ impl Watch {
 
     /// Deals with one stop. False once no thread is traced.
     fn serve(&mut self, wait: bool) -> bool {
-        match tracer::next_stop(wait) {
+        match next_stop(wait) {
             Ok(Some((thread, stop))) => drop(request(thread, self.answer(thread, stop))),
             Ok(None) => sleep(POLL),
             Err(_) => return false,

@@ -24,6 +24,18 @@ struct Frame {
     line: u32,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum PySpyError {
+    #[error("py-spy is not on the rank's PATH")]
+    Missing,
+    #[error("cannot run py-spy: {0}")]
+    NotRun(std::io::Error),
+    #[error("py-spy failed: {0}")]
+    Failed(String),
+    #[error("py-spy sees no script running")]
+    NoScript,
+}
+
 fn is_interpreter(frame: &StackFrame) -> bool {
     let name = frame.object.trim_start_matches("lib");
     let version = name.strip_prefix("python").unwrap_or("none");
@@ -41,30 +53,30 @@ pub(super) async fn add_frames(stack: &mut Stack, thread: Pid, path: &str) {
     };
     match script_frames(stack.pid, thread, path).await {
         Ok(script) => replace_interpreter(frames, script),
-        Err(why) => stack.gap = Some(StackGap::Python(why)),
+        Err(why) => stack.gap = Some(StackGap::Python(why.to_string())),
     }
 }
 
-async fn script_frames(pid: u32, thread: Pid, path: &str) -> Result<Vec<StackFrame>, String> {
+async fn script_frames(pid: u32, thread: Pid, path: &str) -> Result<Vec<StackFrame>, PySpyError> {
     let mut command = Command::new("py-spy");
     command.args(["dump", "--json", "--pid", &pid.to_string()]);
     let own_path = env::var("PATH").unwrap_or_default();
     command.env("PATH", format!("{path}:{own_path}").trim_matches(':'));
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = output.await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => "py-spy is not on the rank's PATH".into(),
-        _ => format!("cannot run py-spy: {error}"),
+        ErrorKind::NotFound => PySpyError::Missing,
+        _ => PySpyError::NotRun(error),
     })?;
     let threads: Vec<Thread> = serde_json::from_slice(&output.stdout).map_err(|_| {
         let said = String::from_utf8_lossy(&output.stderr);
-        format!("py-spy failed: {}", said.lines().next().unwrap_or_default())
+        PySpyError::Failed(said.lines().next().unwrap_or_default().into())
     })?;
     let is_meant = |it: &&Thread| it.os_thread_id == Some(thread.as_raw());
     let found = threads
         .iter()
         .find(is_meant)
         .filter(|it| !it.frames.is_empty());
-    let frames = &found.ok_or("py-spy sees no script running")?.frames;
+    let frames = &found.ok_or(PySpyError::NoScript)?.frames;
     Ok(Vec::from_iter(frames.iter().map(|frame| StackFrame {
         function: Some(frame.name.clone()),
         source: Some((file_name(&frame.filename), frame.line)),

@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 
 use super::registers::{IS_SUPPORTED, IS_X86_64, Registers};
 use crate::os::processes::status_field;
+use crate::os::ptrace::{Request, Stop, next_stop, request};
 
 /// A thread stops only once it has a cpu, and is out of the kernel.
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
@@ -52,66 +53,6 @@ impl TraceError {
             },
         }
     }
-}
-
-/// The requests that take only numbers. nix knows no real-time signal, and would lose them.
-#[derive(Clone, Copy)]
-pub(super) enum Request {
-    Seize,
-    Interrupt,
-    /// With the signal to deliver, or 0.
-    Continue(i32),
-    Detach(i32),
-}
-
-pub(super) fn request(thread: Pid, request: Request) -> nix::Result<()> {
-    let (request, data) = match request {
-        Request::Seize => (libc::PTRACE_SEIZE, 0),
-        Request::Interrupt => (libc::PTRACE_INTERRUPT, 0),
-        Request::Continue(signal) => (libc::PTRACE_CONT, signal),
-        Request::Detach(signal) => (libc::PTRACE_DETACH, signal),
-    };
-    // SAFETY: none of these requests takes a pointer.
-    let result = unsafe { libc::ptrace(request, thread.as_raw(), 0usize, data as usize) };
-    Errno::result(result).map(drop)
-}
-
-/// Why a traced thread has stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    Interrupted,
-    /// By SIGSTOP or the like. It stays stopped when it is detached.
-    Suspended,
-    /// It is about to get this signal, which is lost unless it is passed on.
-    Signal(i32),
-    Ended,
-}
-
-impl Stop {
-    pub fn signal(self) -> i32 {
-        match self {
-            Self::Signal(signal) => signal,
-            _ => 0,
-        }
-    }
-}
-
-/// The next stop among the threads that the calling thread traces. It fails if there are none.
-pub(super) fn next_stop(wait: bool) -> nix::Result<Option<(Pid, Stop)>> {
-    let flags = libc::__WALL | libc::__WNOTHREAD | if wait { 0 } else { libc::WNOHANG };
-    let mut status = 0;
-    // SAFETY: `status` is valid for the write.
-    let thread = match Errno::result(unsafe { libc::waitpid(-1, &mut status, flags) }) {
-        Ok(0) | Err(Errno::EINTR) => return Ok(None),
-        result => Pid::from_raw(result?),
-    };
-    let stop = match (status >> 16, libc::WSTOPSIG(status)) {
-        _ if !libc::WIFSTOPPED(status) => Stop::Ended,
-        (0, signal) => Stop::Signal(signal),
-        (_, libc::SIGTRAP) => Stop::Interrupted,
-        _ => Stop::Suspended,
-    };
-    Ok(Some((thread, stop)))
 }
 
 /// Runs `trace` on a thread of its own, and returns the first thing that it sends. Only a tracer

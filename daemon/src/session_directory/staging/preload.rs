@@ -1,6 +1,6 @@
 //! The feed for a spawn that preloads files. It travels in one message.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -10,19 +10,19 @@ use super::pack::{StagedFile, pack_from};
 
 const LIMIT: u64 = 256 << 20;
 
-pub fn preload(wanted: Preload) -> Result<Bytes, String> {
+pub fn preload(wanted: Preload) -> io::Result<Bytes> {
     let directory = wanted.directory;
     let staged = |unpack| move |path| StagedFile { path, unpack };
     let programs = wanted.programs.iter().map(|it| find(it, &directory));
     let files = wanted.files.into_iter().map(staged(true));
     let files = files.chain(programs.map(staged(false))).collect();
-    let packed = pack_from(&directory, files).map_err(|error| error.to_string())?;
+    let packed = pack_from(&directory, files).map_err(io::Error::other)?;
     let mut feed = Vec::new();
-    match packed.take(LIMIT).read_to_end(&mut feed) {
-        Ok(size) if (size as u64) < LIMIT => Ok(feed.into()),
-        Ok(_) => Err(format!("a spawn can preload {} MiB at most", LIMIT >> 20)),
-        Err(error) => Err(error.to_string()),
+    if packed.take(LIMIT).read_to_end(&mut feed)? as u64 == LIMIT {
+        let why = format!("a spawn can preload {} MiB at most", LIMIT >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
+    Ok(feed.into())
 }
 
 /// An absolute path, so that the program arrives under its bare name.

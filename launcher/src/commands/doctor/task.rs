@@ -77,7 +77,12 @@ pub fn perform(words: &[OsString]) -> Result<u8, Error> {
         }
         Task::StartMpi(library) => {
             let library = LoadedMpi::open(&library);
-            answer(&library.as_ref().map(LoadedMpi::version))?;
+            answer(
+                &library
+                    .as_ref()
+                    .map(LoadedMpi::version)
+                    .map_err(ToString::to_string),
+            )?;
             return Ok(library.is_ok_and(|it| !it.init_and_finalize()).into());
         }
         Task::Listen => links::listen(answer)?,

@@ -119,7 +119,7 @@ impl Clients {
             }
             (Request::Attach(request), None) => match jobs.attachment_spec(*request) {
                 Ok(spec) => self.submit(id, jobs.next_id(), spec, jobs, cx),
-                Err(why) => refuse(&why, cx),
+                Err(cause) => self::refuse(id, cause, cx),
             },
             (Request::Resize(size), Some(client)) => {
                 if let Some(job) = jobs.get(client.root) {

@@ -12,7 +12,7 @@ use crate::head::context::{Context, JobTimer};
 use crate::head::pool::Pool;
 use crate::tree::JobOrder;
 use crate::{
-    AppSpec, AttachRequest, Attachment, Crash, HeldRank, JobId, JobOptions, JobSpec, NodeId,
+    AppSpec, AttachRequest, Attachment, Cause, Crash, HeldRank, JobId, JobOptions, JobSpec, NodeId,
     NodeState, ProcId, Rank, Signal, Stdout, Warning,
 };
 
@@ -64,7 +64,7 @@ impl Job {
 }
 
 impl Jobs {
-    pub fn attachment_spec(&self, request: AttachRequest) -> Result<JobSpec, String> {
+    pub fn attachment_spec(&self, request: AttachRequest) -> Result<JobSpec, Cause> {
         let job = self.job_to_attach_to(request.job)?;
         let takes_pid = request.command.is_empty();
         let argv = match takes_pid {
@@ -97,39 +97,45 @@ impl Jobs {
         })
     }
 
-    fn job_to_attach_to(&self, id: Option<JobId>) -> Result<&Job, String> {
+    fn job_to_attach_to(&self, id: Option<JobId>) -> Result<&Job, Cause> {
         let runs =
             |job: &&Job| job.launched.is_some() && !job.is_external() && job.attachment().is_none();
         let mut running = Vec::from_iter(self.iter().filter(runs));
         if let Some(id) = id {
             let named = running.into_iter().find(|job| job.id == id);
-            return named.ok_or(format!("job {id} is not running"));
+            return named.ok_or(Cause::Refused(format!("job {id} is not running")));
         }
         if running.iter().any(|job| job.parent().is_none()) {
             running.retain(|job| job.parent().is_none());
         }
         let line = |job: &&Job| format!("\n--job {:<4} {}", job.id.0, job.command());
         match running[..] {
-            [] => Err("no job is running".into()),
+            [] => Err(Cause::Refused("no job is running".into())),
             [only] => Ok(only),
-            _ => Err(format!(
+            _ => Err(Cause::Refused(format!(
                 "several jobs are running; choose one:{}",
                 String::from_iter(running.iter().map(line))
-            )),
+            ))),
         }
     }
 
     /// It goes even to a host that is full or drained.
-    pub fn map_beside(&self, ProcId { job: id, rank }: ProcId, pool: &Pool) -> Result<Map, String> {
-        let job = self.active(id).ok_or(format!("job {id} is ending"))?;
+    pub fn map_beside(&self, ProcId { job: id, rank }: ProcId, pool: &Pool) -> Result<Map, Cause> {
+        let job = self
+            .active(id)
+            .ok_or(Cause::Refused(format!("job {id} is ending")))?;
         let last = job.ranks.size().saturating_sub(1);
         let proc = job.ranks.get(rank);
-        let proc = proc.ok_or(format!("job {id} has no rank {rank}; its last is {last}"))?;
+        let proc = proc.ok_or(Cause::Refused(format!(
+            "job {id} has no rank {rank}; its last is {last}"
+        )))?;
         let name = job.ranks.host(proc.node);
         let host = pool.index_of(&name).filter(|_| job.ranks.is_live(rank));
-        let host = host.ok_or(format!("rank {rank} of job {id} has ended"))?;
+        let host = host.ok_or(Cause::Refused(format!("rank {rank} of job {id} has ended")))?;
         if pool.closure(host) == Some(NodeState::Unresponsive) {
-            return Err(format!("the daemon on {name} does not answer"));
+            return Err(Cause::Refused(format!(
+                "the daemon on {name} does not answer"
+            )));
         }
         let share = Share {
             ranks: vec![Placed {

@@ -144,7 +144,7 @@ impl Queue {
         let decided = |map| Some(Decision { job: job.id, map });
         if let Some(attachment) = job.attachment() {
             let map = view.jobs.map_beside(attachment.target, view.pool);
-            return decided(map.map_err(Cause::Refused));
+            return decided(map);
         }
         let is_spawn = job.spawner().is_some();
         let ahead = self.spawns.len() + self.submissions.len();
