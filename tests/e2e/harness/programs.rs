@@ -152,7 +152,7 @@ pub enum Python {
     Dask,
     /// PyTorch, Lightning and JAX.
     Torch,
-    /// A virtual environment with mpi4py, Open MPI 5 and executorlib from PyPI.
+    /// A virtual environment with mpi4py, Open MPI 5, executorlib and py-spy from PyPI.
     Wheels,
 }
 
