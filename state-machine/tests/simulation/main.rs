@@ -24,7 +24,11 @@ mod world;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
+use std::sync::Mutex;
 use std::time::Duration;
+use std::{iter, thread};
+
+use coverage::Coverage;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SEEDS") else {
@@ -36,14 +40,23 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_job_ends_once_with_its_output_and_ends_no_unrelated_job() {
-    let mut coverage = coverage::Coverage::default();
-    let mut fails = |&seed: &u64| {
+    let (coverage, unrun) = (Mutex::new(Coverage::default()), Mutex::new(seeds()));
+    let fails = |&seed: &u64| {
         catch_unwind(|| scenario::run(seed))
-            .map(|world| coverage.add(&world))
+            .map(|world| coverage.lock().unwrap().add(&world))
             .is_err()
     };
-    let failed: Vec<_> = seeds().filter(&mut fails).take(5).collect();
+    let failures = || {
+        let seeds = iter::from_fn(|| unrun.lock().unwrap().next());
+        Vec::from_iter(seeds.filter(fails).take(5))
+    };
+    let failed = thread::scope(|scope| {
+        let cpus = thread::available_parallelism().unwrap().get();
+        let threads = Vec::from_iter((0..cpus).map(|_| scope.spawn(failures)));
+        Vec::from_iter(threads.into_iter().flat_map(|it| it.join().unwrap()))
+    });
     assert_eq!(failed, [], "these seeds failed");
+    let coverage = coverage.into_inner().unwrap();
     println!("{coverage:#?}");
     if seeds().count() >= 1000 {
         coverage.assert_every_kind_happened();
