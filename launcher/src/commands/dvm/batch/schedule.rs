@@ -1,7 +1,8 @@
 //! Which job of a batch is next, and what each ending means. No I/O and no clock.
 //!
 //! The head packs best when it can choose among jobs of all sizes. So the next job is the first of
-//! the size of which it has the fewest waiting.
+//! the size of which it has the fewest waiting. Large ones go first: an ending job's place goes to
+//! one of its size, so a node that began with small ones would use up those that fill others' gaps.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -109,9 +110,9 @@ impl Schedule {
     }
 
     pub fn take_next(&mut self) -> Option<Task> {
-        let turn = |it: &SameSize| Some((it.queued, it.unsent.front()?.line.position));
-        let sizes = self.by_size.values_mut().filter(|it| !it.unsent.is_empty());
-        let next = sizes.min_by_key(|it| turn(it))?;
+        let largest_first = self.by_size.values_mut().rev();
+        let sizes = largest_first.filter(|it| !it.unsent.is_empty());
+        let next = sizes.min_by_key(|it| it.queued)?;
         next.queued += 1;
         next.unsent.pop_front().map(|task| Task {
             is_queued: true,
@@ -218,7 +219,7 @@ mod tests {
 
     #[test]
     fn the_head_gets_jobs_of_every_size_unless_the_order_is_to_be_kept() {
-        for (keep_order, expected) in [(false, "adebfc"), (true, "abcdef")] {
+        for (keep_order, expected) in [(false, "edafbc"), (true, "abcdef")] {
             let mut schedule = Schedule::new(Rules {
                 keep_order,
                 ..Rules::default()
