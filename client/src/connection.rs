@@ -11,6 +11,10 @@ use crate::{Notice, Request};
 pub trait Requests: Send + Sync + 'static {
     /// It never waits for the head. If the connection has closed, the other half says so.
     fn send(&self, request: Request);
+    /// As `send`, and the head need wake only once.
+    fn send_all(&self, requests: Vec<Request>) {
+        requests.into_iter().for_each(|request| self.send(request));
+    }
     /// Tells the head that the client has gone, and ends the other half.
     fn close(&self);
 }
@@ -60,16 +64,10 @@ impl Connection {
         self.notices.recv(timeout)
     }
 
-    /// Shows each notice to `watch` as it is received.
-    pub fn inspect(self, watch: impl Fn(&Notice) + Send + 'static) -> Self {
-        let notices = Box::new(Inspected(self.notices, watch));
-        Self { notices, ..self }
-    }
-
     /// Calls `deliver` with each notice up to the last, from another thread.
     pub fn forward(
         self,
-        deliver: impl Fn(Result<Notice, Disconnected>) + Send + 'static,
+        mut deliver: impl FnMut(Result<Notice, Disconnected>) + Send + 'static,
     ) -> io::Result<CloseOnDrop> {
         let Self {
             requests,
@@ -85,14 +83,6 @@ impl Connection {
             }
         })?;
         Ok(requests)
-    }
-}
-
-struct Inspected<Watch>(Box<dyn Notices>, Watch);
-
-impl<Watch: Fn(&Notice) + Send + 'static> Notices for Inspected<Watch> {
-    fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Notice>, Disconnected> {
-        Ok(self.0.recv(timeout)?.inspect(&self.1))
     }
 }
 

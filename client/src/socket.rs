@@ -42,9 +42,14 @@ struct Writer {
 
 impl Requests for Writer {
     fn send(&self, request: Request) {
+        self.send_all(vec![request]);
+    }
+
+    fn send_all(&self, requests: Vec<Request>) {
+        let frames: io::Result<Vec<_>> = requests.iter().map(frame::encode).collect();
         // The head then sees the client leave, and closes its side.
-        if frame::encode(&request)
-            .and_then(|it| self.write(it))
+        if frames
+            .and_then(|it| self.write(it.concat().into()))
             .is_err()
         {
             let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Write);

@@ -20,6 +20,9 @@ use crate::{
 pub enum Request {
     /// Before the opening, from a client that may stay long: one `Notice::Room`.
     AskForRoom,
+    /// Before the opening, or after `Finished`: what follows is a new client's, and the connection
+    /// stays open when that has finished.
+    Renew,
     /// Opens: run a job, and the jobs that it spawns.
     Submit(Box<JobSpec>),
     /// Opens: run the jobs that this process spawns, as if it were the job's only rank.

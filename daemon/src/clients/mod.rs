@@ -37,9 +37,18 @@ const READ_SIZE: usize = 64 << 10;
 
 pub(crate) struct Clients {
     connector: Connector,
-    sockets: RefCell<BTreeMap<ClientId, Rc<Socket>>>,
+    sockets: RefCell<BTreeMap<ClientId, (Rc<Socket>, Use)>>,
     listener: Cell<Option<AbortOnDropHandle<()>>>,
     buffer: RefCell<Vec<u8>>,
+}
+
+/// For how many clients a socket serves.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Once,
+    Repeated,
+    /// Its last client has finished.
+    Idle,
 }
 
 /// Makes connections within this process, from any thread.
@@ -88,13 +97,16 @@ impl Clients {
 
     pub fn notify(&self, client: ClientId, notice: Notice) {
         let is_last = matches!(notice, Notice::Finished(_));
-        if let Some(socket) = self.sockets.borrow().get(&client) {
+        if let Some((socket, in_use)) = self.sockets.borrow_mut().get_mut(&client) {
             match frame::encode(&notice) {
+                _ if *in_use == Use::Idle => {}
                 Ok(frame) => socket.send_soon(frame),
                 Err(_) => socket.hang_up(),
             }
-            if is_last {
-                spawn_local(Rc::clone(socket).hang_up_when_written());
+            match in_use {
+                Use::Once if is_last => drop(spawn_local(Rc::clone(socket).hang_up_when_written())),
+                Use::Repeated if is_last => *in_use = Use::Idle,
+                _ => {}
             }
             return;
         }
@@ -116,11 +128,8 @@ impl Clients {
             let _ = listener.await;
         }
         let closing = self.sockets.take().into_values();
-        let _ = timeout(
-            CLOSE_TIMEOUT,
-            join_all(closing.map(Socket::hang_up_when_written)),
-        )
-        .await;
+        let closing = closing.map(|(socket, _)| socket.hang_up_when_written());
+        let _ = timeout(CLOSE_TIMEOUT, join_all(closing)).await;
     }
 
     async fn accept(self: Rc<Self>, listener: UnixListener) {
@@ -141,13 +150,16 @@ impl Clients {
     }
 
     async fn serve(self: Rc<Self>, socket: Rc<Socket>) {
-        let sender = self.connector.add_client();
-        self.sockets
-            .borrow_mut()
-            .insert(sender.client, Rc::clone(&socket));
-        let _ended = self.read_requests(&socket, &sender).await;
+        let mut sender = self.add_client(&socket, Use::Once);
+        let _ended = self.read_requests(&socket, &mut sender).await;
         self.sockets.borrow_mut().remove(&sender.client);
         socket.hang_up();
+    }
+
+    fn add_client(&self, socket: &Rc<Socket>, in_use: Use) -> RequestSender {
+        let sender = self.connector.add_client();
+        (self.sockets.borrow_mut()).insert(sender.client, (Rc::clone(socket), in_use));
+        sender
     }
 
     /// Clients get a quarter of the descriptors, as strangers do. The rest is for ranks and links.
@@ -155,7 +167,11 @@ impl Clients {
         self.sockets.borrow().len() <= room(usize::MAX)
     }
 
-    async fn read_requests(&self, socket: &Socket, sender: &RequestSender) -> io::Result<()> {
+    async fn read_requests(
+        &self,
+        socket: &Rc<Socket>,
+        sender: &mut RequestSender,
+    ) -> io::Result<()> {
         let mut messages = Messages::up_to(MESSAGE_LIMIT);
         loop {
             let receive = |_: &OwnedFd| {
@@ -176,6 +192,10 @@ impl Clients {
                 match request {
                     Request::AskForRoom => {
                         self.notify(sender.client, Notice::Room(self.has_room()))
+                    }
+                    Request::Renew => {
+                        self.sockets.borrow_mut().remove(&sender.client);
+                        *sender = self.add_client(socket, Use::Repeated);
                     }
                     request => sender.send(request),
                 }

@@ -91,6 +91,27 @@ async fn notices_arrive_in_order_and_the_last_closes_the_connection() {
 }
 
 #[tokio::test]
+async fn a_renewed_connection_serves_one_client_after_another() {
+    with_head(async |mut head| {
+        let connection = Connection::open(&head.socket).unwrap();
+        let mut clients = Vec::new();
+        for status in 0..3 {
+            connection.sender().send(Request::Renew);
+            let client = head.introduce(&connection).await;
+            assert!(!clients.contains(&client));
+            clients.push(client);
+            head.clients.notify(client, Notice::Finished(status));
+            for &finished in &clients {
+                head.clients.notify(finished, Notice::Remark("late".into()));
+            }
+        }
+        head.clients.shutdown().await;
+        assert_eq!(drain(connection).await, [0, 1, 2].map(Notice::Finished));
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_dropped_connection_is_reported_though_a_sender_remains() {
     with_head(async |mut head| {
         for connection in head.both_kinds() {

@@ -1,16 +1,45 @@
 //! What kind of program a file is, as far as finding an MPI library goes.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::loader::{Closure, Loader, Mpi};
 use super::object::{self, Object};
 use super::python::{self, Mpi4py};
 use super::{Located, Unknown};
+use crate::lock;
 
 /// The kernel reads no more of a script's first line.
 const LONGEST_FIRST_LINE: u64 = 256;
+
+/// Short jobs come by the thousand. If a library has changed since, nothing is skipped, which is safe.
+static LAST_PLAIN: Mutex<Option<Identity>> = Mutex::new(None);
+
+/// A program's file, and the variables that choose its libraries.
+#[derive(PartialEq)]
+struct Identity {
+    path: PathBuf,
+    inode: u64,
+    changed: (i64, i64),
+    variables: [Option<OsString>; 2],
+}
+
+impl Identity {
+    fn of(path: &Path, located: &Located) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        let variable = |name| located.variable(name).map(Into::into);
+        Some(Self {
+            path: path.into(),
+            inode: file.ino(),
+            changed: (file.ctime(), file.ctime_nsec()),
+            variables: ["LD_PRELOAD", "LD_LIBRARY_PATH"].map(variable),
+        })
+    }
+}
 
 pub(super) enum Executable {
     Linked(Box<Linked>),
@@ -36,6 +65,18 @@ pub(super) struct Linked {
 impl Executable {
     pub fn read(located: &Located) -> Result<Self, Unknown> {
         let file = located.directory.join(&located.file);
+        let identity = Identity::of(&file, located);
+        if identity.is_some() && *lock(&LAST_PLAIN) == identity {
+            return Ok(Self::Plain);
+        }
+        let executable = Self::read_file(file, located)?;
+        if matches!(executable, Self::Plain) {
+            *lock(&LAST_PLAIN) = identity;
+        }
+        Ok(executable)
+    }
+
+    fn read_file(file: PathBuf, located: &Located) -> Result<Self, Unknown> {
         let name = file.file_name().unwrap_or_default();
         let Some(mut object) = Object::open(&file) else {
             let interpreter = interpreter_of(&file).ok_or(Unknown::Unreadable(file));

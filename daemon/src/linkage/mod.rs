@@ -1,6 +1,6 @@
 //! Finds a program, its MPI library and the files that configure that, without running it.
 //!
-//! A node remembers nothing from one job to the next. It all reads the user's files, and so may block.
+//! A node finds the library anew for each job. It all reads the user's files, and so may block.
 
 mod command;
 mod executable;

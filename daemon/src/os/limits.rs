@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::sync::LazyLock;
+use std::{array, ptr};
 
 use nix::errno::Errno;
 use nix::libc::{self, rlimit};
@@ -51,13 +52,13 @@ pub(crate) struct Changes {
 impl Changes {
     /// Each soft limit goes as far as this node's hard limit allows.
     pub fn to(wanted: &Limits) -> Self {
-        let limits = (0..RESOURCES)
-            .zip(&wanted.soft)
-            .filter_map(|(resource, &soft)| {
-                let own = get(resource);
+        static OWN: LazyLock<[rlimit; RESOURCES]> = LazyLock::new(|| array::from_fn(get));
+        let limits = (OWN.into_iter().enumerate()).zip(&wanted.soft).filter_map(
+            |((resource, own), &soft)| {
                 let rlim_cur = soft.min(own.rlim_max);
                 (rlim_cur != own.rlim_cur).then_some((resource, rlimit { rlim_cur, ..own }))
-            });
+            },
+        );
         Self {
             umask: Mode::from_bits_truncate(wanted.umask),
             limits: limits.collect(),

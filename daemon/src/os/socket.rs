@@ -5,21 +5,27 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures_util::future::OptionFuture;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, Shutdown, recv, sendmsg, shutdown};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
+use tokio::time::sleep;
 
 use crate::os::readiness::watch;
 
 /// Of one system call.
 const MOST_PARTS: usize = 16;
+/// The pause between writes while no descriptor is free for the watch.
+const WITHOUT_DESCRIPTOR: Duration = Duration::from_millis(5);
 
 pub(crate) struct Socket {
+    /// Watched only for reading, or the daemon would wake whenever the peer reads.
     pub descriptor: AsyncFd<OwnedFd>,
     /// While it is not empty, a task is writing it out.
     backlog: RefCell<VecDeque<Bytes>>,
@@ -31,7 +37,7 @@ pub(crate) struct Socket {
 impl Socket {
     pub fn new(descriptor: OwnedFd) -> io::Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            descriptor: watch(descriptor, Interest::READABLE | Interest::WRITABLE)?,
+            descriptor: watch(descriptor, Interest::READABLE)?,
             backlog: RefCell::default(),
             backlog_bytes: Cell::new(0),
             messages_sent: Cell::new(0),
@@ -91,11 +97,20 @@ impl Socket {
     }
 
     async fn flush(self: Rc<Self>) {
+        let mut copy = None;
         while !self.write_backlog() {
             self.progress.notify_waiters();
-            match self.descriptor.writable().await {
-                Ok(mut readiness) => readiness.clear_ready(),
-                Err(_) => return,
+            copy = copy.or_else(|| {
+                watch(
+                    self.descriptor.get_ref().try_clone().ok()?,
+                    Interest::WRITABLE,
+                )
+                .ok()
+            });
+            match OptionFuture::from(copy.as_ref().map(AsyncFd::writable)).await {
+                Some(Ok(mut readiness)) => readiness.clear_ready(),
+                Some(Err(_)) => return,
+                None => sleep(WITHOUT_DESCRIPTOR).await,
             }
         }
         self.progress.notify_waiters();

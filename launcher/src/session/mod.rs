@@ -173,46 +173,52 @@ fn run_with(
         .status)
 }
 
-/// Runs one of many jobs in this process, with `files` for its stdout and stderr. The caller sees
-/// to signals, and `accepted` is called when the head has queued or refused the job.
+/// Runs one of many jobs in this process, with `files` for its stdout and stderr, and returns the
+/// connection if it can serve another. The caller sees to signals, and `watch` sees each notice.
 pub fn run_redirected(
     mut connection: Connection,
     mut opening: Request,
     options: &SessionOptions,
     files: [PathBuf; 2],
-    accepted: impl FnOnce(),
-) -> Result<Outcome, SetUpError> {
+    mut watch: impl FnMut(&Notice) + Send + 'static,
+) -> Result<(Outcome, Option<Connection>), SetUpError> {
     options.configure(&mut opening);
     let (events, inbox) = mpsc::channel();
     let (events, head) = (Events(events), connection.sender());
     let event_loop = EventLoop::new(head.clone(), &opening, options, Some(files), events.clone())?;
-    head.send(opening);
-    receive(&mut connection, None)
-        .into_iter()
-        .for_each(|it| events.send(it));
-    accepted();
-    // Without input, nothing but the head has news, and a thread can be saved.
-    Ok(if options.staged.is_empty() {
-        let wait = |timeout| {
-            inbox
-                .try_recv()
-                .ok()
-                .or_else(|| receive(&mut connection, timeout))
+    if !options.staged.is_empty() {
+        head.send(opening);
+        let deliver = move |heard: Result<_, _>| {
+            events.send(
+                heard
+                    .inspect(&mut watch)
+                    .map_or(Event::HeadLost, Event::Notice),
+            )
         };
-        event_loop.run(&inbox, wait)
-    } else {
-        let _listening = listen(connection, events)?;
-        event_loop.run(&inbox, |timeout| next(&inbox, timeout))
-    })
+        let _listening = connection.forward(deliver)?;
+        return Ok((
+            event_loop.run(&inbox, |timeout| next(&inbox, timeout)),
+            None,
+        ));
+    }
+    // Without input, nothing but the head has news, and a thread can be saved.
+    head.send_all(vec![Request::Renew, opening]);
+    let mut is_finished = false;
+    let outcome = event_loop.run(&inbox, |timeout| {
+        if is_finished {
+            return next(&inbox, timeout);
+        }
+        inbox.try_recv().ok().or_else(|| {
+            let heard = connection.recv(timeout).transpose()?.inspect(&mut watch);
+            is_finished = matches!(heard, Ok(Notice::Finished(_)));
+            Some(heard.map_or(Event::HeadLost, Event::Notice))
+        })
+    });
+    Ok((outcome, is_finished.then_some(connection)))
 }
 
 fn next(inbox: &mpsc::Receiver<Event>, timeout: Option<Duration>) -> Option<Event> {
     inbox.recv_timeout(timeout.unwrap_or(Duration::MAX)).ok()
-}
-
-fn receive(connection: &mut Connection, timeout: Option<Duration>) -> Option<Event> {
-    let received = connection.recv(timeout);
-    received.map_or(Some(Event::HeadLost), |notice| notice.map(Event::Notice))
 }
 
 /// The head's credits bound what can pile up.

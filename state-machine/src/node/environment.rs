@@ -23,7 +23,8 @@ use crate::{
 const PSM_KEY: &str = "OMPI_MCA_orte_precondition_transports";
 const MPICH_INTERFACE: &str = "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE";
 
-type Inherited<'a> = BTreeMap<&'a OsStr, &'a OsStr>;
+/// A later one replaces an earlier one of its name.
+type Inherited<'a> = Vec<(&'a OsStr, &'a OsStr)>;
 
 pub struct EnvironmentBuilder<'a> {
     pub run: &'a Run,
@@ -90,7 +91,7 @@ impl EnvironmentBuilder<'_> {
         let inherit =
             |forward| Inherited::from_iter(inherited(self.launch, self.node, self.here, forward));
         let inherited = inherit(spec.options.forward);
-        let in_slurm = inherited.contains_key(OsStr::new("SLURM_JOB_ID"));
+        let in_slurm = inherited.iter().any(|&(name, _)| name == "SLURM_JOB_ID");
         let of_job = self.of_job(in_slurm);
         let first_node_rank = layout
             .node(self.node.0)
@@ -190,7 +191,7 @@ impl EnvironmentBuilder<'_> {
         of_job: &Variables,
         of_rank: &Environment,
     ) -> Program {
-        let inherited = inherited.iter().map(|(&name, &value)| (name, value.into()));
+        let inherited = inherited.iter().map(|&(name, value)| (name, value.into()));
         let mut variables: BTreeMap<&OsStr, Cow<OsStr>> = inherited.collect();
         variables.extend(app.exports.iter().map(borrowed));
         for (name, edit) in &app.edits {

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use client::{Cause, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
+use client::{Cause, Connection, Disconnected, HeadInfo, Queueing, Request, Sender, Signal};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::planner::{PlannedJob, Planner};
@@ -51,6 +51,8 @@ pub struct Batch<'a> {
 struct Runner<'a> {
     batch: Batch<'a>,
     workers: Workers,
+    /// Only a few, since they take the head's room for other clients.
+    idle_connections: Vec<Connection>,
     progress: Progress,
     /// While more lines may come.
     input: Option<Credit>,
@@ -90,6 +92,7 @@ pub fn run(batch: Batch, stream: Option<Stream<std::io::Stdin>>) -> Result<u8, E
         batch,
         input: input.map_err(Error::system("start a thread"))?,
         workers: Workers::new(events),
+        idle_connections: Vec::new(),
         progress: Progress::new(),
         running: HashMap::new(),
         unaccepted: None,
@@ -140,7 +143,11 @@ impl Runner<'_> {
                     self.batch.schedule.left_queue(task);
                 }
             }
-            Event::Ended(number, outcome) => {
+            Event::Ended(number, outcome, connection) => {
+                self.unaccepted.take_if(|it| *it == number);
+                self.idle_connections.extend(connection);
+                self.idle_connections.truncate(AHEAD);
+                self.workers.release(number);
                 if let Some((task, _)) = self.running.remove(&number) {
                     self.ended(task, &outcome);
                 }
@@ -190,7 +197,8 @@ impl Runner<'_> {
             avoided_hosts: task.failed_on.clone(),
             ..self.batch.queueing.clone()
         };
-        let connection = remote::connect(self.batch.head)?;
+        let idle = self.idle_connections.pop();
+        let connection = idle.map_or_else(|| remote::connect(self.batch.head), Ok)?;
         let sender = connection.sender();
         let assignment = Assignment {
             number: task.line.number,
@@ -200,7 +208,7 @@ impl Runner<'_> {
             reports_start: self.batch.schedule.has_several_sizes(),
             files: (self.batch.results.directory).files(&task.line, task.attempts > 0)?,
         };
-        let given = self.workers.give(assignment, self.running.len());
+        let given = self.workers.give(assignment);
         given.map_err(Error::system("start a thread"))?;
         Ok(sender)
     }

@@ -1,8 +1,9 @@
 //! The threads that serve a batch's jobs, one job at a time each.
 
-use std::io;
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
+use std::{io, mem};
 
 use client::{Connection, JobSpec, Notice, Request, Warning};
 
@@ -15,7 +16,8 @@ pub enum Event {
     Accepted,
     /// The job of that line has left the queue.
     Started(usize),
-    Ended(usize, Box<Outcome>),
+    /// With the connection, if it can serve another job.
+    Ended(usize, Box<Outcome>, Option<Connection>),
     Signal(Caught),
     /// One that concerns the whole batch.
     Warning(Box<Warning>),
@@ -35,49 +37,52 @@ pub struct Assignment {
 }
 
 pub struct Workers {
-    count: usize,
-    assign: mpsc::Sender<Assignment>,
-    assignments: Arc<Mutex<mpsc::Receiver<Assignment>>>,
+    idle: Vec<mpsc::Sender<Assignment>>,
+    /// By the number of the line.
+    busy: HashMap<usize, mpsc::Sender<Assignment>>,
     events: mpsc::Sender<Event>,
 }
 
 impl Workers {
-    /// Each assignment yields `Accepted` and then `Ended`.
+    /// Each assignment yields `Ended`, and before that `Accepted` if the head has answered.
     pub fn new(events: mpsc::Sender<Event>) -> Self {
-        let (assign, assignments) = mpsc::channel();
         Self {
-            count: 0,
-            assign,
-            assignments: Arc::new(Mutex::new(assignments)),
+            idle: Vec::new(),
+            busy: HashMap::new(),
             events,
         }
     }
 
-    /// `busy` earlier assignments have not ended.
-    pub fn give(&mut self, assignment: Assignment, busy: usize) -> io::Result<()> {
-        if busy == self.count {
-            let (assignments, events) = (Arc::clone(&self.assignments), self.events.clone());
-            let next = move || assignments.lock().ok()?.recv().ok();
-            let work = move || std::iter::from_fn(next).for_each(|it| serve(it, &events));
-            std::thread::Builder::new().spawn(work)?;
-            self.count += 1;
-        }
-        // The receiver lives as long as `self`.
-        let _ = self.assign.send(assignment);
+    pub fn give(&mut self, assignment: Assignment) -> io::Result<()> {
+        let worker = self.idle.pop().map_or_else(|| self.start_thread(), Ok)?;
+        let number = assignment.number;
+        // The thread lives as long as its sender.
+        let _ = worker.send(assignment);
+        self.busy.insert(number, worker);
         Ok(())
+    }
+
+    /// After `Ended`.
+    pub fn release(&mut self, number: usize) {
+        self.idle.extend(self.busy.remove(&number));
+    }
+
+    fn start_thread(&self) -> io::Result<mpsc::Sender<Assignment>> {
+        let ((worker, assignments), events) = (mpsc::channel(), self.events.clone());
+        let work = move || assignments.iter().for_each(|it| serve(it, &events));
+        std::thread::Builder::new().spawn(work)?;
+        Ok(worker)
     }
 }
 
 fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
-    let tell = |event| drop(events.send(event));
-    let (spec, options) = (assignment.spec, assignment.options);
-    let submit = Request::Submit(Box::new(spec));
-    let mut accepted = Some(Event::Accepted);
-    let accept = || accepted.take().into_iter().for_each(tell);
-    let (news, files) = (events.clone(), assignment.files);
     let (number, reports_start) = (assignment.number, assignment.reports_start);
-    let connection = assignment.connection.inspect(move |notice| {
+    let (news, mut is_first) = (events.clone(), true);
+    let watch = move |notice: &Notice| {
         use Warning::{AwaitsHosts, SetAside, Unresponsive};
+        if mem::take(&mut is_first) {
+            let _ = news.send(Event::Accepted);
+        }
         let _ = news.send(match notice {
             Notice::Warning(it @ (AwaitsHosts(_) | SetAside { .. } | Unresponsive { .. })) => {
                 Event::Warning(Box::new(it.clone()))
@@ -85,10 +90,10 @@ fn serve(assignment: Assignment, events: &mpsc::Sender<Event>) {
             Notice::Mapped { .. } if reports_start => Event::Started(number),
             _ => return,
         });
-    });
-    let outcome = session::run_redirected(connection, submit, &options, files, accept);
-    // A session that could not begin has not said it.
-    accepted.into_iter().for_each(tell);
-    let outcome = outcome.unwrap_or_else(|error| Outcome::refused(&error));
-    tell(Event::Ended(number, Box::new(outcome)));
+    };
+    let (connection, options) = (assignment.connection, assignment.options);
+    let submit = Request::Submit(Box::new(assignment.spec));
+    let ended = session::run_redirected(connection, submit, &options, assignment.files, watch);
+    let (outcome, connection) = ended.unwrap_or_else(|error| (Outcome::refused(&error), None));
+    let _ = events.send(Event::Ended(number, Box::new(outcome), connection));
 }
