@@ -60,6 +60,10 @@ pub enum Error {
     SeveralRuns(Vec<HeadInfo>),
     #[error("{}", listed("several DVMs are running; choose one:", .0))]
     SeveralDvms(Vec<HeadInfo>),
+    #[error(
+        "several runs are called {0}, as in containers that share /tmp\n  try: start each with a TMPDIR of its own"
+    )]
+    SameName(String),
     #[error("the DVM has not answered for {}\n  try: check whether process {} is stopped", words::duration(*.0), .1)]
     DvmSilent(Duration, u32),
     #[error("{0}: {1}")]
@@ -86,6 +90,8 @@ pub enum Error {
     OtherArray,
     #[error("--stdin does not work with dvm submit, whose jobs get no input")]
     DetachedStdin,
+    #[error("dvm submit takes at most {0} indexes; dvm batch --array takes more")]
+    LargeArray(usize),
     #[error("job {0} did not come from dvm submit, so its output went to its own client")]
     NotDetached(client::JobId),
     #[error("{0}")]

@@ -39,6 +39,23 @@ fn a_job_starts_after_anothers_success_and_holds_up_nobody_meanwhile() {
 }
 
 #[test]
+fn an_array_gives_a_list_of_jobs_that_the_other_commands_take() {
+    in_dvm(
+        r#"jobs=$(rankrun dvm submit --array 10-30:10 bash -c 'await test -e go; echo $RANKRUN_ARRAY_INDEX')
+        echo $jobs; all=$(rankrun dvm submit --after $jobs -n 1 sh -c 'cat prte-*-[123].out')
+        touch go; rankrun dvm wait $jobs $all; rankrun dvm logs $all
+        jobs=$(rankrun dvm submit --array 1-3 sleep 100); rankrun dvm kill $jobs
+        rankrun dvm ps | grep -q 'no jobs'; if rankrun dvm wait $jobs; then fail "not killed"; fi
+        exits 1 rankrun dvm submit --array 1-2000 true; exits 1 rankrun dvm submit --array 1-9 -n 3 true"#,
+    )
+    .run()
+    .ok()
+    .stdout("1,2,3\n10\n20\n30\n")
+    .stderr_has("at most 1024 indexes; dvm batch --array takes more")
+    .stderr_has("not enough slots");
+}
+
+#[test]
 fn what_cannot_work_is_refused_at_once_and_leaves_no_file() {
     in_dvm(
         r#"exits 1 rankrun dvm submit -n 3 true; exits 1 rankrun dvm submit --after 2 true

@@ -24,6 +24,18 @@ fn in_dvm(script: &str) -> Script {
 }
 
 #[test]
+fn a_name_that_two_containers_share_chooses_neither_dvm() {
+    sh(r#"for each in a b; do
+            start unshare --pid --fork --mount-proc prte --no-ready-msg --report-uri $each.uri --keepalive 0 < <(await test -e done)
+            await test -s $each.uri
+        done
+        exits 1 prun --dvm-uri file:a.uri -n 1 true; touch done; wait"#)
+    .run()
+    .ok()
+    .stderr_has("several runs are called prte-head-1,");
+}
+
+#[test]
 fn the_usual_command_line_runs_an_mpi_job() {
     for mpi in Mpi::installed() {
         let outcome = sh(r#"ready=$(prte -H head:2 --daemonize --report-uri dvm.uri --report-pid pid) || fail

@@ -138,16 +138,28 @@ fn search(
             return the_only(heads, allocation);
         }
         Wanted::Pid(pid) => (
-            heads.iter().find(|head| head.pid == pid).cloned(),
+            at_most_one(&heads, |head| head.pid == pid)?,
             format!("a {kind} with pid {pid}"),
         ),
         Wanted::Named(name, _) => (
-            (heads.iter().find(|head| head.name == name).cloned())
+            at_most_one(&heads, |head| head.name == name)?
                 .or_else(|| remote::named(&name, context)),
             format!("the {kind} {name}"),
         ),
     };
     found.ok_or(Error::DvmGone(description, heads))
+}
+
+/// Containers that share a host name and `/tmp` repeat pids, and so names.
+fn at_most_one(
+    heads: &[HeadInfo],
+    is_meant: impl Fn(&HeadInfo) -> bool,
+) -> Result<Option<HeadInfo>, Error> {
+    let mut found = heads.iter().filter(|head| is_meant(head));
+    match (found.next(), found.next()) {
+        (Some(head), Some(_)) => Err(Error::SameName(head.name.clone())),
+        (first, _) => Ok(first.cloned()),
+    }
 }
 
 fn the_only(heads: Vec<HeadInfo>, allocation: Option<AllocationId>) -> Result<HeadInfo, Error> {

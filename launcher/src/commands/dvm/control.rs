@@ -43,7 +43,7 @@ struct Ps {
 #[derive(Args)]
 struct Kill {
     /// Their numbers, as 'dvm ps' shows them
-    #[arg(required = true, value_name = "JOB")]
+    #[arg(required = true, value_name = "JOB", value_delimiter = ',')]
     jobs: Vec<u32>,
     #[command(flatten)]
     choice: ChoiceArguments,

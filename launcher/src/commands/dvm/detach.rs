@@ -31,11 +31,15 @@ pub fn fork() -> io::Result<Role> {
     if ready.read_exact(&mut [0]).is_ok() {
         return Ok(Role::Parent(0));
     }
-    Ok(Role::Parent(match waitpid(child, None)? {
+    status_of(child).map(Role::Parent)
+}
+
+pub fn status_of(child: Pid) -> io::Result<u8> {
+    Ok(match waitpid(child, None)? {
         WaitStatus::Exited(_, status) => status as u8,
         WaitStatus::Signaled(_, signal, _) => 128 | signal as u8,
         _ => 1,
-    }))
+    })
 }
 
 fn pass_on(caught: Caught, child: Pid) {

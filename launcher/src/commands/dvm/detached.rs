@@ -12,10 +12,11 @@ use std::time::Duration;
 use clap::{Args, Command};
 use client::{Connection, FinishedJob, HeadInfo, JobId, Notice, Request, Stdin};
 
+use super::array::{self, Indexes};
 use super::detach::{self, Parent, Role};
 use super::{choice, control, submit};
-use crate::cli::Grammar;
 use crate::cli::arguments::{ChoiceArguments, Prun};
+use crate::cli::{Grammar, JobPlan};
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
 use crate::report::Report;
@@ -23,6 +24,8 @@ use crate::session;
 
 /// Nothing announces a write from another host of a shared file system.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+/// Each job has a process.
+const LARGEST_ARRAY: usize = 1024;
 
 #[derive(Clone, Debug, Default, Args)]
 #[group(skip)]
@@ -30,6 +33,9 @@ pub struct Submit {
     /// Start only when these jobs have succeeded, and fail if one has not
     #[arg(long, value_name = "JOB", value_delimiter = ',')]
     after: Vec<u32>,
+    /// Queue a job for each index, as in 1-100, 0-90:10 or 1,4,7, with RANKRUN_ARRAY_INDEX set to it
+    #[arg(long, value_name = "INDEXES")]
+    array: Option<Indexes>,
     #[command(flatten)]
     prun: Prun,
 }
@@ -37,7 +43,7 @@ pub struct Submit {
 #[derive(Args)]
 struct Wait {
     /// Their numbers, as 'dvm submit' prints them
-    #[arg(required = true, value_name = "JOB")]
+    #[arg(required = true, value_name = "JOB", value_delimiter = ',')]
     jobs: Vec<u32>,
     #[command(flatten)]
     choice: ChoiceArguments,
@@ -81,7 +87,7 @@ pub fn submit(mut call: Invocation) -> Result<u8, Error> {
     let Some(line) = call.unless_answered(parsed)? else {
         return Ok(0);
     };
-    let Submit { after, prun } = &line.options;
+    let Submit { after, array, prun } = &line.options;
     if prun.job.output.stdin.is_some_and(|it| it != Stdin::None) {
         return Err(Error::DetachedStdin);
     }
@@ -94,13 +100,50 @@ pub fn submit(mut call: Invocation) -> Result<u8, Error> {
     // A job that cannot keep its output must not start.
     let may_write = nix::unistd::access(&call.context.directory, nix::unistd::AccessFlags::W_OK);
     may_write.map_err(|why| Error::File("write in", call.context.directory.clone(), why.into()))?;
+    match array {
+        Some(indexes) => submit_array(job, &head, &stem, indexes),
+        None => submit_one(job, &head, &stem, '\n'),
+    }
+}
+
+/// It stops at the first job that is refused.
+fn submit_array(
+    mut job: JobPlan,
+    head: &HeadInfo,
+    stem: &OsStr,
+    indexes: &Indexes,
+) -> Result<u8, Error> {
+    let count = indexes.iter().len();
+    if count > LARGEST_ARRAY {
+        return Err(Error::LargeArray(LARGEST_ARRAY));
+    }
+    submit::default_to_one_rank(&mut job.spec);
+    for (ordinal, index) in (1..).zip(indexes.iter()) {
+        // `submit_one` starts a thread, after which this process could not fork again.
+        let Some(child) = daemon::fork().map_err(Error::system("start a process"))? else {
+            array::give_index(&mut job.spec, index);
+            return submit_one(job, head, stem, if ordinal == count { '\n' } else { ',' });
+        };
+        let status = detach::status_of(child).map_err(Error::system("wait for a process"))?;
+        if status != 0 {
+            return Ok(status);
+        }
+    }
+    Ok(0)
+}
+
+/// `separator` follows the job's number.
+fn submit_one(job: JobPlan, head: &HeadInfo, stem: &OsStr, separator: char) -> Result<u8, Error> {
     let parent = match detach::fork().map_err(Error::system("detach"))? {
         Role::Parent(status) => return Ok(status),
         Role::Child(parent) => parent,
     };
-    let connection = control::connect_when_room(&head)?;
+    let connection = control::connect_when_room(head)?;
     let submit = Request::Submit(Box::new(job.spec));
-    let queued = |job| Ok(leave_terminal(parent, job, files(&stem, job))?);
+    let queued = |job| {
+        let number = format!("{job}{separator}");
+        Ok(leave_terminal(parent, &number, files(stem, job))?)
+    };
     Ok(session::run_once_queued(
         connection,
         submit,
@@ -109,13 +152,14 @@ pub fn submit(mut call: Invocation) -> Result<u8, Error> {
     ))
 }
 
-fn leave_terminal(parent: Parent, job: JobId, files: [PathBuf; 2]) -> Result<(), Error> {
+fn leave_terminal(parent: Parent, number: &str, files: [PathBuf; 2]) -> Result<(), Error> {
     let [out, err] =
         files.map(|path| File::create_new(&path).map_err(Error::file("create", &path)));
     let (out, err) = (out?, err?);
     // Some cluster file systems have no locks.
     let _ = out.try_lock();
-    writeln!(io::stdout(), "{job}").map_err(Error::system("print the job's number"))?;
+    let printed = write!(io::stdout(), "{number}").and_then(|()| io::stdout().flush());
+    printed.map_err(Error::system("print the job's number"))?;
     (parent.notify_ready_with(&out, &err)).map_err(Error::system("detach"))
 }
 

@@ -1,5 +1,6 @@
 //! The commands of a DVM, which is a head that stays: `rankrun dvm`, `prte`, `prun` and `pterm`.
 
+mod array;
 mod batch;
 pub mod choice;
 pub mod control;

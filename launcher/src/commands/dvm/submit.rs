@@ -1,7 +1,8 @@
 //! `prun`: plans a job as `mpirun` does, and is the client of a head that already runs.
 
 use clap::Command;
-use client::{HeadInfo, Request};
+use client::{HeadInfo, JobSpec, Request};
+use placement::Mapping;
 
 use super::{choice, control, remote};
 use crate::cli::arguments::Prun;
@@ -57,6 +58,20 @@ pub fn plan<T>(
 pub fn enclosing_namespace(head: &HeadInfo, context: &Context) -> Option<String> {
     let namespace = context.variable("PMIX_NAMESPACE")?;
     (namespace.rsplit_once('@')?.0 == head.name).then(|| namespace.into())
+}
+
+/// For one of many jobs. One rank a slot would have them run one after another.
+pub fn default_to_one_rank(spec: &mut JobSpec) {
+    for request in spec.apps.iter_mut().map(|app| &mut app.placement) {
+        let policy = &request.policy;
+        let spreads = matches!(
+            policy.mapping,
+            None | Some(Mapping::Slot | Mapping::Node | Mapping::Object(_))
+        );
+        if spreads && policy.rankfile.is_none() {
+            request.count.get_or_insert(1);
+        }
+    }
 }
 
 /// Refuses what `mpirun` does without a head.

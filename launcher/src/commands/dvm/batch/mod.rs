@@ -1,6 +1,5 @@
 //! `dvm batch`: runs a job for each line of a file, or for each index of an array.
 
-mod array;
 mod common;
 mod directory;
 mod file;
@@ -23,13 +22,13 @@ use std::{env, fs, io};
 use clap::{Args, Command, value_parser};
 use client::{BatchId, Queueing};
 
+use super::array::Indexes;
 use super::{choice, submit};
 use crate::cli::Context;
 use crate::cli::arguments::ChoiceArguments;
 use crate::commands::error::Error;
 use crate::commands::invocation::Invocation;
 use crate::report::{Report, words};
-use array::Indexes;
 use common::Common;
 use directory::{Directory, Kind};
 use file::Line;
@@ -146,7 +145,12 @@ impl Arguments {
     /// The lines, or the stream that will bring them.
     fn read(&self, context: &Context) -> Result<(Vec<Line>, Option<Stream<io::Stdin>>), Error> {
         if let Some(indexes) = &self.array {
-            return Ok((indexes.lines(), None));
+            let line = |index: usize| Line {
+                position: index,
+                number: index,
+                text: index.to_string(),
+            };
+            return Ok((indexes.iter().map(line).collect(), None));
         }
         if self.named_file().is_some() || self.resume || self.path().is_file() {
             let text = context.named_file("batch file", self.path())?;

@@ -9,14 +9,12 @@ use std::sync::Arc;
 
 use clap::Command;
 use client::{AppSpec, Dialect, JobSpec, Stdin};
-use placement::Mapping;
 
-use super::array;
 use super::common::Common;
 use super::file::{Line, Syntax};
 use crate::cli::arguments::JobArguments;
 use crate::cli::{self, Context, Grammar, JobPlan, Parameters, Parsed};
-use crate::commands::dvm::submit;
+use crate::commands::dvm::{array, submit};
 use crate::commands::error::Error;
 use crate::session::SessionOptions;
 
@@ -74,9 +72,7 @@ impl PlannedJob {
             spec.apps[0].argv = argv;
         }
         if let Some(index) = self.index {
-            for app in &mut spec.apps {
-                (app.exports).push((array::VARIABLE.into(), index.to_string().into()));
-            }
+            array::give_index(&mut spec, index);
         }
         (spec, Arc::clone(&self.plan.session))
     }
@@ -153,17 +149,7 @@ impl<'a> Planner<'a> {
         }
         job.spec.options.stdin = Stdin::None;
         job.session.run_name = self.run_name.to_owned();
-        for request in job.spec.apps.iter_mut().map(|app| &mut app.placement) {
-            let policy = &request.policy;
-            let spreads = matches!(
-                policy.mapping,
-                None | Some(Mapping::Slot | Mapping::Node | Mapping::Object(_))
-            );
-            // One rank a slot would have the jobs run one after another.
-            if spreads && policy.rankfile.is_none() {
-                request.count.get_or_insert(1);
-            }
-        }
+        submit::default_to_one_rank(&mut job.spec);
         Ok(job)
     }
 }

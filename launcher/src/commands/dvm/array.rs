@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use super::file::Line;
+use client::JobSpec;
 
-pub const VARIABLE: &str = "RANKRUN_ARRAY_INDEX";
+const VARIABLE: &str = "RANKRUN_ARRAY_INDEX";
 const MOST_INDEXES: usize = 1_000_000;
 
 /// As `sbatch --array` writes them: `1-100`, `0-90:10`, `1,4,7-9`.
@@ -43,13 +43,14 @@ impl FromStr for Indexes {
 }
 
 impl Indexes {
-    pub fn lines(&self) -> Vec<Line> {
-        let line = |&index: &u32| Line {
-            position: index as usize,
-            number: index as usize,
-            text: index.to_string(),
-        };
-        self.0.iter().map(line).collect()
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.0.iter().map(|&index| index as usize)
+    }
+}
+
+pub fn give_index(spec: &mut JobSpec, index: usize) {
+    for app in &mut spec.apps {
+        (app.exports).push((VARIABLE.into(), index.to_string().into()));
     }
 }
 
