@@ -14,7 +14,9 @@ fn a_stalled_reader_costs_no_daemon_memory_and_a_closed_one_ends_the_job() {
         written() { for pid in $(<pids); do grep wchar "/proc/$pid/io"; done; }
         is_held() { local before=$(written); sleep 0.3; [[ $before == "$(written)" ]]; }
         await is_held
-        for pid in $job $(pgrep -x rankrun); do awk '/^VmHWM/ && $2 > 48000' "/proc/$pid/status"; done
+        for pid in $job $(pgrep -x rankrun); do
+            awk '/^VmHWM/ { peak = $2 } /^RssFile/ && peak - $2 > 24000 { print peak - $2 }' /proc/$pid/status
+        done
         head -1 <&3; exec 3<&-
         wait $job || echo $?; cat err"#;
     for outcome in everywhere(script) {
