@@ -186,8 +186,8 @@ pub fn run_redirected(
     let (events, inbox) = mpsc::channel();
     let (events, head) = (Events(events), connection.sender());
     let event_loop = EventLoop::new(head.clone(), &opening, options, Some(files), events.clone())?;
+    head.send_all(vec![Request::Renew, opening]);
     if !options.staged.is_empty() {
-        head.send(opening);
         let deliver = move |heard: Result<_, _>| {
             events.send(
                 heard
@@ -202,7 +202,6 @@ pub fn run_redirected(
         ));
     }
     // Without input, nothing but the head has news, and a thread can be saved.
-    head.send_all(vec![Request::Renew, opening]);
     let mut is_finished = false;
     let outcome = event_loop.run(&inbox, |timeout| {
         if is_finished {

@@ -40,6 +40,18 @@ fn a_batch_runs_every_line_once_in_the_files_order() {
 }
 
 #[test]
+fn a_job_that_stages_files_runs_on_a_connection_that_served_another() {
+    in_dvm(
+        "{ seq -f 'true %g' 30; echo --preload-files data cat data; } >jobs
+        rankrun dvm batch -o out jobs; cat out/31.out",
+    )
+    .file("data", "staged\n")
+    .run()
+    .ok()
+    .stdout("staged\n");
+}
+
+#[test]
 fn a_bad_line_is_found_before_any_job_runs() {
     for (line, why) in [
         ("echo a > b", "'>' needs a shell"),
