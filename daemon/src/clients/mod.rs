@@ -37,7 +37,7 @@ const READ_SIZE: usize = 64 << 10;
 
 pub(crate) struct Clients {
     connector: Connector,
-    sockets: RefCell<BTreeMap<ClientId, (Rc<Socket>, Use)>>,
+    sockets: RefCell<BTreeMap<ClientId, (Arc<Socket>, Use)>>,
     listener: Cell<Option<AbortOnDropHandle<()>>>,
     buffer: RefCell<Vec<u8>>,
 }
@@ -104,7 +104,9 @@ impl Clients {
                 Err(_) => socket.hang_up(),
             }
             match in_use {
-                Use::Once if is_last => drop(spawn_local(Rc::clone(socket).hang_up_when_written())),
+                Use::Once if is_last => {
+                    drop(spawn_local(Arc::clone(socket).hang_up_when_written()))
+                }
                 Use::Repeated if is_last => *in_use = Use::Idle,
                 _ => {}
             }
@@ -149,16 +151,16 @@ impl Clients {
         }
     }
 
-    async fn serve(self: Rc<Self>, socket: Rc<Socket>) {
+    async fn serve(self: Rc<Self>, socket: Arc<Socket>) {
         let mut sender = self.add_client(&socket, Use::Once);
         let _ended = self.read_requests(&socket, &mut sender).await;
         self.sockets.borrow_mut().remove(&sender.client);
         socket.hang_up();
     }
 
-    fn add_client(&self, socket: &Rc<Socket>, in_use: Use) -> RequestSender {
+    fn add_client(&self, socket: &Arc<Socket>, in_use: Use) -> RequestSender {
         let sender = self.connector.add_client();
-        (self.sockets.borrow_mut()).insert(sender.client, (Rc::clone(socket), in_use));
+        (self.sockets.borrow_mut()).insert(sender.client, (Arc::clone(socket), in_use));
         sender
     }
 
@@ -169,7 +171,7 @@ impl Clients {
 
     async fn read_requests(
         &self,
-        socket: &Rc<Socket>,
+        socket: &Arc<Socket>,
         sender: &mut RequestSender,
     ) -> io::Result<()> {
         let mut messages = Messages::up_to(MESSAGE_LIMIT);
@@ -262,7 +264,7 @@ impl Drop for RequestSender {
 }
 
 /// No length is believed, and no room made for it, until the peer has proved to be a client.
-async fn greet(mut stream: UnixStream) -> io::Result<Rc<Socket>> {
+async fn greet(mut stream: UnixStream) -> io::Result<Arc<Socket>> {
     rendezvous::check_peer(&stream)?;
     let expected = handshake::greeting();
     let mut greeting = vec![0; expected.len()];

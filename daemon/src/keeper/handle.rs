@@ -1,10 +1,10 @@
 //! The daemon's connection to the keeper.
 
-use std::cell::{Cell, RefCell};
-use std::io;
+use std::cell::Cell;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{io, mem};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Keeper;
 use super::protocol::{Delivery, Order, REPORT_SIZE, Report};
+use crate::lock;
 use crate::os::readiness::watch;
 use crate::os::socket::Socket;
 
@@ -26,8 +27,7 @@ pub(crate) struct KeeperHandle {
     /// It is reaped last of all, so that this stays its pid and the id of its session.
     pub pid: Pid,
     pub descriptor_limit: u64,
-    orders: Rc<Socket>,
-    queued: RefCell<Vec<u8>>,
+    pub orders: Arc<Orders>,
     reports: AsyncFd<OwnedFd>,
     stopping: Cell<bool>,
     has_cleaned_up: Cell<bool>,
@@ -40,27 +40,15 @@ impl KeeperHandle {
         Ok(Self {
             pid: keeper.pid,
             descriptor_limit: keeper.descriptor_limit,
-            orders: Socket::new(keeper.orders)?,
-            queued: RefCell::default(),
+            orders: Arc::new(Orders {
+                socket: Socket::new(keeper.orders)?,
+                queued: Mutex::default(),
+            }),
             reports: watch(keeper.reports, Interest::READABLE)?,
             stopping: Cell::new(false),
             has_cleaned_up: Cell::new(false),
             silent: CancellationToken::new(),
         })
-    }
-
-    pub fn order(&self, order: &Order) {
-        self.queue(order);
-        self.orders.send(self.queued.take().into());
-    }
-
-    /// It goes out with the next order, and so does not wake the keeper by itself.
-    pub fn queue(&self, order: &Order) {
-        match client::frame::encode(order) {
-            Ok(frame) => self.queued.borrow_mut().extend_from_slice(&frame),
-            // Nothing could be relied on after a lost order. The keeper ends, and that is reported.
-            Err(_) => self.orders.hang_up(),
-        }
     }
 
     /// Passes on each report until the keeper has gone.
@@ -89,7 +77,7 @@ impl KeeperHandle {
         self.stopping.set(true);
         let _ = kill(self.pid, Signal::SIGCONT);
         let cleaning = async {
-            Rc::clone(&self.orders).hang_up_when_written().await;
+            Arc::clone(&self.orders.socket).hang_up_when_written().await;
             self.silent.cancelled().await;
         };
         let _ = timeout(CLEAN_UP_LIMIT, cleaning).await;
@@ -98,5 +86,29 @@ impl KeeperHandle {
             let _ = waitpid(self.pid, None);
         }
         self.has_cleaned_up.get()
+    }
+}
+
+/// Any thread may give them.
+pub(crate) struct Orders {
+    socket: Arc<Socket>,
+    queued: Mutex<Vec<u8>>,
+}
+
+impl Orders {
+    pub fn send(&self, order: &Order) {
+        self.queue(order);
+        // The lock is held, so that no later order overtakes these.
+        let mut queued = lock(&self.queued);
+        self.socket.send(mem::take(&mut *queued).into());
+    }
+
+    /// It goes out with the next order, and so does not wake the keeper by itself.
+    pub fn queue(&self, order: &Order) {
+        match client::frame::encode(order) {
+            Ok(frame) => lock(&self.queued).extend_from_slice(&frame),
+            // Nothing could be relied on after a lost order. The keeper ends, and that is reported.
+            Err(_) => self.socket.hang_up(),
+        }
     }
 }

@@ -1,10 +1,9 @@
 //! A stream socket that takes what is sent at once, and writes it out as the peer reads.
 
-use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -13,10 +12,12 @@ use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, Shutdown, recv, sendmsg, shutdown};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use crate::lock;
 use crate::os::readiness::watch;
 
 /// Of one system call.
@@ -28,43 +29,42 @@ pub(crate) struct Socket {
     /// Watched only for reading, or the daemon would wake whenever the peer reads.
     pub descriptor: AsyncFd<OwnedFd>,
     /// While it is not empty, a task is writing it out.
-    backlog: RefCell<VecDeque<Bytes>>,
-    backlog_bytes: Cell<usize>,
-    messages_sent: Cell<u64>,
+    backlog: Mutex<Backlog>,
     progress: Notify,
+    runtime: Handle,
+}
+
+#[derive(Default)]
+struct Backlog {
+    messages: VecDeque<Bytes>,
+    bytes: usize,
+    messages_ever: u64,
 }
 
 impl Socket {
-    pub fn new(descriptor: OwnedFd) -> io::Result<Rc<Self>> {
-        Ok(Rc::new(Self {
+    pub fn new(descriptor: OwnedFd) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             descriptor: watch(descriptor, Interest::READABLE)?,
-            backlog: RefCell::default(),
-            backlog_bytes: Cell::new(0),
-            messages_sent: Cell::new(0),
+            backlog: Mutex::default(),
             progress: Notify::new(),
+            runtime: Handle::current(),
         }))
     }
 
-    /// What a peer that has gone would have got is dropped. The reader notices that it has gone.
-    pub fn send(self: &Rc<Self>, bytes: Bytes) {
-        if self.push(bytes) && !self.write_backlog() {
-            spawn_local(Rc::clone(self).flush());
+    /// Any thread may call it. What a peer that has gone would have got is dropped, and the reader
+    /// notices that it has gone.
+    pub fn send(self: &Arc<Self>, bytes: Bytes) {
+        let mut backlog = lock(&self.backlog);
+        if backlog.push(bytes) && !backlog.write_to(&self.descriptor) {
+            self.runtime.spawn(Arc::clone(self).flush());
         }
     }
 
     /// As `send`, but with all else that the caller sends before it yields, so the peer wakes once.
-    pub fn send_soon(self: &Rc<Self>, bytes: Bytes) {
-        if self.push(bytes) {
-            spawn_local(Rc::clone(self).flush());
+    pub fn send_soon(self: &Arc<Self>, bytes: Bytes) {
+        if lock(&self.backlog).push(bytes) {
+            spawn_local(Arc::clone(self).flush());
         }
-    }
-
-    /// Returns whether the backlog was empty.
-    fn push(&self, bytes: Bytes) -> bool {
-        self.messages_sent.update(|count| count + 1);
-        self.backlog_bytes.update(|total| total + bytes.len());
-        self.backlog.borrow_mut().push_back(bytes);
-        self.backlog.borrow().len() == 1
     }
 
     /// It never blocks.
@@ -73,11 +73,11 @@ impl Socket {
     }
 
     pub fn messages_sent(&self) -> u64 {
-        self.messages_sent.get()
+        lock(&self.backlog).messages_ever
     }
 
     pub fn backlog(&self) -> usize {
-        self.backlog_bytes.get()
+        lock(&self.backlog).bytes
     }
 
     pub async fn backlog_at_most(&self, bytes: usize) {
@@ -91,14 +91,14 @@ impl Socket {
         let _ = shutdown(self.descriptor.as_raw_fd(), Shutdown::Both);
     }
 
-    pub async fn hang_up_when_written(self: Rc<Self>) {
+    pub async fn hang_up_when_written(self: Arc<Self>) {
         self.backlog_at_most(0).await;
         self.hang_up();
     }
 
-    async fn flush(self: Rc<Self>) {
+    async fn flush(self: Arc<Self>) {
         let mut copy = None;
-        while !self.write_backlog() {
+        while !lock(&self.backlog).write_to(&self.descriptor) {
             self.progress.notify_waiters();
             copy = copy.or_else(|| {
                 watch(
@@ -115,24 +115,36 @@ impl Socket {
         }
         self.progress.notify_waiters();
     }
+}
+
+impl Backlog {
+    /// Returns whether it was empty.
+    fn push(&mut self, bytes: Bytes) -> bool {
+        self.messages_ever += 1;
+        self.bytes += bytes.len();
+        self.messages.push_back(bytes);
+        self.messages.len() == 1
+    }
 
     /// True if nothing is left.
-    fn write_backlog(&self) -> bool {
-        let mut backlog = self.backlog.borrow_mut();
-        while !backlog.is_empty() {
-            let parts = Vec::from_iter(backlog.iter().take(MOST_PARTS).map(|it| IoSlice::new(it)));
+    fn write_to(&mut self, socket: &impl AsRawFd) -> bool {
+        while !self.messages.is_empty() {
+            let parts = self.messages.iter().take(MOST_PARTS);
+            let parts = Vec::from_iter(parts.map(|it| IoSlice::new(it)));
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-            let mut gone =
-                match sendmsg::<()>(self.descriptor.as_raw_fd(), &parts, &[], flags, None) {
-                    Ok(written) => written,
-                    Err(Errno::EAGAIN) => return false,
-                    Err(_) => self.backlog(),
-                };
-            self.backlog_bytes.update(|total| total - gone);
-            while let Some(bytes) = backlog.pop_front_if(|it| it.len() <= gone) {
-                gone -= bytes.len();
+            let mut gone = match sendmsg::<()>(socket.as_raw_fd(), &parts, &[], flags, None) {
+                Ok(written) => written,
+                Err(Errno::EAGAIN) => return false,
+                Err(_) => self.bytes,
+            };
+            self.bytes -= gone;
+            while let Some(message) = self.messages.pop_front_if(|it| it.len() <= gone) {
+                gone -= message.len();
             }
-            backlog.iter_mut().take(1).for_each(|it| it.advance(gone));
+            self.messages
+                .iter_mut()
+                .take(1)
+                .for_each(|it| it.advance(gone));
         }
         true
     }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -50,7 +51,7 @@ pub(crate) struct Connections {
 
 struct Connection {
     id: ConnectionId,
-    socket: Rc<Socket>,
+    socket: Arc<Socket>,
     transport: Transport,
     reader: AbortHandle,
 }
@@ -118,7 +119,7 @@ impl Connections {
         self.opened.update(|count| count + 1);
         let key = self.open.borrow().vacant_key();
         let id = ConnectionId((self.opened.get() << KEY_BITS) | key as u64);
-        let reading = Rc::clone(self).serve(id, Rc::clone(&socket), transport);
+        let reading = Rc::clone(self).serve(id, Arc::clone(&socket), transport);
         let connection = Connection {
             id,
             socket,
@@ -167,7 +168,7 @@ impl Connections {
         }
     }
 
-    async fn serve(self: Rc<Self>, id: ConnectionId, socket: Rc<Socket>, transport: Transport) {
+    async fn serve(self: Rc<Self>, id: ConnectionId, socket: Arc<Socket>, transport: Transport) {
         let receiving = || self.receive_all(id, &socket, transport);
         if transport != Transport::Inherited {
             let _ = timeout(GREETING_DEADLINE, receiving()).await;
@@ -229,10 +230,10 @@ impl Connections {
         }
     }
 
-    fn find(&self, id: ConnectionId) -> Option<(Rc<Socket>, Transport)> {
+    fn find(&self, id: ConnectionId) -> Option<(Arc<Socket>, Transport)> {
         let open = self.open.borrow();
         let connection = open.get(key_of(id)).filter(|it| it.id == id)?;
-        Some((Rc::clone(&connection.socket), connection.transport))
+        Some((Arc::clone(&connection.socket), connection.transport))
     }
 
     fn lose(&self, id: ConnectionId) {
@@ -245,7 +246,7 @@ impl Connections {
         }
     }
 
-    fn remove(&self, id: ConnectionId) -> Option<Rc<Socket>> {
+    fn remove(&self, id: ConnectionId) -> Option<Arc<Socket>> {
         self.find(id)?;
         let connection = self.open.borrow_mut().remove(key_of(id));
         connection.reader.abort();

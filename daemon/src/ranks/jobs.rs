@@ -117,13 +117,14 @@ impl LocalNode {
         if let Some(job) = self.jobs.borrow().get(&id) {
             job.output.drain();
         }
-        self.keeper.order(&Order::Kill(id, orphans));
+        self.keeper.orders.send(&Order::Kill(id, orphans));
     }
 
     pub fn register(&self, id: JobId, paths: Vec<CleanupPath>) {
         if let Some(directory) = self.writable_directory() {
             self.keeper
-                .order(&Order::Register(id, directory.register(id, paths)));
+                .orders
+                .send(&Order::Register(id, directory.register(id, paths)));
         }
     }
 
@@ -136,7 +137,7 @@ impl LocalNode {
             }
             job.output.close();
             if job.ranks.as_ref().is_some_and(|it| !it.is_cleared()) {
-                self.keeper.order(&Order::Clear(id, orphans));
+                self.keeper.orders.send(&Order::Clear(id, orphans));
             }
             staging = job.staging.take();
             cleared = job.ranks.as_ref().map(Ranks::cleared);
@@ -154,7 +155,7 @@ impl LocalNode {
             if let Some(directory) = &node.directory
                 && directory.remove_job(id, has_failed).await
             {
-                node.keeper.order(&Order::Unregister(id));
+                node.keeper.orders.send(&Order::Unregister(id));
             }
             node.events.send(LocalEvent::Released(id));
         });

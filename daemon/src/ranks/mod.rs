@@ -92,7 +92,8 @@ impl LocalNode {
         let events = LocalEvents(events);
         let keeper =
             KeeperHandle::new(startup.keeper).map_err(Error::system("watch the keeper process"))?;
-        let own = |directory: Option<&Path>| keeper.order(&Order::Own(directory.map(Into::into)));
+        let own =
+            |directory: Option<&Path>| keeper.orders.send(&Order::Own(directory.map(Into::into)));
         let clear = stale::clear_recorded();
         let directory = SessionDirectory::create(settings.scratch_root.as_deref(), own);
         let node = Rc::new(Self {
@@ -230,13 +231,13 @@ impl LocalNode {
                 if signal == state_machine::Signal::CONT {
                     self.release_held(job, &ranks);
                 }
-                self.keeper.order(&Order::Signal(job, ranks, signal));
+                self.keeper.orders.send(&Order::Signal(job, ranks, signal));
             }
             LocalEffect::Credit(job, bytes) => self.credit(job, bytes),
             LocalEffect::Input(job, kind, bytes) => self.input(job, kind, bytes),
             LocalEffect::Resize(job, size) => self.resize(job, size),
             LocalEffect::Kill(job, orphans) => self.kill(job, orphans),
-            LocalEffect::Keep(job) => self.keeper.order(&Order::Keep(job)),
+            LocalEffect::Keep(job) => self.keeper.orders.send(&Order::Keep(job)),
             LocalEffect::RegisterCleanup(job, paths) => self.register(job, paths),
             LocalEffect::Release(job, orphans) => self.release(job, orphans),
             LocalEffect::Send(connection, bytes) => self.connections.send(connection, bytes),

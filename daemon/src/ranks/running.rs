@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -120,20 +121,27 @@ impl LocalNode {
             batch.mark = attachment::mark(&batch);
         }
         self.keeper
+            .orders
             .queue(&Order::Add(batch.job, ranks, batch.mark.clone()));
         let (directory, events) = (job.directory.clone(), self.events.clone());
         let (load, topology) = (job.cores.load.clone(), self.whole_topology.clone());
-        let node = Rc::clone(self);
-        spawn_local(async move {
-            let target = node.join_target(&batch).await;
-            let finding = BlockingTask::start(move || {
+        let orders = Arc::clone(&self.keeper.orders);
+        let find = move |mut batch: Box<SpawnBatch>, target| {
+            BlockingTask::start(move || {
                 let images = match attachment::adapt(&mut batch, target) {
                     Ok(()) => images::find(&mut batch, &directory, &load, &topology, &events),
                     Err(error) => [(0, Err(error))].into(),
                 };
-                Order::Spawn(batch, images)
+                orders.send(&Order::Spawn(batch, images));
             });
-            node.keeper.order(&finding.outcome().await);
+        };
+        if batch.attachment.is_none() {
+            return find(batch, None);
+        }
+        let node = Rc::clone(self);
+        spawn_local(async move {
+            let target = node.join_target(&batch).await;
+            find(batch, target);
         });
     }
 
@@ -228,7 +236,7 @@ impl LocalNode {
     /// Ends a rank for which the daemon has no descriptors.
     fn refuse(&self, proc: ProcId) {
         let order = Order::Signal(proc.job, vec![proc.rank], Signal::KILL);
-        self.keeper.order(&order);
+        self.keeper.orders.send(&order);
         let command = self.with_ranks(proc.job, |ranks, _| ranks.end_start(proc.rank));
         let error = StartError {
             step: StartStep::Create,
