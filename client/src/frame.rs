@@ -1,6 +1,6 @@
 //! Messages on a byte stream: each in postcard, behind four bytes of length.
 
-use std::io;
+use std::{io, slice};
 
 use bytes::{Bytes, BytesMut};
 use serde::Serialize;
@@ -11,12 +11,30 @@ use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 pub const MESSAGE_LIMIT: usize = 256 << 20;
 
 pub fn encode(message: &impl Serialize) -> io::Result<Bytes> {
-    write(message, Vec::new()).map(Bytes::from)
+    encode_all(slice::from_ref(message))
 }
 
-pub fn write<W: io::Write>(message: &impl Serialize, mut writer: W) -> io::Result<W> {
+/// One after another.
+pub fn encode_all(messages: &[impl Serialize]) -> io::Result<Bytes> {
+    let mut frames = Vec::new();
+    for message in messages {
+        let length = length_of(message)?;
+        frames.reserve(size_of::<u32>() + length as usize);
+        frames = write_with(length, message, frames)?;
+    }
+    Ok(frames.into())
+}
+
+pub fn write<W: io::Write>(message: &impl Serialize, writer: W) -> io::Result<W> {
+    write_with(length_of(message)?, message, writer)
+}
+
+fn length_of(message: &impl Serialize) -> io::Result<u32> {
     let length = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
-    let length = u32::try_from(length.map_err(io::Error::other)?).map_err(io::Error::other)?;
+    u32::try_from(length.map_err(io::Error::other)?).map_err(io::Error::other)
+}
+
+fn write_with<W: io::Write>(length: u32, message: &impl Serialize, mut writer: W) -> io::Result<W> {
     writer.write_all(&length.to_be_bytes())?;
     postcard::to_io(message, writer).map_err(io::Error::other)
 }

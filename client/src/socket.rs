@@ -15,6 +15,8 @@ use nix::sys::socket::{MsgFlags, Shutdown, send, shutdown};
 use crate::frame::{self, MESSAGE_LIMIT, Messages};
 use crate::{Connection, Disconnected, Notice, Notices, Request, Requests, handshake};
 
+const READ_SIZE: usize = 32 << 10;
+
 impl Connection {
     /// Greets the head at the other end of a connected, blocking socket.
     pub fn over(socket: OwnedFd) -> io::Result<Self> {
@@ -29,6 +31,7 @@ impl Connection {
             Reader {
                 socket,
                 messages: Messages::up_to(MESSAGE_LIMIT),
+                chunk: vec![0; READ_SIZE],
             },
         ))
     }
@@ -46,10 +49,9 @@ impl Requests for Writer {
     }
 
     fn send_all(&self, requests: Vec<Request>) {
-        let frames: io::Result<Vec<_>> = requests.iter().map(frame::encode).collect();
         // The head then sees the client leave, and closes its side.
-        if frames
-            .and_then(|it| self.write(it.concat().into()))
+        if frame::encode_all(&requests)
+            .and_then(|it| self.write(it))
             .is_err()
         {
             let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Write);
@@ -89,11 +91,12 @@ impl Writer {
 struct Reader {
     socket: Arc<File>,
     messages: Messages,
+    chunk: Vec<u8>,
 }
 
 impl Notices for Reader {
     fn recv(&mut self, timeout: Option<Duration>) -> Result<Option<Notice>, Disconnected> {
-        let (began, mut chunk) = (Instant::now(), [0; 32 << 10]);
+        let (began, chunk) = (Instant::now(), &mut self.chunk);
         loop {
             if let Some(notice) = self.messages.decode().map_err(|_| Disconnected)? {
                 return Ok(Some(notice));
@@ -108,7 +111,7 @@ impl Notices for Reader {
                 Err(Errno::EINTR) => continue,
                 _ => {}
             }
-            match self.socket.read(&mut chunk) {
+            match self.socket.read(chunk) {
                 Ok(length @ 1..) => self.messages.buffer.extend_from_slice(&chunk[..length]),
                 _ => return Err(Disconnected),
             }

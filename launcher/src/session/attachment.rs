@@ -107,7 +107,7 @@ fn relay(
     }
     catch_signals(head.clone(), modes.clone(), has_terminal)?;
     head.send(Request::Attach(Box::new(request)));
-    let _listening = listen(connection, events.clone())?;
+    let _listening = listen(connection, events.clone(), |_| ())?;
     let (source, mut first_piece) = stdin::open(events.clone());
     let mut input = InputSender::stdin(source);
 

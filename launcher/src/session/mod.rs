@@ -124,7 +124,7 @@ pub fn run_once_queued(
         own.filter(|_| is_queued).map_or(Ok(()), queued)?;
         let event_loop = EventLoop::new(head, &opening, options, None, events.clone())?;
         catch_signals(options, &events, signals::during_exit())?;
-        let _listening = listen(connection, events)?;
+        let _listening = listen(connection, events, |_| ())?;
         Ok(event_loop
             .run(&inbox, |timeout| next(&inbox, timeout))
             .status)
@@ -167,7 +167,7 @@ fn run_with(
     catch_signals(options, &events, afterwards)?;
     head.send(opening);
     sent()?;
-    let _listening = listen(connection, events)?;
+    let _listening = listen(connection, events, |_| ())?;
     Ok(event_loop
         .run(&inbox, |timeout| next(&inbox, timeout))
         .status)
@@ -188,14 +188,7 @@ pub fn run_redirected(
     let event_loop = EventLoop::new(head.clone(), &opening, options, Some(files), events.clone())?;
     head.send_all(vec![Request::Renew, opening]);
     if !options.staged.is_empty() {
-        let deliver = move |heard: Result<_, _>| {
-            events.send(
-                heard
-                    .inspect(&mut watch)
-                    .map_or(Event::HeadLost, Event::Notice),
-            )
-        };
-        let _listening = connection.forward(deliver)?;
+        let _listening = listen(connection, events, watch)?;
         return Ok((
             event_loop.run(&inbox, |timeout| next(&inbox, timeout)),
             None,
@@ -221,6 +214,13 @@ fn next(inbox: &mpsc::Receiver<Event>, timeout: Option<Duration>) -> Option<Even
 }
 
 /// The head's credits bound what can pile up.
-fn listen(connection: Connection, events: Events) -> io::Result<CloseOnDrop> {
-    connection.forward(move |heard| events.send(heard.map_or(Event::HeadLost, Event::Notice)))
+fn listen(
+    connection: Connection,
+    events: Events,
+    mut watch: impl FnMut(&Notice) + Send + 'static,
+) -> io::Result<CloseOnDrop> {
+    connection.forward(move |heard| {
+        let heard = heard.inspect(&mut watch);
+        events.send(heard.map_or(Event::HeadLost, Event::Notice));
+    })
 }

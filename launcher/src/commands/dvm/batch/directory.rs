@@ -23,13 +23,12 @@ pub struct Directory {
     pub path: PathBuf,
     /// Keeps the batch from being continued while it runs.
     _lock: File,
-    /// It may hold the files of an earlier batch.
-    is_reused: bool,
+    /// Of an earlier batch, when it was opened.
+    had_output: bool,
 }
 
 impl Directory {
     pub fn open(path: PathBuf, kind: Kind) -> Result<Self, Error> {
-        let is_reused = kind != Kind::Fresh && path.exists();
         let path = match kind {
             Kind::Fresh => create_fresh(&path)?,
             _ => {
@@ -43,9 +42,9 @@ impl Directory {
             return Err(Error::BatchRunning(path));
         }
         Ok(Self {
+            had_output: has_output(&path),
             path,
             _lock: lock,
-            is_reused,
         })
     }
 
@@ -66,25 +65,20 @@ impl Directory {
             Ok(file) => journal::read(BufReader::new(file)),
         };
         let history = history.map_err(|why| Error::Journal(path, why.into()))?;
-        if history.settings.is_none() && self.has_output() {
+        if history.settings.is_none() && self.had_output {
             return Err(Error::NoJournal(self.path.clone()));
         }
         Ok(history)
     }
 
     pub fn has_output(&self) -> bool {
-        let is_output = |entry: fs::DirEntry| {
-            let name = entry.file_name();
-            let parts = name.to_str().and_then(|name| name.split_once('.'));
-            matches!(parts, Some((line, "out" | "err")) if line.parse::<usize>().is_ok())
-        };
-        fs::read_dir(&self.path).is_ok_and(|entries| entries.flatten().any(is_output))
+        has_output(&self.path)
     }
 
     /// The files for a job's stdout and stderr, which do not exist until it writes.
     pub fn files(&self, line: &Line, is_retry: bool) -> Result<[PathBuf; 2], Error> {
         let files = ["out", "err"].map(|kind| self.path.join(format!("{}.{kind}", line.number)));
-        if self.is_reused || is_retry {
+        if self.had_output || is_retry {
             files.iter().try_for_each(|file| remove_if_there(file))?;
         }
         Ok(files)
@@ -102,6 +96,15 @@ impl Directory {
         let written = write().inspect_err(|_| drop(fs::remove_file(&draft)));
         written.map_err(Error::file("write", &path))
     }
+}
+
+fn has_output(directory: &Path) -> bool {
+    let is_output = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let parts = name.to_str().and_then(|name| name.split_once('.'));
+        matches!(parts, Some((line, "out" | "err")) if line.parse::<usize>().is_ok())
+    };
+    fs::read_dir(directory).is_ok_and(|entries| entries.flatten().any(is_output))
 }
 
 /// Makes `STEM.output`, or `STEM.output.2` and so on, so that no earlier output is lost.
