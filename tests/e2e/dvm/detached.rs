@@ -56,6 +56,19 @@ fn an_array_gives_a_list_of_jobs_that_the_other_commands_take() {
 }
 
 #[test]
+fn an_array_that_stops_early_lists_the_jobs_that_it_queued() {
+    in_dvm(
+        r#"first=$(rankrun dvm submit -n 1 true); rankrun dvm wait $first
+        touch "$(echo prte-*-1.out | sed s/-1.out/-4.out/)"
+        exits 1 rankrun dvm submit --array 1-5 true; rankrun dvm wait 2,3"#,
+    )
+    .run()
+    .ok()
+    .stdout("2,3\n")
+    .stderr_has("-4.out: File exists");
+}
+
+#[test]
 fn what_cannot_work_is_refused_at_once_and_leaves_no_file() {
     in_dvm(
         r#"exits 1 rankrun dvm submit -n 3 true; exits 1 rankrun dvm submit --after 2 true

@@ -102,7 +102,7 @@ pub fn submit(mut call: Invocation) -> Result<u8, Error> {
     may_write.map_err(|why| Error::File("write in", call.context.directory.clone(), why.into()))?;
     match array {
         Some(indexes) => submit_array(job, &head, &stem, indexes),
-        None => submit_one(job, &head, &stem, '\n'),
+        None => submit_one(job, &head, &stem, |job| format!("{job}\n")),
     }
 }
 
@@ -113,37 +113,44 @@ fn submit_array(
     stem: &OsStr,
     indexes: &Indexes,
 ) -> Result<u8, Error> {
-    let count = indexes.iter().len();
-    if count > LARGEST_ARRAY {
+    if indexes.iter().len() > LARGEST_ARRAY {
         return Err(Error::LargeArray(LARGEST_ARRAY));
     }
     submit::default_to_one_rank(&mut job.spec);
-    for (ordinal, index) in (1..).zip(indexes.iter()) {
+    let (mut queued, mut status) = (0, 0);
+    for index in indexes.iter() {
         // `submit_one` starts a thread, after which this process could not fork again.
         let Some(child) = daemon::fork().map_err(Error::system("start a process"))? else {
             array::give_index(&mut job.spec, index);
-            return submit_one(job, head, stem, if ordinal == count { '\n' } else { ',' });
+            let comma = if queued > 0 { "," } else { "" };
+            return submit_one(job, head, stem, |job| format!("{comma}{job}"));
         };
-        let status = detach::status_of(child).map_err(Error::system("wait for a process"))?;
+        status = detach::status_of(child).map_err(Error::system("wait for a process"))?;
         if status != 0 {
-            return Ok(status);
+            break;
         }
+        queued += 1;
     }
-    Ok(0)
+    if queued > 0 {
+        writeln!(io::stdout()).map_err(Error::system("print the jobs' numbers"))?;
+    }
+    Ok(status)
 }
 
-/// `separator` follows the job's number.
-fn submit_one(job: JobPlan, head: &HeadInfo, stem: &OsStr, separator: char) -> Result<u8, Error> {
+/// `shown` gives what is printed for the job.
+fn submit_one(
+    job: JobPlan,
+    head: &HeadInfo,
+    stem: &OsStr,
+    shown: impl FnOnce(JobId) -> String,
+) -> Result<u8, Error> {
     let parent = match detach::fork().map_err(Error::system("detach"))? {
         Role::Parent(status) => return Ok(status),
         Role::Child(parent) => parent,
     };
     let connection = control::connect_when_room(head)?;
     let submit = Request::Submit(Box::new(job.spec));
-    let queued = |job| {
-        let number = format!("{job}{separator}");
-        Ok(leave_terminal(parent, &number, files(stem, job))?)
-    };
+    let queued = |job| Ok(leave_terminal(parent, &shown(job), files(stem, job))?);
     Ok(session::run_once_queued(
         connection,
         submit,
