@@ -74,6 +74,24 @@ fn the_library_is_found_as_the_loader_finds_it() {
 }
 
 #[test]
+fn a_dvm_sees_that_a_programs_library_has_come_to_use_mpi() {
+    let script = r#"
+        echo 'int between(int *f) { return *f = 0; }' >between.c; cc -shared -fPIC between.c -o libbetween.so
+        cc -DMPI_Finalized=between "$TESTS/programs/linked.c" -o indirect -L. -lbetween '-Wl,-rpath,$ORIGIN'
+        rankrun dvm start --no-ready-msg; trap 'rankrun dvm stop' EXIT
+        show() { rankrun dvm run -n 1 ./indirect mtl; }
+        show
+        echo 'int MPI_Finalized(int *); int between(int *f) { return MPI_Finalized(f); }' >between.c
+        cc -shared -fPIC between.c -o libbetween.so $(pkg-config --libs ompi-c)
+        is_skipped() { [[ $(show) == mtl=^ofi,psm,psm2 ]]; }
+        await is_skipped"#;
+    linked(Mpi::OpenMpi4, script)
+        .run()
+        .ok()
+        .stdout("mtl is unset\n");
+}
+
+#[test]
 fn the_library_is_found_behind_any_wrapper() {
     let script = r#"
         echo 'int main(int c, char **v) { return execvp(v[2], v + 2); }' | cc -include unistd.h -xc - -o own

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use super::loader::{Closure, Loader, Mpi};
 use super::object::{self, Object};
@@ -16,8 +17,10 @@ use crate::lock;
 /// The kernel reads no more of a script's first line.
 const LONGEST_FIRST_LINE: u64 = 256;
 
-/// Short jobs come by the thousand. If a library has changed since, nothing is skipped, which is safe.
-static LAST_PLAIN: Mutex<Option<Identity>> = Mutex::new(None);
+/// Short jobs come by the thousand.
+static LAST_PLAIN: Mutex<Option<(Identity, Instant)>> = Mutex::new(None);
+/// The identity does not show that one of the program's libraries has changed.
+const PLAIN_FOR: Duration = Duration::from_millis(100);
 
 /// A program's file, and the variables that choose its libraries.
 #[derive(PartialEq)]
@@ -66,12 +69,15 @@ impl Executable {
     pub fn read(located: &Located) -> Result<Self, Unknown> {
         let file = located.directory.join(&located.file);
         let identity = Identity::of(&file, located);
-        if identity.is_some() && *lock(&LAST_PLAIN) == identity {
+        if let Some((last, read_at)) = &*lock(&LAST_PLAIN)
+            && identity.as_ref() == Some(last)
+            && read_at.elapsed() < PLAIN_FOR
+        {
             return Ok(Self::Plain);
         }
         let executable = Self::read_file(file, located)?;
         if matches!(executable, Self::Plain) {
-            *lock(&LAST_PLAIN) = identity;
+            *lock(&LAST_PLAIN) = identity.map(|it| (it, Instant::now()));
         }
         Ok(executable)
     }
