@@ -13,9 +13,9 @@ pub struct Queueing {
     pub after: Vec<JobId>,
     /// It goes there only if it fits nowhere else.
     pub avoided_hosts: Vec<String>,
-    /// Later jobs of its batch may start before it, even if that delays it.
+    /// Later jobs of batches may start before it, even if that delays it.
     pub batch: Option<BatchId>,
-    /// No later job of its batch starts before it.
+    /// It is not passed in that way, and no later job of its batch starts before it.
     pub keeps_order: bool,
     /// The namespace of the rank that submits it and waits for it.
     pub within: Option<String>,
@@ -31,7 +31,7 @@ impl JobSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BatchId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

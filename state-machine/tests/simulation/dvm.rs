@@ -65,7 +65,7 @@ fn run_batch(
     for mut spec in jobs {
         let window = (slots + slots / 8 + 8) as usize;
         world.run_until("there is room", |world| unfinished(world) < window);
-        spec.options.queueing.batch = Some(BatchId(1));
+        spec.options.queueing.batch.get_or_insert(BatchId(1));
         clients.push(submit(world, spec, expected));
     }
     world.run_until("the batch has ended", |world| unfinished(world) == 0);
@@ -95,6 +95,30 @@ fn a_batch_starts_its_largest_jobs_first_and_starves_no_small_one() {
     let clients = run_batch(&mut world, jobs, 2, Expected::Success);
     let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
     assert!(starts[20] < starts[5] && starts[5] < starts[300]);
+}
+
+#[test]
+fn batches_fill_each_others_gaps_unless_one_keeps_its_order() {
+    for keeps_order in [false, true] {
+        let mut world = dvm(&mut Rng::with_seed(0), 1, 3);
+        let mut jobs = Vec::from([2, 2, 1].map(|size| sleeper("job", size, 1000)));
+        let second = &mut jobs[1].options.queueing;
+        (second.batch, second.keeps_order) = (Some(BatchId(2)), keeps_order);
+        let clients = run_batch(&mut world, jobs, 3, Expected::Success);
+        let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
+        assert_eq!(starts[2] < starts[1], !keeps_order);
+    }
+}
+
+#[test]
+fn a_batch_of_small_jobs_soon_gets_its_turn_beside_one_of_large_jobs() {
+    let mut world = dvm(&mut Rng::with_seed(0), 1, 2);
+    let mut jobs = vec![sleeper("job", 2, 10); 100];
+    jobs[5] = sleeper("job", 1, 10);
+    jobs[5].options.queueing.batch = Some(BatchId(2));
+    let clients = run_batch(&mut world, jobs, 2, Expected::Success);
+    let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
+    assert!(starts[5] < starts[16]);
 }
 
 /// Every job uses up nearly all of its time limit, so any delay would show.
@@ -182,7 +206,7 @@ fn add_jobs(world: &mut World, rng: &mut Rng, cores: u32, most: u32) {
             .queueing
             .after
             .extend(last.filter(|_| rng.u8(..4) == 0));
-        spec.options.queueing.batch = rng.bool().then_some(BatchId(1));
+        spec.options.queueing.batch = rng.bool().then(|| BatchId(rng.u64(1..3)));
         spec.options.timeout = rng.bool().then_some(Duration::from_secs(rng.u64(3..9)));
         let after = spec
             .options

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::fit::{is_avoided_by, is_open_to, wants_one_node};
-use super::packing::Overtaken;
+use super::packing::{Overtaken, is_packed};
 use crate::head::jobs::{Job, Jobs};
 use crate::head::pool::Pool;
 use crate::{BatchId, Time};
@@ -22,17 +22,16 @@ struct Reservation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Against {
     All,
-    AllBut(BatchId),
+    Unpacked,
     Only(BatchId),
 }
 
 impl Against {
     fn includes(self, job: &Job) -> bool {
-        let batch = job.spec.options.queueing.batch;
         match self {
             Self::All => true,
-            Self::AllBut(id) => batch != Some(id),
-            Self::Only(id) => batch == Some(id),
+            Self::Unpacked => !is_packed(job),
+            Self::Only(id) => job.spec.options.queueing.batch == Some(id),
         }
     }
 }
@@ -75,13 +74,14 @@ impl Reservations {
             }
         };
         let earliest = |hosts: &[bool]| earliest_start(size, hosts, jobs, pool, now);
-        let Some(batch) = queueing.batch else {
+        if !is_packed(job) {
+            if let Some(batch) = queueing.batch {
+                reserve(vec![true; hosts.len()], Against::Only(batch), &|_| now);
+            }
             return reserve(hosts, Against::All, &earliest);
-        };
-        reserve(hosts.clone(), Against::AllBut(batch), &earliest);
-        if queueing.keeps_order {
-            reserve(vec![true; hosts.len()], Against::Only(batch), &|_| now);
-        } else if overtaken.is_too_often(slots_of(&hosts, pool)) {
+        }
+        reserve(hosts.clone(), Against::Unpacked, &earliest);
+        if overtaken.is_too_often(slots_of(&hosts, pool)) {
             let one = wants_one_node(job).then(|| emptiest(size, &hosts, pool));
             reserve(one.flatten().unwrap_or(hosts), Against::All, &earliest);
         }

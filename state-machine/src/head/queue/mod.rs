@@ -18,7 +18,7 @@ use placement::Map;
 
 use self::backfill::Reservations;
 use self::fit::Fit;
-use self::packing::Overtaken;
+use self::packing::{Largest, Overtaken};
 use super::context::{Context, JobTimer, Timer};
 use super::dvm::{Dvm, Progress};
 use super::jobs::{Job, Jobs};
@@ -283,11 +283,11 @@ impl Queue {
             Some((view.jobs.get(id)?, Err(nested::refusal(parent))))
         })?;
         if map.is_ok() {
-            let size_of = |id: &JobId| view.jobs.get(*id).map(|job| job.spec.least_size());
-            let largest = self.submissions.keys().take(DEPTH).map(size_of).max();
-            for (id, it) in self.submissions.range_mut(..job.id).take(DEPTH) {
-                it.overtaken
-                    .add(job.spec.least_size(), Some(size_of(id)) == largest);
+            let first = self.submissions.keys().take(DEPTH);
+            let largest = Largest::among(first.filter_map(|&id| view.jobs.get(id)));
+            for (&id, it) in self.submissions.range_mut(..job.id).take(DEPTH) {
+                let is_largest = view.jobs.get(id).is_some_and(|job| largest.includes(job));
+                it.overtaken.add(job.spec.least_size(), is_largest);
             }
         }
         Some(self.decide(job, map, cx))

@@ -1,7 +1,9 @@
-//! The order in which a batch's waiting jobs are tried: the largest first, and none for ever.
+//! The order in which the waiting jobs of batches are tried: the largest first, and none for ever.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use crate::BatchId;
 use crate::head::jobs::Job;
 
 /// A batch's largest job lets others go first until they have taken every slot this many times.
@@ -24,13 +26,32 @@ impl Overtaken {
     }
 }
 
-/// No job passes one of another client in this way.
+/// The size of each batch's largest job.
+pub struct Largest(BTreeMap<Option<BatchId>, u32>);
+
+impl Largest {
+    pub fn among<'a>(waiting: impl Iterator<Item = &'a Job>) -> Self {
+        let mut sizes = BTreeMap::new();
+        for job in waiting {
+            let size = sizes.entry(job.spec.options.queueing.batch).or_default();
+            *size = job.spec.least_size().max(*size);
+        }
+        Self(sizes)
+    }
+
+    pub fn includes(&self, job: &Job) -> bool {
+        self.0.get(&job.spec.options.queueing.batch) == Some(&job.spec.least_size())
+    }
+}
+
+/// Such jobs pass each other, whatever their batch: batches that took turns would each leave gaps.
+pub fn is_packed(job: &Job) -> bool {
+    let queueing = &job.spec.options.queueing;
+    queueing.batch.is_some() && !queueing.keeps_order
+}
+
 pub fn reorder(waiting: &mut [&Job], is_overdue: impl Fn(&Job) -> bool) {
-    let batch = |job: &Job| {
-        let queueing = &job.spec.options.queueing;
-        queueing.batch.filter(|_| !queueing.keeps_order)
-    };
-    for run in waiting.chunk_by_mut(|a, b| batch(a).is_some() && batch(a) == batch(b)) {
+    for run in waiting.chunk_by_mut(|a, b| is_packed(a) && is_packed(b)) {
         run.sort_by_key(|job| (!is_overdue(job), Reverse(job.spec.least_size())));
     }
 }
