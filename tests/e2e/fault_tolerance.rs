@@ -30,6 +30,32 @@ fn ulfm_replaces_a_killed_rank_by_a_spawn() {
     }
 }
 
+/// Rank 0 stays out of MPI until its peer is dead, so its library learns of that from the socket.
+#[test]
+fn ulfm_survives_a_send_to_a_dead_rank() {
+    needs!(Mpi::OpenMpi5);
+    for options in ["--with-ft ulfm", "--enable-recovery --mca mpi_ft_enable 1"] {
+        let script = Site::OneNode.script(&format!(
+            "mkfifo ready go
+            run -n 2 {options} --mca pml ob1 --mca btl tcp,self ./mpi_steps fence \
+                on 1 [ sh 'read <ready' die ] sh 'echo >ready; read <go' flood 1 2>err &
+            await has_lines 1 err 'rank 1.*goes on'; echo >go; wait $!"
+        ));
+        with_mpi(script, Mpi::OpenMpi5).run().stdout("refused\n");
+    }
+}
+
+#[test]
+fn only_ranks_of_ulfm_and_their_spares_ignore_sigpipe() {
+    needs!(Mpi::OpenMpi5);
+    let script = Site::OneNode.script(
+        "run -n 1 --with-ft ulfm ./mpi_steps spawn 1 [ sh 'trap -p PIPE' leave ] leave
+        run -n 1 --enable-recovery ./mpi_steps say plain sh 'trap -p PIPE'",
+    );
+    let outcome = with_mpi(script, Mpi::OpenMpi5).run();
+    outcome.stdout("trap -- '' SIGPIPE\nplain\n");
+}
+
 /// One rank on each of four nodes, of which `node` crashes.
 fn losing(node: u32, launcher: &str) -> Script {
     let rank = node - 1;

@@ -10,6 +10,7 @@
  *     abort CODE
  *     finalize       before a step that exits
  *     recover        wait for a failure in the job, then shrink it and print its size and a sum
+ *     flood RANK     send to that rank until a send fails, and print "refused"
  *     session        make a communicator from a session, and print its size and a sum
  *
  * Two jobs that meet merge, and check a sum over both. A child meets its parent before any step. */
@@ -110,6 +111,13 @@ static void describe(void) {
     printf("%d/%d app %d on %s\n", rank, size, found ? *app : -1, host);
 }
 
+static void flood(int peer) {
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    while (MPI_Send(NULL, 0, MPI_INT, peer, 0, world) == MPI_SUCCESS) {
+    }
+    puts("refused");
+}
+
 #if OMPI_MAJOR_VERSION >= 5
 static void recover(void) {
     MPI_Comm survivors;
@@ -155,6 +163,8 @@ static char **own_step(const char *name, char **words) {
         MPI_Finalize();
     } else if (is(name, "fence")) {
         MPI_Barrier(MPI_COMM_WORLD);
+    } else if (is(name, "flood")) {
+        flood(atoi(*words++));
     } else if (is(name, "abort")) {
         MPI_Abort(MPI_COMM_WORLD, atoi(*words++));
 #if OMPI_MAJOR_VERSION >= 5

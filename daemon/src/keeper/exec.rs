@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicI32;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::libc;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::sys::{prctl, ptrace};
@@ -38,6 +38,7 @@ pub(super) struct Launch<'a> {
     pub starts_stopped: bool,
     /// Its stdin becomes its controlling terminal.
     pub is_interactive: bool,
+    pub ignores_sigpipe: bool,
 }
 
 /// What one thread needs to start children.
@@ -194,6 +195,10 @@ impl Child<'_> {
             Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCSCTTY, 0) })?;
         }
         self.launch.limits.apply()?;
+        if self.launch.ignores_sigpipe {
+            // SAFETY: no code of ours will run, and the child has its own table of actions.
+            unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
+        }
         SigSet::empty().thread_set_mask()?;
         // Under Yama only a process's ancestors may attach to it, unless it names another. That
         // one's descendants may too, and the debugger of `rankrun attach` is among the daemon's.

@@ -197,6 +197,7 @@ impl Spawners {
             stop_at,
             starts_stopped,
             is_interactive: batch.order.terminal().is_some(),
+            ignores_sigpipe: batch.order.ignores_sigpipe,
         };
         executor.run(&launch, pid)?;
         drop(no_reaping);

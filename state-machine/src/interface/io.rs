@@ -261,6 +261,7 @@ pub struct SpawnBatch {
     /// Let debuggers attach. For `Exec`, leave each rank stopped at its first instruction.
     pub stop_at: Option<StopAt>,
     pub holds_on_crash: bool,
+    pub ignores_sigpipe: bool,
     pub attachment: Option<crate::Attachment>,
     pub limits: Option<Limits>,
     /// What the run's hosts may have. With it, each program gets what `probes::skip` says.

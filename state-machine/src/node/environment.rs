@@ -16,11 +16,12 @@ use crate::variables::{
     is_node_own, is_parameter, is_runtime_own, is_slurm_task_own, is_tool_own, reaches_daemon,
 };
 use crate::{
-    AppSpec, Dialect, Environment, Forward, NodeId, NodeInfo, PMI_FD, Prepared, Program, Rank,
-    RankStart, Run, SpawnBatch, Stdin, Variables,
+    AppSpec, Dialect, Environment, Forward, NodeId, NodeInfo, OnFailure, PMI_FD, Prepared, Program,
+    Rank, RankStart, Run, SpawnBatch, Stdin, Variables,
 };
 
 const PSM_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+const ULFM: &str = "OMPI_MCA_mpi_ft_enable";
 const MPICH_INTERFACE: &str = "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE";
 
 /// A later one replaces an earlier one of its name.
@@ -123,6 +124,10 @@ impl EnvironmentBuilder<'_> {
                 takes_stdin: [Stdin::All, Stdin::Rank(rank)].contains(&spec.options.stdin),
             });
         }
+        // Open MPI's TCP transport copes with a failed write to a dead rank, but not with the
+        // signal that comes with it.
+        let ignores_sigpipe = spec.options.on_failure == OnFailure::Recover
+            && programs.iter().any(|it| it.environment.get(ULFM).is_some());
         SpawnBatch {
             job: layout.job,
             programs,
@@ -132,6 +137,7 @@ impl EnvironmentBuilder<'_> {
             pmi1: spec.options.pmi1,
             stop_at: spec.options.stop_at,
             holds_on_crash: spec.options.hold_on_crash.is_some(),
+            ignores_sigpipe,
             attachment: spec.options.attachment.clone(),
             limits: spec.options.limits.clone(),
             hardware: self.launch.hardware,
