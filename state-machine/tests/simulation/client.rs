@@ -38,6 +38,8 @@ pub struct Client {
     pub jobs: BTreeMap<JobId, Option<ProcId>>,
     pub causes: BTreeMap<Option<JobId>, Cause>,
     pub was_queued: bool,
+    /// The finished jobs that it was told of.
+    pub history: Vec<JobId>,
     pub restarts: Vec<Restart>,
     pub not_restarted: Option<NoRestart>,
     /// When its jobs were placed, and on which hosts.
@@ -220,6 +222,7 @@ impl World {
                     "job {job:?} ended twice"
                 );
             }
+            Notice::History(jobs) => client.history.extend(jobs.iter().map(|it| it.job)),
             Notice::Finished(status) => {
                 client.status = Some(status);
                 match client.kills {

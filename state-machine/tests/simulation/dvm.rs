@@ -33,13 +33,14 @@ fn dvm_of_width(rng: &mut Rng, nodes: u32, cores: u32, width: u32) -> World {
 }
 
 /// Returns when the head has answered.
-fn ask(world: &mut World, request: Request) {
+fn ask(world: &mut World, request: Request) -> ClientId {
     let id = world.new_client(Expected::Success, 10);
     world.plan(id, Duration::ZERO, Some(request));
     world.run_until("the answer", |world| {
         world.clients[id.0 as usize].is_finished()
     });
     assert_eq!(world.client(id).status, Some(0));
+    id
 }
 
 fn sleeper(program: &str, size: u32, millis: u64) -> JobSpec {
@@ -119,6 +120,22 @@ fn a_batch_of_small_jobs_soon_gets_its_turn_beside_one_of_large_jobs() {
     let clients = run_batch(&mut world, jobs, 2, Expected::Success);
     let starts = Vec::from_iter(clients.into_iter().map(|id| started(&mut world, id)));
     assert!(starts[5] < starts[16]);
+}
+
+#[test]
+fn the_last_ten_thousand_jobs_are_remembered_and_displace_no_detached_one() {
+    let mut world = dvm(&mut Rng::with_seed(0), 1, 1);
+    for count in 0..10_003 {
+        let mut spec = sleeper("job", 1, 1);
+        spec.options.queueing.output_stem = (count == 0).then(|| "detached".into());
+        let id = submit(&mut world, spec, Expected::Success);
+        world.run_until("it has ended", |world| {
+            world.clients[id.0 as usize].is_finished()
+        });
+    }
+    let id = ask(&mut world, Request::History);
+    let expected = [1].into_iter().chain(4..=10_003).map(JobId);
+    assert_eq!(world.client(id).history, Vec::from_iter(expected));
 }
 
 /// Every job uses up nearly all of its time limit, so any delay would show.
