@@ -164,7 +164,7 @@ impl Collectives {
             (CollectiveKind::Connect, None, _) => jobs.families.connect(&ids),
             _ if disconnects => jobs.families.disconnect(&ids),
             (CollectiveKind::Fence, Some(_), &[Member { job, rank: None }]) => {
-                jobs.fail_if_uninitialized(job, cx);
+                jobs.fence_failed(job, cx);
             }
             _ => {}
         }

@@ -104,6 +104,8 @@ pub enum JobTimer {
     RelaySignals,
     /// The wait of the ranks that have crashed.
     Hold,
+    /// A rank's end may turn out to be its answer to a scheduler's signal.
+    AwaitSignal,
     TimeToSave,
     AwaitScheduler,
     EndIsNear,
@@ -112,7 +114,7 @@ pub enum JobTimer {
 }
 
 impl JobTimer {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Progress,
         Self::SlowDaemons,
         Self::SpawnWait,
@@ -120,6 +122,7 @@ impl JobTimer {
         Self::GiveUp,
         Self::RelaySignals,
         Self::Hold,
+        Self::AwaitSignal,
         Self::TimeToSave,
         Self::AwaitScheduler,
         Self::EndIsNear,

@@ -205,7 +205,9 @@ impl Head {
             JobTimer::EndIsNear => jobs.warn_of_end(id, cx),
             JobTimer::Hold => jobs.end_hold(id, cx),
             JobTimer::RelaySignals => job.relay_signals(cx),
-            JobTimer::TimeToSave => jobs.kill_ranks(id, Grace::AfterFailure, cx),
+            JobTimer::AwaitSignal | JobTimer::TimeToSave => {
+                jobs.kill_ranks(id, Grace::AfterFailure, cx)
+            }
             JobTimer::AwaitScheduler => jobs.end_if_closed(id, cx),
         }
     }
@@ -319,6 +321,10 @@ impl Head {
             self.pool.give_back(host, id);
             self.daemons.set_silent(node, false);
             self.queue.reconsider();
+        }
+        // The node's last rank may have left on this signal, and the node be closed by now.
+        if matches!(report, JobReport::Signaled(_)) && jobs.awaits_signal(id, cx) {
+            return jobs.report(id, node, report, cx);
         }
         let Some(job) = jobs.heard_from(id, node) else {
             return;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use placement::{CpuSet, Object, Topology};
@@ -27,8 +28,9 @@ pub enum NodeAction {
     Released(JobId),
     /// The scheduler signals the daemon.
     SignalDaemon(Signal),
-    /// The scheduler signals the ranks and their keeper.
+    /// The scheduler signals the ranks, and then their keeper.
     SignalAll(Signal),
+    SignalKeeper(Signal),
 }
 
 #[derive(Default)]
@@ -290,8 +292,9 @@ impl World {
                 for proc in procs.collect::<Vec<_>>() {
                     self.signal(process, proc, signal, Sender::Scheduler);
                 }
-                self.signal_daemon(process, signal, true);
+                self.signal_later(Duration::ZERO, process, NodeAction::SignalKeeper(signal));
             }
+            NodeAction::SignalKeeper(signal) => self.signal_daemon(process, signal, true),
         }
     }
 

@@ -225,16 +225,22 @@ fn add_tool(world: &mut World, rng: &mut Rng, slots: u32) {
 fn add_signalled_client(world: &mut World, rng: &mut Rng, slots: u32) {
     const USR1: Signal = Signal(10);
     let size = rng.u32(1..=slots);
-    let (Signal(number), forwards_term, status) = match rng.u8(..3) {
+    let (Signal(number), forwards_term, mut status) = match rng.u8(..3) {
         0 => (Signal::TERM, false, 143),
         1 => (Signal::TERM, true, 0),
         _ => (USR1, false, 0),
     };
     let mut script = work(rng, size);
     let (trap, raise) = (format!("trap={number}"), format!("0:raise={number}"));
-    let steps = [&trap, "barrier", &raise, "pause", "sleep=15000000"];
+    let mut steps = vec![&trap, "barrier", &raise, "pause", "sleep=12000000"];
+    // Its exit may be reported before the signal is.
+    let leaves = format!("{}:exit=99", rng.u32(..size));
+    if size > 1 && rng.bool() {
+        steps.insert(4, &leaves);
+        status = if status == 0 { 99 } else { status };
+    }
     let last = script.len() - 1;
-    script.splice(last..last, steps.map(String::from));
+    script.splice(last..last, steps.into_iter().map(String::from));
     let mut spec = job("job", &script, size);
     spec.options.forwards_term = forwards_term;
     world.add_client(Duration::ZERO, spec, Expected::Unkilled(status), 0, 10);

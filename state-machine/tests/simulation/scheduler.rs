@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use rankrun_state_machine::{JobId, LocalEvent, Request, Signal};
 
+use crate::client::Expected;
 use crate::node::NodeAction;
-use crate::world::{Action, HEAD, Process, World};
+use crate::scenario::{config, job};
+use crate::world::{Action, Cluster, HEAD, Process, World};
 
 /// How far apart it signals two nodes, and two processes of one node.
 const NODE_SKEW_MICROS: u64 = 800_000;
@@ -55,8 +58,43 @@ impl World {
         Duration::from_micros(self.rng.u64(..most_micros))
     }
 
-    fn signal_later(&mut self, after: Duration, process: Process, action: NodeAction) {
+    pub fn signal_later(&mut self, after: Duration, process: Process, action: NodeAction) {
         let time = self.now + after + self.skew(PROCESS_SKEW_MICROS);
         self.at(time, process, Action::Node(action));
+    }
+}
+
+/// The milliseconds that a job of three ranks takes in an allocation, with no signal.
+fn time_to_fail(steps: &str, status: u8) -> u128 {
+    let mut config = config(3, 2);
+    config.in_allocation = true;
+    let cluster = Cluster {
+        cores: 1,
+        ..Cluster::default()
+    };
+    let mut world = World::new(Rng::with_seed(0), config, cluster);
+    let spec = job(
+        "job",
+        &Vec::from_iter(steps.split(' ').map(String::from)),
+        3,
+    );
+    world.add_client(Duration::ZERO, spec, Expected::Status(status), 0, 10);
+    world.run_until("it has ended", |world| world.clients[0].is_finished());
+    world
+        .now
+        .since(world.clients[0].placements[0].0)
+        .as_millis()
+}
+
+#[test]
+fn a_signal_is_awaited_only_while_ranks_may_be_saving() {
+    assert!((250..350).contains(&time_to_fail("init 0:exit=5 forever", 5)));
+    for (steps, status) in [
+        ("init 0:crash forever", 139),
+        ("init 0:abort=7 forever", 7),
+        ("init exit=5", 5),
+        ("0:exit=5 init barrier forever", 5),
+    ] {
+        assert!(time_to_fail(steps, status) < 100, "{steps}");
     }
 }

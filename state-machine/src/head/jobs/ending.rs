@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use pmix_server::{Member, RuntimeEvent, Termination};
 
+use super::scheduler::may_answer_signal;
 use super::state::Transition;
 use super::{Job, Jobs, Stop};
 use crate::head::context::{Context, Event, JobTimer};
@@ -56,6 +57,7 @@ impl Jobs {
 
     /// Stops the job, and the relatives that it takes along.
     pub(super) fn stop(&mut self, id: JobId, stop: Stop, grace: Grace, cx: &mut Context) {
+        let signal_may_follow = cx.config.in_allocation && may_answer_signal(&stop.cause);
         let mut pending = VecDeque::from([(id, stop)]);
         while let Some((id, stop)) = pending.pop_front() {
             pending.extend(
@@ -73,7 +75,8 @@ impl Jobs {
                     cx.raise(Event::ExitStatus(job.client, stop.cause.status()));
                 }
             }
-            let may_be_saving = job.lets_ranks_save(&stop.cause, grace, cx);
+            let may_be_saving = job.lets_ranks_save(&stop.cause, grace, cx)
+                || (signal_may_follow && job.await_signal(cx));
             job.advance(Transition::Stop(stop));
             if !may_be_saving {
                 self.kill_ranks(id, grace, cx);
@@ -104,6 +107,7 @@ impl Jobs {
         let Some(job) = self.get_mut(id).filter(|job| job.ranks.has_open_nodes()) else {
             return self.end(id, cx);
         };
+        cx.timers.cancel(job.timer(JobTimer::AwaitSignal));
         let restarts = job.spec.options.restarts;
         let (grace, wait) = match grace {
             // A node that is cut off is lost by then, and those behind it have been reached. So

@@ -8,7 +8,7 @@ use pmix_server::{Member, RankSet, Termination};
 use super::{Job, Jobs, State};
 use crate::head::context::{Context, Event, JobTimer};
 use crate::tree::{EndedRank, FailedRanks};
-use crate::{Cause, Fault, JobId, NodeId, OnFailure, RankFailure, Signal, Warning};
+use crate::{Cause, Fault, JobId, NodeId, OnFailure, RankFailure, Warning};
 
 /// A rank can see its peer's socket close, and abort, before the peer's death is reported. Nobody
 /// is signalled for this long, so that a death reported meanwhile is none of our doing.
@@ -21,9 +21,6 @@ impl Jobs {
             return;
         };
         let recovers = job.recovers();
-        // A scheduler signals a rank before or after its keeper, so that report may be on its way too.
-        let may_be_scheduler = cx.config.in_allocation
-            && matches!(failure.fault, Fault::Signaled { core_dumped: false, out_of_memory: false, signal } if !is_crash(signal));
         match (&mut job.state, &failure.fault) {
             // Only of a singleton, whose node does not know its options.
             (_, Fault::NotFinalized) if job.spec.options.allow_exit_without_finalize => {}
@@ -42,7 +39,7 @@ impl Jobs {
             (_, Fault::Signaled { .. }) if recovers => {
                 self.survive(failure, Termination::Signaled, cx)
             }
-            (_, fault) if (fault.may_be_secondary() || may_be_scheduler) && !recovers => {
+            (_, fault) if fault.may_be_secondary() && !recovers => {
                 job.secondary.push(failure);
                 let timer = job.timer(JobTimer::AwaitRootCause);
                 cx.timers.set_at_latest(timer, cx.now + AWAIT_ROOT_CAUSE);
@@ -109,9 +106,10 @@ impl Jobs {
         }
     }
 
-    /// After a failed fence. The others would only report that their `MPI_Init` failed, which
-    /// hides the cause.
-    pub fn fail_if_uninitialized(&mut self, id: JobId, cx: &mut Context) {
+    /// A fence of the whole job lacks a rank. The others would only report that their `MPI_Init`
+    /// failed, which hides the cause.
+    pub fn fence_failed(&mut self, id: JobId, cx: &mut Context) {
+        self.stop_awaiting_signal(id, cx);
         let job = self.get(id);
         if let Some(job) = job.filter(|job| job.spec.options.on_failure == OnFailure::EndJob) {
             let ended = job.ranks.iter().filter_map(|(_, proc)| proc.ended);
@@ -192,11 +190,6 @@ fn uninitialized(job: &Job, ended: impl Iterator<Item = EndedRank>) -> Vec<RankF
     let absent = ended.filter(|ended| ended.ending.status() == 0 && !ended.initialized);
     let failure = |ended: EndedRank| job.failure(ended.rank, Fault::NotInitialized);
     absent.filter_map(failure).collect()
-}
-
-/// ILL, ABRT, BUS, FPE, KILL and SEGV.
-fn is_crash(Signal(number): Signal) -> bool {
-    matches!(number, 4 | 6..=9 | 11)
 }
 
 fn are_alike(first: &Fault, other: &Fault) -> bool {

@@ -14,6 +14,8 @@ use crate::{Cause, Fault, JobId, NodeId, RankFailure, Signal, TIME_TO_SAVE, Time
 
 /// How far apart a scheduler may signal two nodes.
 const AWAIT_COPIES: Duration = Duration::from_secs(1);
+/// How long after a rank a scheduler may signal its keeper. The rank can have exited by then.
+const AWAIT_SIGNAL: Duration = Duration::from_millis(250);
 /// srun's word that a step was cancelled takes a longer way than the end of a link.
 const AWAIT_SCHEDULER: Duration = Duration::from_secs(1);
 
@@ -89,13 +91,24 @@ impl Jobs {
         job.signals.note_sent(signal, cx.now);
         let reached = job.signals.unrelayed.entry(signal).or_default();
         reached.extend(node);
-        let is_far = job.ranks.open_nodes().any(|node| node != NodeId::HEAD);
+        let is_far = job
+            .ranks
+            .open_nodes()
+            .chain(node)
+            .any(|it| it != NodeId::HEAD);
         let due = cx.now + if is_far { AWAIT_COPIES } else { Duration::ZERO };
         cx.timers
             .set_at_latest(job.timer(JobTimer::RelaySignals), due);
+        let was_awaited = cx.timers.cancel(job.timer(JobTimer::AwaitSignal));
         if signal != Signal::TERM || job.spec.options.forwards_term {
             if cx.config.in_allocation {
                 job.signals.saving_until = Some(cx.now + TIME_TO_SAVE);
+            }
+            // Decide again, as if the signal had been reported first.
+            if was_awaited && let Some(stop) = job.stop() {
+                let cause = stop.cause.clone();
+                job.signals.note_cause(&cause, cx.now);
+                self.fail(id, cause, cx);
             }
         } else if !replace(&mut job.signals.terminated, true) {
             cx.timers.cancel(job.timer(JobTimer::GiveUp));
@@ -103,9 +116,21 @@ impl Jobs {
                 cx.warn(job.client, Warning::SchedulerEnding);
             }
             // A batch script often passes the scheduler's TERM on to the launcher.
-            let follows = |first: &Cause| *first == Cause::Interrupted(Signal::TERM);
+            let follows = |first: &Cause| was_awaited || *first == Cause::Interrupted(Signal::TERM);
             job.correct_cause(Signal::TERM, follows, cx);
             self.fail(id, Cause::Scheduler(Signal::TERM), cx);
+        }
+    }
+
+    pub fn awaits_signal(&self, id: JobId, cx: &Context) -> bool {
+        self.get(id)
+            .is_some_and(|job| cx.timers.is_set(job.timer(JobTimer::AwaitSignal)))
+    }
+
+    /// For when no rank can be saving its work.
+    pub(super) fn stop_awaiting_signal(&mut self, id: JobId, cx: &mut Context) {
+        if self.awaits_signal(id, cx) {
+            self.kill_ranks(id, Grace::AfterFailure, cx);
         }
     }
 
@@ -152,6 +177,16 @@ impl Job {
         }
     }
 
+    /// Leaves the ranks alone for a moment, unless none runs or they are being stopped already.
+    pub(super) fn await_signal(&self, cx: &mut Context) -> bool {
+        let waits = self.stop().is_none() && self.ranks.has_open_nodes();
+        if waits {
+            cx.timers
+                .set(self.timer(JobTimer::AwaitSignal), cx.now + AWAIT_SIGNAL);
+        }
+        waits
+    }
+
     /// The job does not end before Slurm has had time to say that it killed a lost daemon.
     pub(super) fn await_scheduler(&self, cx: &mut Context) {
         let timer = self.timer(JobTimer::AwaitScheduler);
@@ -183,4 +218,19 @@ fn is_of_ranks(cause: &Cause) -> bool {
             .any(|it| matches!(it.fault, Fault::Aborted { .. } | Fault::NotStarted(_))),
         cause => matches!(cause, Cause::ClientGone | Cause::Relative(_)),
     }
+}
+
+/// Whether the ranks may have died of a signal that is not reported yet, or exited on it.
+pub(super) fn may_answer_signal(cause: &Cause) -> bool {
+    let may_answer = |failure: &RankFailure| match failure.fault {
+        Fault::Exited(_) | Fault::NotFinalized => true,
+        Fault::Signaled { signal, .. } => !is_crash(signal),
+        _ => false,
+    };
+    matches!(cause, Cause::Ranks(failures) if failures.iter().all(may_answer))
+}
+
+/// ILL, ABRT, BUS, FPE, KILL and SEGV.
+fn is_crash(Signal(number): Signal) -> bool {
+    matches!(number, 4 | 6..=9 | 11)
 }

@@ -24,6 +24,10 @@ pub enum Via {
 
 impl NodeJob {
     pub fn scheduler_signal(&mut self, signal: Signal, via: Via, out: &mut Outbox) {
+        // Even if the ranks have gone, since this may be why.
+        if via != Via::Head {
+            out.report_job(self.id, JobReport::Signaled(signal));
+        }
         if matches!(self.phase, Phase::Releasing | Phase::Released) {
             return;
         }
@@ -34,9 +38,6 @@ impl NodeJob {
         }
         if via == Via::Keeper {
             out.timers.cancel(timer);
-        }
-        if via != Via::Head {
-            out.report_job(self.id, JobReport::Signaled(signal));
         }
         if signal == Signal::TERM && !self.options().forwards_term {
             (self.stopping, self.is_terminated) = (true, true);
