@@ -106,13 +106,20 @@ impl Connection {
     /// Connects to another process's head, of this user and this build.
     pub fn open(socket: &Path) -> Result<Self, ConnectError> {
         let failed = |error| ConnectError::Unreachable(socket.into(), error);
-        let stream = dial(socket).map_err(failed)?;
         // Without a card, it is left to the head to refuse the greeting.
-        if let Some(head) = read_card(socket.into()).filter(|head| head.build != *BUILD) {
-            return Err(ConnectError::OtherBuild(Box::new(head)));
+        let other = read_card(socket.into()).filter(|head| head.build != *BUILD);
+        loop {
+            let stream = dial(socket).map_err(failed)?;
+            if let Some(head) = other {
+                return Err(ConnectError::OtherBuild(Box::new(head)));
+            }
+            stream.set_nonblocking(false).map_err(failed)?;
+            match Self::over(stream.into()) {
+                // A head that many dial at once closes the oldest that have not greeted it yet.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                greeted => return greeted.map_err(failed),
+            }
         }
-        stream.set_nonblocking(false).map_err(failed)?;
-        Self::over(stream.into()).map_err(failed)
     }
 }
 

@@ -73,6 +73,18 @@ fn more_waiting_clients_than_the_head_has_descriptors_all_get_their_turn() {
     .stdout("120\n");
 }
 
+/// The error is what a client gets whose connection the head has shed.
+#[test]
+fn a_client_that_is_cut_off_before_its_greeting_dials_again() {
+    in_dvm(
+        r#"cut_off() { strace -o calls -e inject=sendto:error=EPIPE:when=1 "$@"; grep -q INJECTED calls; }
+        cut_off prun -n 1 echo ran; cut_off rankrun dvm ps >/dev/null"#,
+    )
+    .run()
+    .ok()
+    .stdout("ran\n");
+}
+
 #[test]
 fn a_variable_sends_mpirun_to_the_dvm() {
     in_dvm(
