@@ -16,11 +16,14 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinSet, LocalSet};
 
 use super::link::{Dialer, Endpoint, Handshake, Link, Listener, PrivateKey, PublicKey, Secret};
-use super::link::{LONGEST_RECORD, TAG, Transport, read_record, refused, write_record};
+use super::link::{LONGEST_RECORD, LinkError, TAG, Transport, read_record, refused, write_record};
 use crate::LinkSettings;
+use crate::os::unauthenticated::room;
 
 /// How long an exiting head waits for its last notices to be passed on.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A link's two connections, and both ends of the one that leads on to the head.
+const DESCRIPTORS_PER_CLIENT: usize = 4;
 
 /// All that a client on another host needs. Whoever has it can run jobs as the user.
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,6 +74,8 @@ impl ClientPort {
             }));
             let mut clients = JoinSet::new();
             loop {
+                let most = room(usize::MAX).div_ceil(DESCRIPTORS_PER_CLIENT);
+                listener.set_room(most.saturating_sub(clients.len()));
                 tokio::select! {
                     _ = &mut stopped => break,
                     Some(_) = clients.join_next() => {}
@@ -108,8 +113,8 @@ async fn serve(link: Link, socket: impl AsRef<Path>, give_up_after: Duration) ->
 }
 
 impl ClientAccess {
-    /// A blocking socket that leads to the head's.
-    pub fn connect(self, host: String) -> io::Result<UnixStream> {
+    /// A blocking socket that leads to the head's. A client that can wait may get `WouldBlock`.
+    pub fn connect(self, host: String, can_wait: bool) -> io::Result<UnixStream> {
         let (near, far) = UnixStream::pair()?;
         on_thread(async move |answer| {
             let give_up_after = self.give_up_after;
@@ -117,10 +122,17 @@ impl ClientAccess {
                 give_up_after,
                 ..LinkSettings::default()
             };
-            let dialer = Dialer::new(&settings, || Handshake::caller(&self.key, &self.secret));
+            let dialer = Dialer::new(&settings, || {
+                let mut handshake = Handshake::caller(&self.key, &self.secret);
+                handshake.can_wait = can_wait;
+                handshake
+            });
             let link = async {
                 let dialled = dialer.dial(&host, &self.endpoint, &mut None, |_| ()).await;
-                let mut link = dialled.map_err(|error| io::Error::other(error.to_string()))?;
+                let mut link = dialled.map_err(|error| match error {
+                    LinkError::NoRoom => io::ErrorKind::WouldBlock.into(),
+                    error => io::Error::other(error.to_string()),
+                })?;
                 link.send(&()).await.map(|()| link)
             };
             match link.await {

@@ -34,6 +34,23 @@ fn every_command_works_from_a_host_of_the_dvm_and_by_name_from_another() {
 }
 
 #[test]
+fn a_crowd_of_waiting_clients_leaves_descriptors_for_jobs_and_other_commands() {
+    needs!(Testbed);
+    with_login_node(
+        r#"pid=$(<pid); prlimit --pid $pid --nofile=200:200
+        start prun -H head -n 1 bash -c 'touch up; await test -e go'; await test -e up
+        on node1 bash -c 'for _ in {1..150}; do prun -H head -n 1 echo ran >>out & done; touch dialled; wait' &
+        queued() { (($(on node1 rankrun dvm ps | grep -c queued) >= 10)); }
+        await test -e dialled; await queued
+        touch go; wait; wc -l <out"#,
+    )
+    .run()
+    .ok()
+    .stdout("150\n")
+    .stderr("");
+}
+
+#[test]
 fn a_job_ends_with_its_remote_client_and_a_client_with_its_head() {
     needs!(Testbed);
     with_login_node(

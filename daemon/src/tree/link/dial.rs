@@ -40,6 +40,7 @@ pub struct Dialer<'a, F> {
     /// How many addresses have taken the connection, and are yet to answer the handshake.
     connected: Cell<usize>,
     failures: RefCell<Vec<String>>,
+    has_no_room: Cell<bool>,
 }
 
 impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
@@ -49,6 +50,7 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
             handshake,
             connected: Cell::new(0),
             failures: RefCell::default(),
+            has_no_room: Cell::new(false),
         }
     }
 
@@ -62,7 +64,7 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
         looked_up: impl Fn(Time),
     ) -> Result<Link, LinkError> {
         let by_name = async {
-            if interfaces::are_restricted(self.settings) {
+            if interfaces::are_restricted(self.settings) || self.has_no_room.get() {
                 return None;
             }
             let began = clock::now();
@@ -76,6 +78,9 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
         let announced = self.by_tcp(&endpoint.addresses, endpoint.port);
         let tcp = race(announced, sleep(LOOKUP_DELAY), by_name);
         let link = race(tcp, self.head_start(), self.by_tunnel(tunnel)).await;
+        if self.has_no_room.take() {
+            return link.ok_or(LinkError::NoRoom);
+        }
         let mut failures = self.failures.take();
         failures.sort_by_key(|failure| failure.starts_with(TUNNEL));
         link.ok_or(LinkError::Unreachable(failures))
@@ -100,6 +105,10 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
             if let Some(link) = self.note_failure(address, link.await) {
                 return Some(link);
             }
+            // Its other addresses would say the same, or never answer.
+            if self.has_no_room.get() {
+                return None;
+            }
         }
     }
 
@@ -114,6 +123,10 @@ impl<'a, F: Fn() -> Handshake> Dialer<'a, F> {
     fn note_failure<T>(&self, target: impl Display, result: io::Result<T>) -> Option<T> {
         let failure = match result {
             Ok(value) => return Some(value),
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                self.has_no_room.set(true);
+                return None;
+            }
             Err(error) if is_closed(&error) => {
                 format!("{target}: it closed the connection during the handshake")
             }

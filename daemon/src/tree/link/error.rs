@@ -31,6 +31,8 @@ pub enum LinkError {
     /// Each address that was tried, and why it failed.
     #[error("{}", .0.join("; "))]
     Unreachable(Vec<String>),
+    #[error("it has no room for another client now")]
+    NoRoom,
     #[error("the new link broke: {0}")]
     Broken(io::Error),
 }

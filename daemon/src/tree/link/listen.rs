@@ -1,6 +1,6 @@
 //! Accepts the connections of daemons that hold the right key, and sheds all others.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use nix::{libc, setsockopt_impl, sockopt_impl};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -20,12 +21,23 @@ use tokio_util::sync::CancellationToken;
 use super::error::LinkError;
 use super::interfaces;
 use super::noise::{
-    HANDSHAKE_DEADLINE, HANDSHAKE_RECORD, Handshake, Link, read_record, write_record,
+    HANDSHAKE_DEADLINE, HANDSHAKE_RECORD, Handshake, Link, NO_ROOM, read_record, write_record,
 };
 use super::transport::{Keepalive, Transport};
 use crate::LinkSettings;
 use crate::os::unauthenticated::{MOST_REMOTE, Unauthenticated};
 use crate::tree::{Task, spawn};
+
+/// How long the kernel keeps a connection to itself while that has sent nothing.
+const DEFER_SECONDS: usize = 3;
+
+sockopt_impl!(
+    TcpDeferAccept,
+    SetOnly,
+    libc::IPPROTO_TCP,
+    libc::TCP_DEFER_ACCEPT,
+    usize
+);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -46,6 +58,8 @@ struct Acceptor<T> {
     give_up_after: Duration,
     /// Handshakes that wait for their keepalive connection, by name.
     pending: RefCell<HashMap<Vec<u8>, oneshot::Sender<TcpStream>>>,
+    /// For how many more links of callers that can wait.
+    room: Cell<usize>,
     /// From the first link on, nobody cares whether an unused tunnel is cut off.
     has_link: CancellationToken,
     accepted: UnboundedSender<(Link, T)>,
@@ -64,6 +78,7 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
             handshake: Box::new(handshake),
             give_up_after: settings.give_up_after,
             pending: RefCell::default(),
+            room: Cell::new(usize::MAX),
             has_link: CancellationToken::new(),
             accepted: sender,
         });
@@ -79,6 +94,11 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
     pub async fn accept(&mut self) -> (Link, T) {
         let link = self.accepted.recv().await;
         link.expect("the acceptor holds the sender")
+    }
+
+    /// Beyond this many more links, callers that can wait are told to.
+    pub fn set_room(&self, links: usize) {
+        self.acceptor.room.set(links);
     }
 
     /// Lets a link come over `tunnel` too. The task fails if that ends without one.
@@ -122,6 +142,9 @@ impl<T: DeserializeOwned + 'static> Acceptor<T> {
         }
         let mut handshake = (self.handshake)();
         let answer = handshake.respond(&record)?;
+        if handshake.can_wait && self.pending.borrow().len() >= self.room.get() {
+            return write_record(&mut stream, NO_ROOM).await;
+        }
         let (name, (sender, second)) = (handshake.name(), oneshot::channel());
         let link = handshake.secure(Transport::tcp(stream, self.give_up_after)?)?;
         self.pending.borrow_mut().insert(name.clone(), sender);
@@ -196,6 +219,8 @@ fn bind(port: u16) -> io::Result<(TcpListener, u16)> {
     };
     // The last run's connections must not keep a fixed port busy.
     socket.set_reuseaddr(true)?;
+    // So that a crowd of callers that are slow to begin is not shed as a flood. Sandboxes may lack it.
+    let _ = setsockopt(&socket, TcpDeferAccept, &DEFER_SECONDS);
     socket.bind(SocketAddr::new(anywhere, port))?;
     let listener = socket.listen(4096)?;
     let port = listener.local_addr()?.port();

@@ -24,8 +24,12 @@ const CALL: &str = "Noise_NKpsk0_25519_AESGCM_SHA256";
 pub const LONGEST_RECORD: usize = u16::MAX as usize;
 /// What encryption adds to a record.
 pub const TAG: usize = 16;
-/// Each message of either handshake is a key and a tag.
-pub const HANDSHAKE_RECORD: usize = 32 + TAG;
+/// What a caller adds to its first message if it can come back later.
+const CAN_WAIT: &[u8] = &[1];
+/// The whole answer to such a caller while there is no room for it.
+pub const NO_ROOM: &[u8] = &[];
+/// Each message of either handshake is a key, perhaps that byte, and a tag.
+pub const HANDSHAKE_RECORD: usize = 32 + CAN_WAIT.len() + TAG;
 /// The daemon itself must answer a handshake, and it may be starved.
 pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(45);
 
@@ -96,7 +100,11 @@ impl Secret {
     }
 }
 
-pub struct Handshake(HandshakeState);
+pub struct Handshake {
+    state: HandshakeState,
+    /// Whether the dialling side can come back later.
+    pub can_wait: bool,
+}
 
 impl Handshake {
     pub fn parent(run: &PrivateKey, child: &PublicKey) -> Self {
@@ -132,13 +140,19 @@ impl Handshake {
         build: impl FnOnce(Builder<'keys>) -> Result<HandshakeState, snow::Error>,
     ) -> Self {
         let state = pattern.parse().map(Builder::new).and_then(build);
-        Self(state.expect("the pattern is supported, and has its keys"))
+        Self {
+            state: state.expect("the pattern is supported, and has its keys"),
+            can_wait: false,
+        }
     }
 
     /// Runs the dialling side.
     pub async fn initiate(&mut self, transport: &mut Transport) -> io::Result<()> {
         write_record(&mut transport.writer, &self.write()?).await?;
-        self.read(&read_record(&mut transport.reader, HANDSHAKE_RECORD).await?)
+        match &read_record(&mut transport.reader, HANDSHAKE_RECORD).await?[..] {
+            NO_ROOM if self.can_wait => Err(io::ErrorKind::ResourceBusy.into()),
+            answer => self.read(answer),
+        }
     }
 
     /// Runs the listening side, and returns its answer.
@@ -148,23 +162,26 @@ impl Handshake {
     }
 
     pub fn read(&mut self, record: &[u8]) -> io::Result<()> {
-        let read = self.0.read_message(record, &mut []);
-        read.map(drop).map_err(refused)
+        let read = self.state.read_message(record, &mut [0; CAN_WAIT.len()]);
+        self.can_wait |= read.map_err(refused)? > 0;
+        Ok(())
     }
 
     pub fn write(&mut self) -> io::Result<Vec<u8>> {
         let mut record = vec![0; HANDSHAKE_RECORD];
-        self.0.write_message(&[], &mut record).map_err(refused)?;
+        let payload = if self.can_wait { CAN_WAIT } else { &[] };
+        let length = self.state.write_message(payload, &mut record);
+        record.truncate(length.map_err(refused)?);
         Ok(record)
     }
 
     /// Once both messages have passed, it names this handshake on both sides.
     pub fn name(&self) -> Vec<u8> {
-        self.0.get_handshake_hash().to_vec()
+        self.state.get_handshake_hash().to_vec()
     }
 
     pub fn secure(self, transport: Transport) -> io::Result<Link> {
-        let cipher = self.0.into_transport_mode().map_err(refused)?;
+        let cipher = self.state.into_transport_mode().map_err(refused)?;
         Ok(Link { transport, cipher })
     }
 }

@@ -172,12 +172,13 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
 pub fn connect_when_room(head: &HeadInfo) -> Result<Connection, Error> {
     let mut pause = FIRST_PAUSE;
     loop {
-        let mut connection = ask(head, Request::AskForRoom)?;
-        // A head that many dial at once closes the oldest connections.
-        if connection.recv(None) == Ok(Some(Notice::Room(true))) {
-            return Ok(connection);
+        if let Some(mut connection) = remote::connect_if_room(head)? {
+            connection.sender().send(Request::AskForRoom);
+            // A head that many dial at once closes the oldest connections.
+            if connection.recv(None) == Ok(Some(Notice::Room(true))) {
+                return Ok(connection);
+            }
         }
-        drop(connection);
         // Nothing can tell a client that has no connection when there is room.
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);

@@ -137,6 +137,22 @@ pub fn own(context: &Context) -> Vec<HeadInfo> {
 
 /// To a head on any host.
 pub fn connect(head: &HeadInfo) -> Result<Connection, Error> {
+    open(head, false)
+}
+
+/// `None` if the head's backlog is full, or its port has no descriptors to spare.
+pub fn connect_if_room(head: &HeadInfo) -> Result<Option<Connection>, Error> {
+    match open(head, true) {
+        Err(Error::Connect(ConnectError::Unreachable(_, why)) | Error::RemoteDvm(_, why))
+            if why.kind() == io::ErrorKind::WouldBlock =>
+        {
+            Ok(None)
+        }
+        opened => opened.map(Some),
+    }
+}
+
+fn open(head: &HeadInfo, can_wait: bool) -> Result<Connection, Error> {
     let Some(host) = &head.host else {
         return Ok(Connection::open(&head.socket)?);
     };
@@ -145,7 +161,7 @@ pub fn connect(head: &HeadInfo) -> Result<Connection, Error> {
     }
     let connect = || {
         let access: ClientAccess = serde_json::from_value(read(&head.socket)?.access)?;
-        Connection::over(access.connect(host.clone())?.into())
+        Connection::over(access.connect(host.clone(), can_wait)?.into())
     };
     connect().map_err(|why| Error::RemoteDvm(Box::new(head.clone()), why))
 }
