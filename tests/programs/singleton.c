@@ -20,7 +20,11 @@ int main(int argc, char **argv) {
     int is_child = family != MPI_COMM_NULL;
     if (is_child) {
         int share = rank + 1;
-        if (ENDS("child-aborts") && rank == 1) MPI_Abort(MPI_COMM_WORLD, 7);
+        if (ENDS("child-aborts") && rank == 1) {
+            /* A parent that is still connecting would fail by itself, with the library's status. */
+            while (access("spawned", F_OK)) usleep(1000);
+            MPI_Abort(MPI_COMM_WORLD, 7);
+        }
         MPI_Allreduce(&share, &sum, 1, MPI_INT, MPI_SUM, family);
         MPI_Comm_disconnect(&family);
     }
@@ -29,6 +33,10 @@ int main(int argc, char **argv) {
         MPI_Info_create(&info);
         if (argc > 2) MPI_Info_set(info, "host", argv[2]);
         MPI_Comm_spawn(argv[0], argv + 1, 2, info, 0, MPI_COMM_SELF, &family, MPI_ERRCODES_IGNORE);
+        if (ENDS("child-aborts")) {
+            fclose(fopen("spawned", "w"));
+            MPI_Recv(&sum, 1, MPI_INT, 1, 0, family, MPI_STATUS_IGNORE);
+        }
         if (ENDS("parent-aborts")) MPI_Abort(MPI_COMM_WORLD, 9);
         if (ENDS("parent-dies")) raise(SIGKILL);
         MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, family);
