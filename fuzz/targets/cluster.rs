@@ -213,7 +213,8 @@ impl Cluster {
                     self.tell(node, LocalEvent::Started(ProcId { job, rank }, 3));
                 }
             }
-            LocalEffect::Signal(job, ranks, Signal::TERM | Signal::KILL) => {
+            LocalEffect::Signal(job, ranks, Signal::TERM | Signal::KILL)
+            | LocalEffect::Relay(job, ranks, Signal::TERM) => {
                 for rank in ranks {
                     self.exit(node, ProcId { job, rank }, 143);
                 }

@@ -36,6 +36,8 @@ pub(crate) enum Order {
     /// The images stand for the batch's programs, of which only those with ranks are there.
     Spawn(Box<SpawnBatch>, Images),
     Signal(JobId, Vec<Rank>, Signal),
+    /// The same, unless the keeper has just had that signal itself.
+    Relay(JobId, Vec<Rank>, Signal),
     /// Kill the job's ranks and these of its orphans, and start no more.
     Kill(JobId, Orphans),
     /// The same, and `Cleared` follows.

@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getppid, read};
-use state_machine::{CleanupPath, JobId, Limits};
+use state_machine::{CleanupPath, JobId, Limits, SAME_SIGNAL};
 
 use super::protocol::{Order, Report};
 use super::setup;
@@ -25,6 +25,8 @@ const READ_SIZE: usize = 32 * 1024;
 struct Server {
     spawners: Arc<Spawners>,
     signals: SignalFd,
+    /// When each last came, by number.
+    received: BTreeMap<i32, Instant>,
     daemon: Pid,
     directory: Option<PathBuf>,
     registered: BTreeMap<JobId, Vec<CleanupPath>>,
@@ -41,6 +43,7 @@ pub(super) fn run(
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let mut server = Server {
         signals: SignalFd::with_flags(&(signals_for_ranks() | Signal::SIGCHLD), flags)?,
+        received: BTreeMap::new(),
         daemon: getppid(),
         spawners: Spawners::start(reports, inherited),
         directory: None,
@@ -71,7 +74,7 @@ impl Server {
     }
 
     /// Waits for an order, a child's end or the deadline. True if there are orders to read.
-    fn wait(&self, orders: Option<&OwnedFd>, deadline: Option<Instant>) -> io::Result<bool> {
+    fn wait(&mut self, orders: Option<&OwnedFd>, deadline: Option<Instant>) -> io::Result<bool> {
         let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
             let left = deadline.saturating_duration_since(Instant::now());
             PollTimeout::try_from(left.as_millis() + 1).unwrap_or(PollTimeout::MAX)
@@ -82,19 +85,19 @@ impl Server {
             .collect();
         poll(&mut watched, timeout)?;
         let ready = |index: usize| watched.get(index).and_then(PollFd::any) == Some(true);
-        while ready(0)
-            && let Some(info) = self.signals.read_signal()?
-        {
+        let (has_signals, has_orders) = (ready(0), ready(1));
+        while has_signals && let Some(info) = self.signals.read_signal()? {
             if info.ssi_signo == Signal::SIGINT as u32 && getppid() == self.daemon {
                 // Slurm is ending the step. A daemon that stayed stopped would be killed with its
                 // keeper, and nobody would clean up.
                 let _ = kill(self.daemon, Signal::SIGCONT);
             }
             if info.ssi_signo != Signal::SIGCHLD as u32 {
+                self.received.insert(info.ssi_signo as i32, Instant::now());
                 self.spawners.report(&Report::Signaled((&info).into()));
             }
         }
-        Ok(ready(1))
+        Ok(has_orders)
     }
 
     fn apply(&mut self, order: Order) {
@@ -103,6 +106,11 @@ impl Server {
             Order::Add(job, ranks, mark) => self.spawners.table().add(job, &ranks, mark),
             Order::Spawn(batch, images) => self.spawners.enqueue(*batch, images),
             Order::Signal(job, ranks, signal) => self.spawners.table().signal(job, &ranks, signal),
+            Order::Relay(job, ranks, signal) => {
+                if (self.received.get(&signal.0)).is_none_or(|at| at.elapsed() >= SAME_SIGNAL) {
+                    self.spawners.table().signal(job, &ranks, signal);
+                }
+            }
             Order::Kill(job, orphans) => self.spawners.table().kill(job, orphans),
             Order::Clear(job, orphans) => self.spawners.table().clear(job, orphans),
             Order::Keep(job) => self.spawners.table().keep(job),
@@ -111,7 +119,7 @@ impl Server {
         }
     }
 
-    fn leave_nothing(self) {
+    fn leave_nothing(mut self) {
         let kills_ranks = self.spawners.table().has_ranks();
         self.spawners.table().clear_all();
         loop {

@@ -41,7 +41,7 @@ use crate::hardware::{self, Discovery, TopologyError, WholeTopology};
 use crate::keeper::KeeperHandle;
 use crate::keeper::protocol::Order;
 use crate::os::blocking::BlockingTask;
-use crate::os::{clock, processes};
+use crate::os::{clock, processes, signals};
 use crate::pmix::{self, Connections};
 use crate::session_directory::{self, SessionDirectory, stale};
 use crate::{Error, Events, NodeSettings, Startup};
@@ -233,6 +233,10 @@ impl LocalNode {
                 }
                 self.keeper.orders.send(&Order::Signal(job, ranks, signal));
             }
+            LocalEffect::Relay(job, ranks, signal) => {
+                tracing::debug!(target: "odls", "relay signal {} to job {job}", signal.0);
+                self.keeper.orders.send(&Order::Relay(job, ranks, signal));
+            }
             LocalEffect::Credit(job, bytes) => self.credit(job, bytes),
             LocalEffect::Input(job, kind, bytes) => self.input(job, kind, bytes),
             LocalEffect::Resize(job, size) => self.resize(job, size),
@@ -245,6 +249,13 @@ impl LocalNode {
             LocalEffect::Flush(connection) => self.connections.flush(connection),
             LocalEffect::Dial(parent) => drop(spawn_local(Rc::clone(self).dial(parent))),
             LocalEffect::EndParent(pid) => self.parent_to_end.set(Some(pid)),
+            LocalEffect::WatchScheduler(job) => {
+                spawn_local(async move {
+                    if signals::await_scheduler_exit().await {
+                        events.send(LocalEvent::SchedulerGone(job));
+                    }
+                });
+            }
             LocalEffect::Inspect { task, pids, stacks } => {
                 let pausing = self.pause_crash_watches(if stacks { &pids } else { &[] });
                 spawn_local(async move {

@@ -187,13 +187,6 @@ impl LocalNode {
                     signal: received.signal,
                     reached_ranks: true,
                 });
-                if received.signal == Signal::TERM {
-                    let events = self.events.clone();
-                    spawn_local(async move {
-                        received.sender_gone().await;
-                        events.send(LocalEvent::SchedulerGone);
-                    });
-                }
             }
             Report::Signaled(_) | Report::CleanedUp => {}
         }

@@ -36,6 +36,7 @@ pub fn catch(
         .filter(is_wanted)
         .chain([SIGTSTP, SIGCONT]);
     let numbers = numbers.chain(forwarded.iter().map(|signal| signal.0));
+    daemon::remember_scheduler();
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(numbers)?;
     let listen = move || {
         for info in &mut signals {

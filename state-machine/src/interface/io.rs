@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use placement::{CpuSet, Host, Topology};
@@ -17,6 +18,9 @@ use crate::{
     ClientId, Ending, Environment, Frame, InputKind, Inspection, Limits, NodeId, Notice,
     RelayFrame, Request, Signal, Span, StartError, Stdout, WorkingDirectory,
 };
+
+/// Copies of a signal that come within this time count as one.
+pub const SAME_SIGNAL: Duration = Duration::from_millis(1500);
 
 /// The descriptor on which a rank finds its PMI-1 socket. Shell scripts name 3 to 9 themselves.
 pub const PMI_FD: i32 = 23;
@@ -60,7 +64,7 @@ pub enum LocalEvent {
         reached_ranks: bool,
     },
     /// The process that sent TERM for the scheduler has gone, so no KILL will follow.
-    SchedulerGone,
+    SchedulerGone(JobId),
     Prepared(JobId, Result<Prepared, String>),
     Remark(JobId, String),
     /// A program runs here, since its working directory is missing.
@@ -113,6 +117,8 @@ pub enum LocalEffect {
     Spawn(Box<SpawnBatch>),
     /// Signal the process groups of these ranks. It also holds for ranks that are being started.
     Signal(JobId, Vec<Rank>, Signal),
+    /// The same for a scheduler's signal, unless the keeper has just had it and is slow to say so.
+    Relay(JobId, Vec<Rank>, Signal),
     /// This many more bytes of the job's output may be read. A job starts with none.
     Credit(JobId, usize),
     /// Bytes for every rank that takes stdin, or for staging. Empty bytes end the feed.
@@ -134,6 +140,8 @@ pub enum LocalEffect {
     Dial(ParentAddress),
     /// When the run is over, end this process if it is still the launcher's parent.
     EndParent(u32),
+    /// `SchedulerGone` may follow.
+    WatchScheduler(JobId),
     Inspect {
         task: TaskId,
         pids: Vec<u32>,

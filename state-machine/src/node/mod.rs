@@ -176,10 +176,9 @@ impl Node {
                     self.advance(id);
                 }
             }
-            LocalEvent::SchedulerGone => self
-                .jobs
-                .values()
-                .for_each(|job| job.scheduler_gone(&mut self.out)),
+            LocalEvent::SchedulerGone(id) => {
+                self.with_job(id, |job, out| job.scheduler_gone(out));
+            }
             LocalEvent::Prepared(job, result) => {
                 self.with_job(job, |job, out| job.prepared(result, out));
                 self.advance(job);

@@ -146,7 +146,7 @@ impl World {
                 self.later(50, process, LocalEvent::Prepared(id, Ok(prepared)));
             }
             LocalEffect::Spawn(batch) => self.spawn(process, &batch),
-            LocalEffect::Signal(job, ranks, signal) => {
+            LocalEffect::Signal(job, ranks, signal) | LocalEffect::Relay(job, ranks, signal) => {
                 ranks.into_iter().for_each(|rank| {
                     self.signal(process, ProcId { job, rank }, signal, Sender::Daemon)
                 });
@@ -201,6 +201,8 @@ impl World {
             }
             // The simulated nodes have no files.
             LocalEffect::RegisterCleanup(..) => {}
+            // The simulated scheduler never exits.
+            LocalEffect::WatchScheduler(_) => {}
             LocalEffect::FindDevices(..)
             | LocalEffect::ReadFile(..)
             | LocalEffect::Sample(..)

@@ -150,3 +150,25 @@ fn ranks_that_outlive_the_scheduler_s_term_are_killed_even_if_it_has_lost_them()
         outcome.ok().lines(["got 15"; 4]).stderr_has(ENDED);
     }
 }
+
+/// Slurm's process exits with the script. A busy node may run ours only after that.
+#[test]
+fn term_counts_as_the_scheduler_s_when_its_sender_is_gone_or_left_out_the_keeper() {
+    needs!(Testbed);
+    // Slurm sends CONT first, so only a tracer can hold a process back. The pause outlasts
+    // the daemon's wait for its keeper.
+    let held = |name: &str| {
+        format!(
+            r#"held=$(pgrep -xo {name}); start strace -f -o calls -p $held -e inject=read,recvfrom,openat:delay_enter=100s 2>attached
+            tracer=$!; await grep -q attached attached; scancel $job
+            has_left() {{ ! pgrep -x -r R,S,D slurmstepd >/dev/null; }}
+            await has_left; sleep 0.3; kill -KILL $tracer; wait $tracer 2>/dev/null || true"#
+        )
+    };
+    let to_group = "scancel --full --signal=TERM $job".into();
+    for signal in [held("rank-keeper"), held("rankrun"), to_group] {
+        let signal = format!("{signal}; await grep -q 'job.*signal 15' err");
+        let outcome = signalled(1, "rankrun ./saver 600; true", &signal);
+        outcome.ok().lines(["got 15"; 4]).stderr_has(ENDED);
+    }
+}

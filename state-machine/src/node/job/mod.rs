@@ -201,7 +201,11 @@ impl NodeJob {
         match timer {
             JobTimer::ReportExits => self.report_exits(out),
             JobTimer::SendLog => self.send_log(out),
-            JobTimer::Relay(signal) => self.signal(None, signal, out),
+            JobTimer::Relay(signal) => {
+                if let Some(ranks) = self.ranks_to_signal(None) {
+                    out.effect(LocalEffect::Relay(self.id, ranks, signal));
+                }
+            }
             JobTimer::Stuck => out.report_job(self.id, JobReport::Stuck),
             JobTimer::Kill => {
                 self.signal(None, Signal::KILL, out);
@@ -239,10 +243,15 @@ impl NodeJob {
     }
 
     fn signal(&self, ranks: Option<Vec<Rank>>, signal: Signal, out: &mut Outbox) {
-        if !matches!(self.phase, Phase::Preparing | Phase::Prepared(_)) {
-            let ranks = ranks.unwrap_or_else(|| self.procs.iter().map(|proc| proc.rank).collect());
+        if let Some(ranks) = self.ranks_to_signal(ranks) {
             out.effect(LocalEffect::Signal(self.id, ranks, signal));
         }
+    }
+
+    /// Those named, or else all. `None` while the keeper does not know them.
+    fn ranks_to_signal(&self, named: Option<Vec<Rank>>) -> Option<Vec<Rank>> {
+        let is_known = !matches!(self.phase, Phase::Preparing | Phase::Prepared(_));
+        is_known.then(|| named.unwrap_or_else(|| self.procs.iter().map(|proc| proc.rank).collect()))
     }
 
     fn release(&mut self, out: &mut Outbox) {

@@ -8,12 +8,10 @@ use std::time::Duration;
 use super::{NodeJob, Phase};
 use crate::node::{JobTimer, Outbox};
 use crate::tree::JobReport;
-use crate::{Signal, Time};
+use crate::{LocalEffect, SAME_SIGNAL, Signal, Time};
 
 /// How long after the daemon the keeper may get the same signal.
 const AWAIT_KEEPER: Duration = Duration::from_millis(100);
-/// Copies of a signal that come within this time count as one.
-const SAME_SIGNAL: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
@@ -43,6 +41,7 @@ impl NodeJob {
             (self.stopping, self.is_terminated) = (true, true);
             self.cancel(&[JobTimer::Kill, JobTimer::Linger, JobTimer::Stuck], out);
             self.limit_draining(out);
+            out.effect(LocalEffect::WatchScheduler(self.id));
         }
     }
 
