@@ -66,7 +66,7 @@ impl Server {
                     count => messages.buffer.extend_from_slice(&piece[..count]),
                 }
                 while let Some(order) = messages.decode()? {
-                    self.apply(order);
+                    self.apply(order)?;
                 }
             }
             deadline = self.spawners.table().update();
@@ -86,7 +86,14 @@ impl Server {
         poll(&mut watched, timeout)?;
         let ready = |index: usize| watched.get(index).and_then(PollFd::any) == Some(true);
         let (has_signals, has_orders) = (ready(0), ready(1));
-        while has_signals && let Some(info) = self.signals.read_signal()? {
+        if has_signals {
+            self.read_signals()?;
+        }
+        Ok(has_orders)
+    }
+
+    fn read_signals(&mut self) -> io::Result<()> {
+        while let Some(info) = self.signals.read_signal()? {
             if info.ssi_signo == Signal::SIGINT as u32 && getppid() == self.daemon {
                 // Slurm is ending the step. A daemon that stayed stopped would be killed with its
                 // keeper, and nobody would clean up.
@@ -97,16 +104,18 @@ impl Server {
                 self.spawners.report(&Report::Signaled((&info).into()));
             }
         }
-        Ok(has_orders)
+        Ok(())
     }
 
-    fn apply(&mut self, order: Order) {
+    fn apply(&mut self, order: Order) -> io::Result<()> {
         match order {
             Order::Own(directory) => self.directory = directory.map(PathBuf::from),
             Order::Add(job, ranks, mark) => self.spawners.table().add(job, &ranks, mark),
             Order::Spawn(batch, images) => self.spawners.enqueue(*batch, images),
             Order::Signal(job, ranks, signal) => self.spawners.table().signal(job, &ranks, signal),
             Order::Relay(job, ranks, signal) => {
+                // It may have come since the last wait.
+                self.read_signals()?;
                 if (self.received.get(&signal.0)).is_none_or(|at| at.elapsed() >= SAME_SIGNAL) {
                     self.spawners.table().signal(job, &ranks, signal);
                 }
@@ -117,6 +126,7 @@ impl Server {
             Order::Register(job, paths) => self.registered.entry(job).or_default().extend(paths),
             Order::Unregister(job) => drop(self.registered.remove(&job)),
         }
+        Ok(())
     }
 
     fn leave_nothing(mut self) {
