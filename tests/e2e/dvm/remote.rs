@@ -37,16 +37,18 @@ fn every_command_works_from_a_host_of_the_dvm_and_by_name_from_another() {
 fn a_crowd_of_waiting_clients_leaves_descriptors_for_jobs_and_other_commands() {
     needs!(Testbed);
     with_login_node(
-        r#"pid=$(<pid); prlimit --pid $pid --nofile=200:200
+        r#"pterm; (ulimit -n 200; rankrun dvm start --no-ready-msg $dvm)
         start prun -H head -n 1 bash -c 'touch up; await test -e go'; await test -e up
-        on node1 bash -c 'for _ in {1..150}; do prun -H head -n 1 echo ran >>out & done; touch dialled; wait' &
+        # Each is slow to send the first message after its handshake.
+        slowly='strace -f -o /dev/null -e trace=sendto -e inject=sendto:delay_enter=1s:when=3'
+        on node1 bash -c "for _ in {1..80}; do $slowly prun -H head -n 1 echo ran >>out & done; touch dialled; wait" &
         queued() { (($(on node1 rankrun dvm ps | grep -c queued) >= 10)); }
         await test -e dialled; await queued
         touch go; wait; wc -l <out"#,
     )
     .run()
     .ok()
-    .stdout("150\n")
+    .stdout("80\n")
     .stderr("");
 }
 

@@ -49,20 +49,24 @@ pub struct Endpoint {
 pub struct Listener<T> {
     pub endpoint: Endpoint,
     acceptor: Rc<Acceptor<T>>,
-    accepted: UnboundedReceiver<(Link, T)>,
+    accepted: UnboundedReceiver<(Link, T, Underway)>,
     _accepting: Task,
 }
+
+/// Each link holds a clone from its handshake until it is accepted.
+type Underway = Rc<()>;
 
 struct Acceptor<T> {
     handshake: Box<dyn Fn() -> Handshake>,
     give_up_after: Duration,
     /// Handshakes that wait for their keepalive connection, by name.
     pending: RefCell<HashMap<Vec<u8>, oneshot::Sender<TcpStream>>>,
+    underway: Underway,
     /// For how many more links of callers that can wait.
     room: Cell<usize>,
     /// From the first link on, nobody cares whether an unused tunnel is cut off.
     has_link: CancellationToken,
-    accepted: UnboundedSender<(Link, T)>,
+    accepted: UnboundedSender<(Link, T, Underway)>,
 }
 
 impl<T: DeserializeOwned + 'static> Listener<T> {
@@ -78,6 +82,7 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
             handshake: Box::new(handshake),
             give_up_after: settings.give_up_after,
             pending: RefCell::default(),
+            underway: Underway::default(),
             room: Cell::new(usize::MAX),
             has_link: CancellationToken::new(),
             accepted: sender,
@@ -93,7 +98,8 @@ impl<T: DeserializeOwned + 'static> Listener<T> {
 
     pub async fn accept(&mut self) -> (Link, T) {
         let link = self.accepted.recv().await;
-        link.expect("the acceptor holds the sender")
+        let (link, first, _) = link.expect("the acceptor holds the sender");
+        (link, first)
     }
 
     /// Beyond this many more links, callers that can wait are told to.
@@ -142,14 +148,15 @@ impl<T: DeserializeOwned + 'static> Acceptor<T> {
         }
         let mut handshake = (self.handshake)();
         let answer = handshake.respond(&record)?;
-        if handshake.can_wait && self.pending.borrow().len() >= self.room.get() {
+        if handshake.can_wait && Rc::strong_count(&self.underway) > self.room.get() {
             return write_record(&mut stream, NO_ROOM).await;
         }
         let (name, (sender, second)) = (handshake.name(), oneshot::channel());
         let link = handshake.secure(Transport::tcp(stream, self.give_up_after)?)?;
         self.pending.borrow_mut().insert(name.clone(), sender);
+        let underway = self.underway.clone();
         spawn_local(async move {
-            let _ = in_time(self.admit(link, &answer, Some(second))).await;
+            let _ = in_time(self.admit(link, &answer, Some(second), underway)).await;
             self.pending.borrow_mut().remove(&name);
         });
         Ok(())
@@ -160,6 +167,7 @@ impl<T: DeserializeOwned + 'static> Acceptor<T> {
         mut link: Link,
         answer: &[u8],
         second: Option<oneshot::Receiver<TcpStream>>,
+        underway: Underway,
     ) -> io::Result<()> {
         write_record(&mut link.transport.writer, answer).await?;
         // A dialer that got through at several addresses goes on at only one.
@@ -169,7 +177,7 @@ impl<T: DeserializeOwned + 'static> Acceptor<T> {
             link.transport.keepalive = Keepalive::connection(second, self.give_up_after)?;
         }
         self.has_link.cancel();
-        let _ = self.accepted.send((link, first));
+        let _ = self.accepted.send((link, first, underway));
         Ok(())
     }
 
@@ -183,8 +191,8 @@ impl<T: DeserializeOwned + 'static> Acceptor<T> {
         };
         let mut handshake = (self.handshake)();
         let answer = handshake.respond(&record)?;
-        self.admit(handshake.secure(transport)?, &answer, None)
-            .await
+        let link = handshake.secure(transport)?;
+        self.admit(link, &answer, None, self.underway.clone()).await
     }
 }
 
