@@ -18,7 +18,7 @@ fn everywhere(text: &str) -> impl Iterator<Item = Outcome> {
 #[test]
 fn a_failure_takes_all_descendants() {
     let text = r#"
-        set -- spawn 1 [ spawn 2 [ sh 'touch up' pause ] pause ] sh 'await test -e up; rm up'
+        set -- spawn 1 [ spawn 2 [ pause ] sh 'touch up' pause ] sh 'await test -e up; rm up'
         run -n 1 ./pmix_steps "$@" exit 5
         run -n 1 ./pmix_steps "$@" die"#;
     for site in Site::all() {
