@@ -128,6 +128,7 @@ fn compare(launcher: Launcher) {
             Run::parse(&String::from_utf8_lossy(&fs::read(path).unwrap()))
         };
         let (real, ours) = (&read(&records), &read(&records.join("rankrun")));
+        assert_eq!(ours.late, "", "rankrun wrote after its exit:\n{script}");
         ran += usize::from(real.ran());
         let pair = Pair { script, real, ours };
         let differences = real.differences(ours);

@@ -12,11 +12,14 @@ pub struct Run {
     pub ranks: Vec<Rank>,
     /// All other output, on one line.
     pub messages: String,
+    /// What processes that outlived the launcher wrote.
+    pub late: String,
 }
 
 impl Run {
     pub fn parse(output: &str) -> Self {
         let (output, status) = output.rsplit_once("\nstatus=").unwrap();
+        let (status, late) = status.split_once('\n').unwrap_or((status, ""));
         let (ranks, messages): (Vec<_>, Vec<_>) =
             output.lines().partition(|line| line.starts_with("rank="));
         let fields = |line: &str| {
@@ -28,6 +31,7 @@ impl Run {
         Self {
             status: status.trim().parse().unwrap(),
             ranks,
+            late: late.into(),
             messages: Vec::from_iter(messages.iter().flat_map(|it| it.split_whitespace()))
                 .join(" "),
         }
