@@ -95,13 +95,16 @@ inventory >"$scratch/before"
 
 setsid "${environment[@]}" "$@" <&3 >&4 2>&5 3<&- 4>&- 5>&- &
 script=$!
-sleep "${frame_seconds:?}" &
-status=0
-wait -n -p first $script $! || status=$?
-if [[ ${first-} != "$script" ]]; then
+# Not `wait -n` on a timer: bash 5.2 can miss the script's end there, and sleep on.
+{
+	sleep "${frame_seconds:?}"
+	touch "$scratch/late"
 	echo "the script ran out of time after $frame_seconds s"
 	ps -e --forest -o pid,state,wchan:20,args
-	exit 1
-fi
+	kill -KILL $script
+} &
+status=0
+wait $script || status=$?
+[[ ! -e $scratch/late ]] || exit 1
 echo $status >"$scratch/status"
 if ${frame_checks_leftovers:?}; then check_leftovers; fi
