@@ -325,7 +325,7 @@ fn a_rank_of_any_launcher_can_start_a_run_of_its_own() {
     let outer = [
         "rankrun",
         "mpirun.openmpi --allow-run-as-root",
-        "mpiexec.mpich",
+        "with_open_stdin mpiexec.mpich",
     ];
     for mpi in Mpi::installed() {
         for outer in outer {

@@ -176,7 +176,7 @@ fn a_pattern_labels_lines_as_under_hydra() {
     needs!(Testbed);
     for launcher in ["mpiexec.mpich", "rankrun"] {
         let options = "-hosts node2,node1 -n 3 -prepend-pattern '%g.%r on %h (%p) %%: '";
-        sh(format!("{launcher} {options} echo hi"))
+        sh(format!("with_open_stdin {launcher} {options} echo hi"))
             .nodes(2)
             .run()
             .ok()

@@ -21,7 +21,7 @@ launch() {
 	(
 		cd $root/work || exit
 		export HOME=$root/home PATH=$2:/usr/bin:/bin
-		exec timeout -k 1 15 bash -c "root=$root; $functions; $(<"$1")" </dev/null 2>&1
+		with_open_stdin timeout -k 1 15 bash -c "root=$root; $functions; $(<"$1")" 2>&1
 	) || status=$?
 	# A launcher that hangs leaves its daemons. The cluster has its own process ids.
 	if ((status == 124 || status == 137)); then pkill -KILL -x 'orted|prted|prterun|mpiexec.hydra|hydra_.*' || true; fi

@@ -43,4 +43,10 @@ start() {
 	env --default-signal "$@" <&0 &
 }
 
-export -f fail exits await has_lines in_state is_gone start
+# with_open_stdin COMMAND...: run with an input that never ends. Hydra dies of SIGPIPE, and loses
+# the output, if the first rank's proxy has exited by the time that it passes the input's end on.
+with_open_stdin() {
+	: | "$@" <>/dev/stdin
+}
+
+export -f fail exits await has_lines in_state is_gone start with_open_stdin

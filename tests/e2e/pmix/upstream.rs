@@ -113,7 +113,7 @@ fn both(launcher: &str, [one, two]: [&str; 2], command: &str) -> Script {
         # PRRTE's launch hangs now and then. rankrun gets no second try.
         theirs() {{
             for _ in 1 2 3; do
-                timeout -k 1 15 {launcher} "${{@:2}}" >$1 && return
+                with_open_stdin timeout -k 1 15 {launcher} "${{@:2}}" >$1 && return
                 pkill -KILL -x prted || :; rm -rf /tmp/prte.* /tmp/ompi.* /tmp/pmix.*
             done
             false
