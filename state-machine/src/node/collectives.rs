@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use pmix_server::{Answer, Chunk, Collective, CollectiveKind, Member, Piece, RequestId, Status};
 
-use super::{JobTimer, Node};
+use super::{JobTimer, Node, NodeJob};
 use crate::tree::{
     CollectedData, Completion, Contribution, Interface, JobReport, Report, TransferId,
 };
-use crate::{ProcId, ProcStep};
+use crate::{JobId, ProcId, ProcStep};
 
 /// A contribution that is this many times smaller than a piece goes to the head unasked.
 const SMALL_CONTRIBUTION_DIVISOR: usize = 64;
@@ -116,6 +116,12 @@ impl Node {
         if round.at_head || round.entered.len() < self.live_members(collective) {
             return;
         }
+        // A rank may get here before its keeper has reported it. Whoever leaves a job's fence can
+        // rely on the head to know the job's pids.
+        let mut whole_jobs = collective.members.iter().filter(|it| it.rank.is_none());
+        if whole_jobs.any(|it| self.is_starting(it.job)) {
+            return;
+        }
         let requests: Vec<_> = round.entered.values().copied().collect();
         let all_here = collective.members.iter().all(|member| {
             self.jobs
@@ -149,6 +155,18 @@ impl Node {
         self.out.report(Report::Enter(collective.clone(), data));
         if let Some(round) = self.first_round(collective) {
             (round.at_head, round.offered) = (true, offered.into());
+        }
+    }
+
+    fn is_starting(&self, job: JobId) -> bool {
+        self.jobs.get(&job).is_some_and(NodeJob::is_starting)
+    }
+
+    pub(super) fn enter_if_started(&mut self, job: JobId) {
+        if !self.is_starting(job) {
+            for collective in Vec::from_iter(self.collectives.keys().cloned()) {
+                self.enter_at_head(&collective);
+            }
         }
     }
 

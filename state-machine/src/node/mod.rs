@@ -189,6 +189,7 @@ impl Node {
             }
             LocalEvent::Started(proc, pid) => {
                 self.with_job(proc.job, |job, out| job.started(proc.rank, pid, out));
+                self.enter_if_started(proc.job);
             }
             LocalEvent::NotStarted(proc, error) => {
                 self.with_job(proc.job, |job, out| job.not_started(proc.rank, error, out));

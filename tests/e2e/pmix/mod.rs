@@ -153,6 +153,19 @@ fn queries_are_answered_and_other_requests_refused() {
     }
 }
 
+/// A rank runs before its keeper has reported it.
+#[test]
+fn after_a_fence_the_process_table_has_every_pid() {
+    needs!(Pmix::V5);
+    let script = "prte --daemonize --no-ready-msg
+        start strace -f -b execve -o calls -p $(pgrep -x rank-keeper) -e inject=sendmsg:delay_enter=500ms 2>attached
+        await grep -q attached attached
+        prun -n 2 --map-by :oversubscribe --pset ocean ./pmix_services queries
+        grep -q DELAYED calls; pterm";
+    let outcome = sh(script).program(Pmix::V5, SERVICES).run();
+    outcome.ok().lines(["passed"; 2]);
+}
+
 #[test]
 fn a_group_has_a_context_id_and_its_members_information() {
     passes_on(

@@ -150,6 +150,10 @@ impl NodeJob {
             .filter(|proc| !proc.has_ended())
     }
 
+    pub fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::Starting(_))
+    }
+
     pub fn is_released(&self) -> bool {
         matches!(self.phase, Phase::Released)
     }
