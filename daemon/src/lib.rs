@@ -27,6 +27,7 @@ pub use hardware::{local_addresses, local_names};
 pub use linkage::{Inventory, LibraryDialects, LoadedMpi, Role};
 pub use os::clock::now;
 pub use os::limits::own_limits;
+pub use os::processes::{Environment as ProcessEnvironment, ancestors};
 pub use os::signals::{Received, remember_scheduler, signal_numbers};
 pub use os::this_process::{adopt_descriptor, fork, initialize, is_ignored};
 pub use pmix::system_server;

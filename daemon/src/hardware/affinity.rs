@@ -1,7 +1,6 @@
 //! Affinity masks, and which cpus beyond its own mask a daemon may use.
 
-use std::env;
-use std::iter::successors;
+use std::{env, iter};
 
 use nix::unistd::getpid;
 use placement::CpuSet;
@@ -19,7 +18,7 @@ pub(super) fn allocated(allowed: CpuSet) -> CpuSet {
         return allowed;
     }
     let mut cpus = CpuSet::default();
-    for pid in successors(Some(getpid()), |&pid| processes::parent_of(pid)) {
+    for pid in iter::once(getpid()).chain(processes::ancestors()) {
         let environment = Environment::of(pid);
         if environment.get("SLURM_CPUS_ON_NODE").is_none() {
             break;

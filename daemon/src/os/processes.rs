@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 use std::ffi::{CStr, OsStr};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::{fs, iter};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sched::sched_getaffinity;
 use nix::sys::signal::{Signal::SIGKILL, Signal::SIGSTOP, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::{Pid, getpgid, getppid};
 use placement::CpuSet;
 use state_machine::Signal;
 
@@ -20,7 +20,7 @@ use state_machine::Signal;
 pub(crate) const KEEPER_NAME: &CStr = c"rank-keeper";
 
 /// The variables with which a process was started.
-pub(crate) struct Environment(Vec<u8>);
+pub struct Environment(Vec<u8>);
 
 impl Environment {
     pub fn of(pid: Pid) -> Self {
@@ -61,8 +61,9 @@ impl Lineage {
     }
 }
 
-pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
-    Some(Lineage::of(pid)?.parent)
+/// This process's parent, its parent, and so on.
+pub fn ancestors() -> impl Iterator<Item = Pid> {
+    iter::successors(Some(getppid()), |&pid| Some(Lineage::of(pid)?.parent))
 }
 
 /// What `ps` calls the process.

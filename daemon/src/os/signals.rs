@@ -1,15 +1,15 @@
 //! The signals that are meant for ranks, and whether a scheduler sent one.
 #![allow(unsafe_code)]
 
+use std::env;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
-use std::{env, iter};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal as Named, kill};
-use nix::unistd::{Pid, geteuid, getpgrp, getpid, getppid};
+use nix::unistd::{Pid, geteuid, getpgrp, getpid};
 use state_machine::{STARTED_BY_SCHEDULER, Signal};
 
 use crate::os::processes;
@@ -37,9 +37,10 @@ fn is_in_allocation() -> bool {
 
 /// Slurm's process exits with the batch script, and may be gone by the time its signal is read.
 pub fn remember_scheduler() {
-    let parent = is_in_allocation().then(getppid);
-    let ancestors = iter::successors(parent, |&pid| processes::parent_of(pid));
-    let mut named = ancestors.filter_map(|pid| Some((pid, processes::name_of(pid)?)));
+    if !is_in_allocation() {
+        return;
+    }
+    let mut named = processes::ancestors().filter_map(|pid| Some((pid, processes::name_of(pid)?)));
     if let Some(sender) = named.find(|(_, name)| SENDERS.contains(&&**name)) {
         ANCESTOR.get_or_init(|| sender);
     }

@@ -4,16 +4,16 @@
 //! and under `salloc` it runs on a host that is not allocated at all.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::parent_id;
-
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs, io, iter, thread};
+use std::{env, fs, io, thread};
 
 use client::Request;
 use client::{AllocationId, Sender};
+use daemon::ProcessEnvironment;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::unistd::Pid;
 use placement::Scheduler;
 
 use super::control::pidfd;
@@ -36,9 +36,11 @@ impl Watch {
     /// `None` outside an allocation. Call it before detaching, which loses the ancestors.
     pub fn new() -> Option<Self> {
         let allocation = AllocationId::of_this_process()?;
-        let ancestors = iter::successors(Some(parent_id()), |&pid| parent_of(pid));
-        let inside = ancestors.filter(|&pid| allocation_of(pid).as_ref() == Some(&allocation));
-        let script = inside.last().and_then(pidfd);
+        let inside =
+            daemon::ancestors().filter(|&pid| allocation_of(pid).as_ref() == Some(&allocation));
+        let script = inside
+            .last()
+            .and_then(|pid| pidfd(pid.as_raw().cast_unsigned()));
         Some(Self { allocation, script })
     }
 
@@ -120,20 +122,9 @@ fn has_ended(AllocationId { scheduler, job }: &AllocationId) -> Option<bool> {
     Some(ENDED.split(' ').any(|ended| ended == state))
 }
 
-fn parent_of(pid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
-    parent?.trim().parse().ok()
-}
-
-fn allocation_of(pid: u32) -> Option<AllocationId> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let environment = String::from_utf8_lossy(&environment);
-    AllocationId::from_variables(|name| {
-        let mut variables = environment.split('\0');
-        variables.find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-    })
+fn allocation_of(pid: Pid) -> Option<AllocationId> {
+    let environment = ProcessEnvironment::of(pid);
+    AllocationId::from_variables(|name| environment.get(name).map(Into::into))
 }
 
 fn children() -> Vec<OwnedFd> {
