@@ -18,6 +18,7 @@
  *   push-stdin      lets libpmix write its own input there
  *   target          makes the job that it is to debug the current one
  *   local           prints that job's ranks on this host
+ *   fence           waits for the others of its own job
  *   quiet           its output is not to be printed
  *   spawn=N:COMMAND starts N ranks of the command, whose words are separated by commas
  *   launch=COMMAND  starts a launcher as a debugger does, and lets it start its job
@@ -295,6 +296,7 @@ static void take(const char *step, char *value) {
     else if (IS("push-stdin")) push_stdin();
     else if (IS("target")) job = *get(rank_of(me, PMIX_RANK_WILDCARD), PMIX_DEBUG_TARGET)->data.proc;
     else if (IS("local")) list_local();
+    else if (IS("fence")) OK(PMIx_Fence(NULL, 0, NULL, 0));
     else if (IS("hold")) DIRECT(PMIX_DEBUG_STOP_IN_INIT, YES);
     else if (IS("hold-exec")) DIRECT(PMIX_DEBUG_STOP_ON_EXEC, YES);
     else if (IS("hold-app")) DIRECT(PMIX_DEBUG_STOP_IN_APP, YES);

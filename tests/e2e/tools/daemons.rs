@@ -15,7 +15,7 @@ fn daemons_go_beside_the_ranks_of_a_full_dvm_and_release_them() {
             pmix.dbg.tgt=job pmix.dbg.dpproc=1 spawn=0:./where,each ended job=$job \
             pmix.dbg.tgt=@2 pmix.dbg.dpnd=2 spawn=0:./where,two ended job=$job \
             pmix.dbg.tgt=job pmix.debugger=yes pmix.mapby=ppr:1:node spawn=0:./where,mapped ended job=$job \
-            pmix.dbg.tgt=job pmix.debugger=yes spawn=0:./tool,any,target,local,await=go,release,ended \
+            pmix.dbg.tgt=job pmix.debugger=yes spawn=0:./tool,any,target,local,fence,await=go,release,ended \
             ask=pmix.qry.aslots spawn=1:touch,go job=${job%2}6 ended";
     let script = with_tool(Pmix::V5, script).executable("where", WHERE);
     let outcome = script.nodes(2).run();
