@@ -55,7 +55,7 @@ fn a_prun_in_a_job_runs_if_it_can_and_fails_if_it_could_only_wait_for_ever() {
         prun -n 1 bash -c "$both" & prun -n 1 bash -c "$both" & wait"#,
     )
     .run()
-    .stdout("inner\nwide\nwide\none of two\n")
+    .lines(["inner", "wide", "wide", "one of two"])
     .stderr_has("this job would wait for ever: job 1 started it");
 }
 
