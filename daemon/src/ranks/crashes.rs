@@ -40,6 +40,8 @@ pub(super) struct CrashWatch {
 }
 
 struct Shared {
+    /// Until the first tracer has attached, whether the rank is then to be continued.
+    resumes: Cell<Option<bool>>,
     pauses: watch::Sender<usize>,
     is_tracing: watch::Sender<bool>,
     held: Cell<Option<u32>>,
@@ -64,12 +66,13 @@ impl CrashWatch {
     ) -> Self {
         let ended = CancellationToken::new();
         let shared = Rc::new(Shared {
+            resumes: Cell::new(Some(resumes)),
             pauses: watch::Sender::new(0),
             is_tracing: watch::Sender::new(true),
             held: Cell::new(None),
             released: Notify::new(),
         });
-        spawn_local(Rc::clone(&shared).watch(proc, pid, resumes, ended.clone(), events));
+        spawn_local(Rc::clone(&shared).watch(proc, pid, ended.clone(), events));
         Self {
             shared,
             _ended: ended.drop_guard(),
@@ -83,6 +86,16 @@ impl CrashWatch {
             let _ = pause.0.is_tracing.subscribe().wait_for(|it| !it).await;
             pause
         }
+    }
+
+    /// Releases a held rank. One that is not traced yet must wait for that, or it could crash unseen.
+    fn defers_continue(&self) -> bool {
+        let Shared {
+            resumes, released, ..
+        } = &*self.shared;
+        released.notify_waiters();
+        resumes.update(|it| it.map(|_| true));
+        resumes.get().is_some()
     }
 
     /// The rank's own process, or a descendant.
@@ -104,12 +117,14 @@ impl LocalNode {
         join_all(watches.map(CrashWatch::pause))
     }
 
-    pub(super) fn release_held(&self, job: JobId, ranks: &[Rank]) {
-        for &rank in ranks {
-            self.with_running(ProcId { job, rank }, |running| {
-                (running.crash_watch.as_ref()).map(|it| it.shared.released.notify_waiters())
+    /// Tells the ranks' watches of a CONT, and drops the ranks that are not to get it yet.
+    pub(super) fn continue_watched(&self, job: JobId, ranks: &mut Vec<Rank>) {
+        ranks.retain(|&rank| {
+            let is_deferred = self.with_running(ProcId { job, rank }, |running| {
+                (running.crash_watch.as_ref()).is_some_and(CrashWatch::defers_continue)
             });
-        }
+            is_deferred != Some(true)
+        });
     }
 }
 
@@ -118,15 +133,15 @@ impl Shared {
         self: Rc<Self>,
         proc: ProcId,
         pid: u32,
-        mut resumes: bool,
         ended: CancellationToken,
         events: LocalEvents,
     ) {
         let mut pauses = self.pauses.subscribe();
-        let mut is_first = true;
         loop {
             let tracer = Tracer::start(pid).await;
-            if std::mem::take(&mut resumes) {
+            let resumes = self.resumes.take();
+            let is_first = resumes.is_some();
+            if resumes == Some(true) {
                 let _ = kill(Pid::from_raw(pid.cast_signed()), SIGCONT);
             }
             let mut is_paused = false;
@@ -145,7 +160,6 @@ impl Shared {
                 }
                 Err(_) => None,
             };
-            is_first = false;
             match stopped {
                 // Once is enough: a wrapper may raise its child's signal again.
                 Some(stopped) => return self.hold(proc, stopped, &ended, &events).await,

@@ -226,10 +226,10 @@ impl LocalNode {
         match effect {
             LocalEffect::Prepare(job, preparation) => self.prepare(job, preparation),
             LocalEffect::Spawn(batch) => self.spawn(batch),
-            LocalEffect::Signal(job, ranks, signal) => {
+            LocalEffect::Signal(job, mut ranks, signal) => {
                 tracing::debug!(target: "odls", "signal {} to {} ranks of job {job}", signal.0, ranks.len());
                 if signal == state_machine::Signal::CONT {
-                    self.release_held(job, &ranks);
+                    self.continue_watched(job, &mut ranks);
                 }
                 self.keeper.orders.send(&Order::Signal(job, ranks, signal));
             }

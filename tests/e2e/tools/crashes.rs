@@ -60,6 +60,17 @@ fn ranks_that_crash_alike_are_shown_once_and_wait_for_an_attachment_to_end() {
 }
 
 #[test]
+fn a_rank_that_is_continued_before_its_watch_has_begun_is_held_too() {
+    let script = r#"prte --daemonize --no-ready-msg --report-pid pid
+        start strace -f -o calls -p $(<pid) -e inject=ptrace:delay_enter=1s:when=1 2>attached
+        await grep -q attached attached
+        start prun --hold-time 0.1 --stop-on-exec -n 1 sh -c 'kill -ABRT $$' 2>err
+        await has_lines 1 err 'wait for a debugger'; kill -CONT $!; exits 134 wait $!
+        grep -q DELAYED calls; pterm; cat err"#;
+    sh(script).run().ok().stdout_has("is held for");
+}
+
+#[test]
 fn a_watched_job_runs_as_any_other() {
     needs!(Mpi::OpenMpi4);
     let script = r#"mpirun --hold-on-crash -n 1 bash -c 'trap "echo handled" SEGV RTMIN; kill -SEGV $$; kill -RTMIN $$
