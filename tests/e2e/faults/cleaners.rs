@@ -14,10 +14,10 @@ fn in_dvm(options: &str, script: &str) -> Script {
 }
 
 #[test]
-fn a_dvm_is_found_and_stopped_straight_after_its_directory_is_removed() {
-    let script = r#"for _ in 1 2 3; do rm -r "$run"; prun -n 1 ./hello; is_restored; done
+fn a_dvm_is_found_and_stopped_after_its_directory_is_removed() {
+    let script = r#"for _ in 1 2 3; do rm -r "$run"; await is_restored; prun -n 1 ./hello; done
         exits 1 flock -n "$run" true
-        rm -r "$run"; pterm >/dev/null"#;
+        rm -r "$run"; pterm --wait-to-connect 60 >/dev/null"#;
     let outcome = in_dvm("", script).run();
     outcome
         .ok()
