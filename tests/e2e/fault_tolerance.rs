@@ -8,7 +8,7 @@ fn ulfm_survives_killed_ranks_and_shrinks() {
     needs!(Mpi::OpenMpi5);
     for site in Site::all() {
         let script = site.script(
-            "run -n 4 --with-ft ulfm ./mpi_steps on 3 [ die ] recover on 0 [ die ] recover say done",
+            "run -n 4 --with-ft ulfm ./mpi_steps settle on 3 [ die ] recover settle on 0 [ die ] recover say done",
         );
         let outcome = with_mpi(script, Mpi::OpenMpi5).run();
         outcome.lines([
@@ -23,7 +23,7 @@ fn ulfm_replaces_a_killed_rank_by_a_spawn() {
     needs!(Mpi::OpenMpi5);
     for site in Site::local_and_remote() {
         let script = site.script(
-            "run -n 3 --with-ft ulfm ./mpi_steps on 1 [ die ] recover spawn 1 [ say spare leave ] leave",
+            "run -n 3 --with-ft ulfm ./mpi_steps settle on 1 [ die ] recover spawn 1 [ say spare leave ] leave",
         );
         let outcome = with_mpi(script, Mpi::OpenMpi5).run();
         outcome.lines(["2 left", "2 left", "spare"]);

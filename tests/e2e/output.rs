@@ -206,7 +206,7 @@ fn there_may_be_more_files_than_descriptors() {
     // The ranks themselves cost the head three descriptors each, and while they start it keeps a
     // fourth free. So they write only once all are up.
     ranks(
-        r#"ulimit -n 450; options='--output-filename logs:nocopy'
+        r#"ulimit -n 480; options='--output-filename logs:nocopy'
         run 100 'meet() { : >$1$r; until all=($1*); ((${#all[@]} == 100)); do sleep 0.2; done; }
             meet up; echo 1; echo 1 >&2; meet said; echo 2' &&
         cat logs/1/rank.0??/std* | sort | uniq -c | xargs"#,

@@ -61,8 +61,8 @@ fn the_terminal_is_given_back_however_the_view_ends() {
         in_view() { [[ $(terminal display -p '#{alternate_on}#{cursor_flag}#{wrap_flag}') == 100 ]]; }
         at_shell() { [[ $(terminal display -p '#{alternate_on}#{cursor_flag}#{wrap_flag}') == 011 ]]; }
         watch() { enter "sh -c 'stty -g >>modes; rankrun status --watch; echo status \$?; stty -g >>modes'"; }
-        watch; await shows 'Tab next run'
-        press Tab; await shows 'consume 0 0 0'; press Tab; await shows 'consume 0 1 0'
+        watch; await shows 'Tab next run'; await shows 'consume 0 0 0'
+        press Tab; await shows 'consume 0 1 0'; press Tab; await shows 'consume 0 0 0'
         press q; await has_lines 2 modes; await at_shell
         watch; await in_view; press C-c; await has_lines 4 modes; await at_shell
         watch; await in_view; kill $(pgrep -fx 'rankrun status --watch')

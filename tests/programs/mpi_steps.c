@@ -9,6 +9,7 @@
  *     fence          a barrier over the job
  *     abort CODE
  *     finalize       before a step that exits
+ *     settle         a barrier that may fail, so that a rank can die without spoiling its peers' sum
  *     recover        wait for a failure in the job, then shrink it and print its size and a sum
  *     flood RANK     send to that rank until a send fails, and print "refused"
  *     session        make a communicator from a session, and print its size and a sum
@@ -163,6 +164,9 @@ static char **own_step(const char *name, char **words) {
         MPI_Finalize();
     } else if (is(name, "fence")) {
         MPI_Barrier(MPI_COMM_WORLD);
+    } else if (is(name, "settle")) {
+        MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+        MPI_Barrier(world);
     } else if (is(name, "flood")) {
         flood(atoi(*words++));
     } else if (is(name, "abort")) {

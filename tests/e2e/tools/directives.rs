@@ -177,10 +177,10 @@ fn a_tool_asks_for_the_uri_the_topology_a_size_and_every_listed_key() {
 
 #[test]
 fn a_tool_asks_what_is_supported_and_ends_the_dvm() {
-    let script = "prte --daemonize --no-ready-msg --report-pid pid -H head:3
+    let script = "prte --daemonize --no-ready-msg --report-pid pid -H head:3; pid=$(<pid)
         ./tool any ask=pmix.qry.spawn ask=pmix.qry.debug ask=pmix.query.allc spawn=1:./waiter \
             ask=pmix.qry.aslots pmix.jctrl.preempt=yes control pmix.jctrl.term=yes halt
-        await is_gone $(<pid)";
+        await is_gone $pid";
     let outcome = with_tool(Pmix::V4, script).run();
     outcome
         .ok()
