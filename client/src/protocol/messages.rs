@@ -174,7 +174,11 @@ pub enum Notice {
         output_stem: Option<OsString>,
     },
     /// Of all the client's jobs in a DVM, just before `Finished`.
-    Usage(ResourceUsage),
+    Usage {
+        usage: ResourceUsage,
+        /// Since its own job left the queue.
+        elapsed: Option<Duration>,
+    },
     /// A job failed, or was ended. It follows the job's last output.
     Failed {
         job: Option<JobId>,

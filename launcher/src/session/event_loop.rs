@@ -246,7 +246,7 @@ impl<'a> EventLoop<'a> {
 
     fn finish(&mut self, status: u8) {
         self.finished = Some(status);
-        self.outcome.ended = SystemTime::now();
+        self.outcome.end(SystemTime::now());
         let measured = self.usage.take();
         let usage = measured.as_ref().map(|it| &it.usage);
         if let Some(Err(error)) = self.recorder.take().map(|it| it.finish(usage)) {

@@ -1,7 +1,7 @@
 //! What a client has learnt of its job by the end.
 
 use std::fmt::Display;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use client::{Cause, Notice, ResourceUsage};
 
@@ -20,6 +20,8 @@ pub struct Outcome {
     pub hosts: Vec<String>,
     /// With that of the jobs that it spawned.
     pub usage: Option<ResourceUsage>,
+    /// From its launch to its end, by the head's clock.
+    pub elapsed: Option<Duration>,
 }
 
 impl Outcome {
@@ -35,6 +37,7 @@ impl Outcome {
             ended: now,
             hosts: Vec::new(),
             usage: None,
+            elapsed: None,
         }
     }
 
@@ -60,8 +63,39 @@ impl Outcome {
             }
             Notice::Requeued(_) => self.launched = None,
             Notice::Restarting(_) => (self.launched, self.cause) = (None, None),
-            Notice::Usage(usage) => self.usage = Some(*usage),
+            &Notice::Usage { usage, elapsed } => {
+                (self.usage, self.elapsed) = (Some(usage), elapsed)
+            }
             _ => {}
+        }
+    }
+
+    /// A busy client reads of the launch or of the end late, so the head's measure counts.
+    pub(super) fn end(&mut self, now: SystemTime) {
+        self.ended = now;
+        if let Some((launched, elapsed)) = self.launched.as_mut().zip(self.elapsed)
+            && let Some(latest) = now.checked_sub(elapsed)
+        {
+            *launched = latest.min(*launched);
+            self.ended = *launched + elapsed;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_that_is_read_late_changes_no_time() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        for (launch_read, end_read) in [(10, 15), (14, 15), (10, 60)] {
+            let mut outcome = Outcome::submitted_now();
+            outcome.launched = Some(at(launch_read));
+            let (usage, elapsed) = (Default::default(), Some(Duration::from_secs(5)));
+            outcome.note(&Notice::Usage { usage, elapsed }, at(end_read));
+            outcome.end(at(end_read));
+            assert_eq!((outcome.launched, outcome.ended), (Some(at(10)), at(15)));
         }
     }
 }

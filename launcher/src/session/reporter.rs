@@ -117,7 +117,7 @@ impl<'a> Reporter<'a> {
             | Notice::Node { .. }
             | Notice::History(_)
             | Notice::Unfinished { .. }
-            | Notice::Usage(_)
+            | Notice::Usage { .. }
             | Notice::Exits { .. }
             | Notice::Room(_)
             | Notice::Finished(_) => {}

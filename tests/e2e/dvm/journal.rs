@@ -31,7 +31,7 @@ fn each_attempt_is_recorded_and_a_job_that_fails_is_tried_again() {
     assert_eq!(Vec::from_iter(found.iter().map(brief)).join(" "), expected);
     assert_eq!(found[2]["command"].to_string(), r#"["sleep","0.2"]"#);
     assert_eq!(found[2]["hosts"].to_string(), r#"["head"]"#);
-    assert!(found[2]["wall_time"].as_f64() > Some(0.1));
+    assert!(found[2]["wall_time"].as_f64() >= Some(0.2));
     assert!(found[3]["cause"].as_str().unwrap().ends_with("status 3"));
     assert_eq!(outcome.file("out/1.out"), "try\n");
 }

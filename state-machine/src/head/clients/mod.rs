@@ -21,7 +21,7 @@ use super::status::StatusReply;
 use crate::tree::NodeOrder;
 use crate::{
     Cause, DaemonLog, JobId, JobSpec, JobStep, NodeId, Notice, OnHang, Request, ResourceUsage,
-    Signal, StatusReason, Warning, WorkingDirectory,
+    Signal, StatusReason, Time, Warning, WorkingDirectory,
 };
 
 /// How long a debugger's daemons may outlive the job of an `mpirun`.
@@ -72,6 +72,8 @@ struct Client {
     stopped: bool,
     backlog: Backlog,
     told_of_directory: bool,
+    /// When `root` left the queue. It is noted when that job ends.
+    launched: Option<Time>,
     usage: Option<ResourceUsage>,
     /// Where its jobs left processes running, which live only if all of them succeed.
     background: Vec<(NodeId, JobId)>,
@@ -222,6 +224,7 @@ impl Clients {
             stopped: false,
             backlog: Backlog::default(),
             told_of_directory: false,
+            launched: None,
             usage: None,
             background: Vec::new(),
         };
@@ -393,6 +396,10 @@ impl Clients {
             });
         };
         ResourceUsage::accumulate(&mut client.usage, job.usage);
+        if job.id == client.root {
+            client.launched = job.launched;
+        }
+        let elapsed = client.launched.map(|it| cx.now.since(it));
         if let Some(attempts) = &mut client.attempts {
             attempts.job_ended(job, pool);
         }
@@ -402,7 +409,7 @@ impl Clients {
             return None;
         }
         if let Some(usage) = usage.filter(|_| cx.config.persistent) {
-            cx.notify(job.client, Notice::Usage(usage));
+            cx.notify(job.client, Notice::Usage { usage, elapsed });
         }
         cx.notify(job.client, Notice::Finished(status));
         self.remove(job.client, cx);
