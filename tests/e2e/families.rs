@@ -160,8 +160,8 @@ fn related_jobs_fence_together_and_hear_each_others_events() {
     for pmix in Pmix::installed() {
         let script = Site::Ssh.script(
             "run -n 1 ./pmix_steps listen -3001 \
-                spawn 3 [ listen -3002 connect fence-both hear on 2 [ notify -3001 4 ] ] \
-                connect fence-both notify -3002 4 hear",
+                spawn 3 [ listen -3002 connect fence-both hear on 2 [ notify -3001 4 ] disconnect ] \
+                connect fence-both notify -3002 4 hear disconnect",
         );
         let outcome = script.program(pmix, "pmix_steps").run();
         outcome.lines(["event -3001", "event -3002", "event -3002", "event -3002"]);
