@@ -67,11 +67,11 @@ fn a_client_uses_its_own_directory_environment_streams_and_status() {
 fn jobs_wait_their_turn_and_one_that_cannot_fit_is_refused() {
     in_dvm(
         r#"hold first -n 1; await test -e first.up
-        start prun -n 2 echo wide; await listed 1 queued
-        start prun -n 1 echo narrow; await listed 2 queued
+        start prun -n 2 sh -c 'echo wide >>order'; await listed 1 queued
+        start prun -n 1 sh -c 'echo narrow >>order'; await listed 2 queued
         exits 1 prun -n 3 true
         rankrun dvm ps --json >ps.json
-        touch first.go; wait
+        touch first.go; wait; cat order
         python3 -c 'import json; print(*(job["state"] for job in json.load(open("ps.json"))["jobs"]))'"#,
     )
     .run()

@@ -7,10 +7,10 @@ use crate::harness::{Testbed, sh};
 fn a_short_job_passes_a_large_one_only_if_the_time_limits_allow() {
     in_dvm(
         r#"hold first -n 1 --timeout 10m; await test -e first.up
-        start prun -n 2 echo wide; await listed 1 queued
-        start prun -n 1 --timeout 20m echo long; await listed 2 queued
-        prun -n 1 --timeout 5m echo short
-        touch first.go; wait"#,
+        start prun -n 2 sh -c 'echo wide >>order'; await listed 1 queued
+        start prun -n 1 --timeout 20m sh -c 'echo long >>order'; await listed 2 queued
+        prun -n 1 --timeout 5m sh -c 'echo short >>order'
+        touch first.go; wait; cat order"#,
     )
     .run()
     .stdout("short\nwide\nwide\nlong\n");
